@@ -1,0 +1,29 @@
+name: CI
+
+on:
+  push:
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    env:
+      # The rust-version of Cargo.toml. Pinned, so that a new clippy cannot fail an old commit.
+      RUSTUP_TOOLCHAIN: 1.95.0
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          # The contract is compared with the pull request's base, which a shallow clone lacks.
+          fetch-depth: 0
+          persist-credentials: false
+      - name: Install Rust
+        run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --no-self-update
+      - name: Test
+        env:
+          # Empty on a push, where the contract is compared with the releases only.
+          BATON_CONTRACT_REF: ${{ github.event.pull_request.base.sha }}
+        run: bash .ci/run
