@@ -1,0 +1,59 @@
+-- Names that belong to a namespace are stored as "namespace/name". Times are milliseconds since 1970.
+
+-- The state of each handoff. `record` is the truth; the other columns are there to be searched.
+CREATE TABLE handoffs (
+    id            TEXT PRIMARY KEY,
+    namespace     TEXT NOT NULL,
+    state         INTEGER NOT NULL,
+    last_sequence INTEGER NOT NULL,
+    due_at        INTEGER,
+    record        BLOB NOT NULL
+) STRICT;
+CREATE INDEX handoffs_by_namespace ON handoffs (namespace, id);
+CREATE INDEX handoffs_by_state ON handoffs (namespace, state, id);
+CREATE INDEX handoffs_by_timer ON handoffs (due_at) WHERE due_at IS NOT NULL;
+
+-- The logs of handoffs and of namespaces. All content is here, and nowhere else.
+CREATE TABLE events (
+    log_id      TEXT NOT NULL,
+    sequence    INTEGER NOT NULL,
+    request_key TEXT,
+    link        BLOB NOT NULL,
+    content     BLOB,
+    PRIMARY KEY (log_id, sequence)
+) STRICT;
+CREATE UNIQUE INDEX events_by_request ON events (request_key) WHERE request_key IS NOT NULL;
+
+-- A row for each agent that may take a handoff now, so that a receive reads only its own work.
+CREATE TABLE queue (
+    agent      TEXT NOT NULL,
+    rank       INTEGER NOT NULL,
+    sender     TEXT NOT NULL,
+    handoff_id TEXT NOT NULL,
+    PRIMARY KEY (agent, rank, sender, handoff_id)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX queue_by_handoff ON queue (handoff_id);
+
+-- What handoffs are listed by: viewers, agents, conversations, labels and the like.
+CREATE TABLE tags (
+    tag        TEXT NOT NULL,
+    handoff_id TEXT NOT NULL,
+    PRIMARY KEY (tag, handoff_id)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE tasks (
+    task       TEXT PRIMARY KEY,
+    handoff_id TEXT NOT NULL,
+    revision   INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- What administrators set up. A deleted entry stays, without a body, so that replicas learn of it.
+CREATE TABLE registry (
+    namespace TEXT NOT NULL,
+    kind      TEXT NOT NULL,
+    name      TEXT NOT NULL,
+    revision  INTEGER NOT NULL,
+    body      BLOB,
+    PRIMARY KEY (namespace, kind, name)
+) STRICT;
+CREATE INDEX registry_by_revision ON registry (revision);

@@ -1,0 +1,74 @@
+//! Lease tokens. One names its lease and carries a MAC, so nothing secret is stored, and a
+//! repeated receive can be given the same token again. Whether the lease still holds is a matter
+//! for the handoff's record.
+
+use aws_lc_rs::hmac;
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
+
+use super::Keyring;
+use crate::{
+    error::{Error, Result},
+    proto::{Word, storage::Record, v1::ErrorReason},
+};
+
+pub(super) const PREFIX: &str = "bl_";
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct LeaseId {
+    pub namespace: String,
+    pub agent: String,
+    pub handoff_id: String,
+    pub number: u32,
+}
+
+impl LeaseId {
+    /// The lease that is current in a record.
+    pub fn of(record: &Record) -> Option<Self> {
+        Some(Self {
+            namespace: record.namespace.clone(),
+            agent: record.holder()?.to_owned(),
+            handoff_id: record.id().to_owned(),
+            number: record.tenure.as_ref()?.number,
+        })
+    }
+
+    pub fn is_current(&self, record: &Record) -> bool {
+        record.id() == self.handoff_id
+            && record.tenure.as_ref().is_some_and(|t| t.number == self.number)
+    }
+
+    /// The fence: only the current lease may act.
+    pub fn require_current(&self, record: &Record) -> Result<()> {
+        if self.is_current(record) {
+            return Ok(());
+        }
+        let state = record.state().word();
+        let cause = format!("this lease has ended, and the handoff is now {state}");
+        Err(Error::at(ErrorReason::LeaseLost, "lease_token", cause).with("state", state))
+    }
+
+    pub fn token(&self, keyring: &Keyring) -> String {
+        let (key, Self { namespace, agent, handoff_id, number }) = (keyring.active(), self);
+        let claim = format!("{}/{namespace}/{agent}/{handoff_id}/{number}", key.id);
+        let mac = hmac::sign(&key.leases, claim.as_bytes());
+        format!("{PREFIX}{}.{}", BASE64.encode(&claim), BASE64.encode(mac))
+    }
+
+    pub fn verify(token: &str, keyring: &Keyring) -> Option<Self> {
+        let (claim, mac) = token.strip_prefix(PREFIX)?.split_once('.')?;
+        let claim = String::from_utf8(BASE64.decode(claim).ok()?).ok()?;
+        let [key_id, namespace, agent, handoff_id, number] =
+            claim.split('/').collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        hmac::verify(&keyring.key(key_id)?.leases, claim.as_bytes(), &BASE64.decode(mac).ok()?)
+            .ok()?;
+        Some(Self {
+            namespace: namespace.into(),
+            agent: agent.into(),
+            handoff_id: handoff_id.into(),
+            number: number.parse().ok()?,
+        })
+    }
+}

@@ -1,0 +1,86 @@
+//! Who is calling, and what they may see.
+
+mod caller;
+mod keyring;
+mod lease;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+
+pub use self::{
+    caller::{Caller, OPERATOR, Proof},
+    keyring::{Keyring, KeyringFile},
+    lease::LeaseId,
+};
+use crate::{
+    directory::{DEFAULT_NAMESPACE, Directory},
+    error::{Error, Result},
+};
+
+/// What a call says of its caller, whichever door it came through.
+#[derive(Default, Clone, Copy)]
+pub struct Presented<'a> {
+    pub bearer: Option<&'a str>,
+    pub namespace: Option<&'a str>,
+    pub act_as: Option<&'a str>,
+}
+
+pub fn authenticate(
+    presented: Presented<'_>,
+    directory: &Directory,
+    keyring: &Keyring,
+) -> Result<Caller> {
+    let bearer = presented.bearer.filter(|bearer| !bearer.is_empty()).ok_or_else(|| {
+        Error::unauthenticated("a token is required: send `authorization: Bearer TOKEN`")
+    })?;
+    let caller = identify(bearer, presented.namespace, directory, keyring)
+        .ok_or_else(|| Error::unauthenticated("the token is unknown, or was revoked"))?;
+    let space = directory.space(&caller.namespace)?;
+    caller.check_standing(directory, keyring)?;
+    if presented.namespace.is_some_and(|wanted| wanted != caller.namespace) {
+        return Err(Error::denied(format!("this token is for the namespace {}", caller.namespace)));
+    }
+    match presented.act_as.filter(|agent| *agent != caller.name) {
+        None => Ok(caller),
+        Some(_) if !caller.is_administrator => {
+            Err(Error::denied("only an administrator may act as another agent"))
+        }
+        Some(agent) => Ok(caller.acting_as(&space.agent(agent, "baton-as")?.name)),
+    }
+}
+
+fn identify(
+    bearer: &str,
+    namespace: Option<&str>,
+    directory: &Directory,
+    keyring: &Keyring,
+) -> Option<Caller> {
+    if bearer.starts_with(lease::PREFIX) {
+        let lease = LeaseId::verify(bearer, keyring)?;
+        return Some(Caller::new(
+            &lease.namespace.clone(),
+            &lease.agent.clone(),
+            Proof::Lease(lease),
+        ));
+    }
+    // Only hashes are compared, so timing tells nothing of a secret.
+    let hash = secret_hash(bearer);
+    if hash == keyring.operator_hash {
+        return Some(Caller::new(
+            namespace.unwrap_or(DEFAULT_NAMESPACE),
+            OPERATOR,
+            Proof::Operator(hash),
+        ));
+    }
+    let (namespace, token) = directory.token(&hash)?;
+    Some(Caller::new(namespace, &token.agent, Proof::Token(hash)))
+}
+
+pub fn secret_hash(secret: &str) -> Vec<u8> {
+    digest(&SHA256, secret.as_bytes()).as_ref().to_vec()
+}
+
+/// The prefix lets secret scanners find a leaked token.
+fn token_text(entropy: &[u8]) -> String {
+    format!("bt_{}", BASE64_URL_SAFE_NO_PAD.encode(entropy))
+}

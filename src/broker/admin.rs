@@ -1,0 +1,193 @@
+//! Namespaces, agents and tokens.
+
+use std::sync::Arc;
+
+use super::{Broker, paging::Page, registry::Act, requests::new_id};
+use crate::{
+    auth::{Caller, OPERATOR, secret_hash},
+    directory::{Entry, kind},
+    envelope::Checks,
+    error::{Error, Result},
+    proto::{SYSTEM, storage::Credential, time::timestamp, v1::*},
+    text::clip,
+};
+
+impl Broker {
+    pub async fn put_namespace(
+        self: &Arc<Self>,
+        caller: &Arc<Caller>,
+        request: PutNamespaceRequest,
+    ) -> Result<PutNamespaceResponse> {
+        caller.require_operator()?;
+        let settings = request.namespace.unwrap_or_default();
+        let mut checks = Checks::new(&self.limits);
+        checks.name("namespace.name", &settings.name);
+        checks.finish()?;
+        let act = self.act(caller, "put namespace", &settings.name, &request.request_id)?;
+        let entry = Entry::put(&settings.name, kind::NAMESPACE, "", &settings);
+        self.administer(caller, Act { namespace: settings.name, ..act }, |_, _| Ok(vec![entry]))
+            .await?;
+        Ok(PutNamespaceResponse {})
+    }
+
+    pub async fn list_namespaces(
+        &self,
+        caller: &Arc<Caller>,
+        request: ListNamespacesRequest,
+    ) -> Result<ListNamespacesResponse> {
+        caller.require_administrator()?;
+        let directory = self.directory();
+        let spaces = directory.spaces.values().map(|space| &space.settings);
+        let own = spaces.filter(|space| caller.name == OPERATOR || space.name == caller.namespace);
+        let (namespaces, next_page_token) = Page::of(
+            own,
+            |space| &space.name,
+            (request.page_size, &request.page_token),
+            &self.limits,
+        );
+        Ok(ListNamespacesResponse { namespaces, next_page_token })
+    }
+
+    pub async fn create_agent(
+        self: &Arc<Self>,
+        caller: &Arc<Caller>,
+        request: CreateAgentRequest,
+    ) -> Result<CreateAgentResponse> {
+        caller.require_administrator()?;
+        let agent = request.agent.unwrap_or_default();
+        let mut checks = Checks::new(&self.limits);
+        checks.name("agent.name", &agent.name);
+        checks.require(
+            ![OPERATOR, SYSTEM].contains(&agent.name.as_str()),
+            "agent.name",
+            "is reserved",
+        );
+        checks.names("agent.capabilities", &agent.capabilities);
+        checks.finish()?;
+        let act = self.act(caller, "create agent", &agent.name, &request.request_id)?;
+        let minted = self.mint(&act, &agent.name);
+        let (namespace, token) = (caller.namespace.clone(), minted.clone());
+        self.administer(caller, act, move |directory, now_ms| {
+            if directory.space(&namespace)?.agents.contains_key(&agent.name) {
+                let cause = format!("there is already an agent {:?}", agent.name);
+                return Err(Error::at(ErrorReason::AlreadyExists, "agent.name", cause));
+            }
+            Ok(vec![
+                Entry::put(&namespace, kind::AGENT, &agent.name, &agent),
+                token.entry(&namespace, now_ms),
+            ])
+        })
+        .await?;
+        Ok(CreateAgentResponse { token: Some(self.stored(&minted)), secret: minted.secret })
+    }
+
+    pub async fn delete_agent(
+        self: &Arc<Self>,
+        caller: &Arc<Caller>,
+        request: DeleteAgentRequest,
+    ) -> Result<DeleteAgentResponse> {
+        let act = self.act(caller, "delete agent", &request.name, &request.request_id)?;
+        let (namespace, name) = (caller.namespace.clone(), request.name);
+        self.administer(caller, act, move |directory, _| {
+            let space = directory.space(&namespace)?;
+            space.agent(&name, "name")?;
+            let tokens = space.tokens().filter(|token| token.agent == name);
+            let revoked = tokens.map(|token| Entry::delete(&namespace, kind::TOKEN, &token.id));
+            Ok(revoked.chain([Entry::delete(&namespace, kind::AGENT, &name)]).collect())
+        })
+        .await?;
+        Ok(DeleteAgentResponse {})
+    }
+
+    pub async fn create_token(
+        self: &Arc<Self>,
+        caller: &Arc<Caller>,
+        request: CreateTokenRequest,
+    ) -> Result<CreateTokenResponse> {
+        let act = self.act(caller, "create token for", &request.agent, &request.request_id)?;
+        let minted = self.mint(&act, &request.agent);
+        let (namespace, token) = (caller.namespace.clone(), minted.clone());
+        self.administer(caller, act, move |directory, now_ms| {
+            directory.space(&namespace)?.agent(&request.agent, "agent")?;
+            Ok(vec![token.entry(&namespace, now_ms)])
+        })
+        .await?;
+        Ok(CreateTokenResponse { token: Some(self.stored(&minted)), secret: minted.secret })
+    }
+
+    pub async fn list_tokens(
+        &self,
+        caller: &Arc<Caller>,
+        request: ListTokensRequest,
+    ) -> Result<ListTokensResponse> {
+        caller.require_administrator()?;
+        let directory = self.directory();
+        let tokens = directory.space(&caller.namespace)?.tokens();
+        let wanted =
+            tokens.filter(|token| request.agent.is_empty() || token.agent == request.agent);
+        let (tokens, next_page_token) = Page::of(
+            wanted,
+            |token| &token.id,
+            (request.page_size, &request.page_token),
+            &self.limits,
+        );
+        Ok(ListTokensResponse { tokens, next_page_token })
+    }
+
+    pub async fn revoke_token(
+        self: &Arc<Self>,
+        caller: &Arc<Caller>,
+        request: RevokeTokenRequest,
+    ) -> Result<RevokeTokenResponse> {
+        let act = self.act(caller, "revoke token", &request.id, &request.request_id)?;
+        let (namespace, id) = (caller.namespace.clone(), request.id);
+        self.administer(caller, act, move |directory, _| {
+            if !directory.space(&namespace)?.credentials.contains_key(&id) {
+                // Cut short, in case it is the secret that was given by mistake.
+                let cause = format!("no token has the id {:?}", clip(&id, 2 * TOKEN_ID_BYTES));
+                return Err(Error::at(ErrorReason::NotFound, "id", cause));
+            }
+            Ok(vec![Entry::delete(&namespace, kind::TOKEN, &id)])
+        })
+        .await?;
+        Ok(RevokeTokenResponse {})
+    }
+
+    fn mint(&self, act: &Act, agent: &str) -> Minted {
+        let secret =
+            self.keyring.active().token_for(&act.request_key.clone().unwrap_or_else(new_id));
+        let hash = secret_hash(&secret);
+        let token = Token {
+            id: hex::encode(&hash[..TOKEN_ID_BYTES]),
+            agent: agent.to_owned(),
+            create_time: None,
+        };
+        Minted { secret, hash, token }
+    }
+
+    fn stored(&self, minted: &Minted) -> Token {
+        self.directory().token(&minted.hash).map_or(&minted.token, |(_, token)| token).clone()
+    }
+}
+
+const TOKEN_ID_BYTES: usize = 8;
+
+/// A bearer token that is about to be stored.
+#[derive(Clone)]
+struct Minted {
+    secret: String,
+    hash: Vec<u8>,
+    token: Token,
+}
+
+impl Minted {
+    fn entry(self, namespace: &str, now_ms: i64) -> Entry {
+        let token = Token { create_time: Some(timestamp(now_ms)), ..self.token };
+        Entry::put(
+            namespace,
+            kind::TOKEN,
+            &token.id.clone(),
+            &Credential { token: Some(token), secret_hash: self.hash },
+        )
+    }
+}

@@ -1,0 +1,136 @@
+//! One batch's transaction: load, apply the rules, write, commit.
+
+use std::{collections::HashMap, sync::Arc};
+
+use super::{
+    dispatch,
+    lobby::{Lobby, Ticket},
+};
+use crate::{
+    broker::Broker,
+    error::{Error, Result},
+    lifecycle::{Action, Appended, Env, Order, Outcome, World},
+    proto::v1::HandoffEvent,
+    store::{EventRow, Session},
+};
+
+/// The handoff and the event that each known request made, by request key.
+type Requests = HashMap<String, (String, u32)>;
+
+pub struct Committed {
+    pub world: World,
+    /// Each with its stored size.
+    pub events: Vec<(Arc<HandoffEvent>, usize)>,
+    /// One for each order.
+    pub outcomes: Vec<Result<Outcome>>,
+    pub served: Vec<(Ticket, Outcome)>,
+}
+
+pub async fn run(
+    broker: &Broker,
+    orders: Vec<&Order>,
+    lobby: Option<&mut Lobby>,
+) -> Result<Committed> {
+    let newcomers = lobby
+        .iter()
+        .flat_map(|lobby| lobby.newcomers.iter().filter_map(|ticket| lobby.get(ticket)));
+    let newcomers: Vec<_> = newcomers
+        .filter_map(|waiter| Some((waiter.ticket.clone(), waiter.request_key.clone()?)))
+        .collect();
+    let keys = orders
+        .iter()
+        .filter_map(|order| order.request_key.as_ref())
+        .chain(newcomers.iter().map(|(_, key)| key));
+    let keys = keys.cloned().collect();
+
+    let mut session = broker.store.begin().await?;
+    let mut requests = session.requests(keys).await?;
+    let mut world = load(&mut session, &orders, &requests).await?;
+    let directory = broker.directory();
+    let env = Env {
+        now_ms: broker.clock.adjust(session.now_ms().await?),
+        resumed_at_ms: broker.vitals.resumed_at_ms(),
+        limits: &broker.limits,
+        directory: &directory,
+    };
+
+    let outcomes =
+        orders.iter().map(|order| apply(&mut world, env, order, &mut requests)).collect();
+    let mut served = Vec::new();
+    for (ticket, key) in newcomers {
+        if let Some(first) = requests.get(&key) {
+            served.push((ticket, repeat_receive(&mut world, env, first)?));
+        }
+    }
+    if let Some(lobby) = lobby {
+        lobby.plans.looked_up = true;
+        dispatch::run(&mut session, env, &mut world, lobby, &mut served).await?;
+    }
+
+    let events = write(&mut session, &mut world).await?;
+    session.commit().await?;
+    Ok(Committed { world, events, outcomes, served })
+}
+
+async fn load(session: &mut Session, orders: &[&Order], requests: &Requests) -> Result<World> {
+    let mut world = World::new(rand::random());
+    let claims = session
+        .task_claims(orders.iter().filter_map(|order| order.task_needed()).collect())
+        .await?;
+    let named = orders.iter().flat_map(|order| order.handoffs_needed());
+    let repeated = requests.values().map(|(id, _)| id.as_str());
+    let holders = claims.iter().map(|(_, claim)| claim.handoff_id.as_str());
+    let ids = named.chain(repeated).chain(holders).map(str::to_owned).collect();
+    world.load(session.records(ids).await?);
+    world.load_tasks(claims);
+    Ok(world)
+}
+
+fn apply(
+    world: &mut World,
+    env: Env<'_>,
+    order: &Order,
+    requests: &mut Requests,
+) -> Result<Outcome> {
+    match (order.request_key.as_ref().and_then(|key| requests.get(key)), &order.action) {
+        (Some(first), Action::Receive(_)) => return repeat_receive(world, env, first),
+        (Some(first), _) => return repeat(world, first),
+        (None, _) => {}
+    }
+    let outcome = world.apply(env, order)?;
+    if let Some((key, sequence)) = order.request_key.clone().zip(outcome.sequence) {
+        requests.insert(key, (outcome.record.id().to_owned(), sequence));
+    }
+    Ok(outcome)
+}
+
+fn repeat(world: &World, (id, sequence): &(String, u32)) -> Result<Outcome> {
+    let record = world.get(id).ok_or_else(|| Error::no_handoff(id))?.clone();
+    Ok(Outcome { record, sequence: Some(*sequence), is_repeat: true })
+}
+
+fn repeat_receive(world: &mut World, env: Env<'_>, first: &(String, u32)) -> Result<Outcome> {
+    world.apply(env, &Order::by_system(first.0.clone(), Action::Redelivered { lease: first.1 }))?;
+    repeat(world, first)
+}
+
+async fn write(
+    session: &mut Session,
+    world: &mut World,
+) -> Result<Vec<(Arc<HandoffEvent>, usize)>> {
+    session.put_records(&world.changes().collect::<Vec<_>>()).await?;
+    session.put_task_claims(&world.claimed).await?;
+    let (mut rows, mut events) = (Vec::new(), Vec::new());
+    for Appended { event, sealed, request_key } in std::mem::take(&mut world.appended) {
+        let bytes = sealed.len();
+        rows.push(EventRow {
+            log_id: event.handoff_id.clone(),
+            sequence: event.sequence,
+            request_key,
+            sealed,
+        });
+        events.push((event, bytes));
+    }
+    session.append(rows).await?;
+    Ok(events)
+}

@@ -1,0 +1,204 @@
+//! What the holder of a lease does.
+
+use std::sync::Arc;
+
+use prost::Message;
+
+use super::{
+    Broker,
+    requests::{lease_key, lease_period},
+};
+use crate::{
+    auth::{Caller, LeaseId},
+    envelope::Checks,
+    error::{Error, Result},
+    lifecycle::{Action, HolderAction, Order, Outcome},
+    proto::v1::{acknowledgment::Answer, *},
+};
+
+impl Broker {
+    pub async fn acknowledge_handoff(
+        &self,
+        caller: &Arc<Caller>,
+        request: AcknowledgeHandoffRequest,
+    ) -> Result<AcknowledgeHandoffResponse> {
+        let lease = self.lease_in(caller, &request.lease_token, &request.request_id)?;
+        let acknowledgment = request.acknowledgment.unwrap_or_default();
+        check_acknowledgment(&acknowledgment, Checks::new(&self.limits))?;
+        let action = HolderAction::Acknowledge(acknowledgment);
+        let Outcome { record, .. } = self.hold(caller, &lease, &request.request_id, action).await?;
+        Ok(AcknowledgeHandoffResponse {
+            lease: self.lease(&record).filter(|_| lease.is_current(&record)),
+        })
+    }
+
+    pub async fn report_progress(
+        &self,
+        caller: &Arc<Caller>,
+        request: ReportProgressRequest,
+    ) -> Result<ReportProgressResponse> {
+        let bytes = request.encoded_len();
+        let ReportProgressRequest {
+            lease_token,
+            note,
+            fraction,
+            chunk,
+            usage,
+            checkpoint_json,
+            request_id,
+            ..
+        } = request;
+        let lease = self.lease_in(caller, &lease_token, &request_id)?;
+        let content = EventContent {
+            note,
+            fraction,
+            chunk,
+            usage,
+            checkpoint_json,
+            ..EventContent::default()
+        };
+        let period = request.lease_period;
+        let action = self.checker.run(bytes, move |limits| {
+            let mut checks = Checks::new(limits);
+            let period_ms = lease_period(period, &mut checks);
+            check_report(&content, checks).map(|()| HolderAction::Report { content, period_ms })
+        });
+        let Outcome { record, .. } = self.hold(caller, &lease, &request_id, action.await?).await?;
+        Ok(match self.lease(&record).filter(|_| lease.is_current(&record)) {
+            Some(lease) => ReportProgressResponse { lease: Some(lease), ..Default::default() },
+            None => ReportProgressResponse {
+                lease: None,
+                stop: true,
+                stop_reason: record.handoff().reason,
+            },
+        })
+    }
+
+    pub async fn submit_result(
+        &self,
+        caller: &Arc<Caller>,
+        request: SubmitResultRequest,
+    ) -> Result<SubmitResultResponse> {
+        let lease = self.lease_in(caller, &request.lease_token, &request.request_id)?;
+        let submission = request
+            .submission
+            .ok_or_else(|| Error::invalid("result", "a result or raw text is required"))?;
+        let checkpoint = self.checkpoint(request.checkpoint_json).await?;
+        let judged =
+            self.checker.submission(submission, self.event_at(&lease.handoff_id, 1).await?).await?;
+        let action = HolderAction::Submit { judged, checkpoint };
+        let event =
+            self.event_of(self.hold(caller, &lease, &request.request_id, action).await?).await?;
+        Ok(SubmitResultResponse { state: event.state, refusal: event.content().refusal.clone() })
+    }
+
+    pub async fn release_handoff(
+        &self,
+        caller: &Arc<Caller>,
+        request: ReleaseHandoffRequest,
+    ) -> Result<ReleaseHandoffResponse> {
+        let lease = self.lease_in(caller, &request.lease_token, &request.request_id)?;
+        let checkpoint = self.checkpoint(request.checkpoint_json).await?;
+        let action = HolderAction::Release { note: self.note(request.note)?, checkpoint };
+        let event =
+            self.event_of(self.hold(caller, &lease, &request.request_id, action).await?).await?;
+        Ok(ReleaseHandoffResponse { state: event.state })
+    }
+
+    /// The lease that a call is about: the one that it names, or the one that is its credential.
+    fn lease_in(&self, caller: &Caller, token: &str, request_id: &str) -> Result<LeaseId> {
+        self.checks(request_id).finish()?;
+        if token.is_empty() {
+            return caller
+                .lease()
+                .cloned()
+                .ok_or_else(|| Error::invalid("lease_token", "is required"));
+        }
+        let lease = LeaseId::verify(token, &self.keyring);
+        let lease =
+            lease.ok_or_else(|| Error::invalid("lease_token", "was not issued by this server"))?;
+        let is_callers = (&lease.namespace, &lease.agent) == (&caller.namespace, &caller.name);
+        if !is_callers || caller.lease().is_some_and(|credential| *credential != lease) {
+            return Err(Error::at(
+                ErrorReason::PermissionDenied,
+                "lease_token",
+                "is not the caller's",
+            ));
+        }
+        Ok(lease)
+    }
+
+    async fn checkpoint(&self, text: String) -> Result<String> {
+        let checked = self.checker.run(text.len(), move |limits| {
+            let mut checks = Checks::new(limits);
+            checks.checkpoint(&text);
+            checks.finish().map(|()| text)
+        });
+        checked.await
+    }
+
+    async fn hold(
+        &self,
+        caller: &Arc<Caller>,
+        lease: &LeaseId,
+        request_id: &str,
+        action: HolderAction,
+    ) -> Result<Outcome> {
+        self.carry_out(Order {
+            caller: caller.clone(),
+            handoff_id: lease.handoff_id.clone(),
+            request_key: lease_key(lease, action.name(), request_id),
+            action: Action::Held(lease.clone(), Box::new(action)),
+        })
+        .await
+    }
+
+    /// Replies are made from the event, so a repeat gets what the first call got.
+    async fn event_of(&self, outcome: Outcome) -> Result<Arc<HandoffEvent>> {
+        let sequence =
+            outcome.sequence.ok_or_else(|| Error::internal("the order made no event"))?;
+        self.event_at(outcome.record.id(), sequence).await
+    }
+}
+
+fn check_acknowledgment(acknowledgment: &Acknowledgment, mut checks: Checks<'_>) -> Result<()> {
+    match &acknowledgment.answer {
+        None => checks.fail(Error::invalid("acknowledgment", "must accept or reject")),
+        Some(Answer::Accept(acceptance)) => {
+            checks.time(
+                "acknowledgment.accept.estimated_completion_time",
+                acceptance.estimated_completion_time,
+            );
+            checks.note("acknowledgment.accept.queries", &acceptance.queries.join("\n"));
+        }
+        Some(Answer::Reject(rejection)) => {
+            let has_reason = rejection.reason() != RejectionReason::Unspecified;
+            checks.require(has_reason, "acknowledgment.reject.reason", "is required");
+            checks.note("acknowledgment.reject.message", &rejection.message);
+        }
+    }
+    checks.finish()
+}
+
+fn check_report(content: &EventContent, mut checks: Checks<'_>) -> Result<()> {
+    checks.note("note", &content.note);
+    checks.fraction("fraction", content.fraction);
+    checks.checkpoint(&content.checkpoint_json);
+    if let Some(chunk) = &content.chunk
+        && checks.size(
+            "chunk",
+            chunk.encoded_len(),
+            "max_result_bytes",
+            checks.limits.max_result_bytes,
+        )
+    {
+        let (id, parts) = chunk
+            .artifact
+            .as_ref()
+            .map_or(("", &[][..]), |artifact| (&artifact.id, &artifact.parts));
+        checks.require(!id.is_empty(), "chunk.artifact.id", "is required");
+        checks.key("chunk.artifact.id", id);
+        checks.parts("chunk.artifact.parts", parts);
+    }
+    checks.finish()
+}

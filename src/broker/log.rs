@@ -1,0 +1,93 @@
+//! Reads events. They never change, so recent ones are kept in memory.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use quick_cache::{Weighter, sync::Cache};
+
+use super::Broker;
+use crate::{
+    audit::Sealed,
+    error::{Error, Result},
+    proto::{storage::Record, v1::HandoffEvent},
+};
+
+const CACHE_BYTES: u64 = 32 << 20;
+/// What a decoded event takes beyond its stored bytes.
+const OVERHEAD_BYTES: usize = 2048;
+/// A stream holds about this much at a time.
+const PAGE_BYTES: usize = 256 << 10;
+
+type Key = (String, u32);
+type Cached = (Arc<HandoffEvent>, usize);
+
+#[derive(Clone)]
+struct ByBytes;
+
+impl Weighter<Key, Cached> for ByBytes {
+    fn weight(&self, _: &Key, (_, bytes): &Cached) -> u64 {
+        (bytes + OVERHEAD_BYTES) as u64
+    }
+}
+
+pub struct EventCache(Cache<Key, Cached, ByBytes>);
+
+impl EventCache {
+    pub fn new() -> Self {
+        Self(Cache::with_weighter(CACHE_BYTES as usize / OVERHEAD_BYTES, CACHE_BYTES, ByBytes))
+    }
+
+    pub fn insert(&self, event: Arc<HandoffEvent>, bytes: usize) {
+        self.0.insert((event.handoff_id.clone(), event.sequence), (event, bytes));
+    }
+
+    fn get(&self, id: &str, sequence: u32) -> Option<Cached> {
+        self.0.get(&(id.to_owned(), sequence))
+    }
+}
+
+/// Some of one handoff's events, by sequence number.
+pub type Events = BTreeMap<u32, Arc<HandoffEvent>>;
+
+impl Broker {
+    pub(super) async fn events_at(&self, id: &str, sequences: Vec<u32>) -> Result<Events> {
+        let (mut events, mut missing) = (Events::new(), Vec::new());
+        for sequence in sequences {
+            match self.events.get(id, sequence) {
+                Some((event, _)) => _ = events.insert(sequence, event),
+                None => missing.push(sequence),
+            }
+        }
+        if !missing.is_empty() {
+            for sealed in self.store.reader().await?.events_at(id, &missing).await? {
+                let event = Arc::new(sealed.open()?);
+                self.events.insert(event.clone(), sealed.len());
+                events.insert(event.sequence, event);
+            }
+        }
+        Ok(events)
+    }
+
+    pub(super) async fn event_at(&self, id: &str, sequence: u32) -> Result<Arc<HandoffEvent>> {
+        self.events_at(id, vec![sequence])
+            .await?
+            .remove(&sequence)
+            .ok_or_else(|| Error::no_handoff(id))
+    }
+
+    /// The next few events after `sequence`, which is before the record's last.
+    pub(super) async fn events_after(
+        &self,
+        record: &Record,
+        sequence: u32,
+    ) -> Result<Vec<Arc<HandoffEvent>>> {
+        if let Some((event, _)) = self.events.get(record.id(), sequence + 1) {
+            return Ok(vec![event]);
+        }
+        let page =
+            self.store.reader().await?.events_after(record.id(), sequence, PAGE_BYTES).await?;
+        if page.is_empty() {
+            return Err(Error::no_handoff(record.id()));
+        }
+        page.iter().map(|sealed| Sealed::open(sealed).map(Arc::new)).collect()
+    }
+}

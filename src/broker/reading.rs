@@ -1,0 +1,177 @@
+//! Reading handoffs, and waiting for them.
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+
+use super::{Broker, paging::Page, requests::handoff_id, watchers::Watch};
+use crate::{
+    auth::Caller,
+    envelope::{Checks, check_labels},
+    error::{Error, Result},
+    proto::{storage::Record, v1::*},
+    store::{Filter, Tag},
+};
+
+const MAX_WAITED_FOR: usize = 1000;
+/// Records are read this many at a time, so that a page of large ones takes bounded memory.
+const RECORDS_PER_READ: usize = 128;
+
+impl Broker {
+    pub async fn get_status(
+        &self,
+        caller: &Arc<Caller>,
+        request: GetStatusRequest,
+    ) -> Result<GetStatusResponse> {
+        let wait = self.wait(request.wait)?;
+        let (mut watch, record) =
+            self.follow(caller, &handoff_id("handoff_id", &request.handoff_id)?).await?;
+        let record = self.until_ready(caller, &mut watch, record, wait).await?;
+        Ok(GetStatusResponse { handoff: Some(self.status(&record, request.view()).await?) })
+    }
+
+    pub async fn wait_for_handoffs(
+        &self,
+        caller: &Arc<Caller>,
+        request: WaitForHandoffsRequest,
+    ) -> Result<WaitForHandoffsResponse> {
+        let wait = self.wait(request.wait)?;
+        if !(1..=MAX_WAITED_FOR).contains(&request.handoff_ids.len()) {
+            return Err(Error::invalid(
+                "handoff_ids",
+                format!("must have from 1 to {MAX_WAITED_FOR} entries"),
+            ));
+        }
+        let ids: BTreeSet<_> = request
+            .handoff_ids
+            .iter()
+            .map(|id| handoff_id("handoff_ids", id))
+            .collect::<Result<_>>()?;
+        let mut watches: Vec<_> = ids.iter().map(|id| self.watchers.subscribe(id)).collect();
+        let stored = self.store.reader().await?.records(ids.iter().cloned().collect()).await?;
+        let mut stored: HashMap<_, _> =
+            stored.into_iter().map(|record| (record.id().to_owned(), record)).collect();
+        let mut records = Vec::new();
+        for id in &ids {
+            let record = stored.remove(id).ok_or_else(|| Error::no_handoff(id))?;
+            caller.require_reading(&record)?;
+            records.push(Arc::new(record));
+        }
+        if !records.iter().any(|record| record.state().is_ready()) {
+            let mut waits: FuturesUnordered<_> = watches
+                .iter_mut()
+                .zip(&mut records)
+                .map(|(watch, record)| watch.until_ready(record))
+                .collect();
+            self.at_most(caller, wait, waits.next()).await?;
+        }
+        let mut page = Page::new(u32::MAX, &self.limits);
+        for record in records.iter().filter(|record| record.state().is_ready()) {
+            caller.require_reading(record)?;
+            page.extend([self.status(record, View::Unspecified).await?]);
+            if page.has_more {
+                break;
+            }
+        }
+        Ok(WaitForHandoffsResponse { handoffs: page.items })
+    }
+
+    pub async fn list_handoffs(
+        &self,
+        caller: &Arc<Caller>,
+        request: ListHandoffsRequest,
+    ) -> Result<ListHandoffsResponse> {
+        caller.require_own_token()?;
+        let mut filter = self.filter(caller, &request)?;
+        let mut page = Page::<Handoff>::new(request.page_size, &self.limits);
+        let mut is_exhausted = false;
+        while !page.has_more && !is_exhausted {
+            let limit = page.wanted().min(RECORDS_PER_READ);
+            let records = self.store.reader().await?.list(&filter, limit).await?;
+            is_exhausted = records.len() < limit;
+            filter.before = records.last().map(|record| record.id().to_owned());
+            page.extend(records.into_iter().filter_map(|record| record.handoff));
+        }
+        let (handoffs, next_page_token) = page.finish(|handoff| &handoff.id);
+        Ok(ListHandoffsResponse { handoffs, next_page_token })
+    }
+
+    fn filter<'a>(
+        &self,
+        caller: &'a Caller,
+        request: &'a ListHandoffsRequest,
+    ) -> Result<Filter<'a>> {
+        let ListHandoffsRequest {
+            agent, conversation_id, idempotency_key, labels, page_token, ..
+        } = request;
+        let mut checks = Checks::new(&self.limits);
+        checks.key("agent", agent);
+        checks.key("conversation_id", conversation_id);
+        checks.key("idempotency_key", idempotency_key);
+        check_labels("labels", labels, &mut checks);
+        let before = uuid::Uuid::try_parse(page_token).ok().map(|id| id.to_string());
+        checks.require(
+            page_token.is_empty() || before.is_some(),
+            "page_token",
+            "is not from this list",
+        );
+        checks.finish()?;
+        let conditional = [
+            (!caller.sees_all(), Tag::Viewer(&caller.name)),
+            (!agent.is_empty(), Tag::Agent(agent)),
+            (!conversation_id.is_empty(), Tag::Conversation(conversation_id)),
+            (!idempotency_key.is_empty(), Tag::Key(idempotency_key)),
+            (request.dead_letters, Tag::DeadLetter),
+        ];
+        let mut tags: BTreeSet<_> =
+            labels.iter().map(|(key, value)| Tag::Label(key, value)).collect();
+        tags.extend(conditional.into_iter().filter_map(|(applies, tag)| applies.then_some(tag)));
+        Ok(Filter {
+            namespace: &caller.namespace,
+            tags,
+            states: request.states.iter().copied().collect(),
+            before,
+        })
+    }
+
+    pub(super) async fn record(&self, id: &str) -> Result<Arc<Record>> {
+        let mut records = self.store.reader().await?.records(vec![id.to_owned()]).await?;
+        records.pop().map(Arc::new).ok_or_else(|| Error::no_handoff(id))
+    }
+
+    pub(super) async fn visible(&self, caller: &Caller, id: &str) -> Result<Arc<Record>> {
+        let record = self.record(id).await?;
+        caller.require_reading(&record).map(|()| record)
+    }
+
+    /// A handoff as it is, and a watch that misses no later change.
+    pub(super) async fn follow(&self, caller: &Caller, id: &str) -> Result<(Watch, Arc<Record>)> {
+        let watch = self.watchers.subscribe(id);
+        Ok((watch, self.visible(caller, id).await?))
+    }
+
+    /// The record once it has ended or has a question, or as it is when the wait is over.
+    pub(super) async fn until_ready(
+        &self,
+        caller: &Caller,
+        watch: &mut Watch,
+        mut record: Arc<Record>,
+        wait: Duration,
+    ) -> Result<Arc<Record>> {
+        self.at_most(caller, wait, watch.until_ready(&mut record)).await?;
+        caller.require_reading(&record).map(|()| record)
+    }
+}
+
+impl Watch {
+    /// Keeps `record` current until it has ended or has a question.
+    async fn until_ready(&mut self, record: &mut Arc<Record>) {
+        while !record.state().is_ready() {
+            *record = self.after(record).await;
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Changes what administrators set up, and keeps this replica's copy of it current.
+
+use std::sync::Arc;
+
+use super::{Broker, requests::caller_key};
+use crate::{
+    audit,
+    auth::Caller,
+    directory::{Directory, Entry, kind},
+    error::{Error, Result},
+    proto::{
+        storage::KeyRecord,
+        time::timestamp,
+        v1::{EventContent, EventReason, HandoffEvent},
+    },
+    store::{EventRow, Session},
+};
+
+/// An administrative act, which the namespace's log records.
+pub struct Act {
+    pub namespace: String,
+    /// Such as "create agent analyst".
+    pub description: String,
+    pub request_key: Option<String>,
+}
+
+impl Broker {
+    /// `subject` has been checked to be a name.
+    pub(super) fn act(
+        &self,
+        caller: &Caller,
+        verb: &str,
+        subject: &str,
+        request_id: &str,
+    ) -> Result<Act> {
+        caller.require_administrator()?;
+        let mut checks = self.checks(request_id);
+        checks.key("name", subject);
+        checks.finish()?;
+        Ok(Act {
+            namespace: caller.namespace.clone(),
+            description: format!("{verb} {subject}"),
+            request_key: caller_key(caller, verb, subject, request_id),
+        })
+    }
+
+    /// Stores the entries that `decide` gives for the directory and the time as they are, unless
+    /// the request is a repeat.
+    pub(super) async fn administer(
+        self: &Arc<Self>,
+        caller: &Arc<Caller>,
+        act: Act,
+        decide: impl FnOnce(&Directory, i64) -> Result<Vec<Entry>> + Send + 'static,
+    ) -> Result<()> {
+        let (broker, caller) = (self.clone(), caller.clone());
+        // A task of its own, so that a client that hangs up cancels nothing halfway.
+        let transaction = self.tasks.spawn(async move {
+            let mut session = broker.store.begin().await?;
+            let directory = broker.refresh_directory(&mut session).await?;
+            if !session.requests(act.request_key.iter().cloned().collect()).await?.is_empty() {
+                return Ok(());
+            }
+            let now_ms = broker.clock.adjust(session.now_ms().await?);
+            let (revision, entries) = (directory.revision + 1, decide(&directory, now_ms)?);
+            session.put_entries(revision, entries.clone()).await?;
+            record(&mut session, &caller, &act, now_ms).await?;
+            session.commit().await?;
+            tracing::info!(
+                namespace = act.namespace,
+                by = caller.name,
+                act = act.description,
+                "administered"
+            );
+            broker.learn(entries.into_iter().map(|entry| (revision, entry)).collect()).map(drop)
+        });
+        transaction.await.map_err(Error::internal)?
+    }
+
+    pub(super) async fn refresh_directory(&self, session: &mut Session) -> Result<Arc<Directory>> {
+        let revision = self.directory().revision;
+        self.learn(session.entries_after(revision).await?)
+    }
+
+    fn learn(&self, entries: Vec<(i64, Entry)>) -> Result<Arc<Directory>> {
+        let mut applied = Ok(());
+        self.directory.send_if_modified(|directory| {
+            let known = directory.revision;
+            for (revision, entry) in entries.iter().filter(|(revision, _)| *revision > known) {
+                let directory = Arc::make_mut(directory);
+                directory.revision = *revision;
+                applied = std::mem::replace(&mut applied, Ok(())).and(directory.apply(entry));
+            }
+            directory.revision > known
+        });
+        applied.map(|()| self.directory())
+    }
+
+    /// Refuses a keyring that lacks a key which this database was used with, and records new keys.
+    pub(super) async fn register_keys(&self) -> Result<()> {
+        let mut session = self.store.begin().await?;
+        let directory = self.refresh_directory(&mut session).await?;
+        if let Some(id) = directory.keys.keys().find(|id| self.keyring.key(id).is_none()) {
+            let cause = format!(
+                "it lacks the key {id}; use the keyring that this database was last run with"
+            );
+            return Err(Error::local("the keyring does not belong to this database", cause));
+        }
+        let new = self.keyring.keys().filter(|key| !directory.keys.contains_key(&key.id));
+        let entry = |id, public_key: &[u8]| {
+            Entry::put("", kind::KEY, id, &KeyRecord { public_key: public_key.into() })
+        };
+        session
+            .put_entries(
+                directory.revision + 1,
+                new.map(|key| entry(&key.id, key.public_key())).collect(),
+            )
+            .await?;
+        self.refresh_directory(&mut session).await?;
+        session.commit().await
+    }
+}
+
+async fn record(session: &mut Session, caller: &Caller, act: &Act, now_ms: i64) -> Result<()> {
+    let log_id = audit::namespace_log(&act.namespace);
+    let (sequence, mut head) = match session.last_event(&log_id).await? {
+        Some(last) => (last.open()?.sequence + 1, audit::hash(&last.link)),
+        None => (1, Vec::new()),
+    };
+    let mut event = HandoffEvent {
+        handoff_id: log_id.clone(),
+        sequence,
+        time: Some(timestamp(now_ms)),
+        actor: caller.name.clone(),
+        administrator: caller.administrator.clone().unwrap_or_default(),
+        reason: EventReason::Administered.into(),
+        content: Some(EventContent { note: act.description.clone(), ..EventContent::default() }),
+        ..HandoffEvent::default()
+    };
+    let sealed = audit::seal(&mut event, &mut head, rand::random());
+    session
+        .append(vec![EventRow { log_id, sequence, request_key: act.request_key.clone(), sealed }])
+        .await
+}

@@ -1,0 +1,83 @@
+//! What many requests share: the key that makes a repeat safe, and the wait.
+
+use std::time::Duration;
+
+use super::Broker;
+use crate::{
+    auth::{Caller, LeaseId},
+    envelope::Checks,
+    error::{Error, Result},
+    limits::{MAX_PERIOD_MS, millis},
+    proto::time::duration_ms,
+    text::clip,
+};
+
+/// Keys are stored as plain text that starts with what they belong to. Ids that rise with time
+/// then land at the same few places in the index, which a hash would scatter.
+pub fn caller_key(caller: &Caller, call: &str, subject: &str, request_id: &str) -> Option<String> {
+    let Caller { namespace, name, .. } = caller;
+    (!request_id.is_empty()).then(|| format!("{call}/{namespace}/{name}/{subject}/{request_id}"))
+}
+
+pub fn lease_key(lease: &LeaseId, call: &str, request_id: &str) -> Option<String> {
+    let LeaseId { handoff_id, number, .. } = lease;
+    (!request_id.is_empty()).then(|| format!("{handoff_id}/{number}/{call}/{request_id}"))
+}
+
+/// A handoff's id in the form that is stored.
+pub fn handoff_id(path: &str, given: &str) -> Result<String> {
+    match uuid::Uuid::try_parse(given.trim()) {
+        Ok(id) => Ok(id.to_string()),
+        Err(_) if given.is_empty() => Err(Error::invalid(path, "is required")),
+        Err(_) => {
+            Err(Error::no_handoff(given)
+                .with_field(path, format!("{:?} is no UUID", clip(given, 64))))
+        }
+    }
+}
+
+pub fn new_id() -> String {
+    uuid::Uuid::now_v7().to_string()
+}
+
+impl Broker {
+    /// Starts the checks of a request that has a request id.
+    pub(super) fn checks(&self, request_id: &str) -> Checks<'_> {
+        let mut checks = Checks::new(&self.limits);
+        checks.key("request_id", request_id);
+        checks
+    }
+
+    pub(super) fn wait(&self, wait: Option<prost_types::Duration>) -> Result<Duration> {
+        let wait_ms = wait.map_or(0, duration_ms);
+        if wait_ms > millis(self.limits.max_wait) {
+            return Err(Error::limit("wait", "max_wait", self.limits.max_wait));
+        }
+        let mut checks = Checks::new(&self.limits);
+        checks.duration("wait", wait, 0..=MAX_PERIOD_MS);
+        checks.finish().map(|()| Duration::from_millis(wait_ms.unsigned_abs()))
+    }
+
+    /// Gives `waiting` up to `wait`, unless the wait is interrupted.
+    pub(super) async fn at_most<T>(
+        &self,
+        caller: &Caller,
+        wait: Duration,
+        waiting: impl Future<Output = T>,
+    ) -> Result<Option<T>> {
+        if wait.is_zero() {
+            return Ok(None);
+        }
+        tokio::select! {
+            biased;
+            interrupted = self.interruption(caller) => interrupted.map(|()| None),
+            outcome = tokio::time::timeout(wait, waiting) => Ok(outcome.ok()),
+        }
+    }
+}
+
+/// A lease period that a receiver asked for.
+pub fn lease_period(period: Option<prost_types::Duration>, checks: &mut Checks<'_>) -> Option<i64> {
+    checks.duration("lease_period", period, 1_000..=24 * 3_600_000);
+    period.map(duration_ms)
+}

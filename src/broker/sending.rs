@@ -1,0 +1,193 @@
+//! What senders do.
+
+use std::sync::Arc;
+
+use prost::Message;
+
+use super::{
+    Broker,
+    requests::{caller_key, handoff_id, new_id},
+};
+use crate::{
+    auth::Caller,
+    envelope::{self, Checks},
+    error::{Error, Result},
+    lifecycle::{Action, Inheritance, Input, NewHandoff, Order, Outcome},
+    proto::{storage::Record, time::duration_ms, v1::*},
+    text::clip,
+};
+
+impl Broker {
+    pub async fn send_handoff(
+        &self,
+        caller: &Arc<Caller>,
+        request: SendHandoffRequest,
+    ) -> Result<SendHandoffResponse> {
+        caller.require_own_token()?;
+        let wait = self.wait(request.wait)?;
+        if !["", caller.name.as_str()].contains(&request.expected_sender.as_str()) {
+            let named = clip(&request.expected_sender, 64);
+            let cause =
+                format!("the packet is from {named:?}, but the caller is {:?}", caller.name);
+            return Err(Error::at(ErrorReason::PermissionDenied, "expected_sender", cause));
+        }
+        let mut checks = Checks::new(&self.limits);
+        checks.key("idempotency_key", &request.idempotency_key);
+        checks.finish()?;
+        let request_key = caller_key(caller, "send", "", &request.idempotency_key);
+        let fingerprint = request_key
+            .as_ref()
+            .map(|_| envelope::fingerprint(request.envelope()))
+            .unwrap_or_default();
+
+        // A repeat gets its first outcome even if the envelope would be refused now.
+        let action = match self.checker.send(request).await {
+            Ok(send) => Action::Send(Box::new(NewHandoff {
+                send,
+                fingerprint: fingerprint.clone(),
+                inheritance: None,
+            })),
+            Err(error) if request_key.is_some() => Action::Refuse(error),
+            Err(error) => return Err(error),
+        };
+        let id = new_id();
+        let mut watch = self.watchers.subscribe(&id);
+        let order = Order { caller: caller.clone(), handoff_id: id, request_key, action };
+        let Outcome { mut record, is_repeat, .. } = self.carry_out(order).await?;
+        if is_repeat {
+            require_same_envelope(&record, &fingerprint)?;
+            (watch, record) = self.follow(caller, record.id()).await?;
+        }
+        let record = self.until_ready(caller, &mut watch, record, wait).await?;
+        Ok(SendHandoffResponse {
+            handoff: Some(self.status(&record, View::Unspecified).await?),
+            is_repeat,
+        })
+    }
+
+    pub async fn provide_input(
+        &self,
+        caller: &Arc<Caller>,
+        request: ProvideInputRequest,
+    ) -> Result<ProvideInputResponse> {
+        let ProvideInputRequest { handoff_id, question_number, parts, accept_draft, request_id } =
+            request;
+        let bytes = parts.iter().map(Message::encoded_len).sum();
+        let input = self.checker.run(bytes, move |limits| {
+            let mut checks = Checks::new(limits);
+            checks.require(
+                question_number > 0,
+                "question_number",
+                "is required: give the handoff's open_question",
+            );
+            checks.require(accept_draft || !parts.is_empty(), "parts", "an answer is required");
+            checks.require(
+                !accept_draft || parts.is_empty(),
+                "parts",
+                "must be empty when the draft is taken",
+            );
+            if checks.size("parts", bytes, "max_result_bytes", limits.max_result_bytes) {
+                checks.parts("parts", &parts);
+            }
+            checks
+                .finish()
+                .map(|()| if accept_draft { Input::TakeDraft } else { Input::Answer(parts) })
+        });
+        let action = Action::ProvideInput { question: question_number, input: input.await? };
+        let record = self.change(caller, "input", &handoff_id, &request_id, action).await?;
+        Ok(ProvideInputResponse { handoff: record.handoff.clone() })
+    }
+
+    pub async fn cancel_handoff(
+        &self,
+        caller: &Arc<Caller>,
+        request: CancelHandoffRequest,
+    ) -> Result<CancelHandoffResponse> {
+        let action = Action::Cancel { note: self.note(request.note)? };
+        let record =
+            self.change(caller, "cancel", &request.handoff_id, &request.request_id, action).await?;
+        Ok(CancelHandoffResponse { handoff: record.handoff.clone() })
+    }
+
+    pub async fn dismiss_handoff(
+        &self,
+        caller: &Arc<Caller>,
+        request: DismissHandoffRequest,
+    ) -> Result<DismissHandoffResponse> {
+        caller.require_administrator()?;
+        let action = Action::Dismiss { note: self.note(request.note)? };
+        let record = self
+            .change(caller, "dismiss", &request.handoff_id, &request.request_id, action)
+            .await?;
+        Ok(DismissHandoffResponse { handoff: record.handoff.clone() })
+    }
+
+    pub async fn redrive_handoff(
+        &self,
+        caller: &Arc<Caller>,
+        request: RedriveHandoffRequest,
+    ) -> Result<RedriveHandoffResponse> {
+        let mut checks = Checks::new(&self.limits);
+        checks.period("timeout", request.timeout);
+        request.route.iter().for_each(|route| envelope::check_route("route", route, &mut checks));
+        checks.finish()?;
+        let from = self.visible(caller, &handoff_id("handoff_id", &request.handoff_id)?).await?;
+        caller.require_sender(&from)?;
+
+        let mut content = self.content(&from, true).await?;
+        content.result = None;
+        let trace = from.handoff().trace.clone();
+        let resend =
+            SendHandoffRequest { envelope: content.envelope.take(), trace, ..Default::default() };
+        let inheritance = Inheritance {
+            from: Record::clone(&from),
+            content,
+            route: request.route,
+            timeout_ms: request.timeout.map(duration_ms),
+        };
+        let send = self.checker.send(resend).await?;
+        let new =
+            Box::new(NewHandoff { send, fingerprint: Vec::new(), inheritance: Some(inheritance) });
+        let action = Action::Redrive { new_id: new_id(), new };
+        let old = self.change(caller, "redrive", from.id(), &request.request_id, action).await?;
+        let new = self.visible(caller, &old.handoff().redriven_as).await?;
+        Ok(RedriveHandoffResponse { handoff: new.handoff.clone() })
+    }
+
+    pub(super) fn note(&self, note: String) -> Result<String> {
+        let mut checks = Checks::new(&self.limits);
+        checks.note("note", &note);
+        checks.finish().map(|()| note)
+    }
+
+    /// Carries out a caller's action on a handoff that it names.
+    pub(super) async fn change(
+        &self,
+        caller: &Arc<Caller>,
+        call: &str,
+        id: &str,
+        request_id: &str,
+        action: Action,
+    ) -> Result<Arc<Record>> {
+        self.checks(request_id).finish()?;
+        let handoff_id = handoff_id("handoff_id", id)?;
+        let request_key = caller_key(caller, call, &handoff_id, request_id);
+        let outcome = self
+            .carry_out(Order { caller: caller.clone(), handoff_id, request_key, action })
+            .await?;
+        // A repeat has passed no rule, and a lease token shares its name with the agent's own.
+        if outcome.is_repeat {
+            caller.require_sight(&outcome.record)?;
+        }
+        Ok(outcome.record)
+    }
+}
+
+fn require_same_envelope(first: &Record, fingerprint: &[u8]) -> Result<()> {
+    if first.envelope_digest == fingerprint {
+        return Ok(());
+    }
+    let cause = format!("was used for the handoff {}, which has another envelope", first.id());
+    Err(Error::at(ErrorReason::IdempotencyKeyReused, "idempotency_key", cause)
+        .with("handoff_id", first.id()))
+}

@@ -1,0 +1,92 @@
+//! Replays a handoff's events and follows new ones. The stream is pulled by its reader, and reads
+//! from the log by sequence number, so it has no gap, no repeat and no buffer that can grow.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use futures_util::stream::{self, BoxStream, StreamExt};
+
+use super::{Broker, requests::handoff_id, stopping, views::event_in, watchers::Watch};
+use crate::{
+    auth::Caller,
+    error::{Error, Result},
+    proto::{
+        storage::Record,
+        v1::{HandoffEvent, StreamProgressRequest, StreamProgressResponse, View},
+    },
+};
+
+struct Cursor {
+    broker: Arc<Broker>,
+    caller: Arc<Caller>,
+    view: View,
+    watch: Watch,
+    record: Arc<Record>,
+    seen: u32,
+    page: VecDeque<Arc<HandoffEvent>>,
+}
+
+impl Broker {
+    pub async fn stream_progress(
+        self: &Arc<Self>,
+        caller: &Arc<Caller>,
+        request: StreamProgressRequest,
+    ) -> Result<BoxStream<'static, Result<StreamProgressResponse>>> {
+        let (watch, record) =
+            self.follow(caller, &handoff_id("handoff_id", &request.handoff_id)?).await?;
+        let (seen, last) = (request.after_sequence, record.handoff().last_sequence);
+        if seen > last {
+            return Err(Error::invalid(
+                "after_sequence",
+                format!("is past the handoff's last event, {last}"),
+            ));
+        }
+        let (broker, caller) = (self.clone(), caller.clone());
+        let cursor = Cursor {
+            broker,
+            caller,
+            view: request.view(),
+            watch,
+            record,
+            seen,
+            page: VecDeque::new(),
+        };
+        let next = |mut cursor: Cursor| async {
+            Ok(cursor.next().await?.map(|response| (response, cursor)))
+        };
+        Ok(stream::try_unfold(cursor, next).boxed())
+    }
+}
+
+impl Cursor {
+    async fn next(&mut self) -> Result<Option<StreamProgressResponse>> {
+        let (broker, caller) = (&self.broker, &self.caller);
+        if self.page.is_empty() && self.seen >= self.record.handoff().last_sequence {
+            if self.record.is_final() {
+                return Ok(None);
+            }
+            let idle = *broker.limits.stream_keepalive;
+            if let Some(later) =
+                broker.at_most(caller, idle, self.watch.after(&self.record)).await?
+            {
+                self.record = later;
+            } else if !broker.draining.is_cancelled() {
+                return Ok(Some(StreamProgressResponse { event: None }));
+            }
+        }
+        if broker.draining.is_cancelled() {
+            return Err(stopping());
+        }
+        caller.check_standing(&broker.directory(), &broker.keyring)?;
+        caller.require_reading(&self.record)?;
+        if self.page.is_empty() {
+            self.page = broker.events_after(&self.record, self.seen).await?.into();
+        }
+        // What follows the end, such as a dismissal, is no part of the handoff's progress.
+        let Some(event) = self.page.pop_front().filter(|event| !event.previous_state().is_final())
+        else {
+            return Ok(None);
+        };
+        self.seen = event.sequence;
+        Ok(Some(StreamProgressResponse { event: Some(event_in(self.view, &event)) }))
+    }
+}

@@ -1,0 +1,73 @@
+//! Tells those who wait on a handoff that it has changed. Each sees only the latest record, so a
+//! slow one costs no memory and holds up no one.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use tokio::sync::watch;
+
+use crate::proto::storage::Record;
+
+type Channels = HashMap<String, watch::Sender<Option<Arc<Record>>>>;
+
+#[derive(Default, Clone)]
+pub struct Watchers(Arc<Mutex<Channels>>);
+
+pub struct Watch {
+    watchers: Watchers,
+    id: String,
+    latest: watch::Receiver<Option<Arc<Record>>>,
+}
+
+impl Watchers {
+    /// Subscribe before reading the record, so that no change falls between the two.
+    pub fn subscribe(&self, id: &str) -> Watch {
+        let latest = self.lock().entry(id.to_owned()).or_default().subscribe();
+        Watch { watchers: self.clone(), id: id.to_owned(), latest }
+    }
+
+    pub fn publish<'a>(&self, records: impl IntoIterator<Item = &'a Arc<Record>>) {
+        let channels = self.lock();
+        for record in records {
+            let Some(channel) = channels.get(record.id()) else { continue };
+            channel.send_if_modified(|latest| {
+                let is_news = latest.as_ref().is_none_or(|latest| record.is_after(latest));
+                if is_news {
+                    *latest = Some(record.clone());
+                }
+                is_news
+            });
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Channels> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Watch {
+    /// The first record to be published that is later than `known`.
+    pub async fn after(&mut self, known: &Record) -> Arc<Record> {
+        let is_later =
+            |latest: &Option<Arc<Record>>| latest.as_ref().is_some_and(|r| r.is_after(known));
+        let later = self.latest.wait_for(is_later).await.ok().and_then(|latest| latest.clone());
+        match later {
+            Some(record) => record,
+            // The channel lives as long as this watch does.
+            None => std::future::pending().await,
+        }
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let mut channels = self.watchers.lock();
+        // The receiver must go while the lock is held, or two last ones could each count the other.
+        self.latest = watch::channel(None).1;
+        if channels.get(&self.id).is_some_and(|channel| channel.receiver_count() == 0) {
+            channels.remove(&self.id);
+        }
+    }
+}

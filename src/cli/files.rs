@@ -1,0 +1,48 @@
+//! Reads the text that people give: a file, or stdin for `-`.
+
+use std::{fs::File, io::Read, path::Path};
+
+use crate::{
+    error::{Error, Result},
+    json::Json,
+    packet,
+};
+
+/// Far over what any limit lets through, so that a wrong file is refused and not loaded.
+const MAX_BYTES: u64 = 32 << 20;
+
+pub fn read(path: &Path) -> Result<String> {
+    let cannot_read =
+        |cause: &dyn std::fmt::Display| Error::local(format!("cannot read {}", name(path)), cause);
+    let source: Box<dyn Read> = match path.to_str() {
+        Some("-") => Box::new(std::io::stdin()),
+        _ => Box::new(File::open(path).map_err(|error| cannot_read(&error))?),
+    };
+    let mut bytes = Vec::new();
+    if source.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(|error| cannot_read(&error))?
+        as u64
+        > MAX_BYTES
+    {
+        return Err(cannot_read(&format!("it is past the limit of {MAX_BYTES} bytes for a file")));
+    }
+    decode(&bytes).ok_or_else(|| cannot_read(&"it is not UTF-8 text; save it with that encoding"))
+}
+
+/// UTF-8, or what a byte-order mark says.
+pub fn decode(bytes: &[u8]) -> Option<String> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!is_malformed).then(|| text.into_owned())
+}
+
+pub fn name(path: &Path) -> String {
+    if path == Path::new("-") { "stdin".to_owned() } else { path.display().to_string() }
+}
+
+/// An argument's own text, or stdin's if it is `-` or was left out.
+pub fn text_or_stdin(argument: Option<String>) -> Result<String> {
+    argument.filter(|text| text != "-").map_or_else(|| read(Path::new("-")), Ok)
+}
+
+pub fn read_json(path: &Path) -> Result<Json> {
+    packet::parse(&read(path)?).map_err(|error| error.within(name(path)))
+}

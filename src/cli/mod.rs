@@ -1,0 +1,157 @@
+//! The command line. Results go to stdout and all else to stderr. The exit status is 0 for done,
+//! 1 for refused or failed, and 2 for wrong usage.
+
+mod admin;
+mod bench;
+mod connection;
+mod demo;
+mod files;
+mod handoffs;
+mod holder;
+mod output;
+mod send;
+mod serve;
+mod show;
+mod watch;
+mod work;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::output::{print, say};
+use crate::error::{Error, Result};
+
+/// Durable, contract-checked task handoffs between AI agents
+#[derive(Parser)]
+#[command(name = "baton", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Show a supervisor and two specialists at work, on a private server
+    Demo,
+    /// Run the server
+    Serve(serve::Serve),
+    /// Register, list and remove agents
+    Agent(admin::Agents),
+    /// Make, list and revoke agents' tokens
+    Token(admin::Tokens),
+    /// Make and list namespaces
+    Namespace(admin::Namespaces),
+    /// Hand a task to an agent
+    Send(send::Send),
+    /// Make a program a receiver: the packet on its stdin, the result on its stdout
+    Work(work::Work),
+    /// Under `baton work`: save where a later attempt can resume
+    Checkpoint(holder::Checkpoint),
+    /// Under `baton work`: ask the sender a question, which ends the lease
+    Ask(holder::Ask),
+    /// Under `baton work`: give the work back, spending no attempt
+    Release(holder::Release),
+    /// Show where a handoff stands
+    Status(handoffs::Status),
+    /// Wait for a handoff's result or question, and print it as `send --wait` does
+    Wait(send::Wait),
+    /// Follow a handoff's events until it ends
+    Watch(watch::Watch),
+    /// List handoffs, newest first
+    List(handoffs::List),
+    /// Call a handoff off
+    Cancel(handoffs::Note),
+    /// Answer a handoff's question, or take its draft
+    Answer(handoffs::Answer),
+    /// Take a failed or partial handoff up again, from its checkpoint
+    Redrive(handoffs::Redrive),
+    /// Close a dead letter without redriving it
+    Dismiss(handoffs::Note),
+    /// Validate a packet offline, and print it as handoff/v1
+    Check(send::Check),
+    /// Measure whole round trips against a running server
+    Bench(bench::Bench),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+/// How a command ended that has said all there is to say.
+#[derive(Clone, Copy, PartialEq)]
+enum Exit {
+    Done,
+    Failed,
+}
+
+impl Exit {
+    fn done_if(is_done: bool) -> Self {
+        if is_done { Self::Done } else { Self::Failed }
+    }
+}
+
+#[allow(missing_docs)]
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let runtime =
+        tokio::runtime::Runtime::new().map_err(|error| Error::local("cannot start", error));
+    match runtime.and_then(|runtime| runtime.block_on(run(command))) {
+        Ok(Exit::Done) => ExitCode::SUCCESS,
+        Ok(Exit::Failed) => ExitCode::FAILURE,
+        Err(error) => {
+            say(format!("baton: {error}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(command: Command) -> Result<Exit> {
+    match command {
+        Command::Send(command) => return command.run().await,
+        Command::Wait(command) => return command.run().await,
+        Command::Watch(command) => return command.run().await,
+        Command::Work(command) => return command.run().await,
+        Command::Demo => demo::run().await,
+        Command::Serve(command) => command.run().await,
+        Command::Agent(command) => command.run().await,
+        Command::Token(command) => command.run().await,
+        Command::Namespace(command) => command.run().await,
+        Command::Checkpoint(command) => command.run().await,
+        Command::Ask(command) => command.run().await,
+        Command::Release(command) => command.run().await,
+        Command::Status(command) => command.run().await,
+        Command::List(command) => command.run().await,
+        Command::Cancel(command) => command.cancel().await,
+        Command::Answer(command) => command.run().await,
+        Command::Redrive(command) => command.run().await,
+        Command::Dismiss(command) => command.dismiss().await,
+        Command::Check(command) => command.run(),
+        Command::Bench(command) => command.run().await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "baton", &mut script);
+            print(String::from_utf8_lossy(&script))
+        }
+    }
+    .map(|()| Exit::Done)
+}
+
+/// Resolves at SIGTERM or SIGINT. From this call on, neither ends the process by itself.
+fn stop_signal() -> Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let listen =
+        |kind| signal(kind).map_err(|error| Error::local("cannot listen for signals", error));
+    let (mut terminate, mut interrupt) =
+        (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(test)]
+#[test]
+fn the_arguments_are_consistent() {
+    Cli::command().debug_assert();
+}

@@ -1,0 +1,95 @@
+//! Writing to people and to pipes. Agents' text never reaches a terminal as control codes.
+
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+};
+
+use prost::Name;
+use prost_reflect::DynamicMessage;
+
+use crate::{
+    error::{Error, Result},
+    proto::descriptor,
+};
+
+/// Writes a result, as it is unless it goes to a terminal.
+pub fn print(text: impl Display) -> Result<()> {
+    let mut text = text.to_string();
+    if io::stdout().is_terminal() {
+        text = text.lines().map(printable).collect::<Vec<_>>().join("\n");
+    }
+    let end = if text.ends_with('\n') { "" } else { "\n" };
+    match write!(io::stdout().lock(), "{text}{end}") {
+        // The reader has all that it wants, as with `| head`.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
+        written => written.map_err(|error| Error::local("cannot write to stdout", error)),
+    }
+}
+
+/// Writes one line to stderr.
+pub fn say(line: impl Display) {
+    _ = writeln!(io::stderr().lock(), "{}", printable(&line.to_string()));
+}
+
+/// One line, in which control and direction characters are spelt out as JSON would.
+pub fn printable(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '\n' => line.push_str("\\n"),
+            '\t' => line.push(c),
+            _ if c.is_control()
+                || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') =>
+            {
+                line.push_str(&format!("\\u{:04x}", u32::from(c)));
+            }
+            _ => line.push(c),
+        }
+    }
+    line
+}
+
+pub fn dynamic<M: Name>(message: &M) -> Result<DynamicMessage> {
+    let mut dynamic = DynamicMessage::new(descriptor::<M>()?);
+    dynamic.transcode_from(message).map_err(Error::internal)?;
+    Ok(dynamic)
+}
+
+/// Prints a message as ProtoJSON.
+pub fn print_json<M: Name>(message: &M) -> Result<()> {
+    print(serde_json::to_string_pretty(&dynamic(message)?).map_err(Error::internal)?)
+}
+
+/// Prints aligned columns. The last is not padded, so free text belongs there.
+pub fn print_table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
+    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| printable(&cell))).collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    rows.iter().try_for_each(|row| {
+        let (padded, last) = row.split_at(N - 1);
+        let cells = padded.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        print(cells.chain(last.to_vec()).collect::<String>().trim_end())
+    })
+}
+
+/// Prints a list: the response as ProtoJSON, or else a table under its heading.
+pub fn print_list<M: Name, const N: usize>(
+    json: bool,
+    response: &M,
+    heading: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Result<()> {
+    if json {
+        print_json(response)
+    } else {
+        print_table(std::iter::once(heading.map(str::to_owned)).chain(rows))
+    }
+}
+
+/// A time to the second, in UTC.
+pub fn time(time: Option<prost_types::Timestamp>) -> String {
+    time.map(|time| crate::proto::time::format(prost_types::Timestamp { nanos: 0, ..time }))
+        .unwrap_or_default()
+}

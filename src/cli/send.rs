@@ -1,0 +1,195 @@
+//! `baton send`, `baton wait` and `baton check`.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+
+use super::{
+    Exit,
+    connection::Connection,
+    files,
+    handoffs::{label, word},
+    output::{print, say},
+    show,
+};
+use crate::{
+    client::Client,
+    envelope::{SCHEMA_PATH, ValidSend},
+    error::{Error, Result},
+    limits::{Limits, millis},
+    packet,
+    proto::{
+        time::duration,
+        v1::{result_packet::Output, task::Due, *},
+    },
+    results::schema::Schema,
+};
+
+#[derive(Args)]
+pub struct Send {
+    /// A packet, or `-` for stdin
+    #[arg(required_unless_present = "goal")]
+    file: Option<PathBuf>,
+    /// The receiver, in place of any that the packet names
+    #[arg(long, value_name = "AGENT")]
+    to: Option<String>,
+    /// What is to be done, in place of a packet or of its goal
+    #[arg(long, value_name = "TEXT")]
+    goal: Option<String>,
+    /// The receiver's input
+    #[arg(long, value_name = "JSON")]
+    payload: Option<String>,
+    /// A JSON Schema that the output must fit
+    #[arg(long, value_name = "FILE")]
+    schema: Option<PathBuf>,
+    /// The idempotency key: a second send with it gets the first handoff
+    #[arg(long)]
+    key: Option<String>,
+    /// The time allowed, such as `90s` or `2h`
+    #[arg(long, value_name = "TIME")]
+    timeout: Option<humantime::Duration>,
+    /// low, normal, high or critical
+    #[arg(long, value_parser = word::<Priority>)]
+    priority: Option<Priority>,
+    /// May be repeated
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    labels: Vec<(String, String)>,
+    /// Wait for the end or a question, and print the result packet in place of the id
+    #[arg(long)]
+    wait: bool,
+    /// Wait, and print only the output
+    #[arg(long)]
+    output: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Send {
+    pub async fn run(self) -> Result<Exit> {
+        let (request, client) = (self.request()?, self.connection.client()?);
+        let response = client.send_handoff(request).await.map_err(packet::in_its_terms)?;
+        let id = response.handoff.unwrap_or_default().id;
+        if response.is_repeat {
+            say(format!(
+                "This packet was sent before, as {id}. For a new handoff, give it another packet_id or --key."
+            ));
+        }
+        if !(self.wait || self.output) {
+            return print(id).map(|()| Exit::Done);
+        }
+        say(format!("waiting for {id}"));
+        await_result(&client, &id, self.output).await
+    }
+
+    fn request(&self) -> Result<SendHandoffRequest> {
+        let mut request = self.file.as_deref().map(read_packet).transpose()?.unwrap_or_default();
+        replace(&mut request.idempotency_key, &self.key);
+        let envelope = request.envelope_mut();
+        replace(&mut envelope.payload_json, &self.payload);
+        if let Some(agent) = &self.to {
+            envelope.route = Some(Route::to(agent));
+        }
+        if let Some(goal) = &self.goal {
+            envelope.task_mut().goal.clone_from(goal);
+        }
+        if let Some(timeout) = self.timeout {
+            envelope.task_mut().due = Some(Due::Timeout(duration(millis(timeout))));
+        }
+        if let Some(path) = &self.schema {
+            envelope.return_contract_mut().output_schema_json = files::read_json(path)?.to_string();
+        }
+        if let Some(priority) = self.priority {
+            envelope.metadata_mut().set_priority(priority);
+        }
+        for (key, value) in &self.labels {
+            envelope.metadata_mut().labels.insert(key.clone(), value.clone());
+        }
+        Ok(request)
+    }
+}
+
+fn replace(field: &mut String, given: &Option<String>) {
+    if let Some(given) = given {
+        field.clone_from(given);
+    }
+}
+
+fn read_packet(path: &Path) -> Result<SendHandoffRequest> {
+    packet::read_handoff(files::read_json(path)?).map_err(|error| error.within(files::name(path)))
+}
+
+#[derive(Args)]
+pub struct Wait {
+    /// With several, the first that is ready is printed
+    #[arg(required = true, value_name = "ID")]
+    ids: Vec<String>,
+    /// Print only the output
+    #[arg(long)]
+    output: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Wait {
+    pub async fn run(self) -> Result<Exit> {
+        let client = self.connection.client()?;
+        loop {
+            let call = |wait| {
+                client.wait_for_handoffs(WaitForHandoffsRequest {
+                    handoff_ids: self.ids.clone(),
+                    wait,
+                })
+            };
+            if let Some(handoff) = client.waiting(call).await?.handoffs.first() {
+                return print_result(handoff, self.output);
+            }
+        }
+    }
+}
+
+async fn await_result(client: &Client, id: &str, only_output: bool) -> Result<Exit> {
+    print_result(&client.wait_until_ready(id).await?, only_output)
+}
+
+fn print_result(handoff: &Handoff, only_output: bool) -> Result<Exit> {
+    let is_completed = handoff.state() == HandoffState::Completed;
+    let result = packet::result_of(handoff);
+    match &result.output {
+        _ if !only_output => print(format!("{:#}", packet::write_result(&result)?))?,
+        // A script that reads only the output must not take a draft for the answer.
+        Some(Output::OutputJson(text) | Output::OutputText(text)) if is_completed => print(text)?,
+        _ => {}
+    }
+    if !is_completed {
+        say(show::outcome(handoff));
+    }
+    Ok(Exit::done_if(is_completed))
+}
+
+#[derive(Args)]
+pub struct Check {
+    /// A packet, or `-` for stdin
+    file: PathBuf,
+}
+
+impl Check {
+    pub fn run(self) -> Result<()> {
+        print(format!("{:#}", packet::write_handoff(&checked_packet(&self.file)?)?))
+    }
+}
+
+/// Reads a packet, and checks all that can be checked without a server.
+fn checked_packet(path: &Path) -> Result<SendHandoffRequest> {
+    let (mut request, limits) = (read_packet(path)?, Limits::default());
+    let schema = request.envelope_mut().return_contract().output_schema_json.clone();
+    let check = || -> Result<(), Error> {
+        ValidSend::new(request.clone(), &limits)?;
+        if schema.is_empty() {
+            Ok(())
+        } else {
+            Schema::compile(&schema, SCHEMA_PATH, &limits).map(drop)
+        }
+    };
+    check().map_err(|error| packet::in_its_terms(error).within(files::name(path)))?;
+    Ok(request)
+}

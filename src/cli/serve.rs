@@ -1,0 +1,51 @@
+//! `baton serve`.
+
+use std::io::{IsTerminal, stderr};
+
+use clap::{Args, ValueEnum};
+use tracing_subscriber::EnvFilter;
+
+use super::stop_signal;
+use crate::{
+    broker::Clock,
+    error::{Error, Result},
+    server::{Options, Server},
+};
+
+#[derive(Args)]
+pub struct Serve {
+    /// What to log, such as `warn` or `baton=debug`, which logs every call and event
+    #[arg(long, env = "BATON_LOG", value_name = "FILTER", default_value = "info")]
+    log: String,
+    /// How to write the log, which goes to stderr
+    #[arg(long, env = "BATON_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text)]
+    log_format: LogFormat,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+impl Serve {
+    pub async fn run(self) -> Result<()> {
+        let filter =
+            EnvFilter::try_new(&self.log).map_err(|error| Error::invalid("--log", error))?;
+        let log = tracing_subscriber::fmt()
+            .with_env_filter(filter)
+            .with_writer(stderr)
+            .with_target(false);
+        match self.log_format {
+            LogFormat::Text => log.with_ansi(stderr().is_terminal()).init(),
+            LogFormat::Json => log.json().flatten_event(true).init(),
+        }
+        let stopped = stop_signal()?;
+        let server = Server::start(self.options, Clock::default()).await?;
+        stopped.await;
+        server.stop().await;
+        Ok(())
+    }
+}

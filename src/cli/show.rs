@@ -1,0 +1,127 @@
+//! Handoffs and events in words.
+
+use super::output::time;
+use crate::{
+    proto::{
+        Word,
+        v1::{acknowledgment::Answer, result_packet::Output, *},
+    },
+    text::clip,
+};
+
+const MAX_CELL_BYTES: usize = 2000;
+
+/// The rows of `baton status`.
+pub fn facts(handoff: &Handoff) -> Vec<[String; 2]> {
+    let number = |count: u32| if count == 0 { String::new() } else { count.to_string() };
+    let mut rows = vec![
+        ("id", handoff.id.clone()),
+        ("state", format!("{} ({})", handoff.state().word(), handoff.reason().word())),
+        ("task", handoff.title.clone()),
+        ("from", handoff.sender.clone()),
+        ("to", handoff.agent.clone()),
+        ("attempt", number(handoff.attempt)),
+        (
+            "progress",
+            handoff.fraction.filter(|_| !handoff.is_final).map(percent).unwrap_or_default(),
+        ),
+        ("sent", time(handoff.create_time)),
+        ("deadline", time(handoff.deadline.filter(|_| !handoff.is_final))),
+        ("ended", time(handoff.end_time)),
+        ("redrive of", handoff.redrive_of.clone()),
+        ("redriven as", handoff.redriven_as.clone()),
+        ("checkpoint", handoff.checkpoint_json.clone()),
+    ];
+    rows.extend(
+        handoff.failures.iter().map(|failure| {
+            ("failure", format!("attempt {}: {}", failure.attempt, failure.message))
+        }),
+    );
+    rows.extend(
+        handoff
+            .dialogue
+            .iter()
+            .map(|turn| (if turn.is_answer { "answer" } else { "question" }, turn.text())),
+    );
+    if let Some(result) = &handoff.result {
+        rows.push(("summary", result.summary.clone()));
+        if let Some(Output::OutputJson(text) | Output::OutputText(text)) = &result.output {
+            rows.push((
+                if handoff.is_final { "output" } else { "draft" },
+                text.trim_end().to_owned(),
+            ));
+        }
+    }
+    rows.push(("next", next_step(handoff)));
+    let given = rows.into_iter().filter(|(_, value)| !value.is_empty());
+    given.map(|(name, value)| [name.to_owned(), clip(&value, MAX_CELL_BYTES)]).collect()
+}
+
+/// Why a handoff that is ready has not completed, and what can be done.
+pub fn outcome(handoff: &Handoff) -> String {
+    let cause = match handoff.state() {
+        HandoffState::NeedsInput => handoff.dialogue.last().map(DialogueTurn::text),
+        _ => handoff.failures.last().map(|failure| failure.message.clone()),
+    };
+    let head =
+        format!("{} is {} ({})", handoff.id, handoff.state().word(), handoff.reason().word());
+    sentence([head, clip(&cause.unwrap_or_default(), MAX_CELL_BYTES), next_step(handoff)], "; ")
+}
+
+fn next_step(handoff: &Handoff) -> String {
+    let id = &handoff.id;
+    match handoff.state() {
+        HandoffState::NeedsInput if handoff.draft_fits => {
+            format!("run `baton answer {id}` with a text or --accept-draft")
+        }
+        HandoffState::NeedsInput => format!("run `baton answer {id} TEXT`"),
+        _ if handoff.dead_letter => format!("run `baton redrive {id}` to try again"),
+        _ => String::new(),
+    }
+}
+
+/// What happened, without the time or the state.
+pub fn event(event: &HandoffEvent) -> String {
+    let content = event.content();
+    let mut details = vec![content.fraction.map(percent).unwrap_or_default(), content.note.clone()];
+    if event.reason() == EventReason::Accepted {
+        details.push(format!("attempt {}", event.attempt));
+    }
+    if let Some(Answer::Accept(acceptance)) =
+        content.acknowledgment.as_ref().and_then(|a| a.answer.as_ref())
+    {
+        details.extend(acceptance.queries.iter().cloned());
+    }
+    if !content.checkpoint_json.is_empty() {
+        details.push("checkpoint saved".into());
+    }
+    details.extend(
+        content
+            .chunk
+            .iter()
+            .flat_map(|chunk| &chunk.artifact)
+            .map(|artifact| format!("a chunk of {}", artifact.id)),
+    );
+    details.extend(content.turns.iter().map(DialogueTurn::text));
+    match &content.refusal {
+        Some(refusal) => details.extend(
+            refusal
+                .violations
+                .iter()
+                .map(|v| sentence([v.pointer.clone(), v.message.clone()], ": ")),
+        ),
+        None => details.extend(content.failures.iter().map(|failure| failure.message.clone())),
+    }
+    sentence(
+        [event.reason().word().replace('_', " "), clip(&sentence(details, ", "), MAX_CELL_BYTES)],
+        ": ",
+    )
+}
+
+fn percent(fraction: f64) -> String {
+    format!("{:.0}%", fraction * 100.0)
+}
+
+fn sentence(parts: impl IntoIterator<Item = String>, separator: &str) -> String {
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(separator)
+}

@@ -1,0 +1,167 @@
+//! Runs a command in a process group of its own, so that stopping it stops all that it started.
+
+use std::{
+    collections::VecDeque,
+    pin::pin,
+    process::{ExitStatus, Stdio},
+    time::Duration,
+};
+
+use futures_util::future::maybe_done;
+use nix::{
+    sys::signal::{Signal, killpg},
+    unistd::Pid,
+};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader},
+    process::{Child, Command},
+    time::timeout,
+};
+
+use super::reporter::Reporter;
+use crate::{
+    cli::files,
+    error::{Error, Result},
+    proto::v1::TaskFailure,
+    text::clip,
+};
+
+/// More than a server takes, whatever its limit on results.
+const MAX_OUTPUT_BYTES: u64 = 32 << 20;
+/// A longer line of stderr is reported in pieces.
+const MAX_LINE_BYTES: u64 = 4096;
+const LINES_IN_FAILURE: usize = 5;
+/// How long what a command left running may keep its output open.
+const LINGER: Duration = Duration::from_secs(1);
+
+pub enum Ending<I> {
+    Wrote(String),
+    Failed(TaskFailure),
+    Interrupted(I),
+}
+
+struct Group(Option<Pid>);
+
+impl Group {
+    fn signal(&self, signal: Signal) {
+        // It fails only when the group has no members left.
+        _ = self.0.map(|group| killpg(group, signal));
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.signal(Signal::SIGKILL);
+    }
+}
+
+pub async fn run<I>(
+    mut command: Command,
+    input: String,
+    reporter: &Reporter,
+    interruption: impl Future<Output = I>,
+    grace: Duration,
+) -> Result<Ending<I>> {
+    let program = command.as_std().get_program().to_owned();
+    let cannot_run = |error| Error::local(format!("cannot run {program:?}"), error);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+    let mut child = command.spawn().map_err(cannot_run)?;
+    let group = Group(child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw));
+    let (Some(mut stdin), Some(stdout), Some(stderr)) =
+        (child.stdin.take(), child.stdout.take(), child.stderr.take())
+    else {
+        return Err(Error::internal("the command has no pipes"));
+    };
+    // A command need not read its input.
+    let _feeding = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
+        stdin.write_all(input.as_bytes()).await
+    }));
+
+    let (mut output, mut last_lines) = (Vec::new(), VecDeque::new());
+    let ended = {
+        let reading = async {
+            // Dropping the pipe at the limit stops a command that writes without end.
+            let collect =
+                async { stdout.take(MAX_OUTPUT_BYTES + 1).read_to_end(&mut output).await };
+            _ = tokio::join!(collect, relay(stderr, reporter, &mut last_lines));
+        };
+        let (mut reading, mut waiting) =
+            (pin!(maybe_done(reading)), pin!(wait(&mut child, &group, interruption, grace)));
+        let ended = tokio::select! {
+            ended = &mut waiting => ended,
+            () = &mut reading => waiting.await,
+        };
+        if timeout(LINGER, &mut reading).await.is_err() {
+            group.signal(Signal::SIGKILL);
+            _ = timeout(grace, reading).await;
+        }
+        ended
+    };
+    Ok(match ended {
+        Ok(status) => judge(status.map_err(cannot_run)?, &output, last_lines.into()),
+        Err(why) => Ending::Interrupted(why),
+    })
+}
+
+async fn wait<I>(
+    child: &mut Child,
+    group: &Group,
+    interruption: impl Future<Output = I>,
+    grace: Duration,
+) -> Result<std::io::Result<ExitStatus>, I> {
+    let why = tokio::select! {
+        status = child.wait() => return Ok(status),
+        why = interruption => why,
+    };
+    group.signal(Signal::SIGTERM);
+    if timeout(grace, child.wait()).await.is_err() {
+        group.signal(Signal::SIGKILL);
+        _ = child.wait().await;
+    }
+    Err(why)
+}
+
+async fn relay(
+    stderr: impl AsyncRead + Unpin,
+    reporter: &Reporter,
+    last_lines: &mut VecDeque<String>,
+) {
+    let (mut stderr, mut bytes) = (BufReader::new(stderr), Vec::new());
+    while (&mut stderr)
+        .take(MAX_LINE_BYTES)
+        .read_until(b'\n', &mut bytes)
+        .await
+        .is_ok_and(|count| count > 0)
+    {
+        let line =
+            reporter.redacted(String::from_utf8_lossy(&std::mem::take(&mut bytes)).trim_end());
+        if !line.is_empty() {
+            last_lines.drain(..last_lines.len().saturating_sub(LINES_IN_FAILURE - 1));
+            last_lines.push_back(clip(&line, 350));
+            reporter.report(line).await;
+        }
+    }
+}
+
+fn judge<I>(status: ExitStatus, output: &[u8], last_lines: Vec<String>) -> Ending<I> {
+    let failed = |code: &str, message, retryable| {
+        Ending::Failed(TaskFailure { code: code.into(), message, retryable })
+    };
+    if output.len() as u64 > MAX_OUTPUT_BYTES {
+        return failed(
+            "result_not_taken",
+            "the command's output is far past the limit max_result_bytes".into(),
+            Some(false),
+        );
+    }
+    if !status.success() {
+        let lines = std::iter::once(format!("the command ended with {status}")).chain(last_lines);
+        return failed("command_failed", lines.collect::<Vec<_>>().join("\n"), None);
+    }
+    match files::decode(output) {
+        Some(text) => Ending::Wrote(text),
+        None => {
+            failed("result_not_taken", "the command's output is not UTF-8 text".into(), Some(false))
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! A method for each unary RPC.
+
+use std::time::Duration;
+
+use prost::Message;
+use tonic::{Status, client::Grpc, codegen::http::uri::PathAndQuery};
+use tonic_prost::ProstCodec;
+
+use super::{Client, retry::Retries};
+use crate::{
+    error::Result,
+    proto::{rpcs::unary_rpcs, v1::*},
+};
+
+/// A call that takes this much longer than its wait is taken for lost, and made again.
+pub(super) const SILENCE: Duration = Duration::from_secs(30);
+
+macro_rules! methods {
+    ($service:ident: $($method:ident($rpc:ident, $request:ty, $response:ty) [$(key $key:ident)?] [$(wait $wait:ident)?];)*) => {
+        impl Client {$(
+            #[doc = concat!("Calls `", stringify!($service), ".", stringify!($rpc), "`.")]
+            pub async fn $method(&self, request: $request) -> Result<$response> {
+                $(
+                    let mut request = request;
+                    if request.$key.is_empty() {
+                        request.$key = uuid::Uuid::now_v7().to_string();
+                    }
+                )?
+                let wait = None$(.or(request.$wait))?;
+                self.call(concat!("/baton.v1.", stringify!($service), "/", stringify!($rpc)), request, wait).await
+            }
+        )*}
+    };
+}
+
+unary_rpcs!(HandoffService, methods);
+unary_rpcs!(AgentService, methods);
+unary_rpcs!(AdminService, methods);
+
+impl Client {
+    async fn call<Request, Response>(
+        &self,
+        path: &'static str,
+        request: Request,
+        wait: Option<prost_types::Duration>,
+    ) -> Result<Response>
+    where
+        Request: Message + Clone + 'static,
+        Response: Message + Default + 'static,
+    {
+        let timeout = wait
+            .and_then(|wait| Duration::try_from(wait).ok())
+            .unwrap_or_default()
+            .saturating_add(SILENCE);
+        let mut retries = Retries::new(self);
+        loop {
+            let attempt = async {
+                let mut grpc = self.grpc().await?;
+                grpc.unary(
+                    self.request(request.clone()),
+                    PathAndQuery::from_static(path),
+                    ProstCodec::default(),
+                )
+                .await
+            };
+            match within(timeout, attempt).await {
+                Ok(response) => {
+                    retries.succeeded();
+                    return Ok(response.into_inner());
+                }
+                Err(status) => retries.pause_after(&status).await?,
+            }
+        }
+    }
+
+    pub(super) async fn grpc(&self) -> Result<Grpc<tonic::transport::Channel>, Status> {
+        // The server bounds its responses, by a limit that its operator may raise.
+        let mut grpc = Grpc::new(self.channel()).max_decoding_message_size(usize::MAX);
+        grpc.ready().await.map_err(|error| Status::from_error(error.into()))?;
+        Ok(grpc)
+    }
+}
+
+pub(super) async fn within<T>(
+    timeout: Duration,
+    call: impl Future<Output = Result<T, Status>>,
+) -> Result<T, Status> {
+    tokio::time::timeout(timeout, call)
+        .await
+        .unwrap_or_else(|_| Err(Status::unavailable("it gave no answer")))
+}

@@ -1,0 +1,116 @@
+//! Following a handoff for longer than one call lasts.
+
+use futures_util::{Stream, stream};
+use tonic::{Status, Streaming, codegen::http::uri::PathAndQuery};
+use tonic_prost::ProstCodec;
+
+use super::{
+    Client,
+    calls::{SILENCE, within},
+    retry::Retries,
+};
+use crate::{
+    error::Result,
+    proto::{time::duration, v1::*},
+};
+
+/// Under the idle timeout of common proxies, and under the server's default limit.
+const WAIT_MS: i64 = 25_000;
+
+impl Client {
+    /// A handoff's events, up to the one that ends it. A stream that breaks is resumed, without gap
+    /// or repeat. Keepalives are left out.
+    pub fn stream_progress(
+        &self,
+        request: StreamProgressRequest,
+    ) -> impl Stream<Item = Result<HandoffEvent>> + Send + use<> {
+        let cursor = Cursor { client: self.clone(), request, open: None };
+        stream::try_unfold(cursor, |mut cursor| async {
+            Ok(cursor.next().await?.map(|event| (event, cursor)))
+        })
+    }
+
+    /// Waits, for as long as it takes, until a handoff has ended or has a question.
+    pub async fn wait_until_ready(&self, handoff_id: &str) -> Result<Handoff> {
+        loop {
+            let request = |wait| GetStatusRequest {
+                handoff_id: handoff_id.to_owned(),
+                wait,
+                ..Default::default()
+            };
+            let handoff = self
+                .waiting(|wait| self.get_status(request(wait)))
+                .await?
+                .handoff
+                .unwrap_or_default();
+            if handoff.state().is_ready() {
+                return Ok(handoff);
+            }
+        }
+    }
+
+    /// Makes a call with a long wait, or with the longest that the server allows.
+    pub(crate) async fn waiting<T, Call>(
+        &self,
+        call: impl Fn(Option<prost_types::Duration>) -> Call,
+    ) -> Result<T>
+    where
+        Call: Future<Output = Result<T>>,
+    {
+        match call(Some(duration(WAIT_MS))).await {
+            Err(error)
+                if error.metadata().get("limit").is_some_and(|limit| limit == "max_wait") =>
+            {
+                let maximum = error
+                    .metadata()
+                    .get("maximum")
+                    .and_then(|text| humantime::parse_duration(text).ok());
+                call(Some(maximum.and_then(|maximum| maximum.try_into().ok()).ok_or(error)?)).await
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+struct Cursor {
+    client: Client,
+    request: StreamProgressRequest,
+    open: Option<Streaming<StreamProgressResponse>>,
+}
+
+impl Cursor {
+    async fn next(&mut self) -> Result<Option<HandoffEvent>> {
+        let client = self.client.clone();
+        let mut retries = Retries::new(&client);
+        loop {
+            // Silence for longer than keepalives take means a dead connection.
+            match within(2 * SILENCE, self.message()).await {
+                Ok(None) => return Ok(None),
+                Ok(Some(StreamProgressResponse { event })) => {
+                    retries.succeeded();
+                    if let Some(event) = event {
+                        self.request.after_sequence = event.sequence;
+                        return Ok(Some(event));
+                    }
+                }
+                Err(status) => retries.pause_after(&status).await?,
+            }
+        }
+    }
+
+    /// The stream is kept only while it works.
+    async fn message(&mut self) -> Result<Option<StreamProgressResponse>, Status> {
+        let mut open = match self.open.take() {
+            Some(open) => open,
+            None => {
+                let path = PathAndQuery::from_static("/baton.v1.HandoffService/StreamProgress");
+                let (mut grpc, request) =
+                    (self.client.grpc().await?, self.client.request(self.request.clone()));
+                grpc.server_streaming(request, path, ProstCodec::default()).await?.into_inner()
+            }
+        };
+        let message = open.message().await?;
+        self.open = Some(open);
+        Ok(message)
+    }
+}

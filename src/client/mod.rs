@@ -1,0 +1,114 @@
+//! A client that reconnects, repeats calls safely and resumes streams.
+
+mod calls;
+mod failure;
+mod following;
+mod retry;
+
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+
+use tonic::{
+    metadata::{AsciiMetadataValue, MetadataMap},
+    transport::{Channel, Endpoint, Uri},
+};
+
+use crate::{
+    error::{Error, Result},
+    proto::{ACT_AS_HEADER, NAMESPACE_HEADER},
+    text::clip,
+};
+
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
+
+/// A connection to a Baton server, and who to call it as. Clones share the connection.
+///
+/// There is a method for each RPC. A call that lacks a request id or an idempotency key is given
+/// one, and is repeated while the server is unavailable or overloaded. Until the server has
+/// answered once, a failure to connect is reported at once, since the address may be wrong.
+#[derive(Clone)]
+pub struct Client {
+    link: Arc<Link>,
+    headers: MetadataMap,
+    patience: Duration,
+}
+
+struct Link {
+    channel: Channel,
+    /// For messages.
+    address: String,
+    has_answered: AtomicBool,
+}
+
+impl Client {
+    /// `address` is like `http://127.0.0.1:7470`. It connects at the first call, and needs a tokio runtime.
+    pub fn new(address: &str, token: &str) -> Result<Self> {
+        let uri = parse_address(address)?;
+        let address = uri.to_string().trim_end_matches('/').to_owned();
+        let channel = Endpoint::from(uri)
+            .connect_timeout(Duration::from_secs(5))
+            .http2_keep_alive_interval(Duration::from_secs(30))
+            .connect_lazy();
+        let link = Arc::new(Link { channel, address, has_answered: AtomicBool::new(false) });
+        Self { link, headers: MetadataMap::new(), patience: DEFAULT_PATIENCE }.with_token(token)
+    }
+
+    /// Calls with another bearer token, such as a lease's, and as nobody but its owner.
+    pub fn with_token(&self, token: &str) -> Result<Self> {
+        let anonymous = Self { headers: MetadataMap::new(), ..self.clone() };
+        anonymous.with_header("authorization", &format!("Bearer {}", token.trim()), "token")
+    }
+
+    /// An administrator's calls are made as this agent.
+    pub fn acting_as(&self, agent: &str) -> Result<Self> {
+        self.with_header(ACT_AS_HEADER, agent, "agent's name")
+    }
+
+    /// The operator's calls are made in this namespace.
+    pub fn in_namespace(&self, namespace: &str) -> Result<Self> {
+        self.with_header(NAMESPACE_HEADER, namespace, "namespace")
+    }
+
+    /// Repeats a call for this long, and not for a minute, before giving up.
+    pub fn with_patience(&self, patience: Duration) -> Self {
+        Self { patience, ..self.clone() }
+    }
+
+    pub(crate) fn channel(&self) -> Channel {
+        self.link.channel.clone()
+    }
+
+    fn with_header(&self, name: &'static str, value: &str, what: &str) -> Result<Self> {
+        let value = value.parse::<AsciiMetadataValue>().ok().filter(|_| value.is_ascii());
+        let mut value = value
+            .ok_or_else(|| Error::invalid("", format!("the {what} must be printable ASCII")))?;
+        value.set_sensitive(name == "authorization");
+        let mut client = self.clone();
+        client.headers.insert(name, value);
+        Ok(client)
+    }
+
+    fn request<M>(&self, message: M) -> tonic::Request<M> {
+        tonic::Request::from_parts(self.headers.clone(), tonic::Extensions::new(), message)
+    }
+}
+
+/// People leave the scheme off, as gRPC's own tools do.
+pub(crate) fn parse_address(address: &str) -> Result<Uri> {
+    let address = address.trim();
+    if address.contains('@') {
+        return Err(Error::invalid("", "the address cannot hold a user or a password"));
+    }
+    let url =
+        if address.contains("://") { address.to_owned() } else { format!("http://{address}") };
+    let uri =
+        url.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("http") && uri.path() == "/");
+    uri.ok_or_else(|| {
+        Error::invalid(
+            "",
+            format!("{:?} is no address like http://127.0.0.1:7470", clip(address, 100)),
+        )
+    })
+}

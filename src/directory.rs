@@ -1,0 +1,158 @@
+//! What administrators have set up: namespaces, agents and tokens. Every replica holds all of it
+//! in memory, and keeps it current by applying the registry's changed entries.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use prost::Message;
+
+use crate::{
+    error::{Error, Result},
+    proto::{
+        storage::{Credential, KeyRecord},
+        v1::{Agent, ErrorReason, Namespace, Token},
+    },
+    text::{clip, near_matches},
+};
+
+pub const DEFAULT_NAMESPACE: &str = "default";
+
+/// The kinds of entry, as the registry stores them.
+pub mod kind {
+    pub const NAMESPACE: &str = "namespace";
+    pub const AGENT: &str = "agent";
+    pub const TOKEN: &str = "token";
+    pub const KEY: &str = "key";
+}
+
+/// One row of the registry.
+#[derive(Debug, Clone)]
+pub struct Entry {
+    pub namespace: String,
+    pub kind: String,
+    pub name: String,
+    /// `None` once it is deleted.
+    pub body: Option<Vec<u8>>,
+}
+
+impl Entry {
+    pub fn put(namespace: &str, kind: &str, name: &str, body: &impl Message) -> Self {
+        Self { body: Some(body.encode_to_vec()), ..Self::delete(namespace, kind, name) }
+    }
+
+    pub fn delete(namespace: &str, kind: &str, name: &str) -> Self {
+        Self { namespace: namespace.into(), kind: kind.into(), name: name.into(), body: None }
+    }
+
+    fn decode<M: Message + Default>(&self) -> Result<Option<M>> {
+        self.body.as_deref().map(M::decode).transpose().map_err(Error::internal)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Directory {
+    pub revision: i64,
+    pub spaces: BTreeMap<String, Arc<Space>>,
+    /// The keys that have been used with this database, by id.
+    pub keys: BTreeMap<String, KeyRecord>,
+    /// Each token's namespace and description, by the hash of its secret.
+    tokens: HashMap<Vec<u8>, Arc<(String, Token)>>,
+}
+
+/// One namespace and all that is in it.
+#[derive(Debug, Clone, Default)]
+pub struct Space {
+    pub settings: Namespace,
+    pub agents: BTreeMap<String, Arc<Agent>>,
+    pub credentials: BTreeMap<String, Arc<Credential>>,
+}
+
+impl Default for Directory {
+    fn default() -> Self {
+        let mut space = Space::default();
+        space.settings.name = DEFAULT_NAMESPACE.into();
+        let spaces = BTreeMap::from([(DEFAULT_NAMESPACE.into(), Arc::new(space))]);
+        Self { revision: 0, spaces, keys: BTreeMap::new(), tokens: HashMap::new() }
+    }
+}
+
+impl Directory {
+    pub fn apply(&mut self, entry: &Entry) -> Result<()> {
+        if entry.kind == kind::KEY {
+            self.keys.extend(entry.decode()?.map(|key| (entry.name.clone(), key)));
+            return Ok(());
+        }
+        let space = Arc::make_mut(self.spaces.entry(entry.namespace.clone()).or_default());
+        match entry.kind.as_str() {
+            kind::NAMESPACE => space.settings = entry.decode()?.unwrap_or_default(),
+            kind::AGENT => _ = replace(&mut space.agents, entry)?,
+            kind::TOKEN => {
+                if let Some(old) = replace(&mut space.credentials, entry)? {
+                    self.tokens.remove(&old.secret_hash);
+                }
+                if let Some(new) = space.credentials.get(&entry.name) {
+                    let token = (entry.namespace.clone(), new.token.clone().unwrap_or_default());
+                    self.tokens.insert(new.secret_hash.clone(), Arc::new(token));
+                }
+            }
+            // A later release wrote it, and the database says that this one may still run.
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn space(&self, namespace: &str) -> Result<&Space> {
+        self.spaces.get(namespace).map(Arc::as_ref).ok_or_else(|| {
+            let known = self.spaces.keys().map(String::as_str);
+            unknown(ErrorReason::NotFound, "", "namespace", namespace, known)
+        })
+    }
+
+    pub fn token(&self, secret_hash: &[u8]) -> Option<&(String, Token)> {
+        self.tokens.get(secret_hash).map(Arc::as_ref)
+    }
+}
+
+impl Space {
+    /// `path` is the field that named it.
+    pub fn agent(&self, name: &str, path: &str) -> Result<&Agent> {
+        self.agents.get(name).map(Arc::as_ref).ok_or_else(|| {
+            let known = self.agents.keys().map(String::as_str);
+            unknown(ErrorReason::UnknownAgent, path, "agent", name, known)
+        })
+    }
+
+    pub fn tokens(&self) -> impl Iterator<Item = &Token> {
+        self.credentials.values().filter_map(|credential| credential.token.as_ref())
+    }
+}
+
+fn replace<M: Message + Default>(
+    map: &mut BTreeMap<String, Arc<M>>,
+    entry: &Entry,
+) -> Result<Option<Arc<M>>> {
+    Ok(match entry.decode()? {
+        Some(value) => map.insert(entry.name.clone(), Arc::new(value)),
+        None => map.remove(&entry.name),
+    })
+}
+
+/// Says that there is no `what` of this name, and names those that are nearly it.
+pub fn unknown<'a>(
+    reason: ErrorReason,
+    path: &str,
+    what: &str,
+    name: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> Error {
+    let near = near_matches(name, known);
+    let hint = if near.is_empty() {
+        String::new()
+    } else {
+        format!("; did you mean {}?", near.join(" or "))
+    };
+    let cause = format!("there is no {what} {:?}{hint}", clip(name, 64));
+    Error::at(reason, path, cause).with("near_matches", near.join(","))
+}

@@ -1,0 +1,184 @@
+//! Validates what a sender wrote. Nothing here needs a server, so `baton check` can use it.
+
+mod checks;
+mod trace;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use prost::Message;
+
+pub use self::checks::Checks;
+use crate::{
+    error::{Error, Result},
+    json::Json,
+    limits::{Limits, MAX_PERIOD_MS},
+    proto::v1::{
+        Envelope, EnvelopeMetadata, ErrorReason, OutputFormat, ReturnContract, Route,
+        SendHandoffRequest, Step, Task, TraceContext, task::Due,
+    },
+    text::{clip, is_uri},
+};
+
+pub const SCHEMA_PATH: &str = "envelope.return_contract.output_schema_json";
+
+/// A send whose fields are well formed. Its schema is compiled apart, where it can be cached.
+#[derive(Debug, Clone)]
+pub struct ValidSend {
+    envelope: Envelope,
+    idempotency_key: String,
+    trace: Option<TraceContext>,
+}
+
+impl ValidSend {
+    pub fn new(request: SendHandoffRequest, limits: &Limits) -> Result<Self> {
+        let envelope = request.envelope.ok_or_else(|| Error::invalid("envelope", "is required"))?;
+        if envelope.encoded_len() > limits.max_envelope_bytes {
+            return Err(Error::limit("envelope", "max_envelope_bytes", limits.max_envelope_bytes));
+        }
+        check_version(&envelope.metadata().protocol_version)?;
+        let mut checks = Checks::new(limits);
+        checks.key("idempotency_key", &request.idempotency_key);
+        let trace = request.trace.map(|trace| trace::checked(trace, &mut checks));
+        check_envelope(&envelope, &mut checks);
+        checks.finish()?;
+        Ok(Self { envelope, idempotency_key: request.idempotency_key, trace })
+    }
+
+    pub fn envelope(&self) -> &Envelope {
+        &self.envelope
+    }
+
+    pub fn idempotency_key(&self) -> &str {
+        &self.idempotency_key
+    }
+
+    pub fn trace(&self) -> Option<&TraceContext> {
+        self.trace.as_ref()
+    }
+}
+
+/// Equal for two envelopes that differ at most in their deadline, which a sender that starts
+/// again will have worked out afresh.
+pub fn fingerprint(envelope: &Envelope) -> Vec<u8> {
+    let mut timeless = envelope.clone();
+    timeless.task_mut().due = None;
+    digest(&SHA256, &timeless.encode_to_vec()).as_ref().to_vec()
+}
+
+/// The steps that an envelope asks for, whichever way it writes them.
+pub fn steps(envelope: &Envelope) -> Vec<Step> {
+    vec![Step { routes: vec![envelope.route.clone().unwrap_or_default()] }]
+}
+
+impl ReturnContract {
+    pub(crate) fn wants_json(&self) -> bool {
+        self.format() == OutputFormat::Json || !self.output_schema_json.is_empty()
+    }
+}
+
+fn check_version(version: &str) -> Result<()> {
+    let is_number = |part: &str| !part.is_empty() && part.bytes().all(|b| b.is_ascii_digit());
+    let mut parts = version.split('.');
+    if version.is_empty() || (parts.next() == Some("1") && parts.all(is_number)) {
+        return Ok(());
+    }
+    let cause = format!("this server speaks 1.x, not {:?}", clip(version, 20));
+    Err(Error::at(ErrorReason::UnsupportedVersion, "envelope.metadata.protocol_version", cause))
+}
+
+fn check_envelope(envelope: &Envelope, checks: &mut Checks<'_>) {
+    let task = envelope.task();
+    let says_what =
+        !task.goal.trim().is_empty() || !task.id.is_empty() || !envelope.payload_json.is_empty();
+    checks.require(says_what, "envelope.task.goal", "a goal, a payload or a task id is required");
+    check_task(task, checks);
+    checks.json("envelope.payload_json", &envelope.payload_json);
+    checks.artifacts("envelope.state.artifacts", &envelope.state().artifacts);
+    if let Some(route) = &envelope.route {
+        check_route("envelope.route", route, checks);
+    }
+
+    let policy = envelope.policy();
+    if let Some(tools) = &policy.allowed_tools {
+        checks.names("envelope.policy.allowed_tools.values", &tools.values);
+    }
+    checks.names("envelope.policy.disallowed_actions", &policy.disallowed_actions);
+
+    check_contract(envelope.return_contract(), checks);
+    check_delivery(envelope, checks);
+    check_metadata(envelope.metadata(), checks);
+}
+
+pub fn check_route(path: &str, route: &Route, checks: &mut Checks<'_>) {
+    checks.key(&format!("{path}.agent"), &route.agent);
+}
+
+fn check_task(task: &Task, checks: &mut Checks<'_>) {
+    checks.key("envelope.task.id", &task.id);
+    checks.key("envelope.task.type", &task.r#type);
+    let has_subject = task.expected_revision.is_none() || !task.id.is_empty();
+    checks.require(has_subject, "envelope.task.expected_revision", "needs a task id");
+    checks.names("envelope.task.required_tools", &task.required_tools);
+    match task.due {
+        Some(Due::Deadline(time)) => checks.time("envelope.task.deadline", Some(time)),
+        Some(Due::Timeout(period)) => checks.period("envelope.task.timeout", Some(period)),
+        None => {}
+    }
+    checks.time("envelope.task.accept_by", task.accept_by);
+    checks.time("envelope.task.earliest_start", task.earliest_start);
+}
+
+fn check_contract(contract: &ReturnContract, checks: &mut Checks<'_>) {
+    checks.fraction("envelope.return_contract.min_confidence", contract.min_confidence);
+    let is_prose = matches!(contract.format(), OutputFormat::Markdown | OutputFormat::Text);
+    checks.require(
+        !is_prose || contract.output_schema_json.is_empty(),
+        "envelope.return_contract.format",
+        "must be json where there is an output schema",
+    );
+    checks.require(
+        !(is_uri(&contract.return_path) && contract.return_path.contains("://")),
+        "envelope.return_contract.return_path",
+        "this server delivers results to no URL: leave it out, and wait for the result",
+    );
+}
+
+fn check_delivery(envelope: &Envelope, checks: &mut Checks<'_>) {
+    let (delivery, retry) = (envelope.delivery(), envelope.delivery().retry());
+    checks.period("envelope.delivery.attempt_timeout", delivery.attempt_timeout);
+    let attempts = retry.max_attempts.is_none_or(|count| (1..=100).contains(&count));
+    checks.require(attempts, "envelope.delivery.retry.max_attempts", "must be from 1 to 100");
+    checks.duration(
+        "envelope.delivery.retry.initial_backoff",
+        retry.initial_backoff,
+        0..=MAX_PERIOD_MS,
+    );
+    checks.duration("envelope.delivery.retry.max_backoff", retry.max_backoff, 0..=MAX_PERIOD_MS);
+}
+
+fn check_metadata(metadata: &EnvelopeMetadata, checks: &mut Checks<'_>) {
+    checks.key("envelope.metadata.conversation_id", &metadata.conversation_id);
+    check_labels("envelope.metadata.labels", &metadata.labels, checks);
+    for (index, entry) in metadata.unverified_lineage.iter().enumerate() {
+        let path = format!("envelope.metadata.unverified_lineage[{index}]");
+        checks.time(&format!("{path}.start_time"), entry.start_time);
+        checks.time(&format!("{path}.end_time"), entry.end_time);
+    }
+    let path = "envelope.metadata.extensions_json";
+    let extensions = checks.json(path, &metadata.extensions_json);
+    checks.require(matches!(extensions, None | Some(Json::Object(_))), path, "must be an object");
+}
+
+pub fn check_labels(
+    path: &str,
+    labels: &std::collections::BTreeMap<String, String>,
+    checks: &mut Checks<'_>,
+) {
+    checks.require(labels.len() <= 32, path, "has over 32 entries");
+    for (key, value) in labels.iter().take(32) {
+        let path = format!("{path}[{:?}]", clip(key, 64));
+        let is_key =
+            (1..=64).contains(&key.len()) && !key.contains(|c: char| c == '=' || c.is_control());
+        checks.require(is_key, &path, "a key has 1 to 64 bytes, and no `=` or control character");
+        checks.key(&path, value);
+    }
+}

@@ -1,0 +1,110 @@
+//! The gRPC door: translates calls to the broker's methods, and its errors to statuses.
+
+pub mod codec;
+mod gate;
+mod services;
+mod status;
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tonic::{
+    codec::CompressionEncoding::Gzip,
+    transport::{Server, server::TcpIncoming},
+};
+use tonic_health::{ServingStatus, server::HealthReporter};
+
+use self::{
+    gate::Gate,
+    generated::{
+        admin_service_server::{self, AdminServiceServer},
+        agent_service_server::{self, AgentServiceServer},
+        handoff_service_server::{self, HandoffServiceServer},
+    },
+    services::Door,
+};
+use crate::{
+    broker::Broker,
+    error::{Error, Result},
+    proto::CONTRACT,
+};
+
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/server/baton.v1.rs"));
+}
+
+/// The empty name stands for the whole server.
+const SERVICES: [&str; 4] = [
+    "",
+    handoff_service_server::SERVICE_NAME,
+    agent_service_server::SERVICE_NAME,
+    admin_service_server::SERVICE_NAME,
+];
+
+/// Each long poll holds a stream, and a proxy may put many clients on one connection.
+const MAX_STREAMS_PER_CONNECTION: u32 = 20_000;
+
+/// Serves until `stop`, and then until the calls under way have ended.
+pub async fn serve(
+    broker: Arc<Broker>,
+    listener: TcpListener,
+    stop: CancellationToken,
+) -> Result<()> {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    report(&reporter, true).await;
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(CONTRACT)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let max_bytes = broker.limits.max_message_bytes;
+    macro_rules! door {
+        ($server:ident) => {
+            $server::new(Door(broker.clone()))
+                .accept_compressed(Gzip)
+                .max_decoding_message_size(max_bytes)
+        };
+    }
+    // A server that is given its sockets ignores its own nodelay setting, which costs 40 ms a call.
+    let incoming = TcpIncoming::from(listener)
+        .with_nodelay(Some(true))
+        .with_keepalive(Some(Duration::from_secs(60)));
+    let gated = broker.clone();
+    Server::builder()
+        .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+        .http2_keepalive_interval(Some(Duration::from_secs(30)))
+        // Long polls are often canceled, which is no sign of an attack.
+        .http2_max_pending_accept_reset_streams(Some(1024))
+        .layer(tower::layer::layer_fn(move |inner| Gate { broker: gated.clone(), inner }))
+        .add_service(health)
+        .add_service(reflection().build_v1().map_err(Error::internal)?)
+        .add_service(reflection().build_v1alpha().map_err(Error::internal)?)
+        .add_service(door!(HandoffServiceServer))
+        .add_service(door!(AgentServiceServer))
+        .add_service(door!(AdminServiceServer))
+        .serve_with_incoming_shutdown(incoming, follow_health(&broker, reporter, &stop))
+        .await
+        .map_err(|error| Error::local("the server failed", error))
+}
+
+/// Keeps the health service in step with the database until `stop`.
+async fn follow_health(broker: &Broker, mut reporter: HealthReporter, stop: &CancellationToken) {
+    let mut health = broker.health();
+    while let Some(Ok(())) = stop.run_until_cancelled(health.changed()).await {
+        let is_healthy = *health.borrow_and_update();
+        report(&reporter, is_healthy).await;
+    }
+    report(&reporter, false).await;
+    // This ends the streams that watch health, which would otherwise hold up the drain.
+    for service in SERVICES {
+        reporter.clear_service_status(service).await;
+    }
+}
+
+async fn report(reporter: &HealthReporter, is_healthy: bool) {
+    let status = if is_healthy { ServingStatus::Serving } else { ServingStatus::NotServing };
+    for service in SERVICES {
+        reporter.set_service_status(service, status).await;
+    }
+}

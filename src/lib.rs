@@ -1,0 +1,61 @@
+//! Baton hands tasks from one AI agent to another, durably, and brings checked results back.
+//!
+//! This library holds the contract's messages in [`v1`], a [`Client`] that repeats calls safely,
+//! and a [`Server`] that a program can embed.
+//!
+//! ```
+//! use baton::{Client, Server, v1::*};
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! let server = Server::builder(folder.path()).start().await?;
+//! let admin = Client::new(&server.url(), server.admin_token())?;
+//! let agent = Agent { name: "analyst".into(), ..Default::default() };
+//! admin.create_agent(CreateAgentRequest { agent: Some(agent), ..Default::default() }).await?;
+//!
+//! let envelope = Envelope {
+//!     route: Some(Route::to("analyst")),
+//!     task: Some(Task { goal: "Name the cause of the outage".into(), ..Default::default() }),
+//!     ..Default::default()
+//! };
+//! let request = SendHandoffRequest { envelope: Some(envelope), ..Default::default() };
+//! let handoff = admin.send_handoff(request).await?.handoff.unwrap_or_default();
+//! assert_eq!(handoff.state(), HandoffState::Queued);
+//! server.stop().await;
+//! # Ok(())
+//! # }
+//! ```
+
+#![warn(missing_docs)]
+
+mod audit;
+mod auth;
+mod broker;
+mod cli;
+mod client;
+mod directory;
+mod envelope;
+mod error;
+mod grpc;
+mod json;
+mod lifecycle;
+mod limits;
+mod packet;
+mod proto;
+mod results;
+mod routing;
+mod server;
+mod store;
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub mod testing;
+mod text;
+
+/// The binary's entry point. It is no part of the library's interface.
+#[doc(hidden)]
+pub use cli::main as __main;
+pub use client::Client;
+pub use error::Error;
+pub use proto::v1;
+pub use server::{Server, ServerBuilder};

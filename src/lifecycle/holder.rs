@@ -1,0 +1,81 @@
+//! What the holder of a lease does, short of giving a result.
+
+use super::{
+    HolderAction,
+    step::{Step, noting},
+};
+use crate::{
+    auth::LeaseId,
+    error::Result,
+    proto::v1::{EventContent, EventReason, HandoffState, Usage},
+};
+
+impl Step<'_> {
+    pub(super) fn held(&mut self, lease: &LeaseId, action: &HolderAction) -> Result<()> {
+        if matches!(action, HolderAction::Report { .. })
+            && self.record.interrupted_lease == lease.number
+        {
+            // The reply will tell the holder to stop.
+            return Ok(());
+        }
+        lease.require_current(&self.record)?;
+        match action {
+            HolderAction::Acknowledge(acknowledgment) => self.acknowledge(acknowledgment),
+            HolderAction::Release { note, checkpoint } => self.release(note, checkpoint),
+            _ if self.record.state() != HandoffState::Working => {
+                Err(self.wrong_state("accept the offer first"))
+            }
+            HolderAction::Report { content, period_ms } => self.report(content, *period_ms),
+            HolderAction::Submit { judged, checkpoint } => self.submit(judged, checkpoint),
+        }
+    }
+
+    pub(super) fn renew(&mut self, period_ms: Option<i64>) {
+        if let Some(tenure) = &mut self.record.tenure {
+            tenure.period_ms = period_ms.unwrap_or(tenure.period_ms);
+            tenure.expires_at_ms = self.env.now_ms + tenure.period_ms;
+        }
+    }
+
+    fn report(&mut self, content: &EventContent, period_ms: Option<i64>) -> Result<()> {
+        self.renew(period_ms);
+        if *content == EventContent::default() {
+            return Ok(());
+        }
+        self.check_history(1)?;
+        self.count(content.usage);
+        let handoff = self.record.handoff_mut();
+        handoff.fraction = content.fraction.or(handoff.fraction);
+        self.emit(HandoffState::Working, EventReason::Progress, content.clone());
+        self.check_checkpoint(&content.checkpoint_json)
+    }
+
+    fn release(&mut self, note: &str, checkpoint: &str) -> Result<()> {
+        let content = EventContent { checkpoint_json: checkpoint.to_owned(), ..noting(note) };
+        self.requeue(EventReason::Released, content);
+        self.check_checkpoint(checkpoint)
+    }
+
+    pub(super) fn check_checkpoint(&self, checkpoint: &str) -> Result<()> {
+        if checkpoint.is_empty() { Ok(()) } else { self.check_carried("checkpoint_json") }
+    }
+
+    /// Reports are totals for the lease, so only what is new in one is spent.
+    pub(super) fn count(&mut self, reported: Option<Usage>) {
+        let (Some(reported), Some(tenure)) = (reported, &mut self.record.tenure) else { return };
+        let counted = tenure.usage.get_or_insert_default();
+        let fresh = Usage {
+            input_tokens: reported.input_tokens.saturating_sub(counted.input_tokens),
+            output_tokens: reported.output_tokens.saturating_sub(counted.output_tokens),
+            tool_calls: reported.tool_calls.saturating_sub(counted.tool_calls),
+        };
+        add(counted, fresh);
+        add(self.record.handoff_mut().spend_mut().usage_mut(), fresh);
+    }
+}
+
+fn add(total: &mut Usage, more: Usage) {
+    total.input_tokens = total.input_tokens.saturating_add(more.input_tokens);
+    total.output_tokens = total.output_tokens.saturating_add(more.output_tokens);
+    total.tool_calls = total.tool_calls.saturating_add(more.tool_calls);
+}

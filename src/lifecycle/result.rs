@@ -1,0 +1,162 @@
+//! What a submitted result leads to.
+
+use super::step::Step;
+use crate::{
+    error::{Error, Result},
+    proto::{
+        time::timestamp,
+        v1::{
+            EventContent, EventReason, HandoffState, LineageEntry, Part, Refusal, RefusalKind,
+            ResultPacket, ResultStatus,
+        },
+    },
+    results::{Judged, refuse},
+    text::clip,
+};
+
+impl Step<'_> {
+    pub(super) fn submit(&mut self, judged: &Judged, checkpoint: &str) -> Result<()> {
+        let packet = judged.packet();
+        self.count(packet.usage);
+        let content = EventContent {
+            result: Some(self.stamped(packet)),
+            checkpoint_json: checkpoint.to_owned(),
+            ..EventContent::default()
+        };
+        let claims_completion = packet.status() == ResultStatus::Completed;
+        let unfit = judged.refusal().filter(|_| claims_completion).cloned();
+        match (self.misaddressed(packet).or(unfit), packet.status()) {
+            (Some(refusal), _) => self.refuse_result(refusal, content),
+            (None, ResultStatus::Failed) => self.take_failure(packet, content),
+            (None, ResultStatus::Partial) => {
+                self.keep_result();
+                self.add_to_lineage(&packet.summary);
+                self.end(HandoffState::Partial, EventReason::PartialResult, content);
+            }
+            (None, ResultStatus::NeedsInput) => {
+                let fits = judged.refusal().is_none() && packet.output.is_some();
+                self.ask(EventReason::QuestionAsked, question_in(packet)?, fits, content)?;
+            }
+            (None, _) if !judged.is_confident() => {
+                let confidence = packet.confidence.unwrap_or_default();
+                let question = format!(
+                    "The result's confidence is {confidence}, under the minimum. \
+                     Take the draft, or say how to go on."
+                );
+                self.ask(EventReason::LowConfidence, question, true, content)?;
+            }
+            (None, _) => {
+                self.keep_result();
+                self.add_to_lineage(&packet.summary);
+                self.complete(EventReason::ResultAccepted, content);
+                return Ok(());
+            }
+        }
+        self.check_checkpoint(checkpoint)
+    }
+
+    /// The packet, with what Baton knows better than its author.
+    fn stamped(&self, packet: &ResultPacket) -> ResultPacket {
+        let handoff = self.record.handoff();
+        let mut packet = ResultPacket {
+            in_reply_to: handoff.packet_id().to_owned(),
+            task_id: handoff.task_id.clone(),
+            receiver: handoff.agent.clone(),
+            submit_time: Some(timestamp(self.env.now_ms)),
+            trace_id: handoff.trace().trace_id.clone(),
+            ..packet.clone()
+        };
+        if packet.id.is_empty() {
+            packet.id = format!("{}.{}", handoff.id, self.next_sequence());
+        }
+        packet
+    }
+
+    /// Catches a result that was written for some other handoff.
+    fn misaddressed(&self, packet: &ResultPacket) -> Option<Refusal> {
+        let handoff = self.record.handoff();
+        let (pointer, expected) =
+            if !["", &handoff.id, handoff.packet_id()].contains(&packet.in_reply_to.as_str()) {
+                ("/in_reply_to", handoff.packet_id())
+            } else if !handoff.task_id.is_empty()
+                && !["", &handoff.task_id].contains(&packet.task_id.as_str())
+            {
+                ("/task_id", handoff.task_id.as_str())
+            } else {
+                return None;
+            };
+        Some(refuse(RefusalKind::Schema, pointer, format!("must be {expected:?}, or left out")))
+    }
+
+    fn refuse_result(&mut self, refusal: Refusal, content: EventContent) {
+        let repair_text = refusal.repair_text.clone();
+        let content = EventContent { refusal: Some(refusal), ..content };
+        match &mut self.record.tenure {
+            Some(tenure) if tenure.repairs < self.env.limits.max_repairs => {
+                tenure.repairs += 1;
+                self.renew(None);
+                self.emit(HandoffState::Working, EventReason::ResultRefused, content);
+            }
+            _ => {
+                let content =
+                    self.with_failure(content, EventReason::RepairsExhausted, "", &repair_text);
+                self.fail_attempt(EventReason::RepairsExhausted, None, content);
+            }
+        }
+    }
+
+    fn take_failure(&mut self, packet: &ResultPacket, content: EventContent) {
+        let failure = packet.failure.clone().unwrap_or_default();
+        let causes = [failure.message.as_str(), &packet.summary];
+        let message = causes.into_iter().find(|text| !text.is_empty()).unwrap_or("the work failed");
+        let content = self.with_failure(content, EventReason::WorkFailed, &failure.code, message);
+        self.fail_attempt(EventReason::WorkFailed, failure.retryable, content);
+    }
+
+    fn ask(
+        &mut self,
+        reason: EventReason,
+        question: String,
+        draft_fits: bool,
+        content: EventContent,
+    ) -> Result<()> {
+        let maximum = self.env.limits.max_questions;
+        if self.record.questions_asked >= maximum {
+            return Err(Error::limit("result.question", "max_questions", maximum));
+        }
+        self.record.questions_asked += 1;
+        let number = self.record.questions_asked;
+        let turns = vec![self.turn(number, vec![Part::text(question)])];
+        let handoff = self.record.handoff_mut();
+        (handoff.open_question, handoff.draft_fits) = (number, draft_fits);
+        self.keep_result();
+        self.emit(HandoffState::NeedsInput, reason, EventContent { turns, ..content });
+        self.check_carried("result.question")
+    }
+
+    pub(super) fn add_to_lineage(&mut self, summary: &str) {
+        let (now, handoff) = (self.env.now_ms, self.record.handoff_mut());
+        let handed_over = handoff.lineage.last().and_then(|entry| entry.end_time);
+        let times = handed_over.into_iter().chain(handoff.start_time);
+        handoff.lineage.push(LineageEntry {
+            agent: handoff.agent.clone(),
+            start_time: times.max_by_key(|time| (time.seconds, time.nanos)),
+            end_time: Some(timestamp(now)),
+            summary: clip(summary, 256),
+        });
+    }
+
+    /// The kept result fits the contract.
+    pub(super) fn complete(&mut self, reason: EventReason, content: EventContent) {
+        self.end(HandoffState::Completed, reason, content);
+        self.record.content_mut().checkpoint = None;
+    }
+}
+
+fn question_in(packet: &ResultPacket) -> Result<String> {
+    let wordings = [packet.question.clone(), packet.unresolved.join("\n"), packet.summary.clone()];
+    let question = wordings.into_iter().find(|text| !text.trim().is_empty());
+    question.ok_or_else(|| {
+        Error::invalid("result.question", "is required when the status is needs_input")
+    })
+}

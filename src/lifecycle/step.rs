@@ -1,0 +1,196 @@
+//! One order at work on a copy of one record. The rules in the other files are its methods.
+
+use prost::Message;
+use rand::{RngExt, SeedableRng, rngs::SmallRng};
+
+use super::{Env, TaskClaim, World};
+use crate::{
+    auth::Caller,
+    error::{Error, Result},
+    proto::{
+        Word,
+        storage::{Pointer, Record},
+        time::timestamp,
+        v1::{Disposition, ErrorReason, EventContent, EventReason, HandoffEvent, HandoffState},
+    },
+    routing,
+};
+
+pub const MAX_FAILURES_KEPT: usize = 20;
+
+pub struct Step<'a> {
+    pub env: Env<'a>,
+    pub world: &'a World,
+    pub caller: &'a Caller,
+    pub record: Record,
+    pub claim: Option<(String, TaskClaim)>,
+    events: Vec<HandoffEvent>,
+    random: SmallRng,
+}
+
+/// What a step did.
+pub struct Change {
+    pub record: Record,
+    pub events: Vec<HandoffEvent>,
+    pub claim: Option<(String, TaskClaim)>,
+}
+
+impl<'a> Step<'a> {
+    pub fn new(
+        env: Env<'a>,
+        world: &'a World,
+        caller: &'a Caller,
+        record: Record,
+        seed: u64,
+    ) -> Self {
+        let random = SmallRng::seed_from_u64(seed);
+        Self { env, world, caller, record, claim: None, events: Vec::new(), random }
+    }
+
+    pub fn finish(mut self) -> Change {
+        self.settle_queue();
+        Change { record: self.record, events: self.events, claim: self.claim }
+    }
+
+    /// Works out who may take the handoff now, dropping the delays that have passed.
+    pub fn settle_queue(&mut self) {
+        let (now, record) = (self.env.now_ms, &mut self.record);
+        record.queued_for.clear();
+        if record.state() != HandoffState::Queued {
+            return;
+        }
+        for hold in record.position_mut().holds.values_mut() {
+            hold.until_ms = hold.until_ms.filter(|until| *until > now);
+        }
+        if record.ready_at_ms <= now {
+            record.ready_at_ms = 0;
+            let mut agents = routing::candidates(record);
+            let holds = &record.position().holds;
+            agents.retain(|agent| holds.get(agent).is_none_or(|hold| hold.until_ms.is_none()));
+            record.queued_for = agents;
+        }
+    }
+
+    pub fn next_sequence(&self) -> u32 {
+        self.record.handoff().last_sequence + 1
+    }
+
+    /// Moves to `state`, which may be the present one, and records why. The record is pointed at
+    /// whatever in `content` a later attempt or the sender will need.
+    pub fn emit(&mut self, state: HandoffState, reason: EventReason, content: EventContent) {
+        let (sequence, previous_state) = (self.next_sequence(), self.record.state());
+        self.point_at(sequence, &content);
+        let agent = self.record.holder().unwrap_or_default().to_owned();
+        if !matches!(state, HandoffState::Offered | HandoffState::Working) {
+            self.record.tenure = None;
+        }
+        let time = Some(timestamp(self.env.now_ms));
+        let handoff = self.record.handoff_mut();
+        handoff.last_sequence = sequence;
+        if state != previous_state {
+            handoff.set_state(state);
+            handoff.set_reason(reason);
+            handoff.is_final = state.is_final();
+            handoff.end_time = time.filter(|_| state.is_final());
+        }
+        if state != HandoffState::NeedsInput {
+            (handoff.open_question, handoff.draft_fits) = (0, false);
+        }
+        self.events.push(HandoffEvent {
+            handoff_id: handoff.id.clone(),
+            sequence,
+            time,
+            actor: self.caller.name.clone(),
+            administrator: self.caller.administrator.clone().unwrap_or_default(),
+            previous_state: previous_state.into(),
+            state: state.into(),
+            reason: reason.into(),
+            attempt: handoff.attempt,
+            agent,
+            content: (content != EventContent::default()).then_some(content),
+        });
+    }
+
+    fn point_at(&mut self, sequence: u32, content: &EventContent) {
+        let pointer = |bytes: usize| Pointer { sequence, bytes: bytes as u64 };
+        let pointers = self.record.content_mut();
+        if let Some(envelope) = &content.envelope {
+            pointers.envelope = Some(pointer(envelope.encoded_len()));
+        }
+        if !content.checkpoint_json.is_empty() {
+            pointers.checkpoint = Some(pointer(content.checkpoint_json.len()));
+        }
+        if !content.turns.is_empty() {
+            pointers.turns.push(pointer(content.turns.iter().map(Message::encoded_len).sum()));
+        }
+        if !content.failures.is_empty() {
+            pointers.failures.push(pointer(0));
+            let surplus = pointers.failures.len().saturating_sub(MAX_FAILURES_KEPT);
+            pointers.failures.drain(..surplus);
+        }
+    }
+
+    /// Makes the result in the next event the handoff's result, or its draft.
+    pub fn keep_result(&mut self) {
+        let sequence = self.next_sequence();
+        self.record.content_mut().result = Some(Pointer { sequence, bytes: 0 });
+    }
+
+    /// The one way into a final state.
+    pub fn end(&mut self, state: HandoffState, reason: EventReason, content: EventContent) {
+        if let Some(tenure) = &self.record.tenure
+            && matches!(reason, EventReason::Canceled | EventReason::DeadlinePassed)
+        {
+            self.record.interrupted_lease = tenure.number;
+        }
+        let handoff = self.record.handoff_mut();
+        handoff.dead_letter = state == HandoffState::Failed;
+        handoff.set_disposition(match state {
+            HandoffState::Completed => Disposition::Completed,
+            HandoffState::Canceled => Disposition::Unspecified,
+            _ => Disposition::Escalated,
+        });
+        self.emit(state, reason, content);
+    }
+
+    /// Refuses a write after which a delivery or a status could be too large to send.
+    pub fn check_carried(&self, path: &str) -> Result<()> {
+        let content = self.record.content();
+        let pointers = content.envelope.iter().chain(&content.checkpoint).chain(&content.turns);
+        let carried = pointers.map(|pointer| pointer.bytes as usize).sum::<usize>();
+        let limits = self.env.limits;
+        if carried + self.record.encoded_len() > limits.max_carried_bytes() {
+            let error = Error::limit(path, "max_message_bytes", limits.max_message_bytes);
+            return Err(error.within("the next delivery would be too large"));
+        }
+        Ok(())
+    }
+
+    /// Fails once the log is `times` as long as its limits allow.
+    pub fn check_history(&self, times: u32) -> Result<()> {
+        let limits = self.env.limits;
+        if self.record.handoff().last_sequence >= limits.max_events.saturating_mul(times) {
+            return Err(Error::limit("", "max_events", limits.max_events));
+        }
+        if self.record.event_bytes >= limits.max_event_bytes.saturating_mul(times.into()) {
+            return Err(Error::limit("", "max_event_bytes", limits.max_event_bytes));
+        }
+        Ok(())
+    }
+
+    /// Exponential backoff with full jitter: the wait after `count` setbacks.
+    pub fn backoff_ms(&mut self, count: u32, initial_ms: i64, max_ms: i64) -> i64 {
+        let ceiling = initial_ms.saturating_mul(1 << count.saturating_sub(1).min(40)).min(max_ms);
+        self.random.random_range(0..=ceiling.max(0))
+    }
+
+    pub fn wrong_state(&self, needs: &str) -> Error {
+        let state = self.record.state().word();
+        Error::new(ErrorReason::WrongState, format!("the handoff is {state}: {needs}"))
+            .with("state", state)
+    }
+}
+
+pub fn noting(note: &str) -> EventContent {
+    EventContent { note: note.to_owned(), ..EventContent::default() }
+}

@@ -1,0 +1,69 @@
+//! What the passing of time does. A tick looks at the record as it is now, so one that comes late
+//! or twice does no harm.
+
+use super::step::Step;
+use crate::{
+    limits::millis,
+    proto::v1::{EventContent, EventReason, HandoffState},
+};
+
+impl Step<'_> {
+    pub(super) fn tick(&mut self) {
+        let now = self.env.now_ms;
+        if self.record.is_final() {
+            return;
+        }
+        if let Some((reason, message)) = self.overdue(now) {
+            self.give_up(reason, self.failure(reason, message));
+        } else if self.record.attempt_ends_at_ms().is_some_and(|at| at <= now) {
+            let reason = EventReason::AttemptTimedOut;
+            self.fail_attempt(
+                reason,
+                None,
+                self.failure(reason, "the attempt took longer than its timeout"),
+            );
+        } else {
+            self.expire_lease();
+        }
+    }
+
+    /// Why it is too late for this handoff, if it is.
+    pub(super) fn overdue(&self, now: i64) -> Option<(EventReason, &'static str)> {
+        if self.record.accept_by_ms().is_some_and(|at| at <= now.min(self.record.deadline_ms())) {
+            return Some((
+                EventReason::NotAcceptedInTime,
+                "nobody accepted the work by its accept-by time",
+            ));
+        }
+        (self.record.deadline_ms() <= now)
+            .then_some((EventReason::DeadlinePassed, "the deadline passed"))
+    }
+
+    fn expire_lease(&mut self) {
+        let (now, is_offer) = (self.env.now_ms, self.record.state() == HandoffState::Offered);
+        let Some(tenure) = self.record.tenure.as_mut().filter(|tenure| tenure.expires_at_ms <= now)
+        else {
+            return;
+        };
+        // Nobody could renew while Baton was down, so every lease first gets one full period.
+        let period_ms =
+            if is_offer { millis(self.env.limits.offer_timeout) } else { tenure.period_ms };
+        let grace_ends_ms = self.env.resumed_at_ms + period_ms;
+        if grace_ends_ms > now {
+            tenure.expires_at_ms = grace_ends_ms;
+        } else if is_offer {
+            self.pass_offer(EventReason::OfferExpired, EventContent::default());
+        } else {
+            let reason = EventReason::LeaseLost;
+            self.fail_attempt(
+                reason,
+                None,
+                self.failure(reason, "the receiver stopped renewing its lease"),
+            );
+        }
+    }
+
+    fn failure(&self, reason: EventReason, message: &str) -> EventContent {
+        self.with_failure(EventContent::default(), reason, "", message)
+    }
+}

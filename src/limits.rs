@@ -1,0 +1,112 @@
+//! Every bound that an operator can set.
+
+use std::time::Duration;
+
+use clap::Args;
+
+use crate::error::{Error, Result};
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+macro_rules! limits {
+    ($($(#[$meta:meta])* $name:ident: $kind:ty = $default:expr, $env:literal;)*) => {
+        #[derive(Debug, Clone, Args)]
+        #[command(next_help_heading = "Limits")]
+        pub struct Limits {
+            $(
+                $(#[$meta])*
+                #[arg(long, env = $env, value_name = "N", default_value_t = $default)]
+                pub $name: $kind,
+            )*
+        }
+
+        impl Default for Limits {
+            fn default() -> Self {
+                Self { $($name: $default),* }
+            }
+        }
+    };
+}
+
+const fn seconds(count: u64) -> humantime::Duration {
+    humantime::Duration::new(Duration::from_secs(count))
+}
+
+limits! {
+    /// Bytes in an envelope
+    max_envelope_bytes: usize = MIB, "BATON_MAX_ENVELOPE_BYTES";
+    /// Bytes in a result, a chunk or an answer
+    max_result_bytes: usize = MIB, "BATON_MAX_RESULT_BYTES";
+    /// Bytes in a checkpoint
+    max_checkpoint_bytes: usize = 512 * KIB, "BATON_MAX_CHECKPOINT_BYTES";
+    /// Bytes in a schema
+    max_schema_bytes: usize = 256 * KIB, "BATON_MAX_SCHEMA_BYTES";
+    /// Bytes in any request or response; generated clients accept 4 MiB by default
+    max_message_bytes: usize = 4 * MIB, "BATON_MAX_MESSAGE_BYTES";
+    /// Levels of nesting in JSON, up to 200
+    max_json_depth: usize = 100, "BATON_MAX_JSON_DEPTH";
+    /// Processor time for checking one output or payload
+    max_check_time: humantime::Duration = seconds(1), "BATON_MAX_CHECK_TIME";
+    /// Times that a result may be repaired before its attempt fails
+    max_repairs: u32 = 2, "BATON_MAX_REPAIRS";
+    /// Questions in a handoff
+    max_questions: u32 = 50, "BATON_MAX_QUESTIONS";
+    /// Events in a handoff, after which only heartbeats and results go through
+    max_events: u32 = 100_000, "BATON_MAX_EVENTS";
+    /// Bytes in a handoff's events, after which only heartbeats and results go through
+    max_event_bytes: u64 = 64 * MIB as u64, "BATON_MAX_EVENT_BYTES";
+    /// How long one call may wait
+    max_wait: humantime::Duration = seconds(60), "BATON_MAX_WAIT";
+    /// How long a handoff without a deadline may take
+    default_timeout: humantime::Duration = seconds(24 * 3600), "BATON_DEFAULT_TIMEOUT";
+    /// How long a lease lasts, unless its receiver asks otherwise
+    default_lease: humantime::Duration = seconds(60), "BATON_DEFAULT_LEASE";
+    /// How long a receiver has to answer an offer
+    offer_timeout: humantime::Duration = seconds(10), "BATON_OFFER_TIMEOUT";
+    /// How long a stream stays silent before it sends a keepalive
+    stream_keepalive: humantime::Duration = seconds(15), "BATON_STREAM_KEEPALIVE";
+}
+
+/// Room in a response for what is bounded by count: failures, labels, ids.
+const RESPONSE_RESERVE: usize = 256 * KIB;
+
+impl Limits {
+    /// What a handoff may carry besides its result, so that every response about it fits.
+    pub fn max_carried_bytes(&self) -> usize {
+        self.max_message_bytes
+            .saturating_sub(self.max_result_bytes.saturating_add(RESPONSE_RESERVE))
+    }
+
+    /// Refuses settings that contradict each other.
+    pub fn check(&self) -> Result<()> {
+        let largest = self.max_envelope_bytes.max(self.max_result_bytes);
+        if largest.saturating_add(self.max_checkpoint_bytes) > self.max_carried_bytes() {
+            let cause = "too small for the limits on envelopes, results and checkpoints";
+            return Err(Error::invalid("--max-message-bytes", cause));
+        }
+        // Deeper values could overflow the stack of the code that walks them.
+        if !(1..=200).contains(&self.max_json_depth) {
+            return Err(Error::invalid("--max-json-depth", "must be from 1 to 200"));
+        }
+        let periods = [
+            ("--max-check-time", self.max_check_time),
+            ("--max-wait", self.max_wait),
+            ("--default-timeout", self.default_timeout),
+            ("--default-lease", self.default_lease),
+            ("--offer-timeout", self.offer_timeout),
+            ("--stream-keepalive", self.stream_keepalive),
+        ];
+        match periods.iter().find(|(_, period)| !(1..=MAX_PERIOD_MS).contains(&millis(*period))) {
+            Some((flag, _)) => Err(Error::invalid(flag, "must be from 1ms to 100years")),
+            None => Ok(()),
+        }
+    }
+}
+
+/// No duration is longer, so that sums of times cannot overflow.
+pub const MAX_PERIOD_MS: i64 = 100 * 366 * 24 * 3600 * 1000;
+
+pub fn millis(period: humantime::Duration) -> i64 {
+    i64::try_from(period.as_millis()).unwrap_or(i64::MAX)
+}

@@ -1,0 +1,43 @@
+//! The JSON forms that people and models write, and their conversion to and from the contract.
+
+mod artifact;
+mod field;
+mod handoff;
+mod mapping;
+mod result;
+
+pub use self::{
+    handoff::{Repair, write as write_handoff, write_delivery},
+    result::{
+        FORM as RESULT_FORM, is_result, read as read_result, result_of, write as write_result,
+    },
+};
+use crate::{
+    error::{Error, Result},
+    json::{Json, Parser},
+    proto::v1::SendHandoffRequest,
+};
+
+/// Reads the text of a packet file.
+pub fn parse(text: &str) -> Result<Json> {
+    Parser::strict(text, field::MAX_DEPTH).whole().map_err(|e| Error::invalid("", e.describe(text)))
+}
+
+pub fn read_handoff(mut value: Json) -> Result<SendHandoffRequest> {
+    value.remove("$schema");
+    match value.remove("packet_schema") {
+        Some(form) if form.as_str() == Some(handoff::FORM) => {
+            mapping::read(handoff::KEYS, &value, "")
+        }
+        _ => Err(Error::invalid("packet_schema", format!("must be {:?}", handoff::FORM))),
+    }
+}
+
+/// Names the fields in an error about a send as a packet names them.
+pub fn in_its_terms(error: Error) -> Error {
+    let mut keys: Vec<_> = handoff::KEYS.iter().filter(|key| !key.is_alias).collect();
+    keys.sort_by_key(|key| std::cmp::Reverse(key.field.len()));
+    error.renaming_fields(|path| {
+        keys.iter().find_map(|key| Some(format!("{}{}", key.json, path.strip_prefix(key.field)?)))
+    })
+}

@@ -1,0 +1,168 @@
+//! Generated code, and small conveniences on it.
+
+mod record;
+pub mod rpcs;
+pub mod time;
+
+use std::{fmt, sync::LazyLock};
+
+use prost_reflect::{DescriptorPool, MessageDescriptor};
+
+/// The messages and clients generated from the `baton.v1` contract.
+#[allow(clippy::large_enum_variant, missing_docs)]
+pub mod v1 {
+    include!(concat!(env!("OUT_DIR"), "/baton.v1.rs"));
+}
+
+pub mod storage {
+    include!(concat!(env!("OUT_DIR"), "/storage/baton.storage.rs"));
+}
+
+/// The contract as a `FileDescriptorSet`.
+pub const CONTRACT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/contract.binpb"));
+
+/// The domain of an error's `ErrorInfo`.
+pub const ERROR_DOMAIN: &str = "baton";
+
+/// Headers that go with the bearer token.
+pub const NAMESPACE_HEADER: &str = "baton-namespace";
+pub const ACT_AS_HEADER: &str = "baton-as";
+
+/// The actor of events that a timer or a rule caused.
+pub const SYSTEM: &str = "baton";
+
+static POOL: LazyLock<DescriptorPool> =
+    LazyLock::new(|| DescriptorPool::decode(CONTRACT).unwrap_or_default());
+
+pub fn descriptor<M: prost::Name>() -> crate::error::Result<MessageDescriptor> {
+    POOL.get_message_by_name(&M::full_name())
+        .ok_or_else(|| crate::error::Error::internal(format!("no descriptor for {}", M::NAME)))
+}
+
+/// An enum value as people write it: `needs_input` for `HANDOFF_STATE_NEEDS_INPUT`.
+pub trait Word: Sized {
+    fn word(&self) -> String;
+}
+
+macro_rules! words {
+    ($($name:ident $prefix:literal),*) => {$(
+        impl Word for v1::$name {
+            fn word(&self) -> String {
+                self.as_str_name().trim_start_matches($prefix).to_ascii_lowercase()
+            }
+        }
+    )*};
+}
+words!(
+    HandoffState "HANDOFF_STATE_",
+    EventReason "EVENT_REASON_",
+    Priority "PRIORITY_",
+    RefusalKind "REFUSAL_KIND_",
+    RejectionReason "REJECTION_REASON_"
+);
+
+macro_rules! opaque_debug {
+    ($($name:ident),*) => {$(
+        impl fmt::Debug for v1::$name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+opaque_debug!(
+    Lease,
+    AcknowledgeHandoffRequest,
+    ReportProgressRequest,
+    SubmitResultRequest,
+    ReleaseHandoffRequest,
+    CreateAgentResponse,
+    CreateTokenResponse
+);
+
+impl v1::HandoffState {
+    /// Whether a handoff in this state can never change state again.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Completed | Self::Partial | Self::Failed | Self::Canceled)
+    }
+
+    /// Whether the sender has something to act on: an end or a question.
+    pub(crate) fn is_ready(self) -> bool {
+        self.is_final() || self == Self::NeedsInput
+    }
+}
+
+impl v1::Part {
+    /// A part of plain text.
+    pub fn text(text: impl Into<String>) -> Self {
+        Self { content: Some(v1::part::Content::Text(text.into())), ..Self::default() }
+    }
+}
+
+impl v1::DialogueTurn {
+    /// What was said, with a word for what is no text.
+    pub(crate) fn text(&self) -> String {
+        use v1::part::Content;
+        let texts =
+            self.parts.iter().filter_map(|part| part.content.as_ref()).map(
+                |content| match content {
+                    Content::Text(text) | Content::Json(text) | Content::Uri(text) => text.as_str(),
+                    Content::Data(_) => "(binary data)",
+                },
+            );
+        texts.collect::<Vec<_>>().join("\n")
+    }
+}
+
+impl v1::Route {
+    /// A route to one named agent.
+    pub fn to(agent: impl Into<String>) -> Self {
+        Self { agent: agent.into() }
+    }
+}
+
+/// Gives a message's part by reference, as an empty one where it is unset.
+macro_rules! parts {
+    ($owner:ty { $($field:ident, $edit:ident: $part:ty;)* }) => {
+        #[allow(dead_code, reason = "each part gets both accessors")]
+        impl $owner {$(
+            pub(crate) fn $field(&self) -> &$part {
+                static EMPTY: std::sync::LazyLock<$part> = std::sync::LazyLock::new(<$part>::default);
+                self.$field.as_ref().unwrap_or_else(|| &EMPTY)
+            }
+
+            pub(crate) fn $edit(&mut self) -> &mut $part {
+                self.$field.get_or_insert_default()
+            }
+        )*}
+    };
+}
+use parts;
+
+parts!(v1::SendHandoffRequest {
+    envelope, envelope_mut: v1::Envelope;
+    trace, trace_mut: v1::TraceContext;
+});
+parts!(v1::Envelope {
+    task, task_mut: v1::Task;
+    context, context_mut: v1::TaskContext;
+    state, state_mut: v1::WorkState;
+    policy, policy_mut: v1::Policy;
+    return_contract, return_contract_mut: v1::ReturnContract;
+    delivery, delivery_mut: v1::DeliveryPlan;
+    metadata, metadata_mut: v1::EnvelopeMetadata;
+});
+parts!(v1::DeliveryPlan { retry, retry_mut: v1::RetryPolicy; });
+parts!(v1::Handoff {
+    policy, policy_mut: v1::Policy;
+    spend, spend_mut: v1::Spend;
+    trace, trace_mut: v1::TraceContext;
+});
+parts!(v1::Spend { usage, usage_mut: v1::Usage; });
+parts!(v1::HandoffEvent { content, content_mut: v1::EventContent; });
+parts!(v1::EventContent { envelope, envelope_mut: v1::Envelope; });
+parts!(v1::Delivery {
+    handoff, handoff_mut: v1::Handoff;
+    envelope, envelope_mut: v1::Envelope;
+    lease, lease_mut: v1::Lease;
+});

@@ -1,0 +1,28 @@
+//! Rules count in milliseconds since 1970; the contract uses protobuf's types.
+
+use prost_types::{Duration, Timestamp};
+
+pub fn timestamp(ms: i64) -> Timestamp {
+    Timestamp { seconds: ms.div_euclid(1000), nanos: (ms.rem_euclid(1000) * 1_000_000) as i32 }
+}
+
+pub fn timestamp_ms(time: Timestamp) -> i64 {
+    millis(time.seconds, time.nanos)
+}
+
+pub fn duration(ms: i64) -> Duration {
+    Duration { seconds: ms / 1000, nanos: (ms % 1000 * 1_000_000) as i32 }
+}
+
+pub fn duration_ms(duration: Duration) -> i64 {
+    millis(duration.seconds, duration.nanos)
+}
+
+fn millis(seconds: i64, nanos: i32) -> i64 {
+    seconds.saturating_mul(1000).saturating_add(i64::from(nanos / 1_000_000))
+}
+
+/// RFC 3339, in UTC. Empty for a time that the format cannot hold.
+pub fn format(time: Timestamp) -> String {
+    jiff::Timestamp::new(time.seconds, time.nanos).map(|time| time.to_string()).unwrap_or_default()
+}

@@ -1,0 +1,155 @@
+//! Judges what a receiver submits against the return contract.
+
+mod reading;
+mod refusal;
+pub mod schema;
+
+use prost::Message;
+
+pub use self::refusal::refuse;
+use self::schema::{Schema, within_budget};
+use crate::{
+    envelope::Checks,
+    error::{Error, Result},
+    json::{Decimal, Json, Parser},
+    limits::Limits,
+    packet,
+    proto::v1::{
+        Refusal, RefusalKind, ResultPacket, ResultStatus, ReturnContract, result_packet::Output,
+        submit_result_request::Submission,
+    },
+};
+
+/// A return contract, with its schema compiled.
+#[derive(Clone, Copy)]
+pub struct Contract<'a> {
+    pub terms: &'a ReturnContract,
+    pub schema: Option<&'a Schema>,
+    pub limits: &'a Limits,
+}
+
+/// A submission that has been read and checked. Only [`judge`] makes one.
+#[derive(Debug, Clone)]
+pub struct Judged {
+    packet: ResultPacket,
+    refusal: Option<Refusal>,
+    is_confident: bool,
+}
+
+impl Judged {
+    /// Its status is never unspecified.
+    pub fn packet(&self) -> &ResultPacket {
+        &self.packet
+    }
+
+    /// Why the output does not fit the contract, whatever the packet's status.
+    pub fn refusal(&self) -> Option<&Refusal> {
+        self.refusal.as_ref()
+    }
+
+    pub fn is_confident(&self) -> bool {
+        self.is_confident
+    }
+}
+
+/// Fails only for a malformed request. An output that does not fit is a judgment, not an error.
+pub fn judge(submission: Submission, contract: Contract<'_>) -> Result<Judged> {
+    let limits = contract.limits;
+    let mut packet = match submission {
+        Submission::Result(packet) => {
+            check_packet(&packet, limits)?;
+            ResultPacket { raw_text: String::new(), ..packet }
+        }
+        Submission::RawText(text) if text.len() > limits.max_result_bytes => {
+            return Err(Error::limit("raw_text", "max_result_bytes", limits.max_result_bytes));
+        }
+        Submission::RawText(text) => match packet_in(&text, limits) {
+            None => ResultPacket { output: Some(Output::OutputText(text)), ..Default::default() },
+            Some(Ok(packet)) => ResultPacket { raw_text: text, ..packet },
+            Some(Err(refusal)) => {
+                let status = ResultStatus::Completed.into();
+                let packet = ResultPacket { status, raw_text: text, ..Default::default() };
+                return Ok(Judged { packet, refusal: Some(refusal), is_confident: false });
+            }
+        },
+    };
+    if packet.status() == ResultStatus::Unspecified {
+        packet.set_status(ResultStatus::Completed);
+    }
+    let checked = within_budget(*limits.max_check_time, || {
+        let value = check_output(&mut packet, contract)?;
+        check_confidence(&mut packet, value.as_ref(), contract)
+    });
+    let checked = checked.unwrap_or_else(|cause| Err(refuse(RefusalKind::TooCostly, "", cause.0)));
+    Ok(Judged { packet, is_confident: checked == Ok(true), refusal: checked.err() })
+}
+
+fn check_packet(packet: &ResultPacket, limits: &Limits) -> Result<()> {
+    if packet.encoded_len() > limits.max_result_bytes {
+        return Err(Error::limit("result", "max_result_bytes", limits.max_result_bytes));
+    }
+    let mut checks = Checks::new(limits);
+    checks.key("result.id", &packet.id);
+    checks.fraction("result.confidence", packet.confidence);
+    checks.artifacts("result.artifacts", &packet.artifacts);
+    checks.finish()
+}
+
+/// The result packet that a text holds, if it holds one.
+fn packet_in(text: &str, limits: &Limits) -> Option<Result<ResultPacket, Refusal>> {
+    if !text.contains(packet::RESULT_FORM) {
+        return None;
+    }
+    let value = Parser::strict(text, limits.max_json_depth).whole().ok()?;
+    packet::is_result(&value).then(|| {
+        let packet = packet::read_result(value);
+        let checked = packet.and_then(|packet| check_packet(&packet, limits).map(|()| packet));
+        checked.map_err(|error| refuse(RefusalKind::Schema, "", error.to_string()))
+    })
+}
+
+/// Leaves the packet with the output in the contract's form, and gives its value if that is JSON.
+fn check_output(
+    packet: &mut ResultPacket,
+    contract: Contract<'_>,
+) -> Result<Option<Json>, Refusal> {
+    let wants_json = contract.terms.wants_json();
+    match &packet.output {
+        None if wants_json => Err(refuse(RefusalKind::NoJson, "", "the result has no output")),
+        Some(Output::OutputJson(text)) => reading::read(text, contract).map(Some),
+        Some(Output::OutputText(text)) if wants_json => {
+            let value = reading::read(text, contract)?;
+            let read = packet.output.replace(Output::OutputJson(value.to_string()));
+            if let Some(Output::OutputText(text)) = read.filter(|_| packet.raw_text.is_empty()) {
+                packet.raw_text = text;
+            }
+            Ok(Some(value))
+        }
+        None | Some(Output::OutputText(_)) => Ok(None),
+    }
+}
+
+/// Whether the result is as confident as the contract asks.
+fn check_confidence(
+    packet: &mut ResultPacket,
+    output: Option<&Json>,
+    contract: Contract<'_>,
+) -> Result<bool, Refusal> {
+    let exact = |number: f64| Decimal::parse(&number.to_string());
+    let mut stated = packet.confidence.and_then(exact);
+    if let (None, Some(Json::Number(text))) = (&stated, output.and_then(|o| o.get("confidence"))) {
+        stated =
+            Decimal::parse(text).filter(|n| (exact(0.0)..=exact(1.0)).contains(&Some(n.clone())));
+        packet.confidence = stated.as_ref().and_then(|_| text.parse().ok());
+    }
+    match contract.terms.min_confidence {
+        None => Ok(true),
+        Some(minimum) if stated.is_some() => Ok(stated >= exact(minimum)),
+        // A draft is the sender's to judge, so only a claim of completion needs a confidence.
+        Some(_) if packet.status() != ResultStatus::Completed => Ok(false),
+        Some(_) => {
+            let cause = "a confidence from 0 to 1 is required, in the result packet or the output";
+            Err(refuse(RefusalKind::Schema, "/confidence", cause))
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! The order in which one agent gets its work.
+
+use crate::proto::{storage::Record, v1::Priority};
+
+/// A handoff's place in a queue.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Head {
+    /// Lower goes first.
+    pub rank: i64,
+    pub sender: String,
+    /// Ids sort by age.
+    pub handoff_id: String,
+}
+
+impl Head {
+    pub fn of(record: &Record) -> Self {
+        let handoff = record.handoff();
+        let rank = i64::from(Priority::Critical as i32 - handoff.priority);
+        Self { rank, sender: handoff.sender.clone(), handoff_id: handoff.id.clone() }
+    }
+}
+
+/// Higher priority first. Within a priority, senders take turns from the one after `last_sender`,
+/// each with its oldest.
+pub fn in_turn(mut heads: Vec<Head>, last_sender: &str) -> Vec<Head> {
+    heads.sort_unstable();
+    heads.dedup();
+    let lanes = heads.chunk_by(|a, b| (a.rank, &a.sender) == (b.rank, &b.sender));
+    let mut turns: Vec<_> = lanes.flat_map(|lane| lane.iter().enumerate()).collect();
+    turns.sort_by_key(|(round, head)| (head.rank, *round, head.sender.as_str() <= last_sender));
+    turns.into_iter().map(|(_, head)| head.clone()).collect()
+}

@@ -1,0 +1,73 @@
+//! The logs. An event also remembers the request that caused it, which makes repeats safe.
+
+use std::collections::HashMap;
+
+use super::{
+    Session,
+    session::{Row, Table, params},
+};
+use crate::{audit::Sealed, error::Result};
+
+const EVENTS: Table =
+    Table { target: "events (log_id, sequence, request_key, link, content)", on_conflict: "" };
+
+pub struct EventRow {
+    pub log_id: String,
+    pub sequence: u32,
+    pub request_key: Option<String>,
+    pub sealed: Sealed,
+}
+
+fn sealed(rows: &[Row]) -> Result<Vec<Sealed>> {
+    rows.iter().map(|row| Ok(Sealed { link: row.get(0)?, content: row.get(1)? })).collect()
+}
+
+impl Session {
+    pub async fn append(&mut self, events: Vec<EventRow>) -> Result<()> {
+        let row = |EventRow { log_id, sequence, request_key, sealed }| {
+            params![log_id, sequence, request_key, sealed.link, sealed.content]
+        };
+        self.insert(&EVENTS, events.into_iter().map(row).collect()).await
+    }
+
+    /// The log and sequence number of the event that each request made, by request key.
+    pub async fn requests(&mut self, keys: Vec<String>) -> Result<HashMap<String, (String, u32)>> {
+        if keys.is_empty() {
+            return Ok(HashMap::new());
+        }
+        let sql = "SELECT request_key, log_id, sequence FROM events WHERE request_key IN ? AND request_key IS NOT NULL";
+        let rows = self.query(sql, params![keys]).await?;
+        rows.iter().map(|row| Ok((row.get(0)?, (row.get(1)?, row.count(2)?)))).collect()
+    }
+
+    pub async fn events_at(&mut self, log_id: &str, sequences: &[u32]) -> Result<Vec<Sealed>> {
+        let sequences: Vec<_> = sequences.iter().copied().map(i64::from).collect();
+        let sql = "SELECT link, content FROM events WHERE log_id = ? AND sequence IN ?";
+        sealed(&self.query(sql, params![log_id, sequences]).await?)
+    }
+
+    /// The events after `sequence`, in order: at least one if there is any, and otherwise few
+    /// enough to fit in `max_bytes`.
+    pub async fn events_after(
+        &mut self,
+        log_id: &str,
+        sequence: u32,
+        max_bytes: usize,
+    ) -> Result<Vec<Sealed>> {
+        let sql = "SELECT link, content FROM events WHERE log_id = ? AND sequence IN (
+                SELECT sequence FROM (
+                    SELECT sequence, SUM(bytes) OVER (ORDER BY sequence) - bytes AS bytes_before FROM (
+                        SELECT sequence, COALESCE(LENGTH(content), 0) AS bytes FROM events
+                        WHERE log_id = ? AND sequence > ? ORDER BY sequence LIMIT 256
+                    ) AS sizes
+                ) AS totals WHERE bytes_before < ?
+            ) ORDER BY sequence";
+        sealed(&self.query(sql, params![log_id, log_id, sequence, max_bytes]).await?)
+    }
+
+    pub async fn last_event(&mut self, log_id: &str) -> Result<Option<Sealed>> {
+        let sql =
+            "SELECT link, content FROM events WHERE log_id = ? ORDER BY sequence DESC LIMIT 1";
+        Ok(sealed(&self.query(sql, params![log_id]).await?)?.pop())
+    }
+}

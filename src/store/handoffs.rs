@@ -1,0 +1,88 @@
+//! Records, their timers and their task claims.
+
+use std::{collections::HashMap, sync::Arc};
+
+use prost::Message;
+
+use super::{
+    Session,
+    session::{Row, Table, params},
+};
+use crate::{error::Result, lifecycle::TaskClaim, proto::storage::Record};
+
+const HANDOFFS: Table = Table {
+    target: "handoffs (id, namespace, state, last_sequence, due_at, record)",
+    on_conflict: "ON CONFLICT (id) DO UPDATE SET state = excluded.state, \
+        last_sequence = excluded.last_sequence, due_at = excluded.due_at, record = excluded.record",
+};
+
+const TASKS: Table = Table {
+    target: "tasks (task, handoff_id, revision)",
+    on_conflict: "ON CONFLICT (task) DO UPDATE SET handoff_id = excluded.handoff_id, revision = excluded.revision",
+};
+
+/// A record as it was, if it was, and as it is.
+pub type Change<'a> = (Option<&'a Record>, &'a Arc<Record>);
+
+pub(super) fn records(rows: &[Row]) -> Result<Vec<Record>> {
+    rows.iter().map(|row| row.message(0)).collect()
+}
+
+impl Session {
+    /// Those of the handoffs that exist, in any order.
+    pub async fn records(&mut self, ids: Vec<String>) -> Result<Vec<Record>> {
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        records(&self.query("SELECT record FROM handoffs WHERE id IN ?", params![ids]).await?)
+    }
+
+    /// Writes records, and keeps the queue and the tags in step with them.
+    pub async fn put_records(&mut self, changes: &[Change<'_>]) -> Result<()> {
+        let row = |(_, record): &Change<'_>| {
+            let handoff = record.handoff();
+            params![
+                record.id(),
+                record.namespace.as_str(),
+                i64::from(handoff.state),
+                handoff.last_sequence,
+                record.due_at_ms(),
+                record.encode_to_vec(),
+            ]
+        };
+        self.insert(&HANDOFFS, changes.iter().map(row).collect()).await?;
+        self.mirror_queue(changes).await?;
+        self.mirror_tags(changes).await
+    }
+
+    /// The earliest timers: each one's handoff, and when it fires.
+    pub async fn timers(&mut self, limit: usize) -> Result<Vec<(String, i64)>> {
+        let sql =
+            "SELECT id, due_at FROM handoffs WHERE due_at IS NOT NULL ORDER BY due_at LIMIT ?";
+        self.query(sql, params![limit])
+            .await?
+            .iter()
+            .map(|row| Ok((row.get(0)?, row.get(1)?)))
+            .collect()
+    }
+
+    pub async fn task_claims(&mut self, tasks: Vec<String>) -> Result<Vec<(String, TaskClaim)>> {
+        if tasks.is_empty() {
+            return Ok(Vec::new());
+        }
+        let rows = self
+            .query("SELECT task, handoff_id, revision FROM tasks WHERE task IN ?", params![tasks])
+            .await?;
+        let claim = |row: &Row| {
+            Ok((row.get(0)?, TaskClaim { handoff_id: row.get(1)?, revision: row.count(2)? }))
+        };
+        rows.iter().map(claim).collect()
+    }
+
+    pub async fn put_task_claims(&mut self, claims: &HashMap<String, TaskClaim>) -> Result<()> {
+        let rows = claims
+            .iter()
+            .map(|(task, claim)| params![task.as_str(), claim.handoff_id.as_str(), claim.revision]);
+        self.insert(&TASKS, rows.collect()).await
+    }
+}

@@ -1,0 +1,118 @@
+//! Finding handoffs. A record's tags follow from the record, and each is a row in one index.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Session,
+    handoffs::{Change, records},
+    session::{Table, params},
+};
+use crate::{error::Result, proto::storage::Record};
+
+const TAGS: Table = Table { target: "tags (tag, handoff_id)", on_conflict: "" };
+
+/// Ordered from the rarest to the commonest, since a search is driven by its first tag.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Tag<'a> {
+    Key(&'a str),
+    Conversation(&'a str),
+    DeadLetter,
+    Label(&'a str, &'a str),
+    Agent(&'a str),
+    Viewer(&'a str),
+}
+
+impl Tag<'_> {
+    fn text(self, namespace: &str) -> String {
+        match self {
+            Self::Key(key) => format!("{namespace}/k/{key}"),
+            Self::Conversation(id) => format!("{namespace}/c/{id}"),
+            Self::DeadLetter => format!("{namespace}/d"),
+            Self::Label(key, value) => format!("{namespace}/l/{key}={value}"),
+            Self::Agent(name) => format!("{namespace}/a/{name}"),
+            Self::Viewer(name) => format!("{namespace}/v/{name}"),
+        }
+    }
+
+    fn all_of(record: &Record) -> BTreeSet<Tag<'_>> {
+        let handoff = record.handoff();
+        let parties = || record.viewers.iter().chain([&handoff.sender]);
+        let routes = record.plan().steps.iter().flat_map(|step| &step.routes);
+        let agents =
+            parties().chain(routes.map(|route| &route.agent)).filter(|name| !name.is_empty());
+        let mut tags: BTreeSet<_> = agents.map(|name| Tag::Agent(name)).collect();
+        tags.extend(parties().map(|name| Tag::Viewer(name)));
+        tags.extend(handoff.labels.iter().map(|(key, value)| Tag::Label(key, value)));
+        let conditional = [
+            (!handoff.idempotency_key.is_empty(), Tag::Key(&handoff.idempotency_key)),
+            (!handoff.conversation_id.is_empty(), Tag::Conversation(&handoff.conversation_id)),
+            (handoff.dead_letter, Tag::DeadLetter),
+        ];
+        tags.extend(conditional.into_iter().filter_map(|(applies, tag)| applies.then_some(tag)));
+        tags
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Filter<'a> {
+    pub namespace: &'a str,
+    /// All of these.
+    pub tags: BTreeSet<Tag<'a>>,
+    /// Any of these; any state if there is none.
+    pub states: BTreeSet<i32>,
+    /// Only ids below this one.
+    pub before: Option<String>,
+}
+
+impl Session {
+    pub(super) async fn mirror_tags(&mut self, changes: &[Change<'_>]) -> Result<()> {
+        let mut added = Vec::new();
+        for (before, record) in changes {
+            let (old, new) = (before.map(Tag::all_of).unwrap_or_default(), Tag::all_of(record));
+            added.extend(
+                new.difference(&old).map(|tag| params![tag.text(&record.namespace), record.id()]),
+            );
+            let dropped: Vec<_> =
+                old.difference(&new).map(|tag| tag.text(&record.namespace)).collect();
+            if !dropped.is_empty() {
+                self.execute(
+                    "DELETE FROM tags WHERE tag IN ? AND handoff_id = ?",
+                    params![dropped, record.id()],
+                )
+                .await?;
+            }
+        }
+        self.insert(&TAGS, added).await
+    }
+
+    /// Newest first.
+    pub async fn list(&mut self, filter: &Filter<'_>, limit: usize) -> Result<Vec<Record>> {
+        let mut tags = filter.tags.iter().map(|tag| tag.text(filter.namespace));
+        // `~` sorts after every id.
+        let before = filter.before.as_deref().unwrap_or("~");
+        let (mut sql, mut params, id) = match tags.next() {
+            Some(tag) => (
+                "SELECT h.record FROM tags t CROSS JOIN handoffs h \
+                 WHERE t.tag = ? AND t.handoff_id < ? AND h.id = t.handoff_id"
+                    .to_owned(),
+                params![tag, before],
+                "t.handoff_id",
+            ),
+            None => (
+                "SELECT h.record FROM handoffs h WHERE h.namespace = ? AND h.id < ?".to_owned(),
+                params![filter.namespace, before],
+                "h.id",
+            ),
+        };
+        for tag in tags {
+            sql += " AND EXISTS (SELECT 1 FROM tags o WHERE o.tag = ? AND o.handoff_id = h.id)";
+            params.push(tag.into());
+        }
+        if !filter.states.is_empty() {
+            sql += &format!(" AND h.state IN ({})", vec!["?"; filter.states.len()].join(","));
+            params.extend(filter.states.iter().map(|state| i64::from(*state).into()));
+        }
+        params.push(limit.into());
+        records(&self.query(&format!("{sql} ORDER BY {id} DESC LIMIT ?"), params).await?)
+    }
+}

@@ -1,0 +1,44 @@
+//! Brings a database to this release's format. Migrations only add.
+
+use super::{Store, session::params};
+use crate::error::{Error, Result};
+
+struct Migration {
+    sqlite: &'static str,
+    /// The oldest format whose binaries can still run on the result. While this stays put, a
+    /// rolling upgrade and its rollback both work.
+    oldest_reader: i64,
+}
+
+/// A migration's version is its place in this list, from 1.
+const MIGRATIONS: &[Migration] = &[Migration {
+    sqlite: include_str!("../../migrations/sqlite/0001_initial.sql"),
+    oldest_reader: 1,
+}];
+
+impl Store {
+    pub(super) async fn migrate(&self) -> Result<()> {
+        let mut session = self.begin().await?;
+        session
+            .script("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY, oldest_reader BIGINT NOT NULL)")
+            .await?;
+        let latest = "SELECT version, oldest_reader FROM migrations ORDER BY version DESC LIMIT 1";
+        let (version, oldest_reader) = match session.query(latest, params![]).await?.first() {
+            Some(row) => (row.count(0)? as usize, row.count(1)? as usize),
+            None => (0, 0),
+        };
+        if oldest_reader > MIGRATIONS.len() {
+            let cause = format!(
+                "it needs a Baton that knows format {oldest_reader}, and this one knows {}",
+                MIGRATIONS.len()
+            );
+            return Err(Error::local("the database is too new", cause));
+        }
+        for (index, migration) in MIGRATIONS.iter().enumerate().skip(version) {
+            session.script(migration.sqlite).await?;
+            let record = "INSERT INTO migrations (version, oldest_reader) VALUES (?, ?)";
+            session.execute(record, params![index + 1, migration.oldest_reader]).await?;
+        }
+        session.commit().await
+    }
+}

@@ -1,0 +1,89 @@
+//! Each agent's queue. It holds only what the agent may take now, so nothing is filtered after a
+//! LIMIT, and neither history nor other agents' backlogs are ever read.
+
+use std::collections::HashSet;
+
+use super::{
+    Session,
+    handoffs::Change,
+    qualified,
+    session::{Param, Table, params},
+};
+use crate::{error::Result, routing::Head};
+
+const QUEUE: Table = Table { target: "queue (agent, rank, sender, handoff_id)", on_conflict: "" };
+
+/// A queue up to this much longer than what is wanted is read whole.
+const SHORT: usize = 64;
+
+/// The front of an agent's queue.
+pub struct Front {
+    pub heads: Vec<Head>,
+    pub is_whole_queue: bool,
+}
+
+impl Session {
+    pub(super) async fn mirror_queue(&mut self, changes: &[Change<'_>]) -> Result<()> {
+        let (mut stale, mut fresh) = (Vec::new(), Vec::new());
+        for (before, record) in changes {
+            let was_queued_for = before.map_or(&[][..], |before| &before.queued_for);
+            if was_queued_for == record.queued_for {
+                continue;
+            }
+            if !was_queued_for.is_empty() {
+                stale.push(record.id().to_owned());
+            }
+            let head = Head::of(record);
+            fresh.extend(record.queued_for.iter().map(|agent| {
+                params![
+                    qualified(&record.namespace, agent),
+                    head.rank,
+                    head.sender.as_str(),
+                    record.id()
+                ]
+            }));
+        }
+        if !stale.is_empty() {
+            self.execute("DELETE FROM queue WHERE handoff_id IN ?", params![stale]).await?;
+        }
+        self.insert(&QUEUE, fresh).await
+    }
+
+    /// Enough of a queue to give out `wanted` handoffs in turn. `agent` is qualified.
+    pub async fn front(&mut self, agent: &str, wanted: usize, last_sender: &str) -> Result<Front> {
+        let limit = wanted + SHORT;
+        let heads = self.heads("", params![agent, limit]).await?;
+        let Some(rank) = heads.first().filter(|_| heads.len() == limit).map(|head| head.rank)
+        else {
+            return Ok(Front { heads, is_whole_queue: true });
+        };
+        // A long queue: hop from sender to sender within the top priority, starting after the
+        // last one served and wrapping round once.
+        let (mut heads, mut senders) = (Vec::new(), HashSet::new());
+        let (mut after, mut has_wrapped) = (last_sender.to_owned(), false);
+        while senders.len() < wanted && !(has_wrapped && after.as_str() >= last_sender) {
+            let share = wanted.div_ceil(senders.len() + 1);
+            let next = self
+                .heads("AND rank = ? AND sender > ?", params![agent, rank, after, share])
+                .await?;
+            after = next.last().map(|head| head.sender.clone()).unwrap_or_default();
+            if next.is_empty() && std::mem::replace(&mut has_wrapped, true) {
+                break;
+            }
+            senders.extend(next.iter().map(|head| head.sender.clone()));
+            heads.extend(next);
+        }
+        Ok(Front { heads, is_whole_queue: false })
+    }
+
+    async fn heads(&mut self, condition: &'static str, params: Vec<Param>) -> Result<Vec<Head>> {
+        let sql = format!(
+            "SELECT rank, sender, handoff_id FROM queue WHERE agent = ? {condition} \
+             ORDER BY rank, sender, handoff_id LIMIT ?"
+        );
+        let rows = self.query(&sql, params).await?;
+        rows.iter()
+            .map(|row| Ok(Head { rank: row.get(0)?, sender: row.get(1)?, handoff_id: row.get(2)? }))
+            .collect()
+    }
+}

@@ -1,0 +1,48 @@
+//! What administrators set up. Each change gets the next revision, so that a replica can ask for
+//! what is new.
+
+use super::{
+    Session, Store,
+    session::{Table, params},
+};
+use crate::{
+    directory::{Entry, kind},
+    error::Result,
+};
+
+const REGISTRY: Table = Table {
+    target: "registry (namespace, kind, name, revision, body)",
+    on_conflict: "ON CONFLICT (namespace, kind, name) DO UPDATE SET revision = excluded.revision, body = excluded.body",
+};
+
+impl Store {
+    /// Whether the database has been used with a keyring.
+    pub async fn has_keys(&self) -> Result<bool> {
+        let sql = "SELECT name FROM registry WHERE namespace = '' AND kind = ? LIMIT 1";
+        Ok(!self.reader().await?.query(sql, params![kind::KEY]).await?.is_empty())
+    }
+}
+
+impl Session {
+    /// The entries changed after `revision`, each with its own, oldest first.
+    pub async fn entries_after(&mut self, revision: i64) -> Result<Vec<(i64, Entry)>> {
+        let sql = "SELECT revision, namespace, kind, name, body FROM registry WHERE revision > ? ORDER BY revision";
+        let mut entries = Vec::new();
+        for row in self.query(sql, params![revision]).await? {
+            let entry = Entry {
+                namespace: row.get(1)?,
+                kind: row.get(2)?,
+                name: row.get(3)?,
+                body: row.get(4)?,
+            };
+            entries.push((row.get(0)?, entry));
+        }
+        Ok(entries)
+    }
+
+    pub async fn put_entries(&mut self, revision: i64, entries: Vec<Entry>) -> Result<()> {
+        let row =
+            |Entry { namespace, kind, name, body }| params![namespace, kind, name, revision, body];
+        self.insert(&REGISTRY, entries.into_iter().map(row).collect()).await
+    }
+}

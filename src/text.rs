@@ -1,0 +1,41 @@
+//! Small things done to people's text.
+
+/// The start of `text`, at most `max_bytes` long and marked where it was cut.
+pub fn clip(text: &str, max_bytes: usize) -> String {
+    if text.len() <= max_bytes {
+        return text.to_owned();
+    }
+    let end = text.floor_char_boundary(max_bytes.saturating_sub('…'.len_utf8()));
+    format!("{}…", &text[..end])
+}
+
+/// Up to three of `known` that `wanted` may be a misspelling of, nearest first.
+pub fn near_matches<'a>(wanted: &str, known: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
+    let mut scored = by_likeness(wanted, known);
+    scored.retain(|(score, _)| *score >= 0.75);
+    scored.into_iter().take(3).map(|(_, name)| name).collect()
+}
+
+/// The one of `known` that is most like `wanted`, however little.
+pub fn nearest<'a>(wanted: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    by_likeness(wanted, known).first().map(|(_, name)| *name)
+}
+
+fn by_likeness<'a>(wanted: &str, known: impl IntoIterator<Item = &'a str>) -> Vec<(f64, &'a str)> {
+    let wanted = clip(wanted, 128).to_lowercase();
+    let likeness = |name: &str| strsim::jaro_winkler(&wanted, &name.to_lowercase());
+    let mut scored: Vec<_> = known.into_iter().map(|name| (likeness(name), name)).collect();
+    scored.sort_by(|a, b| b.0.total_cmp(&a.0));
+    scored
+}
+
+/// Whether `text` starts with a URI scheme and has no spaces. One letter is a drive, not a scheme.
+pub fn is_uri(text: &str) -> bool {
+    text.split_once(':').is_some_and(|(scheme, rest)| {
+        scheme.len() > 1
+            && scheme.starts_with(|c: char| c.is_ascii_alphabetic())
+            && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))
+            && !rest.is_empty()
+            && !rest.contains(|c: char| c.is_whitespace() || c.is_control())
+    })
+}
