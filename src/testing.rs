@@ -2,8 +2,8 @@
 
 use clap::Parser;
 
-pub use crate::broker::Clock;
 use crate::{Error, Server, server::Options};
+pub use crate::{broker::Clock, proto::CONTRACT};
 
 /// Starts a server as `baton serve FLAGS` would, on a clock that the test can move.
 pub async fn start(flags: &[&str], clock: Clock) -> Result<Server, Error> {

@@ -57,3 +57,9 @@ CREATE TABLE registry (
     PRIMARY KEY (namespace, kind, name)
 ) STRICT;
 CREATE INDEX registry_by_revision ON registry (revision);
+
+-- One row, rewritten to find out whether the database takes writes.
+CREATE TABLE pulse (
+    id INTEGER PRIMARY KEY,
+    at INTEGER NOT NULL
+) STRICT;

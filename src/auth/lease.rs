@@ -11,7 +11,7 @@ use crate::{
     proto::{Word, storage::Record, v1::ErrorReason},
 };
 
-pub(super) const PREFIX: &str = "bl_";
+pub const PREFIX: &str = "bl_";
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct LeaseId {

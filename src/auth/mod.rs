@@ -10,7 +10,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 pub use self::{
     caller::{Caller, OPERATOR, Proof},
     keyring::{Keyring, KeyringFile},
-    lease::LeaseId,
+    lease::{LeaseId, PREFIX as LEASE_PREFIX},
 };
 use crate::{
     directory::{DEFAULT_NAMESPACE, Directory},

@@ -11,6 +11,7 @@ impl Broker {
         caller: &Arc<Caller>,
         request: GetAgentRequest,
     ) -> Result<GetAgentResponse> {
+        self.require_live(caller).await?;
         let agent =
             self.directory().space(&caller.namespace)?.agent(&request.name, "name")?.clone();
         Ok(GetAgentResponse { agent: Some(agent) })
@@ -21,6 +22,7 @@ impl Broker {
         caller: &Arc<Caller>,
         request: ListAgentsRequest,
     ) -> Result<ListAgentsResponse> {
+        self.require_live(caller).await?;
         let directory = self.directory();
         let agents = directory.space(&caller.namespace)?.agents.values().map(Arc::as_ref);
         let capable = agents.filter(|agent| {

@@ -61,7 +61,8 @@ impl Broker {
         let action = self.checker.run(bytes, move |limits| {
             let mut checks = Checks::new(limits);
             let period_ms = lease_period(period, &mut checks);
-            check_report(&content, checks).map(|()| HolderAction::Report { content, period_ms })
+            check_report(&content, checks)?;
+            Ok(HolderAction::Report { content: Box::new(content), period_ms })
         });
         let Outcome { record, .. } = self.hold(caller, &lease, &request_id, action.await?).await?;
         Ok(match self.lease(&record).filter(|_| lease.is_current(&record)) {
@@ -86,7 +87,7 @@ impl Broker {
         let checkpoint = self.checkpoint(request.checkpoint_json).await?;
         let judged =
             self.checker.submission(submission, self.event_at(&lease.handoff_id, 1).await?).await?;
-        let action = HolderAction::Submit { judged, checkpoint };
+        let action = HolderAction::Submit { judged: Box::new(judged), checkpoint };
         let event =
             self.event_of(self.hold(caller, &lease, &request.request_id, action).await?).await?;
         Ok(SubmitResultResponse { state: event.state, refusal: event.content().refusal.clone() })

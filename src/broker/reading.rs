@@ -148,6 +148,14 @@ impl Broker {
         caller.require_reading(&record).map(|()| record)
     }
 
+    /// A lease token is a credential only while its attempt lasts.
+    pub(super) async fn require_live(&self, caller: &Caller) -> Result<()> {
+        match caller.lease() {
+            Some(lease) => self.visible(caller, &lease.handoff_id).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
     /// A handoff as it is, and a watch that misses no later change.
     pub(super) async fn follow(&self, caller: &Caller, id: &str) -> Result<(Watch, Arc<Record>)> {
         let watch = self.watchers.subscribe(id);

@@ -3,7 +3,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicI64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicI64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -24,6 +24,8 @@ const TIMERS_PER_SWEEP: usize = 128;
 
 pub struct Vitals {
     pub healthy: watch::Sender<bool>,
+    /// A transaction has failed since a write last worked.
+    pub is_in_doubt: AtomicBool,
     resumed_at_ms: AtomicI64,
     /// When the database last answered, by its own clock.
     seen_at_ms: AtomicI64,
@@ -34,6 +36,7 @@ impl Vitals {
     pub fn new(now_ms: i64) -> Self {
         Self {
             healthy: watch::Sender::new(true),
+            is_in_doubt: false.into(),
             resumed_at_ms: now_ms.into(),
             seen_at_ms: i64::MAX.into(),
             next_sweep_ms: now_ms.into(),
@@ -63,6 +66,9 @@ impl Broker {
         vitals.next_sweep_ms.store(now_ms + INTERVAL_MS, Relaxed);
         let timers = session.timers(TIMERS_PER_SWEEP).await?;
         self.refresh_directory(&mut session).await?;
+        if vitals.is_in_doubt.swap(false, Relaxed) || !*vitals.healthy.borrow() {
+            session.pulse(now_ms).await?;
+        }
         session.commit().await?;
 
         let gap_ms = database_ms.saturating_sub(vitals.seen_at_ms.swap(database_ms, Relaxed));

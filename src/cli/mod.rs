@@ -15,7 +15,7 @@ mod show;
 mod watch;
 mod work;
 
-use std::process::ExitCode;
+use std::{io::IsTerminal, process::ExitCode};
 
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -135,17 +135,21 @@ async fn run(command: Command) -> Result<Exit> {
     .map(|()| Exit::Done)
 }
 
-/// Resolves at SIGTERM or SIGINT. From this call on, neither ends the process by itself.
+/// Resolves at SIGTERM, SIGINT or a terminal's hang-up. From this call on, none ends the process by itself.
 fn stop_signal() -> Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
     let listen =
         |kind| signal(kind).map_err(|error| Error::local("cannot listen for signals", error));
     let (mut terminate, mut interrupt) =
         (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    // Under nohup, stderr is no terminal, and a hang-up must stay ignored.
+    let mut hangup =
+        std::io::stderr().is_terminal().then(|| listen(SignalKind::hangup())).transpose()?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
+            Some(()) = async { hangup.as_mut()?.recv().await } => {}
         }
     })
 }

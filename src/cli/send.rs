@@ -26,9 +26,9 @@ use crate::{
 };
 
 #[derive(Args)]
+#[command(group = clap::ArgGroup::new("what").args(["file", "goal"]).required(true).multiple(true))]
 pub struct Send {
     /// A packet, or `-` for stdin
-    #[arg(required_unless_present = "goal")]
     file: Option<PathBuf>,
     /// The receiver, in place of any that the packet names
     #[arg(long, value_name = "AGENT")]
@@ -67,7 +67,9 @@ pub struct Send {
 impl Send {
     pub async fn run(self) -> Result<Exit> {
         let (request, client) = (self.request()?, self.connection.client()?);
-        let response = client.send_handoff(request).await.map_err(packet::in_its_terms)?;
+        let in_its_terms =
+            |error| if self.file.is_some() { packet::in_its_terms(error) } else { error };
+        let response = client.send_handoff(request).await.map_err(in_its_terms)?;
         let id = response.handoff.unwrap_or_default().id;
         if response.is_repeat {
             say(format!(

@@ -34,7 +34,9 @@ impl Serve {
     pub async fn run(self) -> Result<()> {
         let filter =
             EnvFilter::try_new(&self.log).map_err(|error| Error::invalid("--log", error))?;
+        // A log that cannot be written would otherwise panic the task that wrote to it.
         let log = tracing_subscriber::fmt()
+            .log_internal_errors(false)
             .with_env_filter(filter)
             .with_writer(stderr)
             .with_target(false);

@@ -113,7 +113,10 @@ pub fn event(event: &HandoffEvent) -> String {
         None => details.extend(content.failures.iter().map(|failure| failure.message.clone())),
     }
     sentence(
-        [event.reason().word().replace('_', " "), clip(&sentence(details, ", "), MAX_CELL_BYTES)],
+        [
+            event.reason().word().replace('_', " "),
+            clip(&sentence(details, ", ").replace('\n', " / "), MAX_CELL_BYTES),
+        ],
         ": ",
     )
 }

@@ -6,7 +6,10 @@ mod following;
 mod retry;
 
 use std::{
-    sync::{Arc, atomic::AtomicBool},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -58,6 +61,10 @@ impl Client {
     /// Calls with another bearer token, such as a lease's, and as nobody but its owner.
     pub fn with_token(&self, token: &str) -> Result<Self> {
         let anonymous = Self { headers: MetadataMap::new(), ..self.clone() };
+        // A lease came from this server, so the address is right, and an outage is to be waited out.
+        self.link
+            .has_answered
+            .fetch_or(token.starts_with(crate::auth::LEASE_PREFIX), Ordering::Relaxed);
         anonymous.with_header("authorization", &format!("Bearer {}", token.trim()), "token")
     }
 

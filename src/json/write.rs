@@ -30,7 +30,11 @@ impl Json {
     }
 }
 
+/// Deeper values are written compactly, so that indenting cannot multiply a text's size.
+const MAX_INDENT: usize = 10;
+
 fn write(value: &Json, style: Style, out: &mut String) {
+    let style = if matches!(style, Style::Indented(MAX_INDENT..)) { Style::Compact } else { style };
     match value {
         Json::Null => out.push_str("null"),
         Json::Bool(value) => out.push_str(if *value { "true" } else { "false" }),

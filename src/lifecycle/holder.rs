@@ -10,6 +10,9 @@ use crate::{
     proto::v1::{EventContent, EventReason, HandoffState, Usage},
 };
 
+/// Releases without a new checkpoint, after which the next ones back off.
+const FREE_RELEASES: u32 = 3;
+
 impl Step<'_> {
     pub(super) fn held(&mut self, lease: &LeaseId, action: &HolderAction) -> Result<()> {
         if matches!(action, HolderAction::Report { .. })
@@ -52,6 +55,14 @@ impl Step<'_> {
 
     fn release(&mut self, note: &str, checkpoint: &str) -> Result<()> {
         let content = EventContent { checkpoint_json: checkpoint.to_owned(), ..noting(note) };
+        // A receiver that gives everything straight back must not spin.
+        let position = self.record.position_mut();
+        position.idle_releases += 1;
+        if let (count @ 1.., "") =
+            (position.idle_releases.saturating_sub(FREE_RELEASES), checkpoint)
+        {
+            self.record.ready_at_ms = self.env.now_ms + self.backoff_ms(count, 250, 30_000);
+        }
         self.requeue(EventReason::Released, content);
         self.check_checkpoint(checkpoint)
     }

@@ -88,8 +88,8 @@ pub enum Action {
 #[derive(Debug, Clone)]
 pub enum HolderAction {
     Acknowledge(Acknowledgment),
-    Report { content: EventContent, period_ms: Option<i64> },
-    Submit { judged: Judged, checkpoint: String },
+    Report { content: Box<EventContent>, period_ms: Option<i64> },
+    Submit { judged: Box<Judged>, checkpoint: String },
     Release { note: String, checkpoint: String },
 }
 

@@ -113,6 +113,9 @@ impl<'a> Step<'a> {
 
     fn point_at(&mut self, sequence: u32, content: &EventContent) {
         let pointer = |bytes: usize| Pointer { sequence, bytes: bytes as u64 };
+        if !content.checkpoint_json.is_empty() {
+            self.record.position_mut().idle_releases = 0;
+        }
         let pointers = self.record.content_mut();
         if let Some(envelope) = &content.envelope {
             pointers.envelope = Some(pointer(envelope.encoded_len()));

@@ -13,6 +13,8 @@ pub struct Head {
 }
 
 impl Head {
+    pub const LAST_RANK: i64 = Priority::Critical as i64 - Priority::Low as i64;
+
     pub fn of(record: &Record) -> Self {
         let handoff = record.handoff();
         let rank = i64::from(Priority::Critical as i32 - handoff.priority);

@@ -1,7 +1,7 @@
 //! Each agent's queue. It holds only what the agent may take now, so nothing is filtered after a
 //! LIMIT, and neither history nor other agents' backlogs are ever read.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::{
     Session,
@@ -53,18 +53,34 @@ impl Session {
     pub async fn front(&mut self, agent: &str, wanted: usize, last_sender: &str) -> Result<Front> {
         let limit = wanted + SHORT;
         let heads = self.heads("", params![agent, limit]).await?;
-        let Some(rank) = heads.first().filter(|_| heads.len() == limit).map(|head| head.rank)
-        else {
+        if heads.len() < limit {
             return Ok(Front { heads, is_whole_queue: true });
-        };
-        // A long queue: hop from sender to sender within the top priority, starting after the
-        // last one served and wrapping round once.
-        let (mut heads, mut senders) = (Vec::new(), HashSet::new());
+        }
+        let mut front = Vec::new();
+        for rank in heads.first().map_or(0, |head| head.rank)..=Head::LAST_RANK {
+            if front.len() < wanted {
+                front.extend(
+                    self.heads_in_turn(agent, rank, wanted - front.len(), last_sender).await?,
+                );
+            }
+        }
+        Ok(Front { heads: front, is_whole_queue: false })
+    }
+
+    /// Hops from sender to sender within one priority, starting after the last one served and
+    /// wrapping round once.
+    async fn heads_in_turn(
+        &mut self,
+        agent: &str,
+        rank: i64,
+        wanted: usize,
+        last_sender: &str,
+    ) -> Result<BTreeSet<Head>> {
+        let (mut heads, mut senders) = (BTreeSet::new(), HashSet::new());
         let (mut after, mut has_wrapped) = (last_sender.to_owned(), false);
         while senders.len() < wanted && !(has_wrapped && after.as_str() >= last_sender) {
-            let share = wanted.div_ceil(senders.len() + 1);
             let next = self
-                .heads("AND rank = ? AND sender > ?", params![agent, rank, after, share])
+                .heads("AND rank = ? AND sender > ?", params![agent, rank, after, wanted])
                 .await?;
             after = next.last().map(|head| head.sender.clone()).unwrap_or_default();
             if next.is_empty() && std::mem::replace(&mut has_wrapped, true) {
@@ -73,7 +89,7 @@ impl Session {
             senders.extend(next.iter().map(|head| head.sender.clone()));
             heads.extend(next);
         }
-        Ok(Front { heads, is_whole_queue: false })
+        Ok(heads)
     }
 
     async fn heads(&mut self, condition: &'static str, params: Vec<Param>) -> Result<Vec<Head>> {

@@ -92,6 +92,15 @@ impl Session {
         Ok(jiff::Timestamp::now().as_millisecond())
     }
 
+    /// A write that means nothing, to find out whether writes work.
+    pub async fn pulse(&mut self, now_ms: i64) -> Result<()> {
+        let pulse = Table {
+            target: "pulse (id, at)",
+            on_conflict: "ON CONFLICT (id) DO UPDATE SET at = excluded.at",
+        };
+        self.insert(&pulse, vec![params![1_i64, now_ms]]).await
+    }
+
     fn connection(&mut self) -> &mut sqlx::SqliteConnection {
         match &mut self.0 {
             Link::SqliteReader(connection) => connection,

@@ -6,7 +6,10 @@ mod dispatch;
 mod lobby;
 mod transaction;
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::VecDeque,
+    sync::{Arc, atomic::Ordering},
+};
 
 use tokio::sync::{mpsc, oneshot};
 
@@ -120,6 +123,7 @@ impl Loop {
 
     fn fail(&mut self, error: &Error, orders: Vec<(Order, Reply)>, with_waiters: bool) {
         tracing::warn!(%error, commands = orders.len(), "a transaction failed");
+        self.broker.vitals.is_in_doubt.store(true, Ordering::Relaxed);
         let waiters = if with_waiters { self.lobby.remove_involved() } else { Vec::new() };
         // A commit that failed may still have happened.
         self.lobby.stir_all();

@@ -51,7 +51,7 @@ pub async fn run(worker: &Worker, delivery: Delivery) -> Result<Exit> {
     };
     match ending {
         Ok(event) => {
-            say(format!("{id} {}: {}", event.state().word(), show::event(&event)));
+            say(format!("{id} {}", show::event(&event)));
             Ok(Exit::done_if(
                 event.content().failures.is_empty() && event.state() != HandoffState::Canceled,
             ))
@@ -112,7 +112,7 @@ impl Attempt<'_> {
         if self.worker.stop.is_cancelled() {
             return Ok(Ending::Interrupted(Interruption::WorkerStops));
         }
-        let input = format!("{:#}\n", packet::write_delivery(&self.delivery, repair)?);
+        let input = format!("{}\n", packet::write_delivery(&self.delivery, repair)?);
         let (command, grace) = (self.command(repair.is_some())?, *self.worker.options.grace);
         let ending =
             process::run(command, input, &self.reporter, self.interruption(grace), grace).await;
@@ -182,6 +182,10 @@ impl Attempt<'_> {
 
     /// Gives the refusal, if the output is to be repaired.
     async fn submit(&self, output: &str) -> Result<Option<Refusal>> {
+        if output.contains(&self.delivery.lease().token) {
+            let cause = "the command's output holds its lease token, which is a secret";
+            return self.fail("result_not_taken", cause, None).await.map(|()| None);
+        }
         let response = match self.deliver(Submission::RawText(output.to_owned())).await {
             // The same output would be refused again.
             Err(error)

@@ -6,7 +6,7 @@ mod reporter;
 
 use std::{ffi::OsString, sync::Arc, time::Duration};
 
-use clap::Args;
+use clap::{Args, builder::BoolishValueParser};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -24,7 +24,7 @@ use crate::{
 #[derive(Args)]
 pub struct Work {
     /// Stop after one handoff; the exit status is 1 if its attempt failed
-    #[arg(long, env = "BATON_ONCE")]
+    #[arg(long, env = "BATON_ONCE", value_parser = BoolishValueParser::new())]
     once: bool,
     /// How many handoffs to work on at a time
     #[arg(long, env = "BATON_CONCURRENCY", value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
@@ -33,7 +33,7 @@ pub struct Work {
     #[arg(long, env = "BATON_REPAIR_COMMAND", value_name = "SHELL")]
     repair_command: Option<OsString>,
     /// Fail the attempt when a result does not fit, and do not repair it
-    #[arg(long, env = "BATON_NO_REPAIR", conflicts_with = "repair_command")]
+    #[arg(long, env = "BATON_NO_REPAIR", value_parser = BoolishValueParser::new(), conflicts_with = "repair_command")]
     no_repair: bool,
     /// How long after this process dies its work is offered again [default: the server's]
     #[arg(long, env = "BATON_LEASE", value_name = "TIME")]
@@ -74,6 +74,7 @@ impl Work {
         });
         // A first call that does not wait shows at once whether the server and the token are right.
         worker.client.list_agents(ListAgentsRequest { page_size: 1, ..Default::default() }).await?;
+        say("waiting for work");
         let mut running: JoinSet<_> = (0..slots).map(|_| worker.clone().serve()).collect();
         let mut exit = Ok(Exit::Done);
         while let Some(ended) = running.join_next().await {

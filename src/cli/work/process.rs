@@ -14,7 +14,8 @@ use nix::{
 };
 use tokio::{
     io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader},
-    process::{Child, Command},
+    process::Command,
+    sync::Notify,
     time::timeout,
 };
 
@@ -31,8 +32,6 @@ const MAX_OUTPUT_BYTES: u64 = 32 << 20;
 /// A longer line of stderr is reported in pieces.
 const MAX_LINE_BYTES: u64 = 4096;
 const LINES_IN_FAILURE: usize = 5;
-/// How long what a command left running may keep its output open.
-const LINGER: Duration = Duration::from_secs(1);
 
 pub enum Ending<I> {
     Wrote(String),
@@ -77,48 +76,51 @@ pub async fn run<I>(
         stdin.write_all(input.as_bytes()).await
     }));
 
-    let (mut output, mut last_lines) = (Vec::new(), VecDeque::new());
-    let ended = {
+    let (mut output, mut last_lines, activity) = (Vec::new(), VecDeque::new(), Notify::new());
+    let status = {
         let reading = async {
-            // Dropping the pipe at the limit stops a command that writes without end.
-            let collect =
-                async { stdout.take(MAX_OUTPUT_BYTES + 1).read_to_end(&mut output).await };
-            _ = tokio::join!(collect, relay(stderr, reporter, &mut last_lines));
+            tokio::join!(
+                collect(stdout, &mut output, &activity),
+                relay(stderr, reporter, &mut last_lines)
+            );
         };
-        let (mut reading, mut waiting) =
-            (pin!(maybe_done(reading)), pin!(wait(&mut child, &group, interruption, grace)));
+        let mut reading = pin!(maybe_done(reading));
+        let finishing = async {
+            let status = tokio::select! {
+                status = child.wait() => status,
+                () = &mut reading => child.wait().await,
+            };
+            // What the command left running may still be writing its output, or may never close it.
+            let silence = async { while timeout(grace, activity.notified()).await.is_ok() {} };
+            tokio::select! {
+                () = &mut reading => {}
+                () = silence => group.signal(Signal::SIGKILL),
+            }
+            status
+        };
         let ended = tokio::select! {
-            ended = &mut waiting => ended,
-            () = &mut reading => waiting.await,
+            status = finishing => Ok(status),
+            why = interruption => Err(why),
         };
-        if timeout(LINGER, &mut reading).await.is_err() {
-            group.signal(Signal::SIGKILL);
-            _ = timeout(grace, reading).await;
+        match ended {
+            Ok(status) => status.map_err(cannot_run)?,
+            Err(why) => {
+                group.signal(Signal::SIGTERM);
+                // The pipes close when the last process in the group has ended.
+                _ = timeout(grace, async { tokio::join!(child.wait(), reading) }).await;
+                return Ok(Ending::Interrupted(why));
+            }
         }
-        ended
     };
-    Ok(match ended {
-        Ok(status) => judge(status.map_err(cannot_run)?, &output, last_lines.into()),
-        Err(why) => Ending::Interrupted(why),
-    })
+    Ok(judge(status, &output, last_lines.into()))
 }
 
-async fn wait<I>(
-    child: &mut Child,
-    group: &Group,
-    interruption: impl Future<Output = I>,
-    grace: Duration,
-) -> Result<std::io::Result<ExitStatus>, I> {
-    let why = tokio::select! {
-        status = child.wait() => return Ok(status),
-        why = interruption => why,
-    };
-    group.signal(Signal::SIGTERM);
-    if timeout(grace, child.wait()).await.is_err() {
-        group.signal(Signal::SIGKILL);
-        _ = child.wait().await;
+/// Dropping the pipe at the limit stops a command that writes without end.
+async fn collect(stdout: impl AsyncRead + Unpin, output: &mut Vec<u8>, activity: &Notify) {
+    let mut stdout = stdout.take(MAX_OUTPUT_BYTES + 1);
+    while stdout.read_buf(output).await.is_ok_and(|count| count > 0) {
+        activity.notify_one();
     }
-    Err(why)
 }
 
 async fn relay(

@@ -24,6 +24,7 @@ enum Message {
 
 pub struct Reporter {
     messages: mpsc::Sender<Message>,
+    id: String,
     lease_token: String,
     _task: AbortOnDropHandle<()>,
 }
@@ -45,6 +46,7 @@ impl Reporter {
         );
         Self {
             messages,
+            id: delivery.handoff().id.clone(),
             lease_token: lease.token.clone(),
             _task: AbortOnDropHandle::new(tokio::spawn(task)),
         }
@@ -56,6 +58,9 @@ impl Reporter {
     }
 
     pub async fn report(&self, line: String) {
+        // A slow reader of the worker's stderr holds up the command, but never the heartbeats.
+        let shown = format!("{} | {line}", self.id);
+        _ = tokio::task::spawn_blocking(|| say(shown)).await;
         _ = self.messages.send(Message::Line(line)).await;
     }
 
@@ -82,7 +87,6 @@ async fn report_all(
         while let Some(Message::Line(line)) =
             next.take_if(|message| matches!(message, Message::Line(_)))
         {
-            say(format!("{id} | {line}"));
             let (fraction, note) = split_percentage(&line);
             request.fraction = fraction.or(request.fraction);
             request.note += if request.note.is_empty() { "" } else { "\n" };
