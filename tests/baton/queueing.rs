@@ -1,0 +1,179 @@
+//! Who gets what, and when.
+
+use futures_util::future::join_all;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn higher_priority_goes_first_and_then_the_oldest() {
+    let w = World::new().await;
+    let mut ids = Vec::new();
+    for priority in ["LOW", "NORMAL", "CRITICAL", "NORMAL", "HIGH"] {
+        ids.push(
+            w.send(json!({ "metadata": { "priority": format!("PRIORITY_{priority}") } })).await,
+        );
+    }
+    for index in [2, 4, 1, 3, 0] {
+        assert_eq!(w.analyst.take().await.id, ids[index]);
+    }
+}
+
+#[tokio::test]
+async fn senders_take_turns_however_long_the_queue() {
+    let w = World::new().await;
+    let quiet = w.admin.register("zoe").await;
+    join_all((0..150).map(|_| w.send(json!({})))).await;
+    let id = quiet.send(json!({})).await.unwrap().id;
+    assert!([w.analyst.take().await.id, w.analyst.take().await.id].contains(&id));
+}
+
+#[tokio::test]
+async fn each_handoff_goes_to_one_of_many_receivers() {
+    let w = World::new().await;
+    let (taken, sent) = tokio::join!(
+        join_all((0..200).map(|_| w.analyst.take())),
+        join_all((0..200).map(|_| w.send(json!({}))))
+    );
+    let mut taken: Vec<_> = taken.into_iter().map(|held| held.id).collect();
+    let mut sent = sent;
+    taken.sort();
+    sent.sort();
+    assert_eq!(taken, sent);
+}
+
+#[tokio::test]
+async fn work_that_cannot_be_taken_yet_blocks_nothing_behind_it() {
+    let w = World::new().await;
+    let later = (jiff::Timestamp::now() + seconds(3600)).to_string();
+    let fields =
+        json!({ "task": { "earliestStart": later }, "metadata": { "priority": "PRIORITY_HIGH" } });
+    join_all((0..300).map(|_| w.send(fields.clone()))).await;
+    let id = w.send(json!({})).await;
+    assert_eq!(w.analyst.receive(json!({})).await.unwrap().id, id);
+    assert!(w.analyst.receive(json!({})).await.is_none());
+    w.clock.advance(seconds(3600));
+    assert_eq!(w.analyst.take().await.handoff.priority(), Priority::High);
+}
+
+#[tokio::test]
+async fn a_backoff_frees_the_receiver_and_outlives_a_restart() {
+    let mut w = World::new().await;
+    let held = w.begin(json!({ "task": { "timeout": "999999999s" }, "delivery": { "retry": { "initialBackoff": "99999999s" } } })).await;
+    held.fail("later").await;
+    w.begin(json!({})).await.submit("the receiver is free").await.unwrap();
+    w.stop().await;
+    w.start_again().await;
+    assert!(w.analyst.receive(json!({})).await.is_none());
+    w.clock.advance(seconds(99_999_999));
+    assert_eq!(w.analyst.take().await.id, held.id);
+}
+
+#[tokio::test]
+async fn a_receiver_can_name_its_handoff() {
+    let w = World::new().await;
+    w.send(json!({})).await;
+    let id = w.send(json!({})).await;
+    assert_eq!(w.analyst.receive(json!({ "handoffId": id })).await.unwrap().id, id);
+    refused(
+        w.analyst.receive_handoff(msg! { "handoffId": id }).await,
+        ErrorReason::WrongState,
+        "offered",
+    );
+}
+
+#[tokio::test]
+async fn work_for_a_poll_whose_client_has_left_goes_to_the_next_at_no_cost() {
+    let w = World::new().await;
+    for _ in 0..20 {
+        // The barrier is answered after the poll has reached the server on the same connection.
+        tokio::select! {
+            biased;
+            _ = w.analyst.receive(json!({ "wait": "60s", "accept": true })) => panic!("there was no work"),
+            _ = w.analyst.receive(json!({})) => {}
+        }
+        w.analyst.receive(json!({})).await;
+        let held = w.begin(json!({ "delivery": { "retry": { "maxAttempts": 1 } } })).await;
+        assert_eq!(held.handoff.attempt, 1);
+        held.submit("done").await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn lists_filter_and_page() {
+    let w = World::new().await;
+    w.admin.register("writer").await;
+    let mut ids = Vec::new();
+    for index in 0..7 {
+        let metadata = json!({ "conversationId": format!("c{}", index % 2), "labels": { "third": (index % 3).to_string() } });
+        ids.push(w.send(json!({ "metadata": metadata, "route": { "agent": if index == 6 { "writer" } else { "analyst" } } })).await);
+    }
+    w.supervisor.cancel(&ids[2]).await.unwrap();
+    for (filter, expected) in [
+        (json!({ "conversationId": "c1" }), vec![5, 3, 1]),
+        (json!({ "conversationId": "c0", "labels": { "third": "0" } }), vec![6, 0]),
+        (json!({ "states": ["HANDOFF_STATE_CANCELED"] }), vec![2]),
+        (json!({ "agent": "writer" }), vec![6]),
+        (json!({ "idempotencyKey": w.status(&ids[4]).await.idempotency_key }), vec![4]),
+    ] {
+        assert_eq!(
+            w.supervisor.list(filter).await,
+            expected.into_iter().map(|i| ids[i].clone()).collect::<Vec<_>>()
+        );
+    }
+    let (mut seen, mut token) = (Vec::new(), String::new());
+    for _ in 0..3 {
+        let page =
+            w.supervisor.list_handoffs(msg! { "pageSize": 3, "pageToken": token }).await.unwrap();
+        seen.extend(page.handoffs.into_iter().map(|handoff| handoff.id));
+        token = page.next_page_token;
+    }
+    seen.reverse();
+    assert_eq!((seen, token.as_str()), (ids, ""));
+}
+
+#[tokio::test]
+async fn waits_return_what_is_ready_within_the_size_of_a_response() {
+    let w = World::new().await;
+    let idle = w.send(json!({ "task": { "earliestStart": (jiff::Timestamp::now() + seconds(3600)).to_string() } })).await;
+    let held = w.begin(json!({})).await;
+    let wait =
+        w.supervisor.wait_for_handoffs(msg! { "handoffIds": [idle, held.id], "wait": "60s" });
+    let (ready, _) = tokio::join!(wait, held.submit("done"));
+    assert_eq!(ready.unwrap().handoffs.iter().map(output).collect::<Vec<_>>(), ["done"]);
+
+    let mut ids = Vec::new();
+    for _ in 0..5 {
+        let held = w.begin(json!({})).await;
+        held.submit(&"x".repeat(1_000_000)).await.unwrap();
+        ids.push(held.id);
+    }
+    let mut generated = handoff_service_client::HandoffServiceClient::new(w.channel().await);
+    let response = generated
+        .wait_for_handoffs(w.request::<WaitForHandoffsRequest>(msg! { "handoffIds": ids }))
+        .await;
+    assert_eq!(response.unwrap().into_inner().handoffs.len(), 4);
+}
+
+#[tokio::test]
+async fn a_long_queue_serves_every_receiver_past_its_top_priority() {
+    let w = World::new().await;
+    let priority = |index| if index < 5 { "PRIORITY_HIGH" } else { "PRIORITY_LOW" };
+    join_all((0..200).map(|index| w.send(json!({ "metadata": { "priority": priority(index) } }))))
+        .await;
+    assert!(
+        join_all((0..40).map(|_| w.analyst.receive(json!({})))).await.iter().all(Option::is_some)
+    );
+}
+
+#[tokio::test]
+async fn releases_that_bring_nothing_back_off() {
+    let w = World::new().await;
+    w.send(json!({})).await;
+    let mut releases = 0;
+    while let Some(held) = w.analyst.receive(json!({ "accept": true })).await {
+        held.lease.release_handoff(msg! {}).await.unwrap();
+        releases += 1;
+        assert!(releases < 20);
+    }
+    assert!(releases > 3);
+}

@@ -1,0 +1,110 @@
+//! A repeated call changes nothing more, and gets the first outcome.
+
+use futures_util::future::join_all;
+
+use crate::support::*;
+
+fn keyed(key: &str, fields: Value) -> SendHandoffRequest {
+    msg! { "idempotencyKey": key, "envelope": envelope(fields) }
+}
+
+#[tokio::test]
+async fn a_key_belongs_to_its_sender_and_to_one_envelope() {
+    let w = World::new().await;
+    let sends = join_all((0..20).map(|_| w.supervisor.send_handoff(keyed("k", json!({}))))).await;
+    let sends: Vec<_> = sends.into_iter().map(Result::unwrap).collect();
+    assert_eq!(sends.iter().filter(|send| !send.is_repeat).count(), 1);
+    let id = &sends[0].handoff.as_ref().unwrap().id;
+    assert_eq!(w.admin.list(json!({})).await, [id.as_str()]);
+
+    let other =
+        w.supervisor.send_handoff(keyed("k", json!({ "task": { "goal": "Another" } }))).await;
+    assert_eq!(&refused(other, ErrorReason::IdempotencyKeyReused, id).metadata()["handoff_id"], id);
+    assert!(!w.analyst.send_handoff(keyed("k", json!({}))).await.unwrap().is_repeat);
+}
+
+#[tokio::test]
+async fn a_key_is_looked_up_before_the_envelope_is_judged() {
+    let w = World::new().await;
+    w.supervisor.send_handoff(keyed("k", json!({}))).await.unwrap();
+    w.admin.delete_agent(msg! { "name": "analyst" }).await.unwrap();
+    for task in [json!({ "deadline": "2001-01-01T00:00:00Z" }), json!({ "timeout": "-5s" })] {
+        assert!(
+            w.supervisor.send_handoff(keyed("k", json!({ "task": task }))).await.unwrap().is_repeat
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_receivers_calls_are_replayed_even_after_its_lease() {
+    let w = World::new().await;
+    let id = w.send(with_schema()).await;
+    w.send(json!({})).await;
+    let receive = || w.analyst.receive(json!({ "accept": true, "requestId": "r" }));
+    let held = receive().await.unwrap();
+    assert_eq!(receive().await.unwrap().token, held.token);
+    for _ in 0..4 {
+        held.report(json!({ "note": "once", "requestId": "p" })).await.unwrap();
+        let response =
+            held.lease.submit_result(msg! { "rawText": "{}", "requestId": "bad" }).await.unwrap();
+        assert_eq!((response.state(), response.refusal.is_some()), (HandoffState::Working, true));
+    }
+    for _ in 0..2 {
+        let response = held
+            .lease
+            .submit_result(msg! { "rawText": r#"{"n":1}"#, "requestId": "good" })
+            .await
+            .unwrap();
+        assert_eq!(response.state(), HandoffState::Completed);
+    }
+    assert!(receive().await.is_none());
+    assert_eq!(w.status(&id).await.last_sequence, 5);
+}
+
+#[tokio::test]
+async fn a_repeated_redrive_or_registration_gives_the_same_answer() {
+    let w = World::new().await;
+    let held = w.begin(json!({})).await;
+    held.give(json!({ "status": "RESULT_STATUS_PARTIAL" })).await;
+    let redrive = || w.supervisor.redrive_handoff(msg! { "handoffId": held.id, "requestId": "r" });
+    assert_eq!(redrive().await.unwrap(), redrive().await.unwrap());
+    let create =
+        |id: &str| w.admin.create_agent(msg! { "agent": { "name": "writer" }, "requestId": id });
+    assert_eq!(create("a").await.unwrap(), create("a").await.unwrap());
+    refused(create("b").await, ErrorReason::AlreadyExists, "writer");
+}
+
+#[tokio::test]
+async fn the_client_repeats_a_call_whose_reply_was_lost() {
+    let w = World::new().await;
+    let proxy = Proxy::to(&w.url).await;
+    let client = Client::new(&proxy.url, &w.admin_token).unwrap();
+    let first =
+        client.send(json!({ "task": { "goal": "To open the connection" } })).await.unwrap().id;
+    w.analyst.take().await;
+
+    proxy.lose_replies();
+    let (sent, taken) = tokio::join!(client.send(json!({})), async {
+        let held = w.analyst.take().await;
+        proxy.cut();
+        held
+    });
+    assert_eq!(sent.unwrap().id, taken.id);
+    assert_eq!(w.admin.list(json!({})).await, [taken.id, first]);
+}
+
+#[tokio::test]
+async fn work_whose_delivery_was_lost_is_delivered_again_in_the_same_attempt() {
+    let w = World::new().await;
+    let proxy = Proxy::to(&w.url).await;
+    let analyst = Client::new(&proxy.url, &w.admin_token).unwrap().acting_as("analyst").unwrap();
+    assert!(analyst.receive(json!({})).await.is_none());
+    let id = w.send(json!({})).await;
+
+    proxy.lose_replies();
+    let (held, ()) = tokio::join!(analyst.take(), async {
+        w.admin.event_after(&id, 0, EventReason::Accepted).await;
+        proxy.cut();
+    });
+    assert_eq!((held.id, held.handoff.attempt), (id, 1));
+}

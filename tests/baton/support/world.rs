@@ -1,0 +1,122 @@
+//! A server in this process, on a clock that the test moves, with two agents.
+
+use baton::{Server, testing::Clock};
+use tempfile::TempDir;
+
+use super::*;
+
+pub struct World {
+    pub server: Option<Server>,
+    pub clock: Clock,
+    pub folder: TempDir,
+    pub url: String,
+    pub admin_token: String,
+    pub admin: Client,
+    pub supervisor: Client,
+    pub analyst: Client,
+    flags: Vec<String>,
+}
+
+impl World {
+    pub async fn new() -> Self {
+        Self::with(&[]).await
+    }
+
+    pub async fn with(flags: &[&str]) -> Self {
+        let (folder, clock) = (tempfile::tempdir().unwrap(), Clock::default());
+        let mut flags: Vec<_> = flags.iter().map(ToString::to_string).collect();
+        flags.extend(["--data".into(), folder.path().display().to_string()]);
+        let server = start(&flags, &own_address(), &clock).await;
+        let (url, admin_token) = (server.url(), server.admin_token().to_owned());
+        let admin = Client::new(&url, &admin_token).unwrap();
+        let (supervisor, analyst) =
+            (admin.register("supervisor").await, admin.register("analyst").await);
+        Self {
+            server: Some(server),
+            clock,
+            folder,
+            url,
+            admin_token,
+            admin,
+            supervisor,
+            analyst,
+            flags,
+        }
+    }
+
+    pub async fn stop(&mut self) {
+        soon(self.server.take().unwrap().stop()).await;
+    }
+
+    pub async fn start_again(&mut self) {
+        self.server =
+            Some(start(&self.flags, self.url.trim_start_matches("http://"), &self.clock).await);
+    }
+
+    /// Sends a goal from the supervisor to the analyst, with these fields of the envelope added.
+    pub async fn send(&self, fields: Value) -> String {
+        self.supervisor.send(fields).await.unwrap().id
+    }
+
+    /// The same, and the analyst accepts it.
+    pub async fn begin(&self, fields: Value) -> Held {
+        let id = self.send(fields).await;
+        let held = self.analyst.take().await;
+        assert_eq!(held.id, id);
+        held
+    }
+
+    pub async fn status(&self, id: &str) -> Handoff {
+        self.admin.status(id).await.unwrap()
+    }
+
+    pub async fn ready(&self, id: &str) -> Handoff {
+        soon(self.admin.wait_until_ready(id)).await.unwrap()
+    }
+
+    /// Moves the clock, and waits for the event that this leads to.
+    pub async fn pass(&self, period_s: u64, id: &str, reason: EventReason) -> HandoffEvent {
+        let seen = self.status(id).await.last_sequence;
+        self.clock.advance(seconds(period_s));
+        self.admin.event_after(id, seen, reason).await
+    }
+
+    /// A connection for tonic's generated clients, which neither repeat nor add anything.
+    pub async fn channel(&self) -> tonic::transport::Channel {
+        tonic::transport::Endpoint::new(self.url.clone()).unwrap().connect().await.unwrap()
+    }
+
+    pub fn request<M>(&self, message: M) -> tonic::Request<M> {
+        let mut request = tonic::Request::new(message);
+        request
+            .metadata_mut()
+            .insert("authorization", format!("Bearer {}", self.admin_token).parse().unwrap());
+        request
+    }
+
+    /// The command line, set up to call this server as its operator.
+    pub fn cli(&self) -> Cli {
+        Cli::new(self.folder.path(), &self.url)
+    }
+}
+
+async fn start(flags: &[String], address: &str, clock: &Clock) -> Server {
+    let flags: Vec<_> = flags.iter().map(String::as_str).chain(["--listen", address]).collect();
+    baton::testing::start(&flags, clock.clone()).await.unwrap()
+}
+
+/// A free address that no other test is given, even while its server is down. Its port is below
+/// those that the system hands out by itself.
+pub fn own_address() -> String {
+    use std::sync::atomic::{AtomicU32, Ordering};
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let next = || {
+        let port = 10_000
+            + (std::process::id().wrapping_mul(997) + TAKEN.fetch_add(1, Ordering::Relaxed))
+                % 20_000;
+        format!("127.0.0.1:{port}")
+    };
+    std::iter::repeat_with(next)
+        .find(|address| std::net::TcpStream::connect(address).is_err())
+        .unwrap()
+}

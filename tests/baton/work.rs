@@ -1,0 +1,173 @@
+//! `baton work`, with real commands.
+
+use EventReason::*;
+use nix::sys::signal::SIGTERM;
+
+use crate::support::*;
+
+async fn work_once(w: &World, flags: &[&str], script: &str) -> Ran {
+    w.cli()
+        .run(&[&["work", "--as", "analyst", "--once"], flags, &["--", "sh", "-c", script]].concat())
+        .await
+}
+
+fn worker(w: &World, flags: &[&str], script: &str) -> Running {
+    w.cli().spawn(&[&["work", "--as", "analyst"], flags, &["--", "sh", "-c", script]].concat())
+}
+
+#[tokio::test]
+async fn a_command_gets_the_packet_its_lease_and_the_schema() {
+    let w = World::new().await;
+    let id = w
+        .send(json!({ "payloadJson": "[1.10]", "returnContract": { "outputSchemaJson": SCHEMA } }))
+        .await;
+    let script = r#"cat > "$HOME/packet"; cp "$BATON_SCHEMA_FILE" "$HOME/schema"
+        echo "40% token $BATON_TOKEN" >&2; baton agent add intruder || echo '{"n": 1}'"#;
+    work_once(&w, &[], script).await.ok();
+    let read = |name: &str| std::fs::read_to_string(w.folder.path().join(name)).unwrap();
+    let packet: Value = serde_json::from_str(&read("packet")).unwrap();
+    assert_eq!(
+        (&packet["task"]["goal"], &packet["attempt"]["number"]),
+        (&json!("Count the errors"), &json!(1))
+    );
+    assert!(read("packet").contains("1.10") && !read("packet").contains("bl_"));
+    assert_eq!(read("schema"), SCHEMA);
+    let progress = w.admin.event_after(&id, 0, Progress).await.content.unwrap();
+    assert_eq!((progress.fraction, progress.note.as_str()), (Some(0.4), "token [lease token]"));
+    assert_eq!(output(&w.ready(&id).await), r#"{"n":1}"#);
+}
+
+#[tokio::test]
+async fn a_result_that_does_not_fit_is_repaired_in_the_way_that_was_asked_for() {
+    let w = World::new().await;
+    let script = r#"if grep -q 'at /n'; then echo '{"n": 2}'; else echo '{"n": "two"}'; fi"#;
+    for (flags, expected) in
+        [(&[][..], r#"{"n":2}"#), (&["--repair-command", r#"echo '{"n": 3}'"#], r#"{"n":3}"#)]
+    {
+        let id = w.send(with_schema()).await;
+        work_once(&w, flags, script).await.ok();
+        let done = w.ready(&id).await;
+        assert_eq!((output(&done), done.attempt), (expected, 1));
+    }
+    let id = w.send(with_schema()).await;
+    assert_eq!(work_once(&w, &["--no-repair"], script).await.code, Some(1));
+    assert_eq!(w.status(&id).await.failures[0].code, "schema");
+}
+
+#[tokio::test]
+async fn a_failed_command_is_retried_from_its_checkpoint() {
+    let w = World::new().await;
+    let id = w.send(json!({})).await;
+    let script = r#"grep '"row":40' && exit; baton checkpoint '{"row": 40}'; echo 'disk on fire' >&2; exit 3"#;
+    let _worker = worker(&w, &[], script);
+    let done = w.ready(&id).await;
+    assert_eq!((done.state(), done.attempt), (HandoffState::Completed, 2));
+    assert_eq!(done.failures[0].message, "the command ended with exit status: 3\ndisk on fire");
+}
+
+#[tokio::test]
+async fn a_command_can_ask_and_release() {
+    let w = World::new().await;
+    let id = w.send(json!({})).await;
+    work_once(&w, &[], "baton ask 'Which day?'").await.ok();
+    assert!(w.cli().run(&["status", &id]).await.ok().contains("Which day?"));
+    w.cli().run(&["answer", &id, "Tuesday"]).await.ok();
+    work_once(&w, &[], "baton release --checkpoint 7").await.ok();
+    work_once(&w, &[], "grep -o -e Tuesday -e '\"checkpoint\":7'").await.ok();
+    let done = w.ready(&id).await;
+    assert_eq!((output(&done), done.attempt), ("\"checkpoint\":7\nTuesday\n", 1));
+    w.cli()
+        .run(&["checkpoint", "1"])
+        .await
+        .fails_with("this is for a command that `baton work` runs");
+}
+
+#[tokio::test]
+async fn a_cancel_stops_the_command_and_what_it_started() {
+    let w = World::new().await;
+    let id = w.send(json!({})).await;
+    let mut worker = worker(
+        &w,
+        &["--once"],
+        "(trap 'sleep 1.5; echo child stopped >&2; exit' TERM; echo up >&2; while :; do sleep 1; done) & wait",
+    );
+    w.admin.event_after(&id, 0, Progress).await;
+    w.supervisor.cancel(&id).await.unwrap();
+    worker.says("child stopped").await;
+    assert_eq!(worker.exit_code().await, Some(1));
+}
+
+#[tokio::test]
+async fn a_stopping_worker_gives_its_work_back_and_takes_no_more() {
+    let w = World::new().await;
+    let id = w.send(json!({})).await;
+    let script = "trap 'baton checkpoint 5; exit' TERM; echo up >&2; while :; do sleep 0.05; done 2>/dev/null";
+    let mut worker = worker(&w, &["--concurrency", "3"], script);
+    w.admin.event_after(&id, 0, Progress).await;
+    assert_eq!(worker.end(SIGTERM).await, Some(0));
+    let handoff = w.status(&id).await;
+    assert_eq!(
+        (handoff.state(), handoff.reason(), handoff.checkpoint_json.as_str()),
+        (HandoffState::Queued, Released, "5")
+    );
+    assert_eq!(w.analyst.take().await.handoff.attempt, 1);
+}
+
+#[tokio::test]
+async fn a_silent_command_keeps_its_lease_and_its_work_outlives_a_restart() {
+    let mut w = World::new().await;
+    let id = w.send(json!({})).await;
+    let _worker =
+        worker(&w, &["--lease", "3s"], r#"mkfifo "$HOME/go"; echo up >&2; cat "$HOME/go""#);
+    w.admin.event_after(&id, 0, Progress).await;
+    w.stop().await;
+    w.start_again().await;
+    // A lease that is taken later, and not renewed, shows when a whole period has passed.
+    let unrenewed = w.send(json!({ "delivery": { "retry": { "maxAttempts": 1 } } })).await;
+    w.analyst.receive(json!({ "accept": true, "leasePeriod": "4s" })).await.unwrap();
+    assert_eq!(w.ready(&unrenewed).await.reason(), LeaseLost);
+    tokio::fs::write(w.folder.path().join("go"), "done").await.unwrap();
+    let done = w.ready(&id).await;
+    assert_eq!((output(&done), done.attempt), ("done", 1));
+}
+
+#[tokio::test]
+async fn output_that_can_never_be_taken_is_not_tried_again() {
+    let w = World::new().await;
+    for (script, cause) in [
+        ("head -c 2000000 /dev/zero", "max_result_bytes"),
+        ("yes", "max_result_bytes"),
+        (r"printf '\351t\351'", "UTF-8"),
+    ] {
+        let id = w.send(json!({ "payloadJson": format!("\"{}\"", "x".repeat(500_000)) })).await;
+        assert_eq!(work_once(&w, &[], script).await.code, Some(1));
+        let failed = w.ready(&id).await;
+        assert!(failed.attempt == 1 && failed.failures[0].message.contains(cause), "{failed:?}");
+    }
+    w.cli()
+        .run(&["work", "--as", "analyst", "--", "./no-such-program"])
+        .await
+        .fails_with("no such executable");
+}
+
+#[tokio::test]
+async fn output_is_whole_even_if_it_outlasts_the_command() {
+    let w = World::new().await;
+    for (flags, script) in [
+        (&["--grace", "60s"], "(echo a; sleep 1.5; echo b) &"),
+        (&["--grace", "1s"], "echo a; echo b; sleep 600 &"),
+    ] {
+        let id = w.send(json!({})).await;
+        work_once(&w, flags, script).await.ok();
+        assert_eq!(output(&w.ready(&id).await), "a\nb\n");
+    }
+}
+
+#[tokio::test]
+async fn output_that_holds_the_lease_token_is_not_submitted() {
+    let w = World::new().await;
+    let id = w.send(json!({ "delivery": { "retry": { "maxAttempts": 1 } } })).await;
+    assert_eq!(work_once(&w, &[], "env").await.code, Some(1));
+    let history = format!("{:?}", w.admin.history(&id).await);
+    assert!(history.contains("holds its lease token") && !history.contains("bl_"));
+}
