@@ -12,7 +12,7 @@ use crate::{
     error::{Error, Result},
     proto::{
         storage::{Credential, KeyRecord},
-        v1::{Agent, ErrorReason, Namespace, Token},
+        v1::{Agent, ErrorReason, NamedSchema, Namespace, Token},
     },
     text::{clip, near_matches},
 };
@@ -24,6 +24,7 @@ pub mod kind {
     pub const NAMESPACE: &str = "namespace";
     pub const AGENT: &str = "agent";
     pub const TOKEN: &str = "token";
+    pub const SCHEMA: &str = "schema";
     pub const KEY: &str = "key";
 }
 
@@ -66,6 +67,7 @@ pub struct Directory {
 pub struct Space {
     pub settings: Namespace,
     pub agents: BTreeMap<String, Arc<Agent>>,
+    pub schemas: BTreeMap<String, Arc<NamedSchema>>,
     pub credentials: BTreeMap<String, Arc<Credential>>,
 }
 
@@ -88,6 +90,7 @@ impl Directory {
         match entry.kind.as_str() {
             kind::NAMESPACE => space.settings = entry.decode()?.unwrap_or_default(),
             kind::AGENT => _ = replace(&mut space.agents, entry)?,
+            kind::SCHEMA => _ = replace(&mut space.schemas, entry)?,
             kind::TOKEN => {
                 if let Some(old) = replace(&mut space.credentials, entry)? {
                     self.tokens.remove(&old.secret_hash);
@@ -103,8 +106,8 @@ impl Directory {
         Ok(())
     }
 
-    pub fn space(&self, namespace: &str) -> Result<&Space> {
-        self.spaces.get(namespace).map(Arc::as_ref).ok_or_else(|| {
+    pub fn space(&self, namespace: &str) -> Result<&Arc<Space>> {
+        self.spaces.get(namespace).ok_or_else(|| {
             let known = self.spaces.keys().map(String::as_str);
             unknown(ErrorReason::NotFound, "", "namespace", namespace, known)
         })
@@ -121,6 +124,18 @@ impl Space {
         self.agents.get(name).map(Arc::as_ref).ok_or_else(|| {
             let known = self.agents.keys().map(String::as_str);
             unknown(ErrorReason::UnknownAgent, path, "agent", name, known)
+        })
+    }
+
+    pub fn schema(&self, name: &str) -> Result<&NamedSchema> {
+        self.schemas.get(name).map(Arc::as_ref).ok_or_else(|| {
+            unknown(
+                ErrorReason::NotFound,
+                "",
+                "named schema",
+                name,
+                self.schemas.keys().map(String::as_str),
+            )
         })
     }
 

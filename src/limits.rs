@@ -72,10 +72,10 @@ limits! {
 const RESPONSE_RESERVE: usize = 256 * KIB;
 
 impl Limits {
-    /// What a handoff may carry besides its result, so that every response about it fits.
+    /// What a handoff may carry besides its result and its schema, so that every response about it fits.
     pub fn max_carried_bytes(&self) -> usize {
-        self.max_message_bytes
-            .saturating_sub(self.max_result_bytes.saturating_add(RESPONSE_RESERVE))
+        let besides = [self.max_result_bytes, self.max_schema_bytes, RESPONSE_RESERVE];
+        besides.into_iter().fold(self.max_message_bytes, usize::saturating_sub)
     }
 
     /// Refuses settings that contradict each other.

@@ -2,7 +2,13 @@
 
 use clap::Parser;
 
-use crate::{Error, Server, server::Options};
+use crate::{
+    Error, Server,
+    limits::Limits,
+    proto::Word,
+    results::{extract, schema::Schema},
+    server::Options,
+};
 pub use crate::{broker::Clock, proto::CONTRACT};
 
 /// Starts a server as `baton serve FLAGS` would, on a clock that the test can move.
@@ -15,4 +21,22 @@ pub async fn start(flags: &[&str], clock: Clock) -> Result<Server, Error> {
     }
     let flags = Flags::try_parse_from(flags).map_err(Error::internal)?;
     Server::start(flags.options, clock).await
+}
+
+/// Reads texts as `baton extract` does.
+pub struct Reader(Option<Schema>, Limits);
+
+impl Reader {
+    /// An empty schema is none.
+    pub fn new(schema: &str) -> Result<Self, Error> {
+        let limits = Limits::default();
+        let compile = || Schema::compile(schema, "", &|name| Err(name.to_owned()), &limits);
+        Ok(Self((!schema.is_empty()).then(compile).transpose()?, limits))
+    }
+
+    /// The value, or the name of the refusal.
+    pub fn read(&self, text: &str) -> Result<impl std::fmt::Display + use<>, String> {
+        let reading = extract(text, self.0.as_ref(), &self.1);
+        reading.map(|reading| reading.value).map_err(|refusal| refusal.kind().word())
+    }
 }

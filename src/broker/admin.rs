@@ -62,6 +62,11 @@ impl Broker {
             "agent.name",
             "is reserved",
         );
+        checks.require(
+            agent.description.is_none(),
+            "agent.description",
+            "is the agent's own to give, with DescribeAgent",
+        );
         checks.names("agent.capabilities", &agent.capabilities);
         checks.finish()?;
         let act = self.act(caller, "create agent", &agent.name, &request.request_id)?;

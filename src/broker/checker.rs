@@ -1,6 +1,6 @@
 //! Does the checks that can be costly, before the transaction and off the threads that serve calls.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use prost::Message;
 use quick_cache::{Weighter, sync::Cache};
@@ -8,11 +8,15 @@ use tokio::sync::Semaphore;
 
 use crate::{
     audit,
+    directory::Space,
     envelope::{SCHEMA_PATH, ValidSend},
     error::{Error, Result},
     limits::Limits,
-    proto::v1::{HandoffEvent, SendHandoffRequest, submit_result_request::Submission},
-    results::{Contract, Judged, judge, schema::Schema},
+    proto::v1::{
+        Agent, Envelope, HandoffEvent, SendHandoffRequest, submit_result_request::Submission,
+    },
+    results::{Contract, Judged, check_payload, judge, schema::Schema},
+    routing::Misfits,
 };
 
 /// Up to this size, checking costs less than the hop to another thread.
@@ -53,11 +57,43 @@ impl Checker {
         Self { limits, slots: Arc::new(Semaphore::new(SLOTS as usize)), schemas }
     }
 
-    pub async fn send(&self, request: SendHandoffRequest) -> Result<ValidSend> {
+    pub async fn send(&self, request: SendHandoffRequest, space: &Arc<Space>) -> Result<ValidSend> {
         let bytes = request.encoded_len();
         let send = self.run(bytes, move |limits| ValidSend::new(request, limits)).await?;
-        self.schema(&send.envelope().return_contract().output_schema_json, SCHEMA_PATH).await?;
+        self.output_schema(send.envelope(), space).await?;
         Ok(send)
+    }
+
+    /// Those of `agents` whose input schema the payload does not fit, and why.
+    pub async fn misfits(
+        &self,
+        envelope: &Envelope,
+        agents: Vec<&Agent>,
+        space: &Arc<Space>,
+    ) -> Misfits {
+        // Agents of one kind mostly have one schema, which is then applied once.
+        let (mut verdicts, mut misfits) = (HashMap::new(), Misfits::new());
+        for agent in agents {
+            let schemas = &agent.description().input_schemas;
+            let Some(text) = schemas.get(&envelope.task().r#type).or_else(|| schemas.get("*"))
+            else {
+                continue;
+            };
+            if !verdicts.contains_key(text) {
+                verdicts.insert(text, self.payload(&envelope.payload_json, text, space).await);
+            }
+            if let Some(Err(error)) = verdicts.get(text) {
+                let place = format!("the payload does not fit the input schema of {}", agent.name);
+                misfits.insert(agent.name.clone(), error.clone().within(place));
+            }
+        }
+        misfits
+    }
+
+    async fn payload(&self, payload: &str, schema: &str, space: &Arc<Space>) -> Result<()> {
+        let (schema, payload) = (self.schema(schema, "", space).await?, payload.to_owned());
+        let bytes = weight(payload.len(), Some(&schema));
+        self.run(bytes, move |limits| check_payload(&payload, &schema, limits)).await
     }
 
     /// `sent` is the event that holds the envelope.
@@ -65,28 +101,46 @@ impl Checker {
         &self,
         submission: Submission,
         sent: Arc<HandoffEvent>,
+        space: &Arc<Space>,
     ) -> Result<Judged> {
-        let terms = sent.content().envelope().return_contract();
-        let schema = self.schema(&terms.output_schema_json, SCHEMA_PATH).await?;
-        let is_light = schema.as_ref().is_none_or(|schema| schema.is_light());
-        let bytes = submission.encoded_len().max(if is_light { 0 } else { INLINE_BYTES + 1 });
-        self.run(bytes, move |limits| {
+        let schema = self.output_schema(sent.content().envelope(), space).await?;
+        self.run(weight(submission.encoded_len(), schema.as_deref()), move |limits| {
             let terms = sent.content().envelope().return_contract();
             judge(submission, Contract { terms, schema: schema.as_deref(), limits })
         })
         .await
     }
 
-    async fn schema(&self, text: &str, path: &'static str) -> Result<Option<Arc<Schema>>> {
-        if text.is_empty() {
-            return Ok(None);
+    pub async fn output_schema(
+        &self,
+        envelope: &Envelope,
+        space: &Arc<Space>,
+    ) -> Result<Option<Arc<Schema>>> {
+        match envelope.return_contract().output_schema_json.as_str() {
+            "" => Ok(None),
+            text => self.schema(text, SCHEMA_PATH, space).await.map(Some),
         }
+    }
+
+    /// `path` names the field that `text` came from.
+    pub async fn schema(&self, text: &str, path: &str, space: &Arc<Space>) -> Result<Arc<Schema>> {
         let compile = async {
-            let text = text.to_owned();
-            self.apart(text.len(), move |limits| Schema::compile(&text, path, limits).map(Arc::new))
-                .await
+            let (text, path, space) = (text.to_owned(), path.to_owned(), space.clone());
+            self.apart(text.len(), move |limits| {
+                let library = |name: &str| {
+                    space
+                        .schema(name)
+                        .map(|named| named.schema_json.clone())
+                        .map_err(|error| error.to_string())
+                };
+                Schema::compile(&text, &path, &library, limits).map(Arc::new)
+            })
+            .await
         };
-        self.schemas.get_or_insert_async(&audit::hash(text.as_bytes()), compile).await.map(Some)
+        // Named schemas never change, so in one namespace a text always means the same.
+        let mut key = audit::hash(text.as_bytes());
+        key.extend(space.settings.name.bytes());
+        self.schemas.get_or_insert_async(&key, compile).await
     }
 
     /// Runs a check of so many bytes where it delays no other call.
@@ -109,4 +163,9 @@ impl Checker {
         let checked = tokio::task::spawn_blocking(move || (check(&limits), slots).0);
         checked.await.map_err(Error::internal)?
     }
+}
+
+/// A schema that may be slow makes any input count as large.
+fn weight(bytes: usize, schema: Option<&Schema>) -> usize {
+    if schema.is_none_or(Schema::is_light) { bytes } else { bytes.max(INLINE_BYTES + 1) }
 }

@@ -85,8 +85,8 @@ impl Broker {
             .submission
             .ok_or_else(|| Error::invalid("result", "a result or raw text is required"))?;
         let checkpoint = self.checkpoint(request.checkpoint_json).await?;
-        let judged =
-            self.checker.submission(submission, self.event_at(&lease.handoff_id, 1).await?).await?;
+        let sent = self.event_at(&lease.handoff_id, 1).await?;
+        let judged = self.checker.submission(submission, sent, &self.space(caller)?).await?;
         let action = HolderAction::Submit { judged: Box::new(judged), checkpoint };
         let event =
             self.event_of(self.hold(caller, &lease, &request.request_id, action).await?).await?;

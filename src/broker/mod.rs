@@ -13,6 +13,7 @@ mod reading;
 mod receiving;
 mod registry;
 mod requests;
+mod schemas;
 mod sending;
 mod streaming;
 mod sweeper;
@@ -28,7 +29,7 @@ pub use self::clock::Clock;
 use self::{batch::Job, checker::Checker, log::EventCache, sweeper::Vitals, watchers::Watchers};
 use crate::{
     auth::{self, Caller, Keyring, Presented},
-    directory::Directory,
+    directory::{Directory, Space},
     error::{Error, Result},
     lifecycle::{Order, Outcome},
     limits::Limits,
@@ -108,6 +109,10 @@ impl Broker {
 
     fn directory(&self) -> Arc<Directory> {
         self.directory.borrow().clone()
+    }
+
+    fn space(&self, caller: &Caller) -> Result<Arc<Space>> {
+        self.directory.borrow().space(&caller.namespace).cloned()
     }
 
     /// Has the batch loop carry an order out. The outcome is on disk.

@@ -34,6 +34,17 @@ impl Broker {
         request_id: &str,
     ) -> Result<Act> {
         caller.require_administrator()?;
+        self.own_act(caller, verb, subject, request_id)
+    }
+
+    /// An act that needs no administrator.
+    pub(super) fn own_act(
+        &self,
+        caller: &Caller,
+        verb: &str,
+        subject: &str,
+        request_id: &str,
+    ) -> Result<Act> {
         let mut checks = self.checks(request_id);
         checks.key("name", subject);
         checks.finish()?;
@@ -45,7 +56,7 @@ impl Broker {
     }
 
     /// Stores the entries that `decide` gives for the directory and the time as they are, unless
-    /// the request is a repeat.
+    /// the request is a repeat. If it gives none, nothing is recorded.
     pub(super) async fn administer(
         self: &Arc<Self>,
         caller: &Arc<Caller>,
@@ -62,6 +73,9 @@ impl Broker {
             }
             let now_ms = broker.clock.adjust(session.now_ms().await?);
             let (revision, entries) = (directory.revision + 1, decide(&directory, now_ms)?);
+            if entries.is_empty() {
+                return Ok(());
+            }
             session.put_entries(revision, entries.clone()).await?;
             record(&mut session, &caller, &act, now_ms).await?;
             session.commit().await?;

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     auth::Caller,
-    envelope::{self, Checks},
+    envelope::{self, Checks, warnings},
     error::{Error, Result},
     lifecycle::{Action, Inheritance, Input, NewHandoff, Order, Outcome},
     proto::{storage::Record, time::duration_ms, v1::*},
@@ -41,12 +41,16 @@ impl Broker {
             .unwrap_or_default();
 
         // A repeat gets its first outcome even if the envelope would be refused now.
-        let action = match self.checker.send(request).await {
-            Ok(send) => Action::Send(Box::new(NewHandoff {
-                send,
-                fingerprint: fingerprint.clone(),
-                inheritance: None,
-            })),
+        let warnings = warnings::warnings(request.envelope());
+        let prepared = async {
+            let new = self.prepare(caller, request, None).await?;
+            if self.space(caller)?.settings.warnings_are_errors {
+                warnings::as_errors(&warnings)?;
+            }
+            Ok(NewHandoff { fingerprint: fingerprint.clone(), ..new })
+        };
+        let action = match prepared.await {
+            Ok(new) => Action::Send(Box::new(new)),
             Err(error) if request_key.is_some() => Action::Refuse(error),
             Err(error) => return Err(error),
         };
@@ -62,7 +66,27 @@ impl Broker {
         Ok(SendHandoffResponse {
             handoff: Some(self.status(&record, View::Unspecified).await?),
             is_repeat,
+            warnings,
         })
+    }
+
+    /// Does the checks of a send that need no transaction.
+    async fn prepare(
+        &self,
+        caller: &Caller,
+        request: SendHandoffRequest,
+        inheritance: Option<Inheritance>,
+    ) -> Result<NewHandoff> {
+        let space = self.space(caller)?;
+        let send = self.checker.send(request, &space).await?;
+        let route = inheritance
+            .as_ref()
+            .and_then(|inherited| inherited.route.as_ref())
+            .or(send.envelope().route.as_ref());
+        let agents = route.and_then(|route| space.agents.get(&route.agent)).map(Arc::as_ref);
+        let misfits =
+            self.checker.misfits(send.envelope(), agents.into_iter().collect(), &space).await;
+        Ok(NewHandoff { send, fingerprint: Vec::new(), misfits, inheritance })
     }
 
     pub async fn provide_input(
@@ -145,9 +169,7 @@ impl Broker {
             route: request.route,
             timeout_ms: request.timeout.map(duration_ms),
         };
-        let send = self.checker.send(resend).await?;
-        let new =
-            Box::new(NewHandoff { send, fingerprint: Vec::new(), inheritance: Some(inheritance) });
+        let new = Box::new(self.prepare(caller, resend, Some(inheritance)).await?);
         let action = Action::Redrive { new_id: new_id(), new };
         let old = self.change(caller, "redrive", from.id(), &request.request_id, action).await?;
         let new = self.visible(caller, &old.handoff().redriven_as).await?;

@@ -77,7 +77,13 @@ impl Broker {
 
     pub(super) async fn delivery(&self, record: &Record) -> Result<Delivery> {
         let mut content = self.content(record, true).await?;
+        let space = self.directory().space(&record.namespace)?.clone();
+        let schema = self.checker.output_schema(content.envelope(), &space).await?;
         Ok(Delivery {
+            bundled_output_schema_json: schema
+                .iter()
+                .filter_map(|schema| schema.bundled())
+                .collect(),
             envelope: content.envelope.take(),
             draft: content
                 .result

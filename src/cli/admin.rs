@@ -4,7 +4,8 @@ use clap::{Args, Subcommand};
 
 use super::{
     connection::Connection,
-    output::{print, print_list, time},
+    files,
+    output::{print, print_json, print_list, time},
 };
 use crate::{error::Result, proto::v1::*};
 
@@ -22,6 +23,7 @@ macro_rules! all_pages {
         all
     }};
 }
+pub(super) use all_pages;
 
 #[derive(Args)]
 pub struct Agents {
@@ -41,6 +43,17 @@ enum AgentCommand {
         #[arg(long = "capability", value_name = "NAME")]
         capabilities: Vec<String>,
     },
+    /// As an agent: replace what it says of itself
+    Describe {
+        /// What it is for
+        #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+        summary: String,
+        /// A file or named schema that payloads must fit, for one task type or for all; may be repeated
+        #[arg(long = "input-schema", value_name = "[TYPE=]SCHEMA")]
+        input_schemas: Vec<String>,
+    },
+    /// Print an agent and its description as ProtoJSON
+    Show { name: String },
     /// List agents
     List {
         /// Only those that can do this
@@ -60,10 +73,25 @@ impl Agents {
         match self.command {
             AgentCommand::Add { name, capabilities } => {
                 let request = CreateAgentRequest {
-                    agent: Some(Agent { name, capabilities }),
+                    agent: Some(Agent { name, capabilities, ..Default::default() }),
                     ..Default::default()
                 };
                 print(client.create_agent(request).await?.secret)
+            }
+            AgentCommand::Describe { summary, input_schemas } => {
+                let read = |given: &String| {
+                    let (task_type, path) = given.split_once('=').unwrap_or(("*", given));
+                    Ok((task_type.to_owned(), files::read_schema(path.as_ref())?))
+                };
+                let input_schemas = input_schemas.iter().map(read).collect::<Result<_>>()?;
+                let description = Some(AgentDescription { summary, input_schemas });
+                client
+                    .describe_agent(DescribeAgentRequest { description, ..Default::default() })
+                    .await
+                    .map(drop)
+            }
+            AgentCommand::Show { name } => {
+                print_json(&client.get_agent(GetAgentRequest { name }).await?)
             }
             AgentCommand::List { capability, json } => {
                 let request = ListAgentsRequest {
@@ -151,7 +179,12 @@ pub struct Namespaces {
 enum NamespaceCommand {
     /// Make a namespace, or replace its settings
     #[command(visible_alias = "set")]
-    Add { name: String },
+    Add {
+        name: String,
+        /// Refuse any send that would get a warning
+        #[arg(long)]
+        warnings_are_errors: bool,
+    },
     /// List namespaces
     List {
         /// Print ProtoJSON
@@ -164,9 +197,9 @@ impl Namespaces {
     pub async fn run(self) -> Result<()> {
         let client = self.connection.client()?;
         match self.command {
-            NamespaceCommand::Add { name } => {
+            NamespaceCommand::Add { name, warnings_are_errors } => {
                 let request = PutNamespaceRequest {
-                    namespace: Some(Namespace { name }),
+                    namespace: Some(Namespace { name, warnings_are_errors }),
                     ..Default::default()
                 };
                 client.put_namespace(request).await.map(drop)

@@ -6,6 +6,7 @@ use crate::{
     error::{Error, Result},
     json::Json,
     packet,
+    results::schema::is_schema_name,
 };
 
 /// Far over what any limit lets through, so that a wrong file is refused and not loaded.
@@ -45,4 +46,13 @@ pub fn text_or_stdin(argument: Option<String>) -> Result<String> {
 
 pub fn read_json(path: &Path) -> Result<Json> {
     packet::parse(&read(path)?).map_err(|error| error.within(name(path)))
+}
+
+/// A schema's text, from a file or from the name of a named schema.
+pub fn read_schema(path: &Path) -> Result<String> {
+    let schema = match path.to_str().filter(|name| is_schema_name(name) && !path.exists()) {
+        Some(name) => Json::object([("$ref", name.into())]),
+        None => read_json(path)?,
+    };
+    Ok(schema.to_string())
 }

@@ -8,7 +8,9 @@ mod demo;
 mod files;
 mod handoffs;
 mod holder;
+mod offline;
 mod output;
+mod schemas;
 mod send;
 mod serve;
 mod show;
@@ -36,12 +38,14 @@ enum Command {
     Demo,
     /// Run the server
     Serve(serve::Serve),
-    /// Register, list and remove agents
+    /// Register, describe, list and remove agents
     Agent(admin::Agents),
     /// Make, list and revoke agents' tokens
     Token(admin::Tokens),
     /// Make and list namespaces
     Namespace(admin::Namespaces),
+    /// Store, list and show named schemas
+    Schema(schemas::Schemas),
     /// Hand a task to an agent
     Send(send::Send),
     /// Make a program a receiver: the packet on its stdin, the result on its stdout
@@ -69,7 +73,11 @@ enum Command {
     /// Close a dead letter without redriving it
     Dismiss(handoffs::Note),
     /// Validate a packet offline, and print it as handoff/v1
-    Check(send::Check),
+    Check(offline::Check),
+    /// Render a packet as a prompt for any model, offline
+    Prompt(offline::Prompt),
+    /// Print the one safe reading of a model's text as JSON, offline
+    Extract(offline::Extract),
     /// Measure whole round trips against a running server
     Bench(bench::Bench),
     /// Print a shell's completion script
@@ -110,6 +118,9 @@ async fn run(command: Command) -> Result<Exit> {
         Command::Wait(command) => return command.run().await,
         Command::Watch(command) => return command.run().await,
         Command::Work(command) => return command.run().await,
+        Command::Extract(command) => return command.run(),
+        Command::Prompt(command) => command.run(),
+        Command::Schema(command) => command.run().await,
         Command::Demo => demo::run().await,
         Command::Serve(command) => command.run().await,
         Command::Agent(command) => command.run().await,

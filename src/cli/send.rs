@@ -1,6 +1,6 @@
-//! `baton send`, `baton wait` and `baton check`.
+//! `baton send` and `baton wait`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 
@@ -9,20 +9,19 @@ use super::{
     connection::Connection,
     files,
     handoffs::{label, word},
+    offline::{read_packet, warn},
     output::{print, say},
     show,
 };
 use crate::{
     client::Client,
-    envelope::{SCHEMA_PATH, ValidSend},
-    error::{Error, Result},
-    limits::{Limits, millis},
+    error::Result,
+    limits::millis,
     packet,
     proto::{
         time::duration,
         v1::{result_packet::Output, task::Due, *},
     },
-    results::schema::Schema,
 };
 
 #[derive(Args)]
@@ -39,8 +38,8 @@ pub struct Send {
     /// The receiver's input
     #[arg(long, value_name = "JSON")]
     payload: Option<String>,
-    /// A JSON Schema that the output must fit
-    #[arg(long, value_name = "FILE")]
+    /// A JSON Schema that the output must fit: a file, or a named schema such as `report@1`
+    #[arg(long, value_name = "SCHEMA")]
     schema: Option<PathBuf>,
     /// The idempotency key: a second send with it gets the first handoff
     #[arg(long)]
@@ -70,6 +69,9 @@ impl Send {
         let in_its_terms =
             |error| if self.file.is_some() { packet::in_its_terms(error) } else { error };
         let response = client.send_handoff(request).await.map_err(in_its_terms)?;
+        if self.file.is_some() {
+            warn(&response.warnings);
+        }
         let id = response.handoff.unwrap_or_default().id;
         if response.is_repeat {
             say(format!(
@@ -98,7 +100,7 @@ impl Send {
             envelope.task_mut().due = Some(Due::Timeout(duration(millis(timeout))));
         }
         if let Some(path) = &self.schema {
-            envelope.return_contract_mut().output_schema_json = files::read_json(path)?.to_string();
+            envelope.return_contract_mut().output_schema_json = files::read_schema(path)?;
         }
         if let Some(priority) = self.priority {
             envelope.metadata_mut().set_priority(priority);
@@ -114,10 +116,6 @@ fn replace(field: &mut String, given: &Option<String>) {
     if let Some(given) = given {
         field.clone_from(given);
     }
-}
-
-fn read_packet(path: &Path) -> Result<SendHandoffRequest> {
-    packet::read_handoff(files::read_json(path)?).map_err(|error| error.within(files::name(path)))
 }
 
 #[derive(Args)]
@@ -166,32 +164,4 @@ fn print_result(handoff: &Handoff, only_output: bool) -> Result<Exit> {
         say(show::outcome(handoff));
     }
     Ok(Exit::done_if(is_completed))
-}
-
-#[derive(Args)]
-pub struct Check {
-    /// A packet, or `-` for stdin
-    file: PathBuf,
-}
-
-impl Check {
-    pub fn run(self) -> Result<()> {
-        print(format!("{:#}", packet::write_handoff(&checked_packet(&self.file)?)?))
-    }
-}
-
-/// Reads a packet, and checks all that can be checked without a server.
-fn checked_packet(path: &Path) -> Result<SendHandoffRequest> {
-    let (mut request, limits) = (read_packet(path)?, Limits::default());
-    let schema = request.envelope_mut().return_contract().output_schema_json.clone();
-    let check = || -> Result<(), Error> {
-        ValidSend::new(request.clone(), &limits)?;
-        if schema.is_empty() {
-            Ok(())
-        } else {
-            Schema::compile(&schema, SCHEMA_PATH, &limits).map(drop)
-        }
-    };
-    check().map_err(|error| packet::in_its_terms(error).within(files::name(path)))?;
-    Ok(request)
 }

@@ -45,6 +45,7 @@ pub fn facts(handoff: &Handoff) -> Vec<[String; 2]> {
     );
     if let Some(result) = &handoff.result {
         rows.push(("summary", result.summary.clone()));
+        rows.push(("recovery", sentence(result.recovery().map(|step| step.word()), ", ")));
         if let Some(Output::OutputJson(text) | Output::OutputText(text)) = &result.output {
             rows.push((
                 if handoff.is_final { "output" } else { "draft" },

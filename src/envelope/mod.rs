@@ -2,6 +2,7 @@
 
 mod checks;
 mod trace;
+pub mod warnings;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use prost::Message;

@@ -20,9 +20,8 @@ const MAX_TEXT_BYTES: usize = 400;
 pub fn status(mut error: Error) -> Status {
     use ErrorReason::*;
     let code = match error.reason() {
-        InvalidRequest | UnknownField | UnsupportedVersion | InvalidSchema | LimitExceeded => {
-            Code::InvalidArgument
-        }
+        InvalidRequest | UnknownField | UnsupportedVersion | InvalidSchema | InvalidPayload
+        | LimitExceeded => Code::InvalidArgument,
         Unauthenticated => Code::Unauthenticated,
         PermissionDenied => Code::PermissionDenied,
         NotFound | UnknownAgent => Code::NotFound,

@@ -2,12 +2,13 @@
 
 mod decimal;
 mod parse;
+mod strings;
 mod write;
 
 use compact_str::CompactString;
 
 pub use decimal::Decimal;
-pub use parse::{Fault, Parser, SyntaxError};
+pub use parse::{Fault, Liberties, Parser, SyntaxError};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Json {
@@ -38,6 +39,20 @@ impl Json {
             Self::Object(members) => Some(members),
             _ => None,
         }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.members().unwrap_or_default().iter().map(|(key, _)| key.as_str())
+    }
+
+    /// A list's items, or an object's values.
+    pub fn children(&self) -> impl Iterator<Item = &Json> {
+        let items = if let Self::Array(items) = self { items.as_slice() } else { &[] };
+        items.iter().chain(self.members().unwrap_or_default().iter().map(|(_, value)| value))
+    }
+
+    pub fn is_container(&self) -> bool {
+        matches!(self, Self::Array(_) | Self::Object(_))
     }
 
     pub fn as_str(&self) -> Option<&str> {

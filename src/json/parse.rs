@@ -5,7 +5,7 @@ use std::{collections::HashSet, fmt};
 use compact_str::CompactString;
 
 use super::Json;
-use crate::text::clip;
+use crate::{proto::v1::RecoveryStep, text::clip};
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Fault {
@@ -44,45 +44,88 @@ impl fmt::Display for Fault {
     }
 }
 
-type Parse<T> = Result<T, SyntaxError>;
+pub(super) type Parse<T> = Result<T, SyntaxError>;
+
+/// The liberties that were taken in reading a text.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Liberties(u32);
+
+impl Liberties {
+    pub fn with(self, step: RecoveryStep) -> Self {
+        Self(self.0 | 1 << step as u32)
+    }
+
+    pub fn and(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    /// As numbers of `RecoveryStep`.
+    pub fn steps(self) -> Vec<i32> {
+        (1..32).filter(|step| self.0 >> step & 1 == 1).collect()
+    }
+}
 
 pub struct Parser<'a> {
-    text: &'a str,
-    offset: usize,
+    pub(super) text: &'a str,
+    /// In bytes: where reading goes on.
+    pub offset: usize,
     max_depth: usize,
-    duplicate: Option<SyntaxError>,
+    pub(super) is_lenient: bool,
+    pub liberties: Liberties,
+    /// The first repeated key. Reading goes on past it, since a cut-off is the graver fault.
+    pub duplicate: Option<SyntaxError>,
 }
 
 impl<'a> Parser<'a> {
     pub fn strict(text: &'a str, max_depth: usize) -> Self {
-        Self { text, offset: 0, max_depth, duplicate: None }
+        let liberties = Liberties::default();
+        Self { text, offset: 0, max_depth, is_lenient: false, liberties, duplicate: None }
     }
 
-    /// Reads the whole text as one value.
+    pub fn lenient(text: &'a str, max_depth: usize) -> Self {
+        Self { is_lenient: true, ..Self::strict(text, max_depth) }
+    }
+
+    pub fn at(self, offset: usize) -> Self {
+        Self { offset, ..self }
+    }
+
+    /// Reads the rest of the text as one value.
     pub fn whole(&mut self) -> Parse<Json> {
-        let value = self.value(0)?;
-        self.skip_space()?;
+        let value = self.one()?;
+        self.skip_space(0)?;
         if self.peek().is_some() {
             return Err(self.expected("the end of the text"));
         }
         self.duplicate.take().map_or(Ok(value), Err)
     }
 
-    fn peek(&self) -> Option<u8> {
+    /// Reads one value, and stops after it.
+    pub fn one(&mut self) -> Parse<Json> {
+        self.value(0)
+    }
+
+    /// Whether the notation may be read. If so, that is recorded.
+    pub(super) fn allow(&mut self, notation: RecoveryStep) -> bool {
+        self.liberties = self.liberties.with(notation);
+        self.is_lenient
+    }
+
+    pub(super) fn peek(&self) -> Option<u8> {
         self.text.as_bytes().get(self.offset).copied()
     }
 
-    fn rest(&self) -> &'a str {
+    pub(super) fn rest(&self) -> &'a str {
         self.text.get(self.offset..).unwrap_or_default()
     }
 
-    fn eat(&mut self, byte: u8) -> bool {
+    pub(super) fn eat(&mut self, byte: u8) -> bool {
         let found = self.peek() == Some(byte);
         self.offset += usize::from(found);
         found
     }
 
-    fn expected(&self, what: &'static str) -> SyntaxError {
+    pub(super) fn expected(&self, what: &'static str) -> SyntaxError {
         let fault = if self.peek().is_some() { Fault::Expected(what) } else { Fault::CutOff };
         SyntaxError { fault, offset: self.offset }
     }
@@ -91,15 +134,40 @@ impl<'a> Parser<'a> {
         SyntaxError { fault: Fault::CutOff, offset: self.text.len() }
     }
 
-    fn skip_space(&mut self) -> Parse<()> {
-        while matches!(self.peek(), Some(b' ' | b'\n' | b'\r' | b'\t')) {
-            self.offset += 1;
+    #[inline]
+    fn skip_space(&mut self, depth: usize) -> Parse<()> {
+        loop {
+            match self.peek() {
+                Some(b' ' | b'\n' | b'\r' | b'\t') => self.offset += 1,
+                Some(b'/' | b'#' | 0x80..) if self.is_lenient && self.skip_aside(depth)? => {}
+                _ => return Ok(()),
+            }
         }
-        Ok(())
+    }
+
+    /// Steps over a comment or an unusual space, if one is next.
+    fn skip_aside(&mut self, depth: usize) -> Parse<bool> {
+        let rest = self.rest();
+        let is_url = self.text[..self.offset].ends_with(':');
+        // Outside a value, `# ` starts a heading.
+        let is_line = (rest.starts_with("//") && !is_url) || (depth > 0 && rest.starts_with("# "));
+        let (length, notation) = match rest.chars().next() {
+            _ if is_line => (rest.find(['\n', '\r']).unwrap_or(rest.len()), RecoveryStep::Comments),
+            _ if rest.starts_with("/*") => {
+                (rest[2..].find("*/").ok_or_else(|| self.cut_off())? + 4, RecoveryStep::Comments)
+            }
+            _ if depth > 0 && matches!(rest, "/" | "#") => return Err(self.cut_off()),
+            Some(c) if c.is_whitespace() || c == '\u{feff}' => {
+                (c.len_utf8(), RecoveryStep::UnusualSpaces)
+            }
+            _ => return Ok(false),
+        };
+        self.offset += length;
+        Ok(self.allow(notation))
     }
 
     fn value(&mut self, depth: usize) -> Parse<Json> {
-        self.skip_space()?;
+        self.skip_space(depth)?;
         match self.peek() {
             Some(b'{' | b'[') if depth >= self.max_depth => {
                 Err(SyntaxError { fault: Fault::TooDeep(self.max_depth), offset: self.offset })
@@ -107,6 +175,9 @@ impl<'a> Parser<'a> {
             Some(b'{') => self.object(depth + 1),
             Some(b'[') => self.array(depth + 1),
             Some(b'"') => self.string(b'"').map(Json::String),
+            Some(b'\'') if self.allow(RecoveryStep::SingleQuotes) => {
+                self.string(b'\'').map(Json::String)
+            }
             Some(b'-' | b'0'..=b'9') => self.number(),
             _ => self.literal(),
         }
@@ -115,20 +186,22 @@ impl<'a> Parser<'a> {
     /// Steps over an opening bracket, and says whether an item follows.
     fn has_first(&mut self, close: u8) -> Parse<bool> {
         self.offset += 1;
-        self.skip_space()?;
+        self.skip_space(1)?;
         Ok(!self.eat(close))
     }
 
     fn has_next(&mut self, close: u8, expected: &'static str) -> Parse<bool> {
-        self.skip_space()?;
+        self.skip_space(1)?;
         if self.eat(close) {
             return Ok(false);
         }
         if !self.eat(b',') {
             return Err(self.expected(expected));
         }
-        self.skip_space()?;
-        Ok(true)
+        self.skip_space(1)?;
+        Ok(!(self.peek() == Some(close)
+            && self.allow(RecoveryStep::TrailingCommas)
+            && self.eat(close)))
     }
 
     fn array(&mut self, depth: usize) -> Parse<Json> {
@@ -160,7 +233,7 @@ impl<'a> Parser<'a> {
                 self.duplicate =
                     Some(SyntaxError { fault: Fault::DuplicateKey(key.clone()), offset });
             }
-            self.skip_space()?;
+            self.skip_space(depth)?;
             if !self.eat(b':') {
                 return Err(self.expected("`:`"));
             }
@@ -171,25 +244,43 @@ impl<'a> Parser<'a> {
     }
 
     fn key(&mut self) -> Parse<CompactString> {
+        let is_start = |c: char| c.is_alphabetic() || c == '_' || c == '$';
+        let rest = self.rest();
         match self.peek() {
             Some(b'"') => self.string(b'"').map(CompactString::from),
-            _ => Err(self.expected("a key in quotes")),
+            Some(b'\'') if self.allow(RecoveryStep::SingleQuotes) => {
+                self.string(b'\'').map(CompactString::from)
+            }
+            _ if rest.starts_with(is_start) && self.allow(RecoveryStep::BareKeys) => {
+                let end = rest.find(|c: char| !(is_start(c) || c.is_numeric() || c == '-'));
+                let key = &rest[..end.unwrap_or(rest.len())];
+                self.offset += key.len();
+                Ok(key.into())
+            }
+            _ => Err(self.expected("a key in straight quotes")),
         }
     }
 
     fn literal(&mut self) -> Parse<Json> {
-        let words =
-            [("true", Json::Bool(true)), ("false", Json::Bool(false)), ("null", Json::Null)];
-        for (word, value) in words {
-            if self.rest().starts_with(word) {
+        let words = ["true", "false", "null", "True", "False", "None"];
+        for (index, word) in words.into_iter().enumerate().take(if self.is_lenient { 6 } else { 3 })
+        {
+            if self.rest().starts_with(word)
+                && (index < 3 || self.allow(RecoveryStep::PythonLiterals))
+            {
                 self.offset += word.len();
-                return Ok(value);
+                return Ok(if index % 3 == 2 { Json::Null } else { Json::Bool(index % 3 == 0) });
             }
             if word.starts_with(self.rest()) {
                 return Err(self.cut_off());
             }
         }
-        Err(self.expected("a value"))
+        let is_unreal = ["NaN", "Infinity"].iter().any(|word| self.rest().starts_with(word));
+        Err(self.expected(if is_unreal {
+            "a value, and JSON has no NaN or Infinity"
+        } else {
+            "a value"
+        }))
     }
 
     fn number(&mut self) -> Parse<Json> {
@@ -216,77 +307,4 @@ impl<'a> Parser<'a> {
         self.offset += count;
         Ok(())
     }
-
-    fn string(&mut self, quote: u8) -> Parse<String> {
-        self.offset += 1;
-        let mut out = String::new();
-        loop {
-            let rest = self.rest();
-            let plain = plain_length(rest.as_bytes(), quote);
-            out.push_str(&rest[..plain]);
-            self.offset += plain;
-            if self.eat(quote) {
-                return Ok(out);
-            }
-            if !self.eat(b'\\') {
-                return Err(
-                    self.expected("a closing quote, or an escape for this control character")
-                );
-            }
-            out.push(self.escape()?);
-        }
-    }
-
-    fn escape(&mut self) -> Parse<char> {
-        let escaped = match self.peek() {
-            Some(b'u') => return self.unicode_escape(),
-            Some(b'"') => '"',
-            Some(b'\\') => '\\',
-            Some(b'/') => '/',
-            Some(b'b') => '\u{8}',
-            Some(b'f') => '\u{c}',
-            Some(b'n') => '\n',
-            Some(b'r') => '\r',
-            Some(b't') => '\t',
-            _ => return Err(self.expected("an escape such as `\\n` or `\\\\`")),
-        };
-        self.offset += 1;
-        Ok(escaped)
-    }
-
-    fn unicode_escape(&mut self) -> Parse<char> {
-        const PAIR: &str = "a whole surrogate pair";
-        let start = self.offset;
-        let mut units = vec![self.code_unit()?];
-        if (0xD800..0xDC00).contains(&units[0]) {
-            if !self.eat(b'\\') || self.peek() != Some(b'u') {
-                return Err(self.expected(PAIR));
-            }
-            units.push(self.code_unit()?);
-        }
-        let decoded = char::decode_utf16(units).next().and_then(Result::ok);
-        decoded.ok_or(SyntaxError { fault: Fault::Expected(PAIR), offset: start })
-    }
-
-    /// Reads `uXXXX`.
-    fn code_unit(&mut self) -> Parse<u16> {
-        self.offset += 1;
-        let mut unit = 0;
-        for _ in 0..4 {
-            let digit = self.peek().and_then(|byte| char::from(byte).to_digit(16));
-            unit = unit * 16 + digit.ok_or_else(|| self.expected("four hex digits"))? as u16;
-            self.offset += 1;
-        }
-        Ok(unit)
-    }
-}
-
-/// How many bytes of a string need no attention.
-fn plain_length(bytes: &[u8], quote: u8) -> usize {
-    let is_special = |byte: &u8| (*byte == quote) | (*byte == b'\\') | (*byte < 0x20);
-    // Whole blocks are tested without a branch, which the compiler vectorises.
-    let is_plain =
-        |block: &&[u8; 16]| !block.iter().fold(false, |any, byte| any | is_special(byte));
-    let skipped = bytes.as_chunks().0.iter().take_while(is_plain).count() * 16;
-    skipped + bytes[skipped..].iter().take_while(|byte| !is_special(byte)).count()
 }

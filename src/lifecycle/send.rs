@@ -29,6 +29,7 @@ pub struct NewHandoff {
     pub send: ValidSend,
     /// Empty unless the send has an idempotency key.
     pub fingerprint: Vec<u8>,
+    pub misfits: routing::Misfits,
     /// Set for a redrive.
     pub inheritance: Option<Inheritance>,
 }
@@ -69,7 +70,11 @@ impl Step<'_> {
             expected_revision = Some(inheritance.from.handoff().task_revision);
         }
         self.check_times(envelope)?;
-        routing::check_routes(&self.record, self.env.directory.space(&self.record.namespace)?)?;
+        routing::check_routes(
+            &self.record,
+            self.env.directory.space(&self.record.namespace)?,
+            &new.misfits,
+        )?;
         if let Some(key) = new.task_key(&self.record.namespace) {
             self.claim_task(key, expected_revision)?;
         }

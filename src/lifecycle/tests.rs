@@ -91,7 +91,7 @@ impl Model {
         let (limits, mut directory) = (Limits::default(), Directory::default());
         let agent = Agent { name: "analyst".into(), ..Default::default() };
         directory.apply(&Entry::put(DEFAULT_NAMESPACE, kind::AGENT, "analyst", &agent)).unwrap();
-        let schema = Schema::compile(SCHEMA, "", &limits).unwrap();
+        let schema = Schema::compile(SCHEMA, "", &|name| Err(name.into()), &limits).unwrap();
         let (ids, leases, written) = Default::default();
         Self {
             world: World::new(seed),
@@ -145,7 +145,12 @@ impl Model {
         )
         .unwrap();
         let id = format!("h{}", self.ids.len());
-        let new = NewHandoff { send, fingerprint: Vec::new(), inheritance: None };
+        let new = NewHandoff {
+            send,
+            fingerprint: Vec::new(),
+            misfits: Default::default(),
+            inheritance: None,
+        };
         if self.apply("supervisor", &id, Action::Send(Box::new(new))).is_some() {
             self.ids.push(id);
         }

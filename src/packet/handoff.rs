@@ -86,6 +86,9 @@ pub fn as_delivered(delivery: &Delivery) -> SendHandoffRequest {
     let (handoff, mut envelope) = (delivery.handoff(), delivery.envelope().clone());
     envelope.policy.clone_from(&handoff.policy);
     envelope.task_mut().due = handoff.deadline.map(Due::Deadline);
+    if !delivery.output_schema().is_empty() {
+        envelope.return_contract_mut().output_schema_json = delivery.output_schema().to_owned();
+    }
     for failure in &handoff.failures {
         let failures = envelope.context_mut().prior_failures.get_or_insert_default();
         failures.values.push(format!("Attempt {}: {}", failure.attempt, failure.message));

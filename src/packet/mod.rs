@@ -4,7 +4,12 @@ mod artifact;
 mod field;
 mod handoff;
 mod mapping;
+pub mod prompt;
+#[cfg(test)]
+mod published;
 mod result;
+#[cfg(test)]
+mod tests;
 
 pub use self::{
     handoff::{Repair, write as write_handoff, write_delivery},
@@ -18,9 +23,17 @@ use crate::{
     proto::v1::SendHandoffRequest,
 };
 
-/// Reads the text of a packet file.
+/// Reads the text of a packet file, which may have been copied from a chat with its code fence.
 pub fn parse(text: &str) -> Result<Json> {
-    Parser::strict(text, field::MAX_DEPTH).whole().map_err(|e| Error::invalid("", e.describe(text)))
+    let (mut start, mut end) = (0, text.len());
+    if let Some((_, content)) =
+        text.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```")?.split_once('\n'))
+    {
+        end = text.trim_end().len() - "```".len();
+        start = end - content.len();
+    }
+    let parsed = Parser::lenient(&text[..end], field::MAX_DEPTH).at(start).whole();
+    parsed.map_err(|error| Error::invalid("", error.describe(text)))
 }
 
 pub fn read_handoff(mut value: Json) -> Result<SendHandoffRequest> {

@@ -37,6 +37,7 @@ pub const KEYS: &[Key] = &[
     key("execution_log.token_usage.input", "usage.input_tokens"),
     key("execution_log.token_usage.output", "usage.output_tokens"),
     key("execution_log.tool_calls", "usage.tool_calls"),
+    key("execution_log.recovery", "recovery"),
     key("execution_log.raw_text", "raw_text"),
     key("metadata.receiver_id", "receiver"),
     key("metadata.completed_at", "submit_time"),

@@ -55,8 +55,10 @@ macro_rules! words {
 }
 words!(
     HandoffState "HANDOFF_STATE_",
+    Classification "CLASSIFICATION_",
     EventReason "EVENT_REASON_",
     Priority "PRIORITY_",
+    RecoveryStep "RECOVERY_STEP_",
     RefusalKind "REFUSAL_KIND_",
     RejectionReason "REJECTION_REASON_"
 );
@@ -114,6 +116,16 @@ impl v1::DialogueTurn {
     }
 }
 
+impl v1::Delivery {
+    /// The output schema, whole.
+    pub(crate) fn output_schema(&self) -> &str {
+        match self.bundled_output_schema_json.as_str() {
+            "" => &self.envelope().return_contract().output_schema_json,
+            bundled => bundled,
+        }
+    }
+}
+
 impl v1::Route {
     /// A route to one named agent.
     pub fn to(agent: impl Into<String>) -> Self {
@@ -152,6 +164,7 @@ parts!(v1::Envelope {
     delivery, delivery_mut: v1::DeliveryPlan;
     metadata, metadata_mut: v1::EnvelopeMetadata;
 });
+parts!(v1::Agent { description, description_mut: v1::AgentDescription; });
 parts!(v1::DeliveryPlan { retry, retry_mut: v1::RetryPolicy; });
 parts!(v1::Handoff {
     policy, policy_mut: v1::Policy;

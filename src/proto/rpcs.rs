@@ -21,6 +21,9 @@ macro_rules! unary_rpcs {
     };
     (AgentService, $callback:ident) => {
         $callback! { AgentService:
+            describe_agent(DescribeAgent, DescribeAgentRequest, DescribeAgentResponse) [key request_id] [];
+            get_schema(GetSchema, GetSchemaRequest, GetSchemaResponse) [] [];
+            list_schemas(ListSchemas, ListSchemasRequest, ListSchemasResponse) [] [];
             get_agent(GetAgent, GetAgentRequest, GetAgentResponse) [] [];
             list_agents(ListAgents, ListAgentsRequest, ListAgentsResponse) [] [];
         }
@@ -34,6 +37,7 @@ macro_rules! unary_rpcs {
             create_token(CreateToken, CreateTokenRequest, CreateTokenResponse) [key request_id] [];
             list_tokens(ListTokens, ListTokensRequest, ListTokensResponse) [] [];
             revoke_token(RevokeToken, RevokeTokenRequest, RevokeTokenResponse) [key request_id] [];
+            create_schema(CreateSchema, CreateSchemaRequest, CreateSchemaResponse) [key request_id] [];
             dismiss_handoff(DismissHandoff, DismissHandoffRequest, DismissHandoffResponse) [key request_id] [];
         }
     };

@@ -7,16 +7,19 @@ pub mod schema;
 use prost::Message;
 
 pub use self::refusal::refuse;
-use self::schema::{Schema, within_budget};
+use self::{
+    reading::Reading,
+    schema::{Schema, within_budget},
+};
 use crate::{
     envelope::Checks,
     error::{Error, Result},
-    json::{Decimal, Json, Parser},
+    json::{Decimal, Json, Liberties, Parser},
     limits::Limits,
     packet,
     proto::v1::{
-        Refusal, RefusalKind, ResultPacket, ResultStatus, ReturnContract, result_packet::Output,
-        submit_result_request::Submission,
+        ErrorReason, Refusal, RefusalKind, ResultPacket, ResultStatus, ReturnContract, Violation,
+        result_packet::Output, submit_result_request::Submission,
     },
 };
 
@@ -58,7 +61,7 @@ pub fn judge(submission: Submission, contract: Contract<'_>) -> Result<Judged> {
     let mut packet = match submission {
         Submission::Result(packet) => {
             check_packet(&packet, limits)?;
-            ResultPacket { raw_text: String::new(), ..packet }
+            ResultPacket { raw_text: String::new(), recovery: Vec::new(), ..packet }
         }
         Submission::RawText(text) if text.len() > limits.max_result_bytes => {
             return Err(Error::limit("raw_text", "max_result_bytes", limits.max_result_bytes));
@@ -76,12 +79,37 @@ pub fn judge(submission: Submission, contract: Contract<'_>) -> Result<Judged> {
     if packet.status() == ResultStatus::Unspecified {
         packet.set_status(ResultStatus::Completed);
     }
-    let checked = within_budget(*limits.max_check_time, || {
+    let checked = bounded(limits, || {
         let value = check_output(&mut packet, contract)?;
         check_confidence(&mut packet, value.as_ref(), contract)
     });
-    let checked = checked.unwrap_or_else(|cause| Err(refuse(RefusalKind::TooCostly, "", cause.0)));
     Ok(Judged { packet, is_confident: checked == Ok(true), refusal: checked.err() })
+}
+
+/// The one safe reading of a text. Without a schema, any JSON value fits.
+pub fn extract(text: &str, schema: Option<&Schema>, limits: &Limits) -> Result<Reading, Refusal> {
+    bounded(limits, || reading::read(text, schema, limits.max_json_depth))
+}
+
+/// A payload is a program's JSON, so it must fit as it stands.
+pub fn check_payload(payload: &str, schema: &Schema, limits: &Limits) -> Result<()> {
+    const PATH: &str = "envelope.payload_json";
+    let parsed = Parser::strict(payload, limits.max_json_depth).whole();
+    let value = parsed.unwrap_or(Json::Null);
+    let violations = bounded(limits, || {
+        Ok(if schema.accepts(&value) { Vec::new() } else { schema.violations(&value) })
+    });
+    let errors = violations.unwrap_or_else(|refusal| refusal.violations).into_iter().map(
+        |Violation { pointer, message }| {
+            Error::at(ErrorReason::InvalidPayload, &format!("{PATH}{pointer}"), message)
+        },
+    );
+    errors.reduce(Error::and).map_or(Ok(()), Err)
+}
+
+fn bounded<T>(limits: &Limits, check: impl FnOnce() -> Result<T, Refusal>) -> Result<T, Refusal> {
+    within_budget(*limits.max_check_time, check)
+        .unwrap_or_else(|cause| Err(refuse(RefusalKind::TooCostly, "", cause.0)))
 }
 
 fn check_packet(packet: &ResultPacket, limits: &Limits) -> Result<()> {
@@ -97,15 +125,15 @@ fn check_packet(packet: &ResultPacket, limits: &Limits) -> Result<()> {
 
 /// The result packet that a text holds, if it holds one.
 fn packet_in(text: &str, limits: &Limits) -> Option<Result<ResultPacket, Refusal>> {
-    if !text.contains(packet::RESULT_FORM) {
-        return None;
-    }
-    let value = Parser::strict(text, limits.max_json_depth).whole().ok()?;
-    packet::is_result(&value).then(|| {
-        let packet = packet::read_result(value);
-        let checked = packet.and_then(|packet| check_packet(&packet, limits).map(|()| packet));
-        checked.map_err(|error| refuse(RefusalKind::Schema, "", error.to_string()))
-    })
+    let as_packet = |Reading { value, liberties }| {
+        let packet = ResultPacket { recovery: liberties.steps(), ..packet::read_result(value)? };
+        check_packet(&packet, limits).map(|()| packet)
+    };
+    Some(reading::read_packet(text, limits.max_json_depth)?.and_then(|reading| {
+        as_packet(reading).map_err(|error| {
+            refuse(RefusalKind::Schema, "", format!("in the result packet, {error}"))
+        })
+    }))
 }
 
 /// Leaves the packet with the output in the contract's form, and gives its value if that is JSON.
@@ -113,20 +141,30 @@ fn check_output(
     packet: &mut ResultPacket,
     contract: Contract<'_>,
 ) -> Result<Option<Json>, Refusal> {
-    let wants_json = contract.terms.wants_json();
-    match &packet.output {
-        None if wants_json => Err(refuse(RefusalKind::NoJson, "", "the result has no output")),
-        Some(Output::OutputJson(text)) => reading::read(text, contract).map(Some),
-        Some(Output::OutputText(text)) if wants_json => {
-            let value = reading::read(text, contract)?;
-            let read = packet.output.replace(Output::OutputJson(value.to_string()));
-            if let Some(Output::OutputText(text)) = read.filter(|_| packet.raw_text.is_empty()) {
-                packet.raw_text = text;
-            }
-            Ok(Some(value))
+    let (wants_json, depth) = (contract.terms.wants_json(), contract.limits.max_json_depth);
+    let Reading { value, liberties } = match &packet.output {
+        None if wants_json => {
+            return Err(refuse(RefusalKind::NoJson, "", "the result has no output"));
         }
-        None | Some(Output::OutputText(_)) => Ok(None),
+        Some(Output::OutputJson(text)) => match reading::read_json(text, contract.schema, depth)? {
+            plain if plain.liberties == Liberties::default() => return Ok(Some(plain.value)),
+            unwrapped => unwrapped,
+        },
+        Some(Output::OutputText(text)) if wants_json => {
+            reading::read(text, contract.schema, depth)?
+        }
+        None | Some(Output::OutputText(_)) => return Ok(None),
+    };
+    packet.recovery.extend(liberties.steps());
+    packet.recovery.sort_unstable();
+    packet.recovery.dedup();
+    let written = packet.output.replace(Output::OutputJson(value.to_string()));
+    if let Some(Output::OutputText(text) | Output::OutputJson(text)) =
+        written.filter(|_| packet.raw_text.is_empty())
+    {
+        packet.raw_text = text;
     }
+    Ok(Some(value))
 }
 
 /// Whether the result is as confident as the contract asks.

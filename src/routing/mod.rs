@@ -9,13 +9,17 @@ use crate::{
     proto::storage::Record,
 };
 
+/// The agents whose input schema a payload does not fit, and why.
+pub type Misfits = std::collections::BTreeMap<String, Error>;
+
 /// Refuses a handoff that no registered agent could take.
-pub fn check_routes(record: &Record, space: &Space) -> Result<()> {
+pub fn check_routes(record: &Record, space: &Space, misfits: &Misfits) -> Result<()> {
     for route in record.plan().steps.iter().flat_map(|step| &step.routes) {
         if route.agent.is_empty() {
             return Err(Error::invalid("envelope.route.agent", "a receiver is required"));
         }
         space.agent(&route.agent, "envelope.route.agent")?;
+        misfits.get(&route.agent).cloned().map_or(Ok(()), Err)?;
     }
     Ok(())
 }

@@ -109,7 +109,8 @@ fn the_layers_stay_apart() {
         breaches("lifecycle", "use crate::{error::{A, B}, store::Store}; use tokio::sync;"),
         ["store", "tokio"]
     );
-    for path in sources(&root().join("src")) {
+    let is_test = |path: &PathBuf| path.ends_with("tests.rs") || path.ends_with("published.rs");
+    for path in sources(&root().join("src")).into_iter().filter(|path| !is_test(path)) {
         let top = path.strip_prefix(root().join("src")).unwrap().iter().next().unwrap();
         let module = top.to_str().unwrap().trim_end_matches(".rs");
         assert_eq!(

@@ -112,7 +112,11 @@ impl Attempt<'_> {
         if self.worker.stop.is_cancelled() {
             return Ok(Ending::Interrupted(Interruption::WorkerStops));
         }
-        let input = format!("{}\n", packet::write_delivery(&self.delivery, repair)?);
+        let input = if self.worker.options.prompt {
+            packet::prompt::render_delivery(&self.delivery, repair)?
+        } else {
+            format!("{}\n", packet::write_delivery(&self.delivery, repair)?)
+        };
         let (command, grace) = (self.command(repair.is_some())?, *self.worker.options.grace);
         let ending =
             process::run(command, input, &self.reporter, self.interruption(grace), grace).await;
@@ -168,7 +172,7 @@ impl Attempt<'_> {
             .env("BATON_ATTEMPT", handoff.attempt.to_string())
             .env_remove("BATON_AS")
             .env_remove("BATON_SCHEMA_FILE");
-        let schema = &self.delivery.envelope().return_contract().output_schema_json;
+        let schema = self.delivery.output_schema();
         if !schema.is_empty() {
             let file = NamedTempFile::with_suffix(".json")
                 .and_then(|mut file| file.write_all(schema.as_bytes()).map(|()| file));

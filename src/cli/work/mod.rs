@@ -29,6 +29,9 @@ pub struct Work {
     /// How many handoffs to work on at a time
     #[arg(long, env = "BATON_CONCURRENCY", value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     concurrency: u16,
+    /// Give COMMAND a prompt for a model, in place of the packet
+    #[arg(long, env = "BATON_PROMPT", value_parser = BoolishValueParser::new())]
+    prompt: bool,
     /// A shell command to run in place of COMMAND when a result is to be repaired
     #[arg(long, env = "BATON_REPAIR_COMMAND", value_name = "SHELL")]
     repair_command: Option<OsString>,

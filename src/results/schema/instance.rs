@@ -9,7 +9,7 @@ use jsonschema::{
 };
 use serde_json::Value;
 
-use super::budget::{charge, give_up};
+use super::budget::{charge, check_stack, give_up};
 use crate::json::{Decimal, Json};
 
 pub struct Exact;
@@ -35,6 +35,7 @@ impl traits::Json for Exact {
 /// Counts one visit to a value.
 fn visit(value: &Json) -> &Json {
     charge(8);
+    check_stack();
     value
 }
 

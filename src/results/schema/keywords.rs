@@ -4,7 +4,7 @@
 use std::{
     cmp::Ordering,
     collections::{HashMap, HashSet},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 
 use compact_str::CompactString;
@@ -122,6 +122,21 @@ pub fn install<'i>(options: Options<'i>, numbers: &Numbers) -> Options<'i> {
         }),
         ("pattern", |text| pattern(text.as_str().unwrap_or_default())),
     ];
+    // zod writes these in draft 7, which came before them.
+    let options = ["uuid", "duration"].into_iter().fold(options, |options, name| {
+        let latest = OnceLock::new();
+        let compile = move || {
+            jsonschema::options_for::<Exact>()
+                .should_validate_formats(true)
+                .build(&serde_json::json!({ "format": name }))
+        };
+        options.with_format(name, move |text| {
+            latest
+                .get_or_init(|| compile().ok())
+                .as_ref()
+                .is_some_and(|format| format.is_valid(&Json::from(text)))
+        })
+    });
     rules.into_iter().fold(options, |options, (name, make)| {
         let numbers = numbers.clone();
         options.with_keyword(name, move |_, value, _| match make(numbers.raise(value)) {

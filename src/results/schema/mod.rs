@@ -3,11 +3,18 @@
 mod budget;
 mod instance;
 mod keywords;
+mod named;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashSet;
 
 use jsonschema::{PatternOptions, ValidationError, Validator, error::ValidationErrorKind};
 
+use budget::with_stack_for;
 pub use budget::within_budget;
 use instance::Exact;
+pub use named::{Library, is_schema_name};
 
 use crate::{
     error::{Error, Result},
@@ -23,19 +30,33 @@ pub struct Schema {
     validator: Validator<Exact>,
     is_light: bool,
     text_bytes: usize,
+    /// The keys that it describes at the top of a value.
+    properties: HashSet<String>,
+    /// Its canonical text, if a real answer has a key `properties` too.
+    own_text: Option<String>,
+    /// With the named schemas that it refers to, if there are any.
+    bundled: Option<String>,
 }
 
 impl Schema {
     /// `path` names the field that `text` came from.
-    pub fn compile(text: &str, path: &str, limits: &Limits) -> Result<Self> {
+    pub fn compile(text: &str, path: &str, library: Library<'_>, limits: &Limits) -> Result<Self> {
+        let too_large = || Error::limit(path, "max_schema_bytes", limits.max_schema_bytes);
         if text.len() > limits.max_schema_bytes {
-            return Err(Error::limit(path, "max_schema_bytes", limits.max_schema_bytes));
+            return Err(too_large());
         }
         let invalid =
             |cause: String| Error::at(ErrorReason::InvalidSchema, path, clip(&cause, 400));
-        let document = Parser::strict(text, limits.max_json_depth)
+        let mut document = Parser::strict(text, limits.max_json_depth)
             .whole()
             .map_err(|error| invalid(error.describe(text)))?;
+        let bundled = named::bundle(&mut document, library, limits)
+            .map_err(invalid)?
+            .then(|| document.to_string());
+        let text = bundled.as_deref().unwrap_or(text);
+        if text.len() > limits.max_schema_bytes {
+            return Err(too_large().within("with the named schemas that it refers to"));
+        }
         let numbers = keywords::Numbers::default();
         let value = numbers.lower(&document).map_err(invalid)?;
         let options = jsonschema::options_for::<Exact>()
@@ -43,18 +64,44 @@ impl Schema {
             .should_validate_formats(true)
             .with_pattern_options(pattern_options());
         let built = within_budget(*limits.max_check_time, || {
-            keywords::install(options, &numbers).build(&value)
+            with_stack_for(text.len(), || keywords::install(options, &numbers).build(&value))
         });
-        let validator = built.map_err(|cause| invalid(cause.0))?.map_err(|error| {
-            let place = error.instance_path().to_string();
-            invalid(if place.is_empty() {
-                error.to_string()
-            } else {
-                format!("at {place}: {error}")
-            })
-        })?;
+        let validator = built
+            .map_err(|cause| invalid(cause.0))?
+            .map_err(|error| invalid(why_invalid(&error)))?;
         let is_light = text.len() <= 2048 && !text.contains("pattern") && !text.contains("ef\"");
-        Ok(Self { validator, is_light, text_bytes: text.len() })
+        let properties: HashSet<_> = described(&document)
+            .get("properties")
+            .into_iter()
+            .flat_map(Json::keys)
+            .map(str::to_owned)
+            .collect();
+        let own_text = properties.contains("properties").then(|| document.canonical());
+        Ok(Self { validator, is_light, text_bytes: text.len(), properties, own_text, bundled })
+    }
+
+    pub fn bundled(&self) -> Option<&str> {
+        self.bundled.as_deref()
+    }
+
+    pub fn has_property(&self, key: &str) -> bool {
+        self.properties.contains(key)
+    }
+
+    /// Whether a value is this schema said back, perhaps with small changes.
+    pub fn is_echoed_by(&self, value: &Json) -> bool {
+        let Some(echoed) = described(value).get("properties").and_then(Json::members) else {
+            return false;
+        };
+        let describes = |(key, value): &(_, Json)| {
+            self.has_property(AsRef::<str>::as_ref(key))
+                && matches!(value, Json::Object(_) | Json::Bool(_))
+        };
+        !echoed.is_empty()
+            && echoed.len() == self.properties.len()
+            && echoed.iter().all(describes)
+            && (!self.has_property("properties")
+                || self.own_text.as_ref() == Some(&instance::canonical(value)))
     }
 
     pub fn text_bytes(&self) -> usize {
@@ -68,17 +115,40 @@ impl Schema {
 
     /// Call this within [`within_budget`].
     pub fn accepts(&self, value: &Json) -> bool {
-        self.validator.is_valid(value)
+        with_stack_for(self.text_bytes, || self.validator.is_valid(value))
     }
 
     /// What is wrong with a value that is not accepted. Call this within [`within_budget`].
     pub fn violations(&self, value: &Json) -> Vec<Violation> {
         let mut violations = Vec::new();
-        for error in self.validator.iter_errors(value).take(MAX_VIOLATIONS) {
-            explain(&error, &mut violations);
-        }
+        with_stack_for(self.text_bytes, || {
+            self.validator
+                .iter_errors(value)
+                .take(MAX_VIOLATIONS)
+                .for_each(|error| explain(&error, &mut violations));
+        });
         violations.truncate(MAX_VIOLATIONS);
         violations
+    }
+}
+
+/// The part of a schema that describes the whole value. Pydantic puts a recursive model in `$defs`.
+fn described(schema: &Json) -> &Json {
+    let pointer =
+        schema.get("$ref").and_then(Json::as_str).and_then(|target| target.strip_prefix("#/"));
+    pointer.and_then(|pointer| pointer.split('/').try_fold(schema, Json::get)).unwrap_or(schema)
+}
+
+fn why_invalid(error: &ValidationError<'_>) -> String {
+    let place = error.instance_path().as_str();
+    match error.kind() {
+        ValidationErrorKind::Referencing(_) => {
+            format!(
+                "a reference may reach only this document and named schemas, and is never fetched: {error}"
+            )
+        }
+        _ if place.is_empty() => error.to_string(),
+        _ => format!("at {place}: {error}"),
     }
 }
 

@@ -1,0 +1,78 @@
+//! Named schemas.
+
+use std::sync::Arc;
+
+use super::{Broker, paging::Page};
+use crate::{
+    auth::Caller,
+    directory::{Entry, kind},
+    error::{Error, Result},
+    packet,
+    proto::v1::*,
+    results::schema::is_schema_name,
+};
+
+impl Broker {
+    pub async fn create_schema(
+        self: &Arc<Self>,
+        caller: &Arc<Caller>,
+        request: CreateSchemaRequest,
+    ) -> Result<CreateSchemaResponse> {
+        let schema = request.schema.unwrap_or_default();
+        let act = self.act(caller, "create schema", &schema.name, &request.request_id)?;
+        if !is_schema_name(&schema.name) {
+            return Err(Error::invalid(
+                "schema.name",
+                "must be like `report@1`: a name, `@` and a version",
+            ));
+        }
+        self.checker
+            .schema(&schema.schema_json, "schema.schema_json", &self.space(caller)?)
+            .await?;
+        let namespace = caller.namespace.clone();
+        self.administer(caller, act, move |directory, _| {
+            let meaning = |schema: &NamedSchema| {
+                packet::parse(&schema.schema_json).map(|value| value.canonical())
+            };
+            match directory.space(&namespace)?.schemas.get(&schema.name) {
+                None => Ok(vec![Entry::put(&namespace, kind::SCHEMA, &schema.name, &schema)]),
+                Some(stored) if meaning(stored) == meaning(&schema) => Ok(Vec::new()),
+                Some(_) => {
+                    let cause = format!(
+                        "{} is another schema, and never changes: use a new version",
+                        schema.name
+                    );
+                    Err(Error::at(ErrorReason::AlreadyExists, "schema.name", cause))
+                }
+            }
+        })
+        .await?;
+        Ok(CreateSchemaResponse {})
+    }
+
+    pub async fn get_schema(
+        &self,
+        caller: &Arc<Caller>,
+        request: GetSchemaRequest,
+    ) -> Result<GetSchemaResponse> {
+        self.require_live(caller).await?;
+        Ok(GetSchemaResponse { schema: Some(self.space(caller)?.schema(&request.name)?.clone()) })
+    }
+
+    pub async fn list_schemas(
+        &self,
+        caller: &Arc<Caller>,
+        request: ListSchemasRequest,
+    ) -> Result<ListSchemasResponse> {
+        self.require_live(caller).await?;
+        let named = |name: &String| NamedSchema { name: name.clone(), ..NamedSchema::default() };
+        let names: Vec<_> = self.space(caller)?.schemas.keys().map(named).collect();
+        let (schemas, next_page_token) = Page::of(
+            names.iter(),
+            |schema| &schema.name,
+            (request.page_size, &request.page_token),
+            &self.limits,
+        );
+        Ok(ListSchemasResponse { schemas, next_page_token })
+    }
+}

@@ -1,0 +1,132 @@
+//! The commands that need no server: `check`, `prompt` and `extract`.
+
+use std::path::{Path, PathBuf};
+
+use clap::{Args, builder::BoolishValueParser};
+
+use super::{
+    Exit, files,
+    output::{print, say},
+};
+use crate::{
+    envelope::{SCHEMA_PATH, ValidSend, warnings},
+    error::{Error, Result},
+    limits::Limits,
+    packet,
+    proto::{Word, v1::*},
+    results::{extract, schema::Schema},
+};
+
+#[derive(Args)]
+pub struct Check {
+    /// A packet, or `-` for stdin
+    file: PathBuf,
+    /// Fail if there is any warning
+    #[arg(long, env = "BATON_WARNINGS_ARE_ERRORS", value_parser = BoolishValueParser::new())]
+    warnings_are_errors: bool,
+}
+
+impl Check {
+    pub fn run(self) -> Result<()> {
+        let request = checked_packet(&self.file)?;
+        let found = warnings::warnings(request.envelope());
+        if self.warnings_are_errors {
+            warnings::as_errors(&found).map_err(packet::in_its_terms)?;
+        }
+        warn(&found);
+        print(format!("{:#}", packet::write_handoff(&request)?))
+    }
+}
+
+pub fn warn(warnings: &[SendWarning]) {
+    for SendWarning { code, field, message } in warnings {
+        say(format!("warning: {} [{code}]", packet::in_its_terms(Error::invalid(field, message))));
+    }
+}
+
+#[derive(Args)]
+pub struct Prompt {
+    /// A packet, or `-` for stdin
+    file: PathBuf,
+}
+
+impl Prompt {
+    pub fn run(self) -> Result<()> {
+        print(packet::prompt::render(&checked_packet(&self.file)?)?)
+    }
+}
+
+pub fn read_packet(path: &Path) -> Result<SendHandoffRequest> {
+    packet::read_handoff(files::read_json(path)?).map_err(|error| error.within(files::name(path)))
+}
+
+/// Reads a packet, and checks all that can be checked without a server.
+fn checked_packet(path: &Path) -> Result<SendHandoffRequest> {
+    let (request, limits) = (read_packet(path)?, Limits::default());
+    let unchecked = |name: &str| {
+        say(format!("note: the named schema {name} is on the server, and is checked at the send"));
+        Ok("{}".to_owned())
+    };
+    let check = || match request.envelope().return_contract().output_schema_json.as_str() {
+        "" => Ok(()),
+        schema => Schema::compile(schema, SCHEMA_PATH, &unchecked, &limits).map(drop),
+    };
+    let checked = ValidSend::new(request.clone(), &limits).and_then(|_| check());
+    checked.map_err(|error| packet::in_its_terms(error).within(files::name(path)))?;
+    Ok(request)
+}
+
+#[derive(Args)]
+pub struct Extract {
+    /// What a model wrote, or `-` for stdin
+    #[arg(default_value = "-")]
+    file: PathBuf,
+    /// The JSON Schema that the value must fit [default: any value fits]
+    #[arg(long, value_name = "FILE")]
+    schema: Option<PathBuf>,
+    /// Say on stderr what it took to read the value
+    #[arg(long)]
+    explain: bool,
+    /// Bytes in the text
+    #[arg(long, env = "BATON_MAX_RESULT_BYTES", value_name = "N", default_value_t = Limits::default().max_result_bytes)]
+    max_result_bytes: usize,
+}
+
+impl Extract {
+    pub fn run(self) -> Result<Exit> {
+        let limits = Limits::default();
+        let offline = |name: &str| {
+            Err(format!(
+                "the named schema {name} is on the server: `baton schema show {name}` prints it"
+            ))
+        };
+        let compile = |path| {
+            Schema::compile(&files::read_schema(path)?, &files::name(path), &offline, &limits)
+        };
+        let schema = self.schema.as_deref().map(compile).transpose()?;
+        let text = files::read(&self.file)?;
+        if text.len() > self.max_result_bytes {
+            return Err(Error::limit(
+                &files::name(&self.file),
+                "max_result_bytes",
+                self.max_result_bytes,
+            ));
+        }
+        match extract(&text, schema.as_ref(), &limits) {
+            Ok(reading) => {
+                let steps = reading
+                    .liberties
+                    .steps()
+                    .into_iter()
+                    .filter_map(|step| RecoveryStep::try_from(step).ok());
+                steps.filter(|_| self.explain).for_each(|step| say(step.word()));
+                print(reading.value).map(|()| Exit::Done)
+            }
+            Err(refusal) => {
+                say(refusal.kind().word());
+                refusal.repair_text.lines().for_each(say);
+                Ok(Exit::Failed)
+            }
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Whether one value is the answer, as it stands or once its wrapping is off.
+
+use crate::{
+    json::{Fault, Json, Liberties, Parser},
+    proto::v1::{RecoveryStep, Refusal, RefusalKind},
+    results::{refusal, schema::Schema},
+};
+
+const WRAPPERS: [&str; 3] = ["output", "result", "response"];
+
+/// A value, and what it took to get it.
+pub struct Reading {
+    pub value: Json,
+    pub liberties: Liberties,
+}
+
+/// A value that does not fit.
+pub struct Misfit {
+    /// What is to be explained: the innermost value, or one whose lone key the schema asks for.
+    pub value: Json,
+    pub is_echo: bool,
+}
+
+pub fn fit(
+    mut reading: Reading,
+    schema: Option<&Schema>,
+    max_depth: usize,
+) -> Result<Result<Reading, Misfit>, Refusal> {
+    let Some(schema) = schema else { return Ok(Ok(reading)) };
+    loop {
+        let Reading { mut value, liberties } = reading;
+        let is_echo = schema.is_echoed_by(&value);
+        if !is_echo && schema.accepts(&value) {
+            return Ok(Ok(Reading { value, liberties }));
+        }
+        let inner = match wrapper_of(&value, schema) {
+            Some(key) => value
+                .remove(key)
+                .map(|value| Reading { value, liberties: liberties.with(RecoveryStep::Unwrapped) }),
+            None => decoded(&value, liberties, max_depth)?,
+        };
+        match inner {
+            Some(inner) => reading = inner,
+            None => return Ok(Err(Misfit { value, is_echo })),
+        }
+    }
+}
+
+fn wrapper_of(value: &Json, schema: &Schema) -> Option<&'static str> {
+    let [(key, inner)] = value.members()? else { return None };
+    // Where the schema asks for that key, what is under it may be a wrong answer, which would then
+    // fit only by having nothing that the schema speaks of.
+    let is_wrapping = !schema.has_property(key)
+        || inner.keys().any(|key| schema.has_property(key))
+        || inner.as_str().is_some_and(|text| text.trim_start().starts_with('{'));
+    WRAPPERS.into_iter().find(|wrapper| key == wrapper && is_wrapping)
+}
+
+fn decoded(
+    value: &Json,
+    liberties: Liberties,
+    max_depth: usize,
+) -> Result<Option<Reading>, Refusal> {
+    let Some(text) = value.as_str().filter(|text| text.trim_start().starts_with(['{', '['])) else {
+        return Ok(None);
+    };
+    let mut parser = Parser::lenient(text, max_depth);
+    match parser.whole() {
+        Ok(value) => Ok(Some(Reading {
+            value,
+            liberties: liberties.and(parser.liberties).with(RecoveryStep::Decoded),
+        })),
+        Err(error) if matches!(error.fault, Fault::Expected(_)) => Ok(None),
+        Err(error) => Err(refusal::for_syntax(&error, text)),
+    }
+}
+
+impl Misfit {
+    pub fn refusal(&self, schema: Option<&Schema>) -> Refusal {
+        match schema.filter(|_| !self.is_echo) {
+            Some(schema) => {
+                refusal::with_violations(RefusalKind::Schema, schema.violations(&self.value))
+            }
+            None => refusal::refuse(
+                RefusalKind::Schema,
+                "",
+                "this is the schema itself, not a value that fits it",
+            ),
+        }
+    }
+}

@@ -1,0 +1,245 @@
+use proptest::{
+    prelude::*,
+    test_runner::{Config, RngSeed},
+};
+
+use crate::{
+    json::{Json, Parser},
+    testing::Reader,
+};
+
+fn read(text: &str, schema: &str) -> String {
+    Reader::new(schema)
+        .unwrap()
+        .read(text)
+        .map_or_else(|refusal| refusal, |value| value.to_string())
+}
+
+fn exact(text: &str) -> Json {
+    Parser::strict(text, 100).whole().unwrap()
+}
+
+#[test]
+fn every_labelled_case_gets_its_answer_or_its_refusal() {
+    let cases: Vec<_> =
+        include_str!("../../../tests/data/model-output.jsonl").lines().map(exact).collect();
+    assert_eq!(cases.len(), 75);
+    for case in cases {
+        let field = |key| case.get(key).unwrap();
+        let got = read(field("text").as_str().unwrap(), &field("schema").to_string());
+        let expected = field("expect").get("value").map(Json::to_string);
+        let expected = expected.as_deref().or_else(|| field("expect").get("refuse")?.as_str());
+        assert_eq!(Some(got.as_str()), expected, "{}", field("id"));
+    }
+}
+
+#[test]
+fn other_shapes_and_mixtures_follow_the_same_rules() {
+    const N: &str = r#"{"type":"object","properties":{"n":{"type":"integer"}},"required":["n"]}"#;
+    const OPEN: &str = r#"{"type":"object","properties":{"note":{"type":"string"}}}"#;
+    const INTS: &str = r#"{"type":"array","items":{"type":"integer"}}"#;
+    const TEXTS: &str = r#"{"type":"array","items":{"type":"string"}}"#;
+    const KEYED: &str = r#"{"properties":{"output":{"properties":{"n":{"type":"integer"}}}}}"#;
+    const ONE: &str = r#"{"n":1}"#;
+    let cases = [
+        // Reasoning.
+        (N, r#"Maybe {"n": 2}. No.</think>{"n": 1}"#, ONE),
+        (N, r#"draft {"n": </THINK> {"n": 1}"#, ONE),
+        (N, r#"<thinking a="b">{"n": 2}</thinking><reasoning>{"n": 3}</reasoning>{"n": 1}"#, ONE),
+        (N, r#"[THINK]{"n": 2}[/THINK]{"n": 1}"#, ONE),
+        (N, r#"I left the `<think>` tag out. {"n": 1}"#, ONE),
+        (N, r#"{"n": 1}</think>"#, "no_json"),
+        (N, r#"{"n": 1} <think>or was it"#, "truncated"),
+        (N, r#"Maybe {"n": 2} or {"m": x, "s": "</think> I cannot say"#, "no_json"),
+        ("", "<think>6 times 7</think>\n42", "42"),
+        (INTS, "hm [9]</think>[1, 2]", "[1,2]"),
+        // Pieces of larger values.
+        (N, r#"{"m": NaN, "child": {"n": 1}}"#, "no_json"),
+        (N, r#"{"m": NaN, "child": {"n": 1}"#, "no_json"),
+        (N, r#"[oops, {"n": 1}]"#, "no_json"),
+        (N, r#"[{"n": 1}, ...]"#, "no_json"),
+        (N, r#"{{"n": 1}}"#, "no_json"),
+        (N, r#"{“a”: {"n": 1}}"#, "no_json"),
+        (N, r#""m": 2, "child": {"n": 1}}"#, "no_json"),
+        (N, r#"{"n": 1}, "m": 2}"#, "no_json"),
+        (N, r#"{"s": "said "hi} to", "child": {"n": 1}}"#, "no_json"),
+        (N, r#"The count for "B7": {"n": 1}"#, ONE),
+        (N, r#"{"n": 1}}"#, ONE),
+        (N, r#"See {https://example.com} and :-[ here {"n": 1}"#, ONE),
+        (N, "{\"n\": oops\n\n```json\n{\"n\": 1}\n```", ONE),
+        // Cut off.
+        (N, "{\"n\": 1}\nand also {\"n\":", "truncated"),
+        (N, "```json\n{\"n\": 1\n```\nDone.", "truncated"),
+        (OPEN, "```json\n{\"note\": \"ab\n```\nAgain: {\"note\": \"abc\"}", "truncated"),
+        (OPEN, r#""{\"a\": {}, \"no"#, "truncated"),
+        (N, r#""{\"n\": 1""#, "truncated"),
+        ("", "```json\n12", "truncated"),
+        ("", "No", "no_json"),
+        // More than one answer.
+        (N, r#"In [0, 50) it is {"n": 1}, and in (50, 99] {"n": 2}"#, "ambiguous"),
+        (N, r#"{"n": 1} [or perhaps {"n": 2}]"#, "ambiguous"),
+        (N, r#"{"n": 1} or {"n": "two"}"#, "ambiguous"),
+        (N, r#"{"n": 1} or {"n": NaN}"#, "ambiguous"),
+        (N, r#"{"n": 1} or {"output": {"n": null}}"#, "ambiguous"),
+        (N, r#"{"n": 1} Correction: {"count": 2}"#, "ambiguous"),
+        (INTS, "[1, 2]\nActually, it is [1, 3].", "ambiguous"),
+        (N, r#"{"n": "one"} I mean {"n": 1}"#, ONE),
+        (N, r#"{"n": 1} I ran it with {"verbose": true}"#, ONE),
+        (N, r#"{"n": 1} and {"result": "{'n': 1.0}"}"#, ONE),
+        // Lookalikes.
+        (N, r#"{"n": 1} in the form {"n": <number>}"#, ONE),
+        (OPEN, r#"Form: {"note": "..."} Answer: {"note": "hi"}"#, r#"{"note":"hi"}"#),
+        (OPEN, r#"Here: {"note": "<br>"}"#, r#"{"note":"<br>"}"#),
+        (OPEN, OPEN, "schema"),
+        (OPEN, r#"{"properties": {"note": {}}, "title": "Echo"}"#, "schema"),
+        (INTS, "As shown [1, 2], it failed.", "no_json"),
+        (INTS, "- [ ] count them", "no_json"),
+        (INTS, "The sizes [1]:\n[4, 6]\n", "[4,6]"),
+        (INTS, "<answer>[4, 6]</answer>", "[4,6]"),
+        (INTS, "So: ```json [4, 6]```", "[4,6]"),
+        (TEXTS, r#"rows["name"] is a string[] that I could not read"#, "no_json"),
+        // Wrapping and notation.
+        (KEYED, r#"{"output": {"n": "5"}}"#, "schema"),
+        (N, r#"{"response": "{\"result\": {n: 1,}}"}"#, ONE),
+        ("", "It is\n```json\n\"a ``` b\"\n```", r#""a ``` b""#),
+        (
+            "",
+            "{'a': '\\x1b\\U0001f4e6', # why\n größe-1: None}",
+            "{\"a\":\"\\u001b📦\",\"größe-1\":null}",
+        ),
+        ("", r#"{"a": "\ud83d"}"#, "no_json"),
+        ("", r#"{"a": 01}"#, "no_json"),
+        ("", "[1,,]", "no_json"),
+    ];
+    let wrong = cases.iter().map(|(schema, text, expected)| (text, read(text, schema), expected));
+    assert_eq!(wrong.filter(|(_, got, expected)| got != **expected).collect::<Vec<_>>(), []);
+    assert_eq!(read(&"[".repeat(101), ""), "too_costly");
+}
+
+fn texts() -> impl Strategy<Value = String> {
+    let awkward = [
+        "\"", "'", "\\", "\n", "\t", "\0", "{}", "[\"a\"]", "]", "}", ",]", "//", "/*", "```",
+        "</think>", "<think>", "📦", "True",
+    ];
+    let piece = prop_oneof![
+        prop::sample::select(awkward.to_vec()).prop_map(str::to_owned),
+        "[a-z ]{1,4}",
+        "\\PC"
+    ];
+    prop::collection::vec(piece, 0..4).prop_map(|pieces| pieces.concat())
+}
+
+fn container(inner: impl Strategy<Value = Json> + Clone) -> impl Strategy<Value = Json> {
+    prop_oneof![
+        prop::collection::vec(inner.clone(), 0..4).prop_map(Json::Array),
+        prop::collection::btree_map(texts(), inner, 0..4)
+            .prop_map(|members| Json::object(members.into_iter().rev())),
+    ]
+}
+
+fn values() -> BoxedStrategy<Json> {
+    let number = "-?(0|[1-9][0-9]{0,30})(\\.[0-9]{1,25})?([eE][-+]?[0-9]{1,2})?";
+    let leaf = prop_oneof![
+        Just(Json::Null),
+        any::<bool>().prop_map(Json::Bool),
+        number.prop_map(Json::number),
+        texts().prop_map(Json::String)
+    ];
+    leaf.prop_recursive(3, 16, 4, container).boxed()
+}
+
+/// Writes a value with the liberties that the bits of `style` choose.
+fn loosely(value: &Json, style: u8) -> String {
+    let uses = |bit: u8| style >> bit & 1 == 1;
+    let quoted = |text: &str| {
+        let quote = if uses(0) { '\'' } else { '"' };
+        let escape = |c: char| match c {
+            '\n' | '\t' if uses(1) => c.to_string(),
+            _ if c == quote || c == '\\' => format!("\\{c}"),
+            _ if c < ' ' => format!("\\u{:04x}", c as u32),
+            _ => c.to_string(),
+        };
+        format!("{quote}{}{quote}", text.chars().map(escape).collect::<String>())
+    };
+    let list = |items: Vec<String>| {
+        let end = if uses(2) && !items.is_empty() { "," } else { "" };
+        items.join(if uses(3) { ", /* } */ // [\r\n" } else { "," }) + end
+    };
+    match value {
+        Json::String(text) => quoted(text),
+        Json::Null if uses(4) => "None".into(),
+        Json::Bool(value) if uses(4) => if *value { "True" } else { "False" }.into(),
+        Json::Array(items) => {
+            format!("[{}]", list(items.iter().map(|item| loosely(item, style)).collect()))
+        }
+        Json::Object(members) => {
+            let is_bare = |key: &str| {
+                uses(5) && !key.is_empty() && key.bytes().all(|b| b.is_ascii_lowercase())
+            };
+            let key = |key: &str| if is_bare(key) { key.to_owned() } else { quoted(key) };
+            format!(
+                "{{{}}}",
+                list(
+                    members
+                        .iter()
+                        .map(|(k, v)| format!("{}: {}", key(k), loosely(v, style)))
+                        .collect()
+                )
+            )
+        }
+        _ => value.to_string(),
+    }
+}
+
+fn surroundings() -> impl Strategy<Value = (String, String)> {
+    let reasoning = prop::sample::select(vec![
+        "",
+        "\u{feff}",
+        "<think>{\"x\": [1</think>",
+        "so {\"x\": 1}\n</think>\n",
+    ]);
+    let prose = prop::sample::select(vec![
+        ("", ""),
+        ("Here's the 3\" one [1], for {bin} in [0, 5):\n", "\nThat's all [2]."),
+        ("```json\r\n", "\r\n```"),
+        ("結果：\n~~~\n", "\n~~~\n以上"),
+        ("<answer>", "</answer>"),
+    ]);
+    (reasoning, prose)
+        .prop_map(|(reasoning, (before, after))| (format!("{reasoning}{before}"), after.to_owned()))
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 500, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn any_value_in_any_wrapping_comes_back_equal(
+        value in container(values()), style: u8, wrappers in prop::collection::vec(0..4_usize, 0..3), (before, after) in surroundings(),
+    ) {
+        let wrap = |inner: Json, wrapper: &usize| match ["output", "result", "response"].get(*wrapper) {
+            Some(key) => Json::object([(*key, inner)]),
+            None => Json::object([("output", Json::String(loosely(&inner, style)))]),
+        };
+        let text = format!("{before}{}{after}", loosely(&wrappers.iter().fold(value.clone(), wrap), style));
+        let unwrapped = r#"{"type": ["object", "array"], "properties": {}, "propertyNames": {"not": {"enum": ["output", "result", "response"]}}}"#;
+        prop_assert_eq!(read(&text, unwrapped), value.to_string(), "{}", text);
+    }
+
+    #[test]
+    fn no_proper_prefix_yields_a_value(value in container(values()), style: u8, (before, _) in surroundings()) {
+        let (written, reader) = (loosely(&value, style), Reader::new("").unwrap());
+        for (end, _) in written.char_indices().skip(1) {
+            let text = format!("{before}{}", &written[..end]);
+            prop_assert_eq!(reader.read(&text).err(), Some("truncated".into()), "{}", text);
+        }
+    }
+
+    #[test]
+    fn what_strict_parsing_accepts_is_returned_unchanged(value in values(), is_wrapped: bool) {
+        let value = if is_wrapped { Json::object([("output", value)]) } else { value };
+        for text in [value.to_string(), format!("{value:#}\n")] {
+            prop_assert!(serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok());
+            prop_assert_eq!(read(&text, "{}"), value.to_string());
+        }
+    }
+}
