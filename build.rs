@@ -6,7 +6,12 @@ use prost::Message;
 use prost_types::FileDescriptorSet;
 
 /// Messages with a secret in them. `src/proto/mod.rs` gives each a `Debug` that prints no field.
-const SECRET_BEARING: [&str; 7] = [
+const SECRET_BEARING: [&str; 12] = [
+    ".baton.v1.SendHandoffRequest",
+    ".baton.v1.ProvideInputRequest",
+    ".baton.v1.RedriveHandoffRequest",
+    ".baton.v1.TransferHandoffRequest",
+    ".baton.v1.AuthorizeToolCallRequest",
     ".baton.v1.Lease",
     ".baton.v1.AcknowledgeHandoffRequest",
     ".baton.v1.ReportProgressRequest",

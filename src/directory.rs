@@ -1,9 +1,9 @@
-//! What administrators have set up: namespaces, agents and tokens. Every replica holds all of it
+//! What administrators have set up: namespaces, roles, agents, tokens and schemas. Every replica holds all of it
 //! in memory, and keeps it current by applying the registry's changed entries.
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
 use prost::Message;
@@ -12,17 +12,22 @@ use crate::{
     error::{Error, Result},
     proto::{
         storage::{Credential, KeyRecord},
-        v1::{Agent, ErrorReason, NamedSchema, Namespace, Token},
+        v1::{
+            Agent, Classification, ErrorReason, NamedSchema, Namespace, Right, Role, StringList,
+            Token,
+        },
     },
     text::{clip, near_matches},
 };
 
 pub const DEFAULT_NAMESPACE: &str = "default";
+pub const DEFAULT_ROLE: &str = "default";
 
 /// The kinds of entry, as the registry stores them.
 pub mod kind {
     pub const NAMESPACE: &str = "namespace";
     pub const AGENT: &str = "agent";
+    pub const ROLE: &str = "role";
     pub const TOKEN: &str = "token";
     pub const SCHEMA: &str = "schema";
     pub const KEY: &str = "key";
@@ -41,6 +46,17 @@ pub struct Entry {
 impl Entry {
     pub fn put(namespace: &str, kind: &str, name: &str, body: &impl Message) -> Self {
         Self { body: Some(body.encode_to_vec()), ..Self::delete(namespace, kind, name) }
+    }
+
+    /// The entry that stores `body`, unless that is what is stored.
+    pub fn changing<M: Message + PartialEq>(
+        namespace: &str,
+        kind: &str,
+        name: &str,
+        stored: Option<&M>,
+        body: &M,
+    ) -> Vec<Self> {
+        (stored != Some(body)).then(|| Self::put(namespace, kind, name, body)).into_iter().collect()
     }
 
     pub fn delete(namespace: &str, kind: &str, name: &str) -> Self {
@@ -67,6 +83,7 @@ pub struct Directory {
 pub struct Space {
     pub settings: Namespace,
     pub agents: BTreeMap<String, Arc<Agent>>,
+    pub roles: BTreeMap<String, Arc<Role>>,
     pub schemas: BTreeMap<String, Arc<NamedSchema>>,
     pub credentials: BTreeMap<String, Arc<Credential>>,
 }
@@ -90,6 +107,7 @@ impl Directory {
         match entry.kind.as_str() {
             kind::NAMESPACE => space.settings = entry.decode()?.unwrap_or_default(),
             kind::AGENT => _ = replace(&mut space.agents, entry)?,
+            kind::ROLE => _ = replace(&mut space.roles, entry)?,
             kind::SCHEMA => _ = replace(&mut space.schemas, entry)?,
             kind::TOKEN => {
                 if let Some(old) = replace(&mut space.credentials, entry)? {
@@ -127,6 +145,29 @@ impl Space {
         })
     }
 
+    /// An empty name is the default role's.
+    pub fn role(&self, name: &str, path: &str) -> Result<&Arc<Role>> {
+        static BUILT_IN: LazyLock<Arc<Role>> = LazyLock::new(|| {
+            Arc::new(Role {
+                name: DEFAULT_ROLE.into(),
+                rights: vec![Right::Start.into()],
+                ..Role::default()
+            })
+        });
+        let name = if name.is_empty() { DEFAULT_ROLE } else { name };
+        self.roles.get(name).or_else(|| (name == DEFAULT_ROLE).then(|| &*BUILT_IN)).ok_or_else(
+            || {
+                unknown(
+                    ErrorReason::NotFound,
+                    path,
+                    "role",
+                    name,
+                    self.roles.keys().map(String::as_str),
+                )
+            },
+        )
+    }
+
     pub fn schema(&self, name: &str) -> Result<&NamedSchema> {
         self.schemas.get(name).map(Arc::as_ref).ok_or_else(|| {
             unknown(
@@ -141,6 +182,31 @@ impl Space {
 
     pub fn tokens(&self) -> impl Iterator<Item = &Token> {
         self.credentials.values().filter_map(|credential| credential.token.as_ref())
+    }
+}
+
+impl Role {
+    pub(crate) fn has(&self, right: Right) -> bool {
+        self.rights.contains(&right.into())
+    }
+
+    pub(crate) fn is_cleared_for(&self, classification: Classification) -> bool {
+        match self.clearance() {
+            Classification::Unspecified => classification <= Classification::Internal,
+            clearance => classification <= clearance,
+        }
+    }
+}
+
+impl Agent {
+    /// Whether it was granted the capability, and has not given it up.
+    pub(crate) fn can(&self, capability: &str) -> bool {
+        self.capabilities.iter().any(|granted| granted == capability)
+            && StringList::allows(&self.description().capabilities, capability)
+    }
+
+    pub(crate) fn may_use(&self, tool: &str, role: &Role) -> bool {
+        StringList::allows(&role.tools, tool) && StringList::allows(&self.description().tools, tool)
     }
 }
 

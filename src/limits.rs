@@ -52,6 +52,18 @@ limits! {
     max_repairs: u32 = 2, "BATON_MAX_REPAIRS";
     /// Questions in a handoff
     max_questions: u32 = 50, "BATON_MAX_QUESTIONS";
+    /// Transfers of a handoff
+    max_transfers: u32 = 50, "BATON_MAX_TRANSFERS";
+    /// Approvals that a handoff may ask for
+    max_approvals: u32 = 100, "BATON_MAX_APPROVALS";
+    /// Levels of delegation
+    max_depth: u32 = 16, "BATON_MAX_DEPTH";
+    /// Live handoffs in a tree
+    max_tree_handoffs: u32 = 10_000, "BATON_MAX_TREE_HANDOFFS";
+    /// Failed attempts in a row, on different handoffs, that open an agent's breaker; 0 for never
+    breaker_failures: u32 = 5, "BATON_BREAKER_FAILURES";
+    /// How long a breaker stays open before a probe; each failed probe doubles it, up to 8 times
+    breaker_cooldown: humantime::Duration = seconds(30), "BATON_BREAKER_COOLDOWN";
     /// Events in a handoff, after which only heartbeats and results go through
     max_events: u32 = 100_000, "BATON_MAX_EVENTS";
     /// Bytes in a handoff's events, after which only heartbeats and results go through
@@ -91,6 +103,7 @@ impl Limits {
         }
         let periods = [
             ("--max-check-time", self.max_check_time),
+            ("--breaker-cooldown", self.breaker_cooldown),
             ("--max-wait", self.max_wait),
             ("--default-timeout", self.default_timeout),
             ("--default-lease", self.default_lease),

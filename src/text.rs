@@ -1,5 +1,7 @@
 //! Small things done to people's text.
 
+use core::net::IpAddr;
+
 /// The start of `text`, at most `max_bytes` long and marked where it was cut.
 pub fn clip(text: &str, max_bytes: usize) -> String {
     if text.len() <= max_bytes {
@@ -38,4 +40,23 @@ pub fn is_uri(text: &str) -> bool {
             && !rest.is_empty()
             && !rest.contains(|c: char| c.is_whitespace() || c.is_control())
     })
+}
+
+/// Whether a URL's host is this machine.
+pub fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+#[cfg(test)]
+#[test]
+fn only_this_machine_is_loopback() {
+    for host in ["127.0.0.1", "127.8.0.1", "[::1]", "localhost"] {
+        assert!(is_loopback(host), "{host}");
+    }
+    for host in
+        ["", "0.0.0.0", "10.0.0.1", "localhost.example.com", "127.0.0.1.example.com", "[::]"]
+    {
+        assert!(!is_loopback(host), "{host}");
+    }
 }

@@ -7,11 +7,13 @@ CREATE TABLE handoffs (
     state         INTEGER NOT NULL,
     last_sequence INTEGER NOT NULL,
     due_at        INTEGER,
+    holder        TEXT,
     record        BLOB NOT NULL
 ) STRICT;
 CREATE INDEX handoffs_by_namespace ON handoffs (namespace, id);
 CREATE INDEX handoffs_by_state ON handoffs (namespace, state, id);
 CREATE INDEX handoffs_by_timer ON handoffs (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX handoffs_by_holder ON handoffs (holder) WHERE holder IS NOT NULL;
 
 -- The logs of handoffs and of namespaces. All content is here, and nowhere else.
 CREATE TABLE events (
@@ -20,6 +22,7 @@ CREATE TABLE events (
     request_key TEXT,
     link        BLOB NOT NULL,
     content     BLOB,
+    signature   BLOB,
     PRIMARY KEY (log_id, sequence)
 ) STRICT;
 CREATE UNIQUE INDEX events_by_request ON events (request_key) WHERE request_key IS NOT NULL;

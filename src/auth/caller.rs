@@ -1,10 +1,16 @@
 //! An authenticated caller, and its standing towards a handoff.
 
+use std::sync::Arc;
+
 use super::{Keyring, LeaseId};
 use crate::{
     directory::Directory,
     error::{Error, Result},
-    proto::{SYSTEM, storage::Record},
+    proto::{
+        SYSTEM,
+        storage::Record,
+        v1::{HandoffState, Right, Role},
+    },
 };
 
 /// The name under which the operator's token acts.
@@ -17,7 +23,8 @@ pub struct Caller {
     pub name: String,
     /// The administrator behind it, if one acts as `name`.
     pub administrator: Option<String>,
-    pub is_administrator: bool,
+    /// As it was when the call began. The operator has none, and needs none.
+    pub role: Arc<Role>,
     pub proof: Proof,
 }
 
@@ -26,6 +33,8 @@ pub struct Caller {
 pub enum Proof {
     Operator(Vec<u8>),
     Token(Vec<u8>),
+    /// Holds until this time.
+    Jwt(i64),
     Lease(LeaseId),
     /// Baton's own timers and rules.
     System,
@@ -37,7 +46,7 @@ impl Caller {
             namespace: namespace.to_owned(),
             name: name.to_owned(),
             administrator: None,
-            is_administrator: matches!(proof, Proof::Operator(_)),
+            role: Arc::default(),
             proof,
         }
     }
@@ -46,13 +55,37 @@ impl Caller {
         Self::new("", SYSTEM, Proof::System)
     }
 
-    pub(super) fn acting_as(self, agent: &str) -> Self {
-        Self {
-            administrator: Some(self.name),
-            name: agent.to_owned(),
-            is_administrator: false,
-            ..self
+    /// The same caller, with the role that its agent has now.
+    pub fn with_role(self, directory: &Directory) -> Result<Self> {
+        Ok(Self { role: self.current_role(directory)?.unwrap_or_default(), ..self })
+    }
+
+    fn current_role(&self, directory: &Directory) -> Result<Option<Arc<Role>>> {
+        let space = directory.space(&self.namespace)?;
+        match space.agents.get(&self.name) {
+            Some(agent) => space.role(&agent.role, "").cloned().map(Some),
+            None if self.is_operator() => Ok(None),
+            None => Err(Error::unauthenticated("the token's agent is not registered")),
         }
+    }
+
+    pub(super) fn acting_as(self, agent: &str) -> Self {
+        Self { administrator: Some(self.name), name: agent.to_owned(), ..self }
+    }
+
+    pub fn is_operator(&self) -> bool {
+        self.name == OPERATOR && matches!(self.proof, Proof::Operator(_))
+    }
+
+    /// A lease token carries none of its agent's rights.
+    pub fn has(&self, right: Right) -> bool {
+        self.is_operator()
+            || (self.lease().is_none()
+                && (self.role.has(right) || self.role.has(Right::Administer)))
+    }
+
+    pub fn is_administrator(&self) -> bool {
+        self.has(Right::Administer)
     }
 
     /// The lease whose token is the call's credential.
@@ -60,25 +93,50 @@ impl Caller {
         if let Proof::Lease(lease) = &self.proof { Some(lease) } else { None }
     }
 
-    /// Fails once the caller's token has been revoked, or its agent removed.
-    pub fn check_standing(&self, directory: &Directory, keyring: &Keyring) -> Result<()> {
+    /// Fails once the caller's token has been revoked or has expired, or its role has changed.
+    pub fn check_standing(
+        &self,
+        directory: &Directory,
+        keyring: &Keyring,
+        now_ms: i64,
+    ) -> Result<()> {
         let is_valid = match &self.proof {
             Proof::Operator(hash) => *hash == keyring.operator_hash,
             Proof::Token(hash) => directory.token(hash).is_some(),
+            Proof::Jwt(expires_at_ms) => now_ms < *expires_at_ms,
             Proof::Lease(_) => true,
             Proof::System => return Ok(()),
         };
-        let exists = self.name == OPERATOR
-            || directory.space(&self.namespace)?.agents.contains_key(&self.name);
-        if is_valid && exists {
+        let role = self.current_role(directory).ok().filter(|_| is_valid);
+        let role =
+            role.ok_or_else(|| Error::unauthenticated("the token was revoked, or has expired"))?;
+        let administers = |name| {
+            let space = directory.space(&self.namespace).ok()?;
+            Some(space.role(&space.agents.get(name)?.role, "").ok()?.has(Right::Administer))
+        };
+        let may_act = self
+            .administrator
+            .as_ref()
+            .is_none_or(|name| name == OPERATOR || administers(name) == Some(true));
+        if may_act && role.is_none_or(|role| role == self.role) {
             Ok(())
         } else {
-            Err(Error::unauthenticated("the token was revoked"))
+            Err(Error::unavailable("the caller's role has changed: call again"))
         }
     }
 
+    pub fn require(&self, right: Right) -> Result<()> {
+        let missing = || {
+            Error::denied(format!(
+                "this needs a role with the right `{}`",
+                crate::proto::Word::word(&right)
+            ))
+        };
+        self.has(right).then_some(()).ok_or_else(missing)
+    }
+
     pub fn require_administrator(&self) -> Result<()> {
-        if self.is_administrator {
+        if self.is_administrator() {
             Ok(())
         } else {
             Err(Error::denied("this needs an administrator's token"))
@@ -86,7 +144,7 @@ impl Caller {
     }
 
     pub fn require_operator(&self) -> Result<()> {
-        if self.name == OPERATOR {
+        if self.is_operator() {
             Ok(())
         } else {
             Err(Error::denied("this needs the operator's token"))
@@ -103,39 +161,65 @@ impl Caller {
         }
     }
 
-    /// Whether it sees every handoff in its namespace.
-    pub fn sees_all(&self) -> bool {
-        self.is_administrator
+    /// Whether it sees a handoff without having had a part in it.
+    fn oversees(&self, record: &Record) -> bool {
+        let has_cause =
+            self.has(Right::Observe) || (self.has(Right::Approve) && !record.approvals.is_empty());
+        self.is_administrator()
+            || (has_cause && self.role.is_cleared_for(record.handoff().policy().classification()))
     }
 
-    /// To one who may not see a handoff, it does not exist.
-    pub fn require_sight(&self, record: &Record) -> Result<()> {
+    /// Whether it is at work on a handoff.
+    pub fn holds(&self, record: &Record) -> bool {
+        record.namespace == self.namespace
+            && record.state() == HandoffState::Working
+            && record.holder() == Some(&self.name)
+            && self.lease().is_none_or(|lease| lease.is_current(record))
+    }
+
+    /// To one who may not see a handoff, it does not exist. `parent` is the handoff's, if it has one.
+    pub fn require_sight(&self, record: &Record, parent: Option<&Record>) -> Result<()> {
         let sees = match &self.proof {
             Proof::System => true,
             _ if record.namespace != self.namespace => false,
-            Proof::Lease(lease) => lease.handoff_id == record.id(),
+            Proof::Lease(lease) => {
+                [Some(record.id()), record.parent_id()].contains(&Some(&lease.handoff_id))
+            }
             _ => {
-                self.sees_all()
-                    || record.handoff().sender == self.name
-                    || record.viewers.contains(&self.name)
+                record.viewers().any(|name| *name == self.name)
+                    || self.oversees(record)
+                    || parent.is_some_and(|parent| self.holds(parent))
             }
         };
         if sees { Ok(()) } else { Err(Error::no_handoff(record.id())) }
     }
 
     /// A lease token reads only while its attempt lasts.
-    pub fn require_reading(&self, record: &Record) -> Result<()> {
-        self.require_sight(record)?;
-        self.lease().map_or(Ok(()), |lease| lease.require_current(record))
+    pub fn require_reading(&self, record: &Record, parent: Option<&Record>) -> Result<()> {
+        self.require_sight(record, parent)?;
+        let Some(lease) = self.lease() else { return Ok(()) };
+        lease.require_current(
+            parent.filter(|parent| parent.id() == lease.handoff_id).unwrap_or(record),
+        )
     }
 
-    /// For cancelling, answering and redriving.
-    pub fn require_sender(&self, record: &Record) -> Result<()> {
-        self.require_sight(record)?;
-        if self.is_administrator || (self.lease().is_none() && record.handoff().sender == self.name)
-        {
-            return Ok(());
+    /// For cancelling, answering and redriving. A child's sender is whoever holds its parent.
+    pub fn require_sender(&self, record: &Record, parent: Option<&Record>) -> Result<()> {
+        self.require_reading(record, parent)?;
+        let (is_sender, who) = match parent {
+            None => (
+                self.lease().is_none() && record.handoff().sender == self.name,
+                "the handoff's sender",
+            ),
+            Some(parent) => (
+                self.holds(parent) && !record.handoff().is_review,
+                "the current holder of the handoff's parent",
+            ),
+        };
+        if is_sender || self.is_administrator() {
+            Ok(())
+        } else {
+            Err(Error::denied(format!("only {who} may do this")))
         }
-        Err(Error::denied("only the handoff's sender may do this"))
     }
 }

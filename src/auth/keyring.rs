@@ -1,6 +1,7 @@
 //! The server's secrets. They live outside the database, and every replica has the same ones.
 
 use aws_lc_rs::{
+    aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey},
     hmac,
     signature::{Ed25519KeyPair, KeyPair},
 };
@@ -8,7 +9,10 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use serde::{Deserialize, Serialize};
 
 use super::secret_hash;
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    proto::v1::Signature,
+};
 
 /// The keyring as its file holds it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -17,19 +21,31 @@ pub struct KeyringFile {
     pub operator_token: String,
     /// Oldest first. The last is used for all that is new.
     pub keys: Vec<String>,
+    /// Accepted, and not yet used, so that replicas can learn of a key before any signs with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub staged_key: Option<String>,
 }
 
 impl KeyringFile {
     pub fn generate(operator_entropy: [u8; 32], key_entropy: [u8; 32]) -> Self {
         let operator_token = super::token_text(&operator_entropy);
-        Self { operator_token, keys: vec![BASE64.encode(key_entropy)] }
+        Self { operator_token, keys: vec![BASE64.encode(key_entropy)], staged_key: None }
+    }
+
+    /// Stages a new key, unless one is staged.
+    pub fn stage(&mut self, entropy: [u8; 32]) {
+        self.staged_key.get_or_insert_with(|| BASE64.encode(entropy));
+    }
+
+    pub fn use_staged(&mut self) {
+        self.keys.extend(self.staged_key.take());
     }
 }
 
 pub struct Keyring {
     pub(super) operator_hash: Vec<u8>,
     active: Key,
-    retired: Vec<Key>,
+    others: Vec<Key>,
 }
 
 /// One secret, from which a key for each purpose is derived.
@@ -39,6 +55,7 @@ pub struct Key {
     pub(super) leases: hmac::Key,
     tokens: hmac::Key,
     signing: Ed25519KeyPair,
+    cipher: LessSafeKey,
 }
 
 impl Keyring {
@@ -48,7 +65,8 @@ impl Keyring {
         }
         let mut keys = file.keys.iter().map(|key| Key::new(key)).collect::<Result<Vec<_>>>()?;
         let active = keys.pop().ok_or_else(|| Error::invalid("keys", "is empty"))?;
-        Ok(Self { operator_hash: secret_hash(&file.operator_token), active, retired: keys })
+        keys.extend(file.staged_key.as_deref().map(Key::new).transpose()?);
+        Ok(Self { operator_hash: secret_hash(&file.operator_token), active, others: keys })
     }
 
     pub fn active(&self) -> &Key {
@@ -56,7 +74,7 @@ impl Keyring {
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
-        std::iter::once(&self.active).chain(&self.retired)
+        std::iter::once(&self.active).chain(&self.others)
     }
 
     pub fn key(&self, id: &str) -> Option<&Key> {
@@ -75,11 +93,42 @@ impl Key {
         let signing = Ed25519KeyPair::from_seed_unchecked(derive("signing").as_ref())
             .map_err(Error::internal)?;
         let id = hex::encode(&signing.public_key().as_ref()[..6]);
-        Ok(Self { id, leases: mac_key("leases"), tokens: mac_key("tokens"), signing })
+        let cipher = UnboundKey::new(&AES_256_GCM, derive("encryption").as_ref())
+            .map_err(Error::internal)?;
+        Ok(Self {
+            id,
+            leases: mac_key("leases"),
+            tokens: mac_key("tokens"),
+            signing,
+            cipher: LessSafeKey::new(cipher),
+        })
     }
 
     pub fn public_key(&self) -> &[u8] {
         self.signing.public_key().as_ref()
+    }
+
+    pub fn sign(&self, message: &[u8]) -> Signature {
+        Signature { key_id: self.id.clone(), value: self.signing.sign(message).as_ref().to_vec() }
+    }
+
+    /// The nonce, which must be random, and then the encrypted secret.
+    pub fn encrypt(&self, secret: &str, nonce: [u8; NONCE_LEN]) -> Result<Vec<u8>> {
+        let mut bytes = secret.as_bytes().to_vec();
+        self.cipher
+            .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut bytes)
+            .map_err(Error::internal)?;
+        Ok([&nonce[..], &bytes].concat())
+    }
+
+    pub fn decrypt(&self, encrypted: &[u8]) -> Option<String> {
+        let (nonce, rest) = encrypted.split_first_chunk()?;
+        let mut bytes = rest.to_vec();
+        let secret = self
+            .cipher
+            .open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::empty(), &mut bytes)
+            .ok()?;
+        String::from_utf8(secret.to_vec()).ok()
     }
 
     /// The same bearer token for the same request, so that a repeat can be answered although the

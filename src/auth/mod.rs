@@ -1,6 +1,7 @@
 //! Who is calling, and what they may see.
 
 mod caller;
+pub mod jwt;
 mod keyring;
 mod lease;
 
@@ -9,7 +10,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 
 pub use self::{
     caller::{Caller, OPERATOR, Proof},
-    keyring::{Keyring, KeyringFile},
+    keyring::{Key, Keyring, KeyringFile},
     lease::{LeaseId, PREFIX as LEASE_PREFIX},
 };
 use crate::{
@@ -25,7 +26,8 @@ pub struct Presented<'a> {
     pub act_as: Option<&'a str>,
 }
 
-pub fn authenticate(
+/// The caller behind one of Baton's own tokens.
+pub fn identify(
     presented: Presented<'_>,
     directory: &Directory,
     keyring: &Keyring,
@@ -33,23 +35,29 @@ pub fn authenticate(
     let bearer = presented.bearer.filter(|bearer| !bearer.is_empty()).ok_or_else(|| {
         Error::unauthenticated("a token is required: send `authorization: Bearer TOKEN`")
     })?;
-    let caller = identify(bearer, presented.namespace, directory, keyring)
-        .ok_or_else(|| Error::unauthenticated("the token is unknown, or was revoked"))?;
-    let space = directory.space(&caller.namespace)?;
-    caller.check_standing(directory, keyring)?;
+    owner(bearer, presented.namespace, directory, keyring)
+        .ok_or_else(|| Error::unauthenticated("the token is unknown, or was revoked"))
+}
+
+/// Gives an identified caller its role, and applies the call's other headers.
+pub fn admit(caller: Caller, presented: Presented<'_>, directory: &Directory) -> Result<Caller> {
+    let caller = caller.with_role(directory)?;
     if presented.namespace.is_some_and(|wanted| wanted != caller.namespace) {
         return Err(Error::denied(format!("this token is for the namespace {}", caller.namespace)));
     }
     match presented.act_as.filter(|agent| *agent != caller.name) {
         None => Ok(caller),
-        Some(_) if !caller.is_administrator => {
+        Some(_) if !caller.is_administrator() => {
             Err(Error::denied("only an administrator may act as another agent"))
         }
-        Some(agent) => Ok(caller.acting_as(&space.agent(agent, "baton-as")?.name)),
+        Some(agent) => {
+            let agent = directory.space(&caller.namespace)?.agent(agent, "baton-as")?;
+            caller.acting_as(&agent.name).with_role(directory)
+        }
     }
 }
 
-fn identify(
+fn owner(
     bearer: &str,
     namespace: Option<&str>,
     directory: &Directory,

@@ -8,6 +8,7 @@ use crate::{
     directory::{Entry, kind},
     envelope::Checks,
     error::{Error, Result},
+    outbound,
     proto::{SYSTEM, storage::Credential, time::timestamp, v1::*},
     text::clip,
 };
@@ -22,12 +23,25 @@ impl Broker {
         let settings = request.namespace.unwrap_or_default();
         let mut checks = Checks::new(&self.limits);
         checks.name("namespace.name", &settings.name);
+        for (path, issuer) in [
+            ("namespace.agent_issuer", &settings.agent_issuer),
+            ("namespace.user_issuer", &settings.user_issuer),
+        ] {
+            issuer.iter().for_each(|issuer| check_issuer(path, issuer, &mut checks));
+        }
         checks.finish()?;
-        let act = self.act(caller, "put namespace", &settings.name, &request.request_id)?;
-        let entry = Entry::put(&settings.name, kind::NAMESPACE, "", &settings);
-        self.administer(caller, Act { namespace: settings.name, ..act }, |_, _| Ok(vec![entry]))
-            .await?;
-        Ok(PutNamespaceResponse {})
+        let act = self
+            .act(caller, "put namespace", &settings.name, &request.request_id)?
+            .granting(&settings);
+        let changed = self.administer(
+            caller,
+            Act { namespace: settings.name.clone(), ..act },
+            move |directory, _| {
+                let stored = directory.spaces.get(&settings.name).map(|space| &space.settings);
+                Ok(Entry::changing(&settings.name, kind::NAMESPACE, "", stored, &settings))
+            },
+        );
+        Ok(PutNamespaceResponse { changed: changed.await? })
     }
 
     pub async fn list_namespaces(
@@ -38,7 +52,7 @@ impl Broker {
         caller.require_administrator()?;
         let directory = self.directory();
         let spaces = directory.spaces.values().map(|space| &space.settings);
-        let own = spaces.filter(|space| caller.name == OPERATOR || space.name == caller.namespace);
+        let own = spaces.filter(|space| caller.is_operator() || space.name == caller.namespace);
         let (namespaces, next_page_token) = Page::of(
             own,
             |space| &space.name,
@@ -53,26 +67,13 @@ impl Broker {
         caller: &Arc<Caller>,
         request: CreateAgentRequest,
     ) -> Result<CreateAgentResponse> {
-        caller.require_administrator()?;
-        let agent = request.agent.unwrap_or_default();
-        let mut checks = Checks::new(&self.limits);
-        checks.name("agent.name", &agent.name);
-        checks.require(
-            ![OPERATOR, SYSTEM].contains(&agent.name.as_str()),
-            "agent.name",
-            "is reserved",
-        );
-        checks.require(
-            agent.description.is_none(),
-            "agent.description",
-            "is the agent's own to give, with DescribeAgent",
-        );
-        checks.names("agent.capabilities", &agent.capabilities);
-        checks.finish()?;
-        let act = self.act(caller, "create agent", &agent.name, &request.request_id)?;
+        let agent = self.checked_agent(caller, request.agent)?;
+        let act =
+            self.act(caller, "create agent", &agent.name, &request.request_id)?.granting(&agent);
         let minted = self.mint(&act, &agent.name);
         let (namespace, token) = (caller.namespace.clone(), minted.clone());
         self.administer(caller, act, move |directory, now_ms| {
+            directory.space(&namespace)?.role(&agent.role, "agent.role")?;
             if directory.space(&namespace)?.agents.contains_key(&agent.name) {
                 let cause = format!("there is already an agent {:?}", agent.name);
                 return Err(Error::at(ErrorReason::AlreadyExists, "agent.name", cause));
@@ -84,6 +85,43 @@ impl Broker {
         })
         .await?;
         Ok(CreateAgentResponse { token: Some(self.stored(&minted)), secret: minted.secret })
+    }
+
+    pub async fn put_agent(
+        self: &Arc<Self>,
+        caller: &Arc<Caller>,
+        request: PutAgentRequest,
+    ) -> Result<PutAgentResponse> {
+        let (mut agent, namespace) =
+            (self.checked_agent(caller, request.agent)?, caller.namespace.clone());
+        let act = self.act(caller, "put agent", &agent.name, &request.request_id)?.granting(&agent);
+        let changed = self.administer(caller, act, move |directory, _| {
+            let space = directory.space(&namespace)?;
+            space.role(&agent.role, "agent.role")?;
+            let stored = space.agents.get(&agent.name).map(Arc::as_ref);
+            agent.description = stored.and_then(|stored| stored.description.clone());
+            Ok(Entry::changing(&namespace, kind::AGENT, &agent.name, stored, &agent))
+        });
+        Ok(PutAgentResponse { changed: changed.await? })
+    }
+
+    fn checked_agent(&self, caller: &Caller, agent: Option<Agent>) -> Result<Agent> {
+        caller.require_administrator()?;
+        let (agent, mut checks) = (agent.unwrap_or_default(), Checks::new(&self.limits));
+        checks.name("agent.name", &agent.name);
+        checks.require(
+            ![OPERATOR, SYSTEM].contains(&agent.name.as_str()),
+            "agent.name",
+            "is reserved",
+        );
+        checks.require(
+            agent.description.is_none(),
+            "agent.description",
+            "is the agent's own to give, with DescribeAgent",
+        );
+        checks.require(agent.status.is_none(), "agent.status", "is set by Baton");
+        checks.names("agent.capabilities", &agent.capabilities);
+        checks.finish().map(|()| agent)
     }
 
     pub async fn delete_agent(
@@ -173,6 +211,21 @@ impl Broker {
     fn stored(&self, minted: &Minted) -> Token {
         self.directory().token(&minted.hash).map_or(&minted.token, |(_, token)| token).clone()
     }
+}
+
+fn check_issuer(path: &str, issuer: &Issuer, checks: &mut Checks<'_>) {
+    for (field, value) in [("issuer", &issuer.issuer), ("audience", &issuer.audience)] {
+        checks.require(!value.is_empty(), &format!("{path}.{field}"), "is required");
+        checks.key(&format!("{path}.{field}"), value);
+    }
+    checks.key(&format!("{path}.subject_claim"), &issuer.subject_claim);
+    let cause =
+        "must be an absolute path, an https URL, or an http URL on loopback, with no password";
+    checks.require(
+        issuer.jwks.len() <= 2048 && outbound::is_safe_source(&issuer.jwks),
+        &format!("{path}.jwks"),
+        cause,
+    );
 }
 
 const TOKEN_ID_BYTES: usize = 8;

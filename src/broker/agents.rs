@@ -1,6 +1,9 @@
 //! What agents may know of each other.
 
-use std::sync::Arc;
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
 
 use prost::Message;
 
@@ -10,8 +13,34 @@ use crate::{
     directory::{Entry, kind},
     error::Result,
     proto::v1::*,
+    routing::qualified,
     text::clip,
 };
+
+const MAX_QUEUE_COUNTED: usize = 10_000;
+
+/// How many calls of each agent wait for work on this replica.
+#[derive(Default)]
+pub struct Presence(Mutex<HashMap<String, u32>>);
+
+pub struct Waiting<'a>(&'a Presence, String);
+
+impl Presence {
+    fn counts(&self) -> MutexGuard<'_, HashMap<String, u32>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn enter(&self, agent: String) -> Waiting<'_> {
+        *self.counts().entry(agent.clone()).or_default() += 1;
+        Waiting(self, agent)
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.counts().get_mut(&self.1).into_iter().for_each(|count| *count -= 1);
+    }
+}
 
 impl Broker {
     pub async fn describe_agent(
@@ -33,6 +62,12 @@ impl Broker {
             "description.input_schemas",
             &description.input_schemas.keys().cloned().collect::<Vec<_>>(),
         );
+        checks.names(
+            "description.capabilities.values",
+            StringList::entries(&description.capabilities),
+        );
+        checks.names("description.tools.values", StringList::entries(&description.tools));
+        checks.names("description.required_scopes", &description.required_scopes);
         checks.finish()?;
         for (task_type, text) in &description.input_schemas {
             let path = format!("description.input_schemas[{:?}]", clip(task_type, 64));
@@ -43,10 +78,7 @@ impl Broker {
         self.administer(caller, act, move |directory, _| {
             let stored = directory.space(&namespace)?.agent(&name, "")?;
             let agent = Agent { description: Some(description), ..stored.clone() };
-            Ok((agent != *stored)
-                .then(|| Entry::put(&namespace, kind::AGENT, &name, &agent))
-                .into_iter()
-                .collect())
+            Ok(Entry::changing(&namespace, kind::AGENT, &name, Some(stored), &agent))
         })
         .await?;
         Ok(DescribeAgentResponse {})
@@ -58,9 +90,27 @@ impl Broker {
         request: GetAgentRequest,
     ) -> Result<GetAgentResponse> {
         self.require_live(caller).await?;
-        let agent =
-            self.directory().space(&caller.namespace)?.agent(&request.name, "name")?.clone();
+        let mut agent = self.space(caller)?.agent(&request.name, "name")?.clone();
+        self.add_status(&caller.namespace, std::slice::from_mut(&mut agent)).await?;
         Ok(GetAgentResponse { agent: Some(agent) })
+    }
+
+    async fn add_status(&self, namespace: &str, agents: &mut [Agent]) -> Result<()> {
+        let mut reader = self.store.reader().await?;
+        let loads = reader
+            .loads(agents.iter().map(|agent| qualified(namespace, &agent.name)).collect())
+            .await?;
+        for agent in agents {
+            let key = qualified(namespace, &agent.name);
+            let queued = reader.queue_length(&key, MAX_QUEUE_COUNTED).await?;
+            agent.status = Some(AgentStatus {
+                load: loads.get(&key).copied().unwrap_or(0),
+                queued,
+                waiting_receivers: self.presence.counts().get(&key).copied().unwrap_or(0),
+                breaker: self.breakers().state(namespace, &agent.name, self.now_ms()).into(),
+            });
+        }
+        Ok(())
     }
 
     pub async fn list_agents(
@@ -71,15 +121,15 @@ impl Broker {
         self.require_live(caller).await?;
         let directory = self.directory();
         let agents = directory.space(&caller.namespace)?.agents.values().map(Arc::as_ref);
-        let capable = agents.filter(|agent| {
-            request.capability.is_empty() || agent.capabilities.contains(&request.capability)
-        });
-        let (agents, next_page_token) = Page::of(
+        let capable =
+            agents.filter(|agent| request.capability.is_empty() || agent.can(&request.capability));
+        let (mut agents, next_page_token) = Page::of(
             capable,
             |agent| &agent.name,
             (request.page_size, &request.page_token),
             &self.limits,
         );
+        self.add_status(&caller.namespace, &mut agents).await?;
         Ok(ListAgentsResponse { agents, next_page_token })
     }
 }

@@ -13,10 +13,10 @@ use crate::{
     error::{Error, Result},
     limits::Limits,
     proto::v1::{
-        Agent, Envelope, HandoffEvent, SendHandoffRequest, submit_result_request::Submission,
+        Envelope, HandoffEvent, Route, SendHandoffRequest, submit_result_request::Submission,
     },
-    results::{Contract, Judged, check_payload, judge, schema::Schema},
-    routing::Misfits,
+    results::{Contract, Judged, check_fixed, check_payload, judge, schema::Schema},
+    routing::{Misfits, addressed},
 };
 
 /// Up to this size, checking costs less than the hop to another thread.
@@ -60,27 +60,43 @@ impl Checker {
     pub async fn send(&self, request: SendHandoffRequest, space: &Arc<Space>) -> Result<ValidSend> {
         let bytes = request.encoded_len();
         let send = self.run(bytes, move |limits| ValidSend::new(request, limits)).await?;
-        self.output_schema(send.envelope(), space).await?;
+        let schema = self.output_schema(send.envelope(), space).await?;
+        if let Some(output) = send
+            .envelope()
+            .delivery()
+            .fallback_result
+            .as_ref()
+            .and_then(|fixed| fixed.output.clone())
+        {
+            let terms = send.envelope().return_contract().clone();
+            let bytes = weight(output.encoded_len(), schema.as_deref());
+            self.run(bytes, move |limits| {
+                check_fixed(&output, Contract { terms: &terms, schema: schema.as_deref(), limits })
+            })
+            .await?;
+        }
         Ok(send)
     }
 
-    /// Those of `agents` whose input schema the payload does not fit, and why.
+    /// The agents on these routes whose input schema the payload does not fit, and why.
     pub async fn misfits(
         &self,
-        envelope: &Envelope,
-        agents: Vec<&Agent>,
+        routes: &[Route],
+        task_type: &String,
+        payload: &str,
         space: &Arc<Space>,
     ) -> Misfits {
+        let agents: Vec<_> =
+            routes.iter().flat_map(|route| addressed(route, task_type, space)).collect();
         // Agents of one kind mostly have one schema, which is then applied once.
         let (mut verdicts, mut misfits) = (HashMap::new(), Misfits::new());
         for agent in agents {
             let schemas = &agent.description().input_schemas;
-            let Some(text) = schemas.get(&envelope.task().r#type).or_else(|| schemas.get("*"))
-            else {
+            let Some(text) = schemas.get(task_type).or_else(|| schemas.get("*")) else {
                 continue;
             };
             if !verdicts.contains_key(text) {
-                verdicts.insert(text, self.payload(&envelope.payload_json, text, space).await);
+                verdicts.insert(text, self.payload(payload, text, space).await);
             }
             if let Some(Err(error)) = verdicts.get(text) {
                 let place = format!("the payload does not fit the input schema of {}", agent.name);

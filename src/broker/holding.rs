@@ -10,9 +10,9 @@ use super::{
 };
 use crate::{
     auth::{Caller, LeaseId},
-    envelope::Checks,
+    envelope::{self, Checks},
     error::{Error, Result},
-    lifecycle::{Action, HolderAction, Order, Outcome},
+    lifecycle::{Action, HolderAction, NewRoutes, Order, Outcome},
     proto::v1::{acknowledgment::Answer, *},
 };
 
@@ -64,13 +64,19 @@ impl Broker {
             check_report(&content, checks)?;
             Ok(HolderAction::Report { content: Box::new(content), period_ms })
         });
-        let Outcome { record, .. } = self.hold(caller, &lease, &request_id, action.await?).await?;
+        let Outcome { record, remaining, .. } =
+            self.hold(caller, &lease, &request_id, action.await?).await?;
         Ok(match self.lease(&record).filter(|_| lease.is_current(&record)) {
-            Some(lease) => ReportProgressResponse { lease: Some(lease), ..Default::default() },
+            Some(lease) => ReportProgressResponse {
+                lease: Some(lease),
+                remaining_budget: Some(remaining).filter(|budget| *budget != Budget::default()),
+                ..Default::default()
+            },
             None => ReportProgressResponse {
                 lease: None,
                 stop: true,
                 stop_reason: record.handoff().reason,
+                remaining_budget: None,
             },
         })
     }
@@ -86,8 +92,19 @@ impl Broker {
             .ok_or_else(|| Error::invalid("result", "a result or raw text is required"))?;
         let checkpoint = self.checkpoint(request.checkpoint_json).await?;
         let sent = self.event_at(&lease.handoff_id, 1).await?;
-        let judged = self.checker.submission(submission, sent, &self.space(caller)?).await?;
-        let action = HolderAction::Submit { judged: Box::new(judged), checkpoint };
+        // The lease fences the step too: if the step has moved, the result is not taken anyway.
+        let is_sequence = sent.content().envelope().delivery().steps.len() > 1;
+        let is_last_step =
+            !is_sequence || self.record(&lease.handoff_id).await?.handoff().steps_left == 0;
+        let binding = if is_last_step { sent } else { Arc::default() };
+        let judged =
+            self.checker.submission(submission, binding.clone(), &self.space(caller)?).await?;
+        let review = if judged.refusal().is_none() {
+            self.review_of(binding, judged.packet()).await?
+        } else {
+            None
+        };
+        let action = HolderAction::Submit { judged: Box::new(judged), checkpoint, review };
         let event =
             self.event_of(self.hold(caller, &lease, &request.request_id, action).await?).await?;
         Ok(SubmitResultResponse { state: event.state, refusal: event.content().refusal.clone() })
@@ -99,15 +116,67 @@ impl Broker {
         request: ReleaseHandoffRequest,
     ) -> Result<ReleaseHandoffResponse> {
         let lease = self.lease_in(caller, &request.lease_token, &request.request_id)?;
+        let wait_for = request.wait_for();
         let checkpoint = self.checkpoint(request.checkpoint_json).await?;
-        let action = HolderAction::Release { note: self.note(request.note)?, checkpoint };
+        let action = HolderAction::Release { note: self.note(request.note)?, checkpoint, wait_for };
         let event =
             self.event_of(self.hold(caller, &lease, &request.request_id, action).await?).await?;
         Ok(ReleaseHandoffResponse { state: event.state })
     }
 
+    pub async fn transfer_handoff(
+        &self,
+        caller: &Arc<Caller>,
+        request: TransferHandoffRequest,
+    ) -> Result<TransferHandoffResponse> {
+        let lease = self.lease_in(caller, &request.lease_token, &request.request_id)?;
+        let bytes = request.encoded_len();
+        let new = NewRoutes {
+            routes: request.routes,
+            transfer: request.transfer.unwrap_or_default(),
+            policy: request.policy.unwrap_or_default(),
+            checkpoint: request.checkpoint_json,
+            misfits: Default::default(),
+        };
+        let mut new = self
+            .checker
+            .run(bytes, move |limits| check_transfer(&new, Checks::new(limits)).map(|()| new))
+            .await?;
+
+        // What this transfer leaves unsaid stays as an earlier one had it.
+        let record = self.record(&lease.handoff_id).await?;
+        let content = self.content(&record, true).await?;
+        let earlier = content.transfer.clone().unwrap_or_default();
+        new.transfer.state = new.transfer.state.or(earlier.state);
+        if new.transfer.payload_json.is_empty() {
+            new.transfer.payload_json = earlier.payload_json;
+        }
+        let payload = Some(&new.transfer.payload_json)
+            .filter(|text| !text.is_empty())
+            .unwrap_or(&content.envelope().payload_json);
+        let later = record
+            .plan()
+            .steps
+            .iter()
+            .skip(record.position().step as usize + 1)
+            .flat_map(|step| &step.routes);
+        let routes: Vec<_> = new.routes.iter().chain(later).cloned().collect();
+        new.misfits = self
+            .checker
+            .misfits(&routes, &record.handoff().task_type, payload, &self.space(caller)?)
+            .await;
+        self.hold(caller, &lease, &request.request_id, HolderAction::Transfer(Box::new(new)))
+            .await?;
+        Ok(TransferHandoffResponse {})
+    }
+
     /// The lease that a call is about: the one that it names, or the one that is its credential.
-    fn lease_in(&self, caller: &Caller, token: &str, request_id: &str) -> Result<LeaseId> {
+    pub(super) fn lease_in(
+        &self,
+        caller: &Caller,
+        token: &str,
+        request_id: &str,
+    ) -> Result<LeaseId> {
         self.checks(request_id).finish()?;
         if token.is_empty() {
             return caller
@@ -138,7 +207,7 @@ impl Broker {
         checked.await
     }
 
-    async fn hold(
+    pub(super) async fn hold(
         &self,
         caller: &Arc<Caller>,
         lease: &LeaseId,
@@ -155,7 +224,7 @@ impl Broker {
     }
 
     /// Replies are made from the event, so a repeat gets what the first call got.
-    async fn event_of(&self, outcome: Outcome) -> Result<Arc<HandoffEvent>> {
+    pub(super) async fn event_of(&self, outcome: Outcome) -> Result<Arc<HandoffEvent>> {
         let sequence =
             outcome.sequence.ok_or_else(|| Error::internal("the order made no event"))?;
         self.event_at(outcome.record.id(), sequence).await
@@ -177,6 +246,25 @@ fn check_acknowledgment(acknowledgment: &Acknowledgment, mut checks: Checks<'_>)
             checks.require(has_reason, "acknowledgment.reject.reason", "is required");
             checks.note("acknowledgment.reject.message", &rejection.message);
         }
+    }
+    checks.finish()
+}
+
+fn check_transfer(new: &NewRoutes, mut checks: Checks<'_>) -> Result<()> {
+    envelope::check_routes("routes", &new.routes, &mut checks);
+    envelope::check_policy("policy", &new.policy, &mut checks);
+    checks.checkpoint(&new.checkpoint);
+    if checks.size(
+        "transfer",
+        new.transfer.encoded_len(),
+        "max_envelope_bytes",
+        checks.limits.max_envelope_bytes,
+    ) {
+        checks.json("transfer.payload_json", &new.transfer.payload_json);
+        new.transfer
+            .state
+            .iter()
+            .for_each(|state| checks.artifacts("transfer.state.artifacts", &state.artifacts));
     }
     checks.finish()
 }

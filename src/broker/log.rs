@@ -15,7 +15,7 @@ const CACHE_BYTES: u64 = 32 << 20;
 /// What a decoded event takes beyond its stored bytes.
 const OVERHEAD_BYTES: usize = 2048;
 /// A stream holds about this much at a time.
-const PAGE_BYTES: usize = 256 << 10;
+pub const PAGE_BYTES: usize = 256 << 10;
 
 type Key = (String, u32);
 type Cached = (Arc<HandoffEvent>, usize);
@@ -38,6 +38,12 @@ impl EventCache {
 
     pub fn insert(&self, event: Arc<HandoffEvent>, bytes: usize) {
         self.0.insert((event.handoff_id.clone(), event.sequence), (event, bytes));
+    }
+
+    pub fn forget(&self, record: &Record) {
+        for sequence in 1..=record.handoff().last_sequence {
+            self.0.remove(&(record.id().to_owned(), sequence));
+        }
     }
 
     fn get(&self, id: &str, sequence: u32) -> Option<Cached> {

@@ -3,16 +3,22 @@
 
 mod admin;
 mod agents;
+mod approvals;
+mod auditing;
 mod batch;
 mod checker;
 mod clock;
 mod holding;
+mod identity;
 mod log;
 mod paging;
+mod preparing;
 mod reading;
 mod receiving;
 mod registry;
 mod requests;
+mod rerouting;
+mod roles;
 mod schemas;
 mod sending;
 mod streaming;
@@ -26,13 +32,17 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::clock::Clock;
-use self::{batch::Job, checker::Checker, log::EventCache, sweeper::Vitals, watchers::Watchers};
+use self::{
+    agents::Presence, batch::Job, checker::Checker, identity::KeySets, log::EventCache,
+    sweeper::Vitals, watchers::Watchers,
+};
 use crate::{
-    auth::{self, Caller, Keyring, Presented},
+    auth::{Caller, Keyring, Proof},
     directory::{Directory, Space},
     error::{Error, Result},
     lifecycle::{Order, Outcome},
     limits::Limits,
+    routing::Breakers,
     store::Store,
 };
 
@@ -43,6 +53,9 @@ pub struct Broker {
     clock: Clock,
     directory: watch::Sender<Arc<Directory>>,
     jobs: mpsc::UnboundedSender<Job>,
+    breakers: watch::Sender<Arc<Breakers>>,
+    key_sets: KeySets,
+    presence: Presence,
     checker: Checker,
     events: EventCache,
     watchers: Watchers,
@@ -71,6 +84,9 @@ impl Broker {
             clock,
             directory: watch::Sender::default(),
             jobs,
+            breakers: watch::Sender::default(),
+            key_sets: KeySets::default(),
+            presence: Presence::default(),
             events: EventCache::new(),
             watchers: Watchers::default(),
             vitals: Vitals::new(now_ms),
@@ -81,11 +97,8 @@ impl Broker {
         broker.register_keys().await?;
         broker.tasks.spawn(batch::run(broker.clone(), inbox));
         broker.tasks.spawn(sweeper::run(broker.clone()));
+        broker.tasks.spawn(rerouting::run(broker.clone()));
         Ok(broker)
-    }
-
-    pub fn authenticate(&self, presented: Presented<'_>) -> Result<Arc<Caller>> {
-        auth::authenticate(presented, &self.directory(), &self.keyring).map(Arc::new)
     }
 
     /// Whether the database takes writes, now and as that changes.
@@ -109,6 +122,19 @@ impl Broker {
 
     fn directory(&self) -> Arc<Directory> {
         self.directory.borrow().clone()
+    }
+
+    fn breakers(&self) -> Arc<Breakers> {
+        self.breakers.borrow().clone()
+    }
+
+    /// This machine's time, for what no transaction depends on.
+    fn now_ms(&self) -> i64 {
+        self.clock.adjust(jiff::Timestamp::now().as_millisecond())
+    }
+
+    fn check_standing(&self, caller: &Caller) -> Result<()> {
+        caller.check_standing(&self.directory(), &self.keyring, self.now_ms())
     }
 
     fn space(&self, caller: &Caller) -> Result<Arc<Space>> {
@@ -136,10 +162,12 @@ impl Broker {
     async fn interruption(&self, caller: &Caller) -> Result<()> {
         let mut directory = self.directory.subscribe();
         loop {
-            caller.check_standing(&directory.borrow_and_update(), &self.keyring)?;
+            directory.mark_unchanged();
+            self.check_standing(caller)?;
             tokio::select! {
                 () = self.draining.cancelled() => return Ok(()),
                 _ = directory.changed() => {}
+                () = expiry_check(caller) => {}
             }
         }
     }
@@ -147,4 +175,12 @@ impl Broker {
 
 fn stopping() -> Error {
     Error::unavailable("the server is stopping")
+}
+
+/// A JWT ends by itself, with no change to wait for.
+async fn expiry_check(caller: &Caller) {
+    match caller.proof {
+        Proof::Jwt(_) => tokio::time::sleep(std::time::Duration::from_secs(1)).await,
+        _ => std::future::pending().await,
+    }
 }

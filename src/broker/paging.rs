@@ -26,14 +26,10 @@ impl<T: Message> Page<T> {
         }
     }
 
-    /// How many more items would fill the page and show whether there is another.
-    pub fn wanted(&self) -> usize {
-        self.size + 1 - self.items.len()
-    }
-
     pub fn extend(&mut self, items: impl IntoIterator<Item = T>) {
         for item in items {
-            let bytes = item.encoded_len() + 8;
+            // With room for what is added to an item once its page is cut.
+            let bytes = item.encoded_len() + 32;
             self.has_more |= self.items.len() == self.size
                 || (bytes > self.room_bytes && !self.items.is_empty());
             if self.has_more {

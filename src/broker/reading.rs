@@ -58,7 +58,7 @@ impl Broker {
         let mut records = Vec::new();
         for id in &ids {
             let record = stored.remove(id).ok_or_else(|| Error::no_handoff(id))?;
-            caller.require_reading(&record)?;
+            self.require_reading(caller, &record).await?;
             records.push(Arc::new(record));
         }
         if !records.iter().any(|record| record.state().is_ready()) {
@@ -71,7 +71,7 @@ impl Broker {
         }
         let mut page = Page::new(u32::MAX, &self.limits);
         for record in records.iter().filter(|record| record.state().is_ready()) {
-            caller.require_reading(record)?;
+            self.require_reading(caller, record).await?;
             page.extend([self.status(record, View::Unspecified).await?]);
             if page.has_more {
                 break;
@@ -85,16 +85,26 @@ impl Broker {
         caller: &Arc<Caller>,
         request: ListHandoffsRequest,
     ) -> Result<ListHandoffsResponse> {
-        caller.require_own_token()?;
-        let mut filter = self.filter(caller, &request)?;
+        let mut request = request;
+        let mut parent = None;
+        if !request.parent_id.is_empty() {
+            request.parent_id = handoff_id("parent_id", &request.parent_id)?;
+            parent = Some(self.visible(caller, &request.parent_id).await?);
+        }
+        let holds_parent = parent.as_ref().is_some_and(|parent| caller.holds(parent));
+        if !holds_parent {
+            caller.require_own_token()?;
+        }
+        let mut filter =
+            self.filter(caller, &request, holds_parent || caller.has(Right::Observe))?;
         let mut page = Page::<Handoff>::new(request.page_size, &self.limits);
-        let mut is_exhausted = false;
-        while !page.has_more && !is_exhausted {
-            let limit = page.wanted().min(RECORDS_PER_READ);
-            let records = self.store.reader().await?.list(&filter, limit).await?;
-            is_exhausted = records.len() < limit;
-            filter.before = records.last().map(|record| record.id().to_owned());
-            page.extend(records.into_iter().filter_map(|record| record.handoff));
+        while !page.has_more
+            && let Some(records) = self.next_page(&mut filter).await?
+        {
+            let visible = records
+                .into_iter()
+                .filter(|record| caller.require_sight(record, parent.as_deref()).is_ok());
+            page.extend(visible.filter_map(|record| record.handoff));
         }
         let (handoffs, next_page_token) = page.finish(|handoff| &handoff.id);
         Ok(ListHandoffsResponse { handoffs, next_page_token })
@@ -104,6 +114,7 @@ impl Broker {
         &self,
         caller: &'a Caller,
         request: &'a ListHandoffsRequest,
+        sees_others: bool,
     ) -> Result<Filter<'a>> {
         let ListHandoffsRequest {
             agent, conversation_id, idempotency_key, labels, page_token, ..
@@ -121,7 +132,8 @@ impl Broker {
         );
         checks.finish()?;
         let conditional = [
-            (!caller.sees_all(), Tag::Viewer(&caller.name)),
+            (!sees_others, Tag::Viewer(&caller.name)),
+            (!request.parent_id.is_empty(), Tag::Parent(&request.parent_id)),
             (!agent.is_empty(), Tag::Agent(agent)),
             (!conversation_id.is_empty(), Tag::Conversation(conversation_id)),
             (!idempotency_key.is_empty(), Tag::Key(idempotency_key)),
@@ -138,6 +150,29 @@ impl Broker {
         })
     }
 
+    /// The next few records that a filter finds, if there are more. It moves the filter past them.
+    pub(super) async fn next_page(&self, filter: &mut Filter<'_>) -> Result<Option<Vec<Record>>> {
+        let records = self.store.reader().await?.list(filter, RECORDS_PER_READ).await?;
+        let Some(last) = records.last() else { return Ok(None) };
+        filter.before = Some(last.id().to_owned());
+        Ok(Some(records))
+    }
+
+    pub(super) async fn parent_of(&self, record: &Record) -> Result<Option<Arc<Record>>> {
+        match record.parent_id() {
+            Some(id) => self.record(id).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    /// The parent is read only where the answer may turn on who holds it.
+    pub(super) async fn require_reading(&self, caller: &Caller, record: &Record) -> Result<()> {
+        if caller.require_reading(record, None).is_ok() {
+            return Ok(());
+        }
+        caller.require_reading(record, self.parent_of(record).await?.as_deref())
+    }
+
     pub(super) async fn record(&self, id: &str) -> Result<Arc<Record>> {
         let mut records = self.store.reader().await?.records(vec![id.to_owned()]).await?;
         records.pop().map(Arc::new).ok_or_else(|| Error::no_handoff(id))
@@ -145,7 +180,7 @@ impl Broker {
 
     pub(super) async fn visible(&self, caller: &Caller, id: &str) -> Result<Arc<Record>> {
         let record = self.record(id).await?;
-        caller.require_reading(&record).map(|()| record)
+        self.require_reading(caller, &record).await.map(|()| record)
     }
 
     /// A lease token is a credential only while its attempt lasts.
@@ -171,7 +206,7 @@ impl Broker {
         wait: Duration,
     ) -> Result<Arc<Record>> {
         self.at_most(caller, wait, watch.until_ready(&mut record)).await?;
-        caller.require_reading(&record).map(|()| record)
+        self.require_reading(caller, &record).await.map(|()| record)
     }
 }
 

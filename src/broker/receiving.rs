@@ -5,7 +5,9 @@ use std::sync::{
     atomic::{AtomicU64, Ordering},
 };
 
-use tokio::sync::oneshot;
+use std::time::Duration;
+
+use tokio::{sync::oneshot, time::Instant};
 
 use super::{
     Broker,
@@ -13,12 +15,12 @@ use super::{
     requests::{caller_key, handoff_id, lease_period},
 };
 use crate::{
-    auth::{Caller, OPERATOR},
+    auth::Caller,
     error::{Error, Result},
     lifecycle::{Action, Order, Outcome, Terms},
     limits::millis,
-    proto::v1::{ReceiveHandoffRequest, ReceiveHandoffResponse},
-    store::qualified,
+    proto::v1::{ErrorReason, ReceiveHandoffRequest, ReceiveHandoffResponse},
+    routing::qualified,
 };
 
 /// A call's stake in a delivery. If the call is dropped, as when its client hangs up, it stops
@@ -56,7 +58,7 @@ impl Broker {
         request: ReceiveHandoffRequest,
     ) -> Result<ReceiveHandoffResponse> {
         caller.require_own_token()?;
-        if caller.name == OPERATOR {
+        if caller.is_operator() {
             return Err(Error::denied(
                 "the operator takes no work: use an agent's token, or act as an agent",
             ));
@@ -70,10 +72,86 @@ impl Broker {
             Terms { accept: request.accept, period_ms, minor_version: request.minor_version };
         let request_key = caller_key(caller, "receive", "", &request.request_id);
 
-        let (ticket, reply) = if request.handoff_id.is_empty() {
-            self.join_waiters(caller, terms, request_key)
-        } else {
-            let handoff_id = handoff_id("handoff_id", &request.handoff_id)?;
+        let _waiting = self.presence.enter(qualified(&caller.namespace, &caller.name));
+        let named = match (request.handoff_id.as_str(), request.ancestor_id.as_str()) {
+            ("", "") => None,
+            (id, "") => Some(handoff_id("handoff_id", id)?),
+            ("", id) => {
+                return self
+                    .receive_descendant(
+                        caller,
+                        &handoff_id("ancestor_id", id)?,
+                        (terms, request_key),
+                        wait,
+                    )
+                    .await;
+            }
+            _ => return Err(Error::invalid("ancestor_id", "cannot stand beside handoff_id")),
+        };
+        self.receive(caller, named, (terms, request_key), wait).await
+    }
+
+    /// Few receivers wait this way, so they look now and then, and take no place in the lobby.
+    async fn receive_descendant(
+        &self,
+        caller: &Arc<Caller>,
+        ancestor_id: &String,
+        asked: (Terms, Option<String>),
+        wait: Duration,
+    ) -> Result<ReceiveHandoffResponse> {
+        if !caller.holds(&*self.visible(caller, ancestor_id).await?) {
+            return Err(Error::at(
+                ErrorReason::WrongState,
+                "ancestor_id",
+                "is not held by the caller",
+            ));
+        }
+        let (agent, until) = (qualified(&caller.namespace, &caller.name), Instant::now() + wait);
+        loop {
+            let mut reader = self.store.reader().await?;
+            let mut ids: Vec<_> = reader
+                .requests(asked.1.iter().cloned().collect())
+                .await?
+                .into_values()
+                .map(|(id, _)| id)
+                .collect();
+            let heads =
+                reader.nested(&agent, 256).await?.into_iter().map(|head| head.handoff_id).collect();
+            let records = reader.records(heads).await?.into_iter();
+            ids.extend(
+                records
+                    .filter(|record| record.family().ancestors.contains(ancestor_id))
+                    .map(|record| record.id().to_owned())
+                    .min(),
+            );
+            drop(reader);
+            if let Some(id) = ids.into_iter().next() {
+                match self.receive(caller, Some(id), asked.clone(), Duration::ZERO).await {
+                    Err(error)
+                        if matches!(
+                            error.reason(),
+                            ErrorReason::WrongState | ErrorReason::Overloaded
+                        ) => {}
+                    received => return received,
+                }
+            }
+            let pause =
+                until.saturating_duration_since(Instant::now()).min(Duration::from_millis(100));
+            self.at_most(caller, pause, std::future::pending::<()>()).await?;
+            if pause.is_zero() || self.draining.is_cancelled() {
+                return Ok(ReceiveHandoffResponse::default());
+            }
+        }
+    }
+
+    async fn receive(
+        &self,
+        caller: &Arc<Caller>,
+        named: Option<String>,
+        (terms, request_key): (Terms, Option<String>),
+        wait: Duration,
+    ) -> Result<ReceiveHandoffResponse> {
+        let (ticket, reply) = if let Some(handoff_id) = named {
             (
                 None,
                 self.post(Order {
@@ -83,6 +161,8 @@ impl Broker {
                     action: Action::Receive(terms),
                 }),
             )
+        } else {
+            self.join_waiters(caller, terms, request_key)
         };
         let mut claim = Claim { broker: self, ticket, reply, undelivered: None };
         let reply = match self.at_most(caller, wait, &mut claim.reply).await? {
@@ -98,7 +178,7 @@ impl Broker {
         let Some(outcome) = &claim.undelivered else {
             return Ok(ReceiveHandoffResponse::default());
         };
-        let delivery = self.delivery(&outcome.record).await?;
+        let delivery = self.delivery(outcome).await?;
         claim.undelivered = None;
         Ok(ReceiveHandoffResponse { delivery: Some(delivery) })
     }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use super::{Broker, requests::caller_key};
 use crate::{
     audit,
-    auth::Caller,
+    auth::{Caller, Key},
     directory::{Directory, Entry, kind},
     error::{Error, Result},
     proto::{
+        dynamic,
         storage::KeyRecord,
         time::timestamp,
         v1::{EventContent, EventReason, HandoffEvent},
@@ -22,6 +23,18 @@ pub struct Act {
     /// Such as "create agent analyst".
     pub description: String,
     pub request_key: Option<String>,
+}
+
+impl Act {
+    /// Has the log say what was stored, as ProtoJSON.
+    pub fn granting(self, message: &impl prost::Name) -> Self {
+        let details =
+            dynamic(message).ok().and_then(|message| serde_json::to_string(&message).ok());
+        Self {
+            description: format!("{} {}", self.description, details.unwrap_or_default()),
+            ..self
+        }
+    }
 }
 
 impl Broker {
@@ -56,28 +69,28 @@ impl Broker {
     }
 
     /// Stores the entries that `decide` gives for the directory and the time as they are, unless
-    /// the request is a repeat. If it gives none, nothing is recorded.
+    /// the request is a repeat. If it gives none, nothing is recorded. Says whether it gave any.
     pub(super) async fn administer(
         self: &Arc<Self>,
         caller: &Arc<Caller>,
         act: Act,
         decide: impl FnOnce(&Directory, i64) -> Result<Vec<Entry>> + Send + 'static,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let (broker, caller) = (self.clone(), caller.clone());
         // A task of its own, so that a client that hangs up cancels nothing halfway.
         let transaction = self.tasks.spawn(async move {
             let mut session = broker.store.begin().await?;
             let directory = broker.refresh_directory(&mut session).await?;
             if !session.requests(act.request_key.iter().cloned().collect()).await?.is_empty() {
-                return Ok(());
+                return Ok(true);
             }
             let now_ms = broker.clock.adjust(session.now_ms().await?);
             let (revision, entries) = (directory.revision + 1, decide(&directory, now_ms)?);
             if entries.is_empty() {
-                return Ok(());
+                return Ok(false);
             }
             session.put_entries(revision, entries.clone()).await?;
-            record(&mut session, &caller, &act, now_ms).await?;
+            record(&mut session, &caller, &act, now_ms, broker.keyring.active()).await?;
             session.commit().await?;
             tracing::info!(
                 namespace = act.namespace,
@@ -85,7 +98,7 @@ impl Broker {
                 act = act.description,
                 "administered"
             );
-            broker.learn(entries.into_iter().map(|entry| (revision, entry)).collect()).map(drop)
+            broker.learn(entries.into_iter().map(|entry| (revision, entry)).collect()).map(|_| true)
         });
         transaction.await.map_err(Error::internal)?
     }
@@ -134,7 +147,13 @@ impl Broker {
     }
 }
 
-async fn record(session: &mut Session, caller: &Caller, act: &Act, now_ms: i64) -> Result<()> {
+async fn record(
+    session: &mut Session,
+    caller: &Caller,
+    act: &Act,
+    now_ms: i64,
+    key: &Key,
+) -> Result<()> {
     let log_id = audit::namespace_log(&act.namespace);
     let (sequence, mut head) = match session.last_event(&log_id).await? {
         Some(last) => (last.open()?.sequence + 1, audit::hash(&last.link)),
@@ -150,7 +169,8 @@ async fn record(session: &mut Session, caller: &Caller, act: &Act, now_ms: i64) 
         content: Some(EventContent { note: act.description.clone(), ..EventContent::default() }),
         ..HandoffEvent::default()
     };
-    let sealed = audit::seal(&mut event, &mut head, rand::random());
+    let mut sealed = audit::seal(&mut event, &mut head, rand::random());
+    sealed.signature = Some(key.sign(&audit::statement(&sealed.link)));
     session
         .append(vec![EventRow { log_id, sequence, request_key: act.request_key.clone(), sealed }])
         .await

@@ -30,24 +30,25 @@ impl Broker {
             .schema(&schema.schema_json, "schema.schema_json", &self.space(caller)?)
             .await?;
         let namespace = caller.namespace.clone();
-        self.administer(caller, act, move |directory, _| {
-            let meaning = |schema: &NamedSchema| {
-                packet::parse(&schema.schema_json).map(|value| value.canonical())
-            };
-            match directory.space(&namespace)?.schemas.get(&schema.name) {
-                None => Ok(vec![Entry::put(&namespace, kind::SCHEMA, &schema.name, &schema)]),
-                Some(stored) if meaning(stored) == meaning(&schema) => Ok(Vec::new()),
-                Some(_) => {
-                    let cause = format!(
-                        "{} is another schema, and never changes: use a new version",
-                        schema.name
-                    );
-                    Err(Error::at(ErrorReason::AlreadyExists, "schema.name", cause))
+        let changed = self
+            .administer(caller, act, move |directory, _| {
+                let meaning = |schema: &NamedSchema| {
+                    packet::parse(&schema.schema_json).map(|value| value.canonical())
+                };
+                match directory.space(&namespace)?.schemas.get(&schema.name) {
+                    None => Ok(vec![Entry::put(&namespace, kind::SCHEMA, &schema.name, &schema)]),
+                    Some(stored) if meaning(stored) == meaning(&schema) => Ok(Vec::new()),
+                    Some(_) => {
+                        let cause = format!(
+                            "{} is another schema, and never changes: use a new version",
+                            schema.name
+                        );
+                        Err(Error::at(ErrorReason::AlreadyExists, "schema.name", cause))
+                    }
                 }
-            }
-        })
-        .await?;
-        Ok(CreateSchemaResponse {})
+            })
+            .await?;
+        Ok(CreateSchemaResponse { changed })
     }
 
     pub async fn get_schema(

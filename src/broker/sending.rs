@@ -12,8 +12,8 @@ use crate::{
     auth::Caller,
     envelope::{self, Checks, warnings},
     error::{Error, Result},
-    lifecycle::{Action, Inheritance, Input, NewHandoff, Order, Outcome},
-    proto::{storage::Record, time::duration_ms, v1::*},
+    lifecycle::{Action, Answer, Inheritance, Input, NewHandoff, Order, Origin, Outcome},
+    proto::{Word, storage::Record, time::duration_ms, v1::*},
     text::clip,
 };
 
@@ -23,7 +23,17 @@ impl Broker {
         caller: &Arc<Caller>,
         request: SendHandoffRequest,
     ) -> Result<SendHandoffResponse> {
-        caller.require_own_token()?;
+        let (origin, request_key) = if caller.lease().is_some() || !request.lease_token.is_empty() {
+            let lease = self.lease_in(caller, &request.lease_token, "")?;
+            // Whoever holds the parent next gets the same child for the same key.
+            let key = Some(&request.idempotency_key)
+                .filter(|key| !key.is_empty())
+                .map(|key| format!("{}/child/{key}", lease.handoff_id));
+            (Origin::Child(lease), key)
+        } else {
+            caller.require(Right::Start)?;
+            (Origin::Root, caller_key(caller, "send", "", &request.idempotency_key))
+        };
         let wait = self.wait(request.wait)?;
         if !["", caller.name.as_str()].contains(&request.expected_sender.as_str()) {
             let named = clip(&request.expected_sender, 64);
@@ -34,16 +44,16 @@ impl Broker {
         let mut checks = Checks::new(&self.limits);
         checks.key("idempotency_key", &request.idempotency_key);
         checks.finish()?;
-        let request_key = caller_key(caller, "send", "", &request.idempotency_key);
         let fingerprint = request_key
             .as_ref()
             .map(|_| envelope::fingerprint(request.envelope()))
             .unwrap_or_default();
 
         // A repeat gets its first outcome even if the envelope would be refused now.
-        let warnings = warnings::warnings(request.envelope());
+        let (id, mut warnings) = (new_id(), warnings::warnings(request.envelope()));
+        warnings.retain(|warning| matches!(origin, Origin::Root) || warning.code != "no_deadline");
         let prepared = async {
-            let new = self.prepare(caller, request, None).await?;
+            let new = self.prepare(caller, id.clone(), request, origin).await?;
             if self.space(caller)?.settings.warnings_are_errors {
                 warnings::as_errors(&warnings)?;
             }
@@ -54,7 +64,6 @@ impl Broker {
             Err(error) if request_key.is_some() => Action::Refuse(error),
             Err(error) => return Err(error),
         };
-        let id = new_id();
         let mut watch = self.watchers.subscribe(&id);
         let order = Order { caller: caller.clone(), handoff_id: id, request_key, action };
         let Outcome { mut record, is_repeat, .. } = self.carry_out(order).await?;
@@ -70,56 +79,93 @@ impl Broker {
         })
     }
 
-    /// Does the checks of a send that need no transaction.
-    async fn prepare(
-        &self,
-        caller: &Caller,
-        request: SendHandoffRequest,
-        inheritance: Option<Inheritance>,
-    ) -> Result<NewHandoff> {
-        let space = self.space(caller)?;
-        let send = self.checker.send(request, &space).await?;
-        let route = inheritance
-            .as_ref()
-            .and_then(|inherited| inherited.route.as_ref())
-            .or(send.envelope().route.as_ref());
-        let agents = route.and_then(|route| space.agents.get(&route.agent)).map(Arc::as_ref);
-        let misfits =
-            self.checker.misfits(send.envelope(), agents.into_iter().collect(), &space).await;
-        Ok(NewHandoff { send, fingerprint: Vec::new(), misfits, inheritance })
-    }
-
     pub async fn provide_input(
         &self,
         caller: &Arc<Caller>,
         request: ProvideInputRequest,
     ) -> Result<ProvideInputResponse> {
-        let ProvideInputRequest { handoff_id, question_number, parts, accept_draft, request_id } =
-            request;
-        let bytes = parts.iter().map(Message::encoded_len).sum();
-        let input = self.checker.run(bytes, move |limits| {
+        let ProvideInputRequest {
+            question_number,
+            parts,
+            accept_draft,
+            request_id,
+            user_token,
+            timeout,
+            ..
+        } = request;
+        let (bytes, has_token) =
+            (parts.iter().map(Message::encoded_len).sum(), !user_token.is_empty());
+        let parts = self.checker.run(bytes, move |limits| {
             let mut checks = Checks::new(limits);
             checks.require(
                 question_number > 0,
                 "question_number",
                 "is required: give the handoff's open_question",
             );
-            checks.require(accept_draft || !parts.is_empty(), "parts", "an answer is required");
+            checks.require(
+                accept_draft || has_token || !parts.is_empty(),
+                "parts",
+                "an answer is required",
+            );
             checks.require(
                 !accept_draft || parts.is_empty(),
                 "parts",
                 "must be empty when the draft is taken",
             );
+            checks.period("timeout", timeout);
             if checks.size("parts", bytes, "max_result_bytes", limits.max_result_bytes) {
                 checks.parts("parts", &parts);
             }
-            checks
-                .finish()
-                .map(|()| if accept_draft { Input::TakeDraft } else { Input::Answer(parts) })
+            checks.finish().map(|()| parts)
         });
-        let action = Action::ProvideInput { question: question_number, input: input.await? };
-        let record = self.change(caller, "input", &handoff_id, &request_id, action).await?;
+        let mut answer = Answer {
+            question: question_number,
+            input: Input::Parts(parts.await?),
+            end_user: None,
+            timeout_ms: timeout.map(duration_ms),
+        };
+        let record = self.visible(caller, &handoff_id("handoff_id", &request.handoff_id)?).await?;
+        if has_token {
+            answer.end_user = self
+                .end_user(
+                    caller,
+                    &user_token,
+                    self.record(record.root_id()).await?.handoff().policy(),
+                )
+                .await?;
+        }
+        if accept_draft {
+            answer.input = Input::TakeDraft(self.review_of_draft(&record, question_number).await?);
+        }
+        let record = self
+            .change(
+                caller,
+                "input",
+                record.id(),
+                &request_id,
+                Action::ProvideInput(Box::new(answer)),
+            )
+            .await?;
         Ok(ProvideInputResponse { handoff: record.handoff.clone() })
+    }
+
+    async fn review_of_draft(
+        &self,
+        record: &Record,
+        question: u32,
+    ) -> Result<Option<Box<NewHandoff>>> {
+        // Its draft is not written yet, and must not slip past the reviewer if it comes just now.
+        if question > record.questions_asked {
+            let cause = format!(
+                "the handoff is {}: it has asked no question {question}",
+                record.state().word()
+            );
+            return Err(
+                Error::new(ErrorReason::WrongState, cause).with("state", record.state().word())
+            );
+        }
+        let draft = self.content(record, false).await?.result.unwrap_or_default();
+        self.review_of(self.event_at(record.id(), 1).await?, &draft).await
     }
 
     pub async fn cancel_handoff(
@@ -156,21 +202,36 @@ impl Broker {
         request.route.iter().for_each(|route| envelope::check_route("route", route, &mut checks));
         checks.finish()?;
         let from = self.visible(caller, &handoff_id("handoff_id", &request.handoff_id)?).await?;
-        caller.require_sender(&from)?;
+        caller.require_sender(&from, self.parent_of(&from).await?.as_deref())?;
+        if from.parent_id().is_none() {
+            caller.require(Right::Start)?;
+        }
+        if from.handoff().is_erased {
+            return Err(Error::new(
+                ErrorReason::WrongState,
+                "the handoff was erased, so there is nothing to redrive",
+            ));
+        }
 
         let mut content = self.content(&from, true).await?;
-        content.result = None;
+        content.result = self.previous_result(&from).await?;
         let trace = from.handoff().trace.clone();
-        let resend =
-            SendHandoffRequest { envelope: content.envelope.take(), trace, ..Default::default() };
+        let resend = SendHandoffRequest {
+            envelope: content.envelope.take(),
+            trace,
+            user_token: request.user_token,
+            ..Default::default()
+        };
         let inheritance = Inheritance {
             from: Record::clone(&from),
             content,
             route: request.route,
             timeout_ms: request.timeout.map(duration_ms),
         };
-        let new = Box::new(self.prepare(caller, resend, Some(inheritance)).await?);
-        let action = Action::Redrive { new_id: new_id(), new };
+        let new = Box::new(
+            self.prepare(caller, new_id(), resend, Origin::Redrive(Box::new(inheritance))).await?,
+        );
+        let action = Action::Redrive(new);
         let old = self.change(caller, "redrive", from.id(), &request.request_id, action).await?;
         let new = self.visible(caller, &old.handoff().redriven_as).await?;
         Ok(RedriveHandoffResponse { handoff: new.handoff.clone() })
@@ -199,7 +260,10 @@ impl Broker {
             .await?;
         // A repeat has passed no rule, and a lease token shares its name with the agent's own.
         if outcome.is_repeat {
-            caller.require_sight(&outcome.record)?;
+            caller.require_sight(
+                &outcome.record,
+                self.parent_of(&outcome.record).await?.as_deref(),
+            )?;
         }
         Ok(outcome.record)
     }

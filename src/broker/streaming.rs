@@ -76,8 +76,8 @@ impl Cursor {
         if broker.draining.is_cancelled() {
             return Err(stopping());
         }
-        caller.check_standing(&broker.directory(), &broker.keyring)?;
-        caller.require_reading(&self.record)?;
+        broker.check_standing(caller)?;
+        broker.require_reading(caller, &self.record).await?;
         if self.page.is_empty() {
             self.page = broker.events_after(&self.record, self.seen).await?.into();
         }
@@ -87,6 +87,9 @@ impl Cursor {
             return Ok(None);
         };
         self.seen = event.sequence;
-        Ok(Some(StreamProgressResponse { event: Some(event_in(self.view, &event)) }))
+        let mut event = event_in(self.view, &event);
+        // Another replica may have erased what this one still remembers.
+        event.content.take_if(|_| self.record.handoff().is_erased);
+        Ok(Some(StreamProgressResponse { event: Some(event) }))
     }
 }

@@ -107,7 +107,7 @@ pub async fn run(broker: Arc<Broker>) {
                     Err(error) => tracing::error!(%error, "not serving"),
                 }
             }
-            broker.enqueue(super::Job::Retry);
+            broker.enqueue(super::Job::Poll);
             let pause = Duration::from_millis(swept.unwrap_or(INTERVAL_MS / 4).unsigned_abs());
             _ = tokio::time::timeout(pause, broker.clock.alarm.notified()).await;
         }

@@ -6,16 +6,16 @@ use super::{Broker, log::Events};
 use crate::{
     auth::LeaseId,
     error::Result,
-    lifecycle::MAX_FAILURES_KEPT,
+    lifecycle::{MAX_FAILURES_KEPT, Outcome},
     proto::{
         storage::{Pointer, Record},
         time::{duration, timestamp},
-        v1::{
-            Delivery, EventContent, EventReason, Handoff, HandoffEvent, HandoffState, Lease,
-            ResultPacket, ResultStatus, Rollback, View,
-        },
+        v1::{result_packet::Output, *},
     },
+    store::{Filter, Tag},
 };
+
+const CHILDREN_IN_DELIVERY: usize = 100;
 
 impl Broker {
     /// All that a record points at. The envelope is large, so it is left out unless it is wanted.
@@ -26,7 +26,9 @@ impl Broker {
     ) -> Result<EventContent> {
         let pointers = record.content();
         let envelope = pointers.envelope.filter(|_| with_envelope);
-        let single = [&envelope, &pointers.checkpoint, &pointers.result].into_iter().flatten();
+        let single = [&envelope, &pointers.checkpoint, &pointers.result, &pointers.transfer]
+            .into_iter()
+            .flatten();
         let all = single.chain(&pointers.turns).chain(&pointers.failures);
         let events =
             self.events_at(record.id(), all.map(|pointer| pointer.sequence).collect()).await?;
@@ -41,16 +43,55 @@ impl Broker {
             result: at(&events, &pointers.result).find_map(|content| content.result.clone()),
             turns: at(&events, &pointers.turns).flat_map(|content| content.turns.clone()).collect(),
             failures,
+            transfer: at(&events, &pointers.transfer).find_map(|content| content.transfer.clone()),
             ..EventContent::default()
         })
+    }
+
+    pub(super) async fn previous_result(&self, record: &Record) -> Result<Option<ResultPacket>> {
+        let Some(pointer) = record.content().previous_result else { return Ok(None) };
+        Ok(self
+            .event_at(record.id(), pointer.sequence)
+            .await?
+            .content()
+            .result
+            .clone()
+            .map(without_raw_text))
+    }
+
+    async fn children(&self, record: &Record) -> Result<Vec<ChildSummary>> {
+        if !record.family().has_children {
+            return Ok(Vec::new());
+        }
+        let filter = Filter::tagged(&record.namespace, [Tag::Parent(record.id())]);
+        let children = self.store.reader().await?.list(&filter, CHILDREN_IN_DELIVERY).await?;
+        let summary = |Handoff { id, idempotency_key, title, agent, state, .. }| ChildSummary {
+            id,
+            idempotency_key,
+            title,
+            agent,
+            state,
+        };
+        Ok(children
+            .into_iter()
+            .rev()
+            .filter_map(|child| child.handoff)
+            .filter(|child| !child.is_review)
+            .map(summary)
+            .collect())
     }
 
     pub(super) async fn status(&self, record: &Record, view: View) -> Result<Handoff> {
         let state = record.state();
         let rolls_back = matches!(state, HandoffState::Failed | HandoffState::Canceled);
-        let mut content = self.content(record, rolls_back || view == View::Full).await?;
+        let is_fixed = state == HandoffState::Partial
+            && record.handoff().disposition() == Disposition::Fallback;
+        let mut content =
+            self.content(record, rolls_back || is_fixed || view == View::Full).await?;
         let (envelope, result) = (content.envelope.take(), content.result.take());
-        let mut handoff = with_history(record, content);
+        let result = result
+            .or_else(|| fixed_result(record.handoff(), envelope.as_ref().filter(|_| is_fixed)?));
+        let mut handoff = self.with_history(record, content).await?;
         handoff.result =
             result.filter(|_| state.is_ready()).map(|result| as_it_stands(result, record, view));
         handoff.rollback = rolls_back.then(|| Rollback {
@@ -75,22 +116,37 @@ impl Broker {
         }
     }
 
-    pub(super) async fn delivery(&self, record: &Record) -> Result<Delivery> {
+    pub(super) async fn delivery(
+        &self,
+        Outcome { record, remaining, .. }: &Outcome,
+    ) -> Result<Delivery> {
         let mut content = self.content(record, true).await?;
         let space = self.directory().space(&record.namespace)?.clone();
         let schema = self.checker.output_schema(content.envelope(), &space).await?;
+        let user_token = self.user_token(record).await?;
         Ok(Delivery {
             bundled_output_schema_json: schema
                 .iter()
                 .filter_map(|schema| schema.bundled())
                 .collect(),
             envelope: content.envelope.take(),
-            draft: content
-                .result
-                .take()
-                .map(|draft| ResultPacket { raw_text: String::new(), ..draft }),
-            lease: self.lease(record),
-            handoff: Some(with_history(record, content)),
+            draft: content.result.take().map(without_raw_text),
+            transfer: content.transfer.take(),
+            previous_result: self.previous_result(record).await?,
+            children: self.children(record).await?,
+            remaining_budget: Some(*remaining).filter(|budget| *budget != Budget::default()),
+            lease: self.lease(record).map(|lease| Lease { user_token, ..lease }),
+            handoff: Some(self.with_history(record, content).await?),
+        })
+    }
+
+    async fn with_history(&self, record: &Record, content: EventContent) -> Result<Handoff> {
+        Ok(Handoff {
+            dialogue: content.turns,
+            failures: content.failures,
+            checkpoint_json: content.checkpoint_json,
+            approvals: self.approvals(record, record.approvals.iter().collect()).await?,
+            ..record.handoff().clone()
         })
     }
 
@@ -101,6 +157,7 @@ impl Broker {
             token: LeaseId::of(record)?.token(&self.keyring),
             expire_time: Some(timestamp(tenure.expires_at_ms)),
             period: Some(duration(tenure.period_ms)),
+            user_token: String::new(),
         })
     }
 }
@@ -112,13 +169,20 @@ fn at<'a>(
     pointers.into_iter().filter_map(|pointer| events.get(&pointer.sequence)?.content.as_ref())
 }
 
-fn with_history(record: &Record, content: EventContent) -> Handoff {
-    Handoff {
-        dialogue: content.turns,
-        failures: content.failures,
-        checkpoint_json: content.checkpoint_json,
-        ..record.handoff().clone()
-    }
+fn without_raw_text(result: ResultPacket) -> ResultPacket {
+    ResultPacket { raw_text: String::new(), ..result }
+}
+
+fn fixed_result(handoff: &Handoff, envelope: &Envelope) -> Option<ResultPacket> {
+    let output = match envelope.delivery().fallback_result.as_ref()?.output.clone()? {
+        fixed_result::Output::OutputJson(text) => Output::OutputJson(text),
+        fixed_result::Output::OutputText(text) => Output::OutputText(text),
+    };
+    Some(ResultPacket {
+        output: Some(output),
+        summary: "The sender's fallback result.".into(),
+        ..handoff.own_result()
+    })
 }
 
 /// The event keeps the status that the receiver gave. In a handoff's status, it follows the state.
@@ -129,9 +193,10 @@ fn as_it_stands(mut result: ResultPacket, record: &Record, view: View) -> Result
         HandoffState::NeedsInput => result.set_status(ResultStatus::NeedsInput),
         _ => {}
     }
-    if record.handoff().reason() == EventReason::DraftAccepted {
+    if record.state() == HandoffState::Completed {
         result.question.clear();
     }
+    result.review_score = record.review_score;
     if view != View::Full {
         result.raw_text.clear();
     }

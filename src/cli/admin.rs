@@ -1,11 +1,10 @@
-//! `baton agent`, `baton token` and `baton namespace`.
+//! `baton token` and `baton namespace`.
 
 use clap::{Args, Subcommand};
 
 use super::{
     connection::Connection,
-    files,
-    output::{print, print_json, print_list, time},
+    output::{print, print_list, time},
 };
 use crate::{error::Result, proto::v1::*};
 
@@ -24,94 +23,6 @@ macro_rules! all_pages {
     }};
 }
 pub(super) use all_pages;
-
-#[derive(Args)]
-pub struct Agents {
-    #[command(subcommand)]
-    command: AgentCommand,
-    #[command(flatten)]
-    connection: Connection,
-}
-
-#[derive(Subcommand)]
-enum AgentCommand {
-    /// Register an agent, and print its token
-    Add {
-        /// Such as `agent_1` or `CodeAgent`
-        name: String,
-        /// Something that it can do; may be repeated
-        #[arg(long = "capability", value_name = "NAME")]
-        capabilities: Vec<String>,
-    },
-    /// As an agent: replace what it says of itself
-    Describe {
-        /// What it is for
-        #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
-        summary: String,
-        /// A file or named schema that payloads must fit, for one task type or for all; may be repeated
-        #[arg(long = "input-schema", value_name = "[TYPE=]SCHEMA")]
-        input_schemas: Vec<String>,
-    },
-    /// Print an agent and its description as ProtoJSON
-    Show { name: String },
-    /// List agents
-    List {
-        /// Only those that can do this
-        #[arg(long, value_name = "NAME")]
-        capability: Option<String>,
-        /// Print ProtoJSON
-        #[arg(long)]
-        json: bool,
-    },
-    /// Remove an agent, and revoke its tokens
-    Remove { name: String },
-}
-
-impl Agents {
-    pub async fn run(self) -> Result<()> {
-        let client = self.connection.client()?;
-        match self.command {
-            AgentCommand::Add { name, capabilities } => {
-                let request = CreateAgentRequest {
-                    agent: Some(Agent { name, capabilities, ..Default::default() }),
-                    ..Default::default()
-                };
-                print(client.create_agent(request).await?.secret)
-            }
-            AgentCommand::Describe { summary, input_schemas } => {
-                let read = |given: &String| {
-                    let (task_type, path) = given.split_once('=').unwrap_or(("*", given));
-                    Ok((task_type.to_owned(), files::read_schema(path.as_ref())?))
-                };
-                let input_schemas = input_schemas.iter().map(read).collect::<Result<_>>()?;
-                let description = Some(AgentDescription { summary, input_schemas });
-                client
-                    .describe_agent(DescribeAgentRequest { description, ..Default::default() })
-                    .await
-                    .map(drop)
-            }
-            AgentCommand::Show { name } => {
-                print_json(&client.get_agent(GetAgentRequest { name }).await?)
-            }
-            AgentCommand::List { capability, json } => {
-                let request = ListAgentsRequest {
-                    capability: capability.unwrap_or_default(),
-                    ..Default::default()
-                };
-                let all = all_pages!(client.list_agents(request).agents);
-                let rows = all
-                    .agents
-                    .iter()
-                    .map(|agent| [agent.name.clone(), agent.capabilities.join(", ")]);
-                print_list(json, &all, ["NAME", "CAPABILITIES"], rows)
-            }
-            AgentCommand::Remove { name } => client
-                .delete_agent(DeleteAgentRequest { name, ..Default::default() })
-                .await
-                .map(drop),
-        }
-    }
-}
 
 #[derive(Args)]
 pub struct Tokens {
@@ -177,7 +88,7 @@ pub struct Namespaces {
 
 #[derive(Subcommand)]
 enum NamespaceCommand {
-    /// Make a namespace, or replace its settings
+    /// Make a namespace, or change whether its warnings are errors
     #[command(visible_alias = "set")]
     Add {
         name: String,
@@ -198,8 +109,16 @@ impl Namespaces {
         let client = self.connection.client()?;
         match self.command {
             NamespaceCommand::Add { name, warnings_are_errors } => {
+                // Issuers are set with `baton apply`, and must not be dropped here in passing.
+                let all =
+                    all_pages!(client.list_namespaces(ListNamespacesRequest::default()).namespaces);
+                let stored = all
+                    .namespaces
+                    .into_iter()
+                    .find(|namespace| namespace.name == name)
+                    .unwrap_or_default();
                 let request = PutNamespaceRequest {
-                    namespace: Some(Namespace { name, warnings_are_errors }),
+                    namespace: Some(Namespace { name, warnings_are_errors, ..stored }),
                     ..Default::default()
                 };
                 client.put_namespace(request).await.map(drop)

@@ -1,6 +1,6 @@
 //! Which server a command calls, and as whom.
 
-use std::{net::IpAddr, path::PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 
@@ -9,6 +9,7 @@ use crate::{
     client::{Client, parse_address},
     error::{Error, Result},
     server::{ADMIN_TOKEN_FILE, data_path},
+    text::is_loopback,
 };
 
 #[derive(Args, Clone)]
@@ -66,23 +67,5 @@ impl Connection {
                 self.addr
             ))
         })
-    }
-}
-
-fn is_loopback(host: &str) -> bool {
-    host.eq_ignore_ascii_case("localhost")
-        || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-}
-
-#[cfg(test)]
-#[test]
-fn the_admin_token_goes_to_loopback_only() {
-    for host in ["127.0.0.1", "127.8.0.1", "[::1]", "localhost"] {
-        assert!(is_loopback(host), "{host}");
-    }
-    for host in
-        ["", "0.0.0.0", "10.0.0.1", "localhost.example.com", "127.0.0.1.example.com", "[::]"]
-    {
-        assert!(!is_loopback(host), "{host}");
     }
 }

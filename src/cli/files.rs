@@ -12,13 +12,25 @@ use crate::{
 /// Far over what any limit lets through, so that a wrong file is refused and not loaded.
 const MAX_BYTES: u64 = 32 << 20;
 
+fn open(path: &Path) -> Result<Box<dyn Read>> {
+    match path.to_str() {
+        Some("-") => Ok(Box::new(std::io::stdin())),
+        _ => Ok(Box::new(
+            File::open(path)
+                .map_err(|error| Error::local(format!("cannot read {}", name(path)), error))?,
+        )),
+    }
+}
+
+/// For text of any length, which is read as it goes.
+pub fn open_text(path: &Path) -> Result<impl Read + use<>> {
+    Ok(encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(open(path)?))
+}
+
 pub fn read(path: &Path) -> Result<String> {
     let cannot_read =
         |cause: &dyn std::fmt::Display| Error::local(format!("cannot read {}", name(path)), cause);
-    let source: Box<dyn Read> = match path.to_str() {
-        Some("-") => Box::new(std::io::stdin()),
-        _ => Box::new(File::open(path).map_err(|error| cannot_read(&error))?),
-    };
+    let source = open(path)?;
     let mut bytes = Vec::new();
     if source.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(|error| cannot_read(&error))?
         as u64

@@ -6,6 +6,7 @@ use super::{
     connection::Connection,
     files,
     output::{print, print_json, print_list, print_table, say, time},
+    send::UserToken,
     show,
 };
 use crate::{
@@ -66,6 +67,9 @@ pub struct List {
     /// Only those sent by, addressed to or held by this agent
     #[arg(long)]
     agent: Option<String>,
+    /// Only the children of this handoff
+    #[arg(long, value_name = "ID")]
+    parent: Option<String>,
     /// Only in this conversation
     #[arg(long, value_name = "ID")]
     conversation: Option<String>,
@@ -98,6 +102,7 @@ impl List {
             labels: self.labels.into_iter().collect(),
             idempotency_key: self.key.unwrap_or_default(),
             dead_letters: self.dead_letters,
+            parent_id: self.parent.unwrap_or_default(),
             ..Default::default()
         };
         let mut all = ListHandoffsResponse::default();
@@ -178,6 +183,11 @@ pub struct Answer {
     /// The question that is answered [default: the open one]
     #[arg(long, value_name = "N")]
     question: Option<u32>,
+    /// Move the deadline to this long from now
+    #[arg(long, value_name = "TIME")]
+    timeout: Option<humantime::Duration>,
+    #[command(flatten)]
+    user_token: UserToken,
     #[command(flatten)]
     connection: Connection,
 }
@@ -188,7 +198,9 @@ impl Answer {
         let status = GetStatusRequest { handoff_id: self.id.clone(), ..Default::default() };
         let open_question =
             client.get_status(status).await?.handoff.unwrap_or_default().open_question;
-        let text = if self.accept_draft { String::new() } else { files::text_or_stdin(self.text)? };
+        let user_token = self.user_token.read()?.unwrap_or_default();
+        let needs_no_text = self.accept_draft || (self.text.is_none() && !user_token.is_empty());
+        let text = if needs_no_text { String::new() } else { files::text_or_stdin(self.text)? };
         let request = ProvideInputRequest {
             handoff_id: self.id,
             // With no question open, the server says what state the handoff is in.
@@ -199,6 +211,8 @@ impl Answer {
                 .into_iter()
                 .collect(),
             accept_draft: self.accept_draft,
+            user_token,
+            timeout: self.timeout.map(|timeout| duration(millis(timeout))),
             ..Default::default()
         };
         client.provide_input(request).await.map(drop)
@@ -215,6 +229,8 @@ pub struct Redrive {
     #[arg(long, value_name = "TIME")]
     timeout: Option<humantime::Duration>,
     #[command(flatten)]
+    user_token: UserToken,
+    #[command(flatten)]
     connection: Connection,
 }
 
@@ -223,6 +239,7 @@ impl Redrive {
         let request = RedriveHandoffRequest {
             handoff_id: self.id,
             route: self.to.map(Route::to),
+            user_token: self.user_token.read()?.unwrap_or_default(),
             timeout: self.timeout.map(|timeout| duration(millis(timeout))),
             ..Default::default()
         };

@@ -2,12 +2,24 @@
 
 use clap::Args;
 
-use super::{connection::Connection, files};
+use super::{
+    Exit,
+    agents::if_any,
+    connection::Connection,
+    files,
+    handoffs::word,
+    output::{print, print_json, say},
+    send::route,
+};
 use crate::{
+    client::Client,
     error::{Error, Result},
     json::Json,
     packet,
-    proto::v1::{result_packet::Output, submit_result_request::Submission, *},
+    proto::{
+        Word,
+        v1::{self, result_packet::Output, submit_result_request::Submission, *},
+    },
 };
 
 #[derive(Args)]
@@ -72,6 +84,9 @@ impl Ask {
 
 #[derive(Args)]
 pub struct Release {
+    /// Keep the work from the queue until its `children` have ended, or an `approval` is decided
+    #[arg(long, value_name = "WHAT", value_parser = word::<WaitFor>)]
+    wait_for: Option<WaitFor>,
     /// Where the next holder can resume
     #[arg(long, value_name = "JSON")]
     checkpoint: Option<String>,
@@ -85,9 +100,136 @@ pub struct Release {
 impl Release {
     pub async fn run(self) -> Result<()> {
         let checkpoint_json = checkpoint(self.checkpoint)?;
-        let request =
-            ReleaseHandoffRequest { checkpoint_json, note: self.note, ..Default::default() };
+        let request = ReleaseHandoffRequest {
+            checkpoint_json,
+            wait_for: self.wait_for.unwrap_or_default().into(),
+            note: self.note,
+            ..Default::default()
+        };
         self.connection.client()?.release_handoff(request).await.map(drop).map_err(outside_work)
+    }
+}
+
+#[derive(Args)]
+#[command(group = clap::ArgGroup::new("route").args(["to", "capabilities"]).required(true).multiple(true))]
+pub struct Transfer {
+    /// The next holder
+    #[arg(long, value_name = "AGENT")]
+    to: Option<String>,
+    /// Something that the next holder must be able to do; may be repeated
+    #[arg(long = "capability", value_name = "NAME")]
+    capabilities: Vec<String>,
+    /// What has been done, for the lineage
+    #[arg(long, value_name = "TEXT")]
+    summary: Option<String>,
+    /// Why the work is passed on
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// Replaces the packet's `state`
+    #[arg(long, value_name = "JSON")]
+    state: Option<String>,
+    /// Replaces the payload
+    #[arg(long, value_name = "JSON")]
+    payload: Option<String>,
+    /// Narrows the allowed tools to these; may be repeated
+    #[arg(long = "tool", value_name = "NAME")]
+    tools: Vec<String>,
+    /// Where the next holder can resume
+    #[arg(long, value_name = "JSON")]
+    checkpoint: Option<String>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Transfer {
+    pub async fn run(self) -> Result<()> {
+        let state = |text: String| {
+            packet::read_message(
+                &packet::parse(&text).map_err(|error| error.within("--state"))?,
+                "--state",
+            )
+        };
+        let transfer = v1::Transfer {
+            summary: self.summary.unwrap_or_default(),
+            reason: self.reason.unwrap_or_default(),
+            state: self.state.map(state).transpose()?,
+            payload_json: self.payload.unwrap_or_default(),
+        };
+        let allowed_tools = if_any(self.tools);
+        let request = TransferHandoffRequest {
+            routes: route(&self.to, &self.capabilities).into_iter().collect(),
+            transfer: Some(transfer),
+            policy: Some(Policy { allowed_tools, ..Policy::default() }),
+            checkpoint_json: checkpoint(self.checkpoint)?,
+            ..Default::default()
+        };
+        self.connection.client()?.transfer_handoff(request).await.map(drop).map_err(outside_work)
+    }
+}
+
+/// A short request about the task that this command holds is a transfer. Gives the handoff's id if so.
+pub async fn transfer_if_held(
+    client: &Client,
+    send: &SendHandoffRequest,
+) -> Result<Option<String>> {
+    let Ok(handoff_id) = std::env::var("BATON_HANDOFF_ID") else { return Ok(None) };
+    let held = client
+        .get_status(GetStatusRequest { handoff_id, ..Default::default() })
+        .await?
+        .handoff
+        .unwrap_or_default();
+    let envelope = send.envelope().clone();
+    if held.task_id.is_empty()
+        || held.task_id != envelope.task().id
+        || !["", &held.agent].contains(&send.expected_sender.as_str())
+    {
+        return Ok(None);
+    }
+    let reason = envelope.metadata().reason.clone();
+    let transfer = v1::Transfer {
+        reason,
+        state: envelope.state,
+        payload_json: envelope.payload_json,
+        ..Default::default()
+    };
+    let request = TransferHandoffRequest {
+        routes: envelope.route.into_iter().collect(),
+        transfer: Some(transfer),
+        ..Default::default()
+    };
+    client.transfer_handoff(request).await.map(|_| Some(held.id))
+}
+
+#[derive(Args)]
+pub struct Authorize {
+    tool: String,
+    /// The call's arguments
+    #[arg(value_name = "JSON", default_value = "", hide_default_value = true)]
+    arguments: String,
+    /// Names this one call, so that asking again counts it only once [default: a new id]
+    #[arg(long, value_name = "ID", default_value = "", hide_default_value = true)]
+    call_id: String,
+    /// Print the response as ProtoJSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Authorize {
+    pub async fn run(self) -> Result<Exit> {
+        let request = AuthorizeToolCallRequest {
+            tool: self.tool,
+            arguments_json: self.arguments,
+            call_id: self.call_id,
+            ..Default::default()
+        };
+        let response = self.connection.client()?.authorize_tool_call(request).await?;
+        if self.json { print_json(&response) } else { print(response.decision().word()) }?;
+        if !response.message.is_empty() {
+            say(&response.message);
+        }
+        Ok(Exit::done_if(response.decision() == ToolDecision::Allow))
     }
 }
 

@@ -2,6 +2,10 @@
 //! 1 for refused or failed, and 2 for wrong usage.
 
 mod admin;
+mod agents;
+mod apply;
+mod approvals;
+mod audit;
 mod bench;
 mod connection;
 mod demo;
@@ -39,7 +43,11 @@ enum Command {
     /// Run the server
     Serve(serve::Serve),
     /// Register, describe, list and remove agents
-    Agent(admin::Agents),
+    Agent(agents::Agents),
+    /// Make, list and remove roles
+    Role(agents::Roles),
+    /// Set up namespaces, roles, agents and schemas from a TOML file; safe to repeat
+    Apply(apply::Apply),
     /// Make, list and revoke agents' tokens
     Token(admin::Tokens),
     /// Make and list namespaces
@@ -56,6 +64,16 @@ enum Command {
     Ask(holder::Ask),
     /// Under `baton work`: give the work back, spending no attempt
     Release(holder::Release),
+    /// Under `baton work`: pass the handoff on to another agent
+    Transfer(holder::Transfer),
+    /// Under `baton work`: ask whether a tool may be called; the exit status is 0 only if so
+    Authorize(holder::Authorize),
+    /// List, approve and deny calls to tools
+    Approvals(approvals::Approvals),
+    /// Export, verify and erase the event logs
+    Audit(audit::Audit),
+    /// Rotate the server's keys
+    Keyring(audit::Keyring),
     /// Show where a handoff stands
     Status(handoffs::Status),
     /// Wait for a handoff's result or question, and print it as `send --wait` does
@@ -121,6 +139,13 @@ async fn run(command: Command) -> Result<Exit> {
         Command::Extract(command) => return command.run(),
         Command::Prompt(command) => command.run(),
         Command::Schema(command) => command.run().await,
+        Command::Authorize(command) => return command.run().await,
+        Command::Role(command) => command.run().await,
+        Command::Apply(command) => command.run().await,
+        Command::Transfer(command) => command.run().await,
+        Command::Approvals(command) => command.run().await,
+        Command::Audit(command) => command.run().await,
+        Command::Keyring(command) => command.run(),
         Command::Demo => demo::run().await,
         Command::Serve(command) => command.run().await,
         Command::Agent(command) => command.run().await,

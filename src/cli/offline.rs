@@ -11,10 +11,11 @@ use super::{
 use crate::{
     envelope::{SCHEMA_PATH, ValidSend, warnings},
     error::{Error, Result},
+    json::Json,
     limits::Limits,
-    packet,
+    packet::{self, Form},
     proto::{Word, v1::*},
-    results::{extract, schema::Schema},
+    results::{check_packet, extract, schema::Schema},
 };
 
 #[derive(Args)]
@@ -28,19 +29,33 @@ pub struct Check {
 
 impl Check {
     pub fn run(self) -> Result<()> {
-        let request = checked_packet(&self.file)?;
+        let value = files::read_json(&self.file)?;
+        if packet::is_result(&value) {
+            let result = packet::read_result(value)
+                .and_then(|result| check_packet(&result, &Limits::default()).map(|()| result));
+            return print(format!(
+                "{:#}",
+                packet::write_result(
+                    &result.map_err(|error| error.within(files::name(&self.file)))?
+                )?
+            ));
+        }
+        let (form, request) = checked_packet(value, &self.file)?;
+        if !request.user_token.is_empty() {
+            say("note: the end user's token is a secret, and is left out here");
+        }
         let found = warnings::warnings(request.envelope());
         if self.warnings_are_errors {
-            warnings::as_errors(&found).map_err(packet::in_its_terms)?;
+            warnings::as_errors(&found).map_err(|error| form.in_its_terms(error))?;
         }
-        warn(&found);
+        warn(form, &found);
         print(format!("{:#}", packet::write_handoff(&request)?))
     }
 }
 
-pub fn warn(warnings: &[SendWarning]) {
+pub fn warn(form: Form, warnings: &[SendWarning]) {
     for SendWarning { code, field, message } in warnings {
-        say(format!("warning: {} [{code}]", packet::in_its_terms(Error::invalid(field, message))));
+        say(format!("warning: {} [{code}]", form.in_its_terms(Error::invalid(field, message))));
     }
 }
 
@@ -52,17 +67,22 @@ pub struct Prompt {
 
 impl Prompt {
     pub fn run(self) -> Result<()> {
-        print(packet::prompt::render(&checked_packet(&self.file)?)?)
+        print(packet::prompt::render(
+            &checked_packet(files::read_json(&self.file)?, &self.file)?.1,
+        )?)
     }
 }
 
-pub fn read_packet(path: &Path) -> Result<SendHandoffRequest> {
-    packet::read_handoff(files::read_json(path)?).map_err(|error| error.within(files::name(path)))
+/// `path` is the file that the value came from.
+pub fn read_packet(value: Json, path: &Path) -> Result<(Form, SendHandoffRequest)> {
+    Form::of(&value)
+        .and_then(|form| Ok((form, form.read(value)?)))
+        .map_err(|error| error.within(files::name(path)))
 }
 
 /// Reads a packet, and checks all that can be checked without a server.
-fn checked_packet(path: &Path) -> Result<SendHandoffRequest> {
-    let (request, limits) = (read_packet(path)?, Limits::default());
+fn checked_packet(value: Json, path: &Path) -> Result<(Form, SendHandoffRequest)> {
+    let ((form, request), limits) = (read_packet(value, path)?, Limits::default());
     let unchecked = |name: &str| {
         say(format!("note: the named schema {name} is on the server, and is checked at the send"));
         Ok("{}".to_owned())
@@ -72,8 +92,8 @@ fn checked_packet(path: &Path) -> Result<SendHandoffRequest> {
         schema => Schema::compile(schema, SCHEMA_PATH, &unchecked, &limits).map(drop),
     };
     let checked = ValidSend::new(request.clone(), &limits).and_then(|_| check());
-    checked.map_err(|error| packet::in_its_terms(error).within(files::name(path)))?;
-    Ok(request)
+    checked.map_err(|error| form.in_its_terms(error).within(files::name(path)))?;
+    Ok((form, request))
 }
 
 #[derive(Args)]

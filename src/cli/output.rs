@@ -6,11 +6,10 @@ use std::{
 };
 
 use prost::Name;
-use prost_reflect::DynamicMessage;
 
 use crate::{
     error::{Error, Result},
-    proto::descriptor,
+    proto::dynamic,
 };
 
 /// Writes a result, as it is unless it goes to a terminal.
@@ -48,12 +47,6 @@ pub fn printable(text: &str) -> String {
         }
     }
     line
-}
-
-pub fn dynamic<M: Name>(message: &M) -> Result<DynamicMessage> {
-    let mut dynamic = DynamicMessage::new(descriptor::<M>()?);
-    dynamic.transcode_from(message).map_err(Error::internal)?;
-    Ok(dynamic)
 }
 
 /// Prints a message as ProtoJSON.

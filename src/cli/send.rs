@@ -9,15 +9,16 @@ use super::{
     connection::Connection,
     files,
     handoffs::{label, word},
+    holder,
     offline::{read_packet, warn},
     output::{print, say},
     show,
 };
 use crate::{
     client::Client,
-    error::Result,
+    error::{Error, Result},
     limits::millis,
-    packet,
+    packet::{self, Form},
     proto::{
         time::duration,
         v1::{result_packet::Output, task::Due, *},
@@ -32,6 +33,17 @@ pub struct Send {
     /// The receiver, in place of any that the packet names
     #[arg(long, value_name = "AGENT")]
     to: Option<String>,
+    /// Send to any agent that can do this, in place of the packet's route; may be repeated
+    #[arg(long = "capability", value_name = "NAME")]
+    capabilities: Vec<String>,
+    /// A tool that the receiver may call, in place of the packet's list; may be repeated
+    #[arg(long = "tool", value_name = "NAME")]
+    tools: Vec<String>,
+    /// An agent that must approve the result
+    #[arg(long, value_name = "AGENT")]
+    reviewer: Option<String>,
+    #[command(flatten)]
+    user_token: UserToken,
     /// What is to be done, in place of a packet or of its goal
     #[arg(long, value_name = "TEXT")]
     goal: Option<String>,
@@ -65,13 +77,20 @@ pub struct Send {
 
 impl Send {
     pub async fn run(self) -> Result<Exit> {
-        let (request, client) = (self.request()?, self.connection.client()?);
+        let read = |path: &PathBuf| read_packet(files::read_json(path)?, path);
+        let (form, request) = self.file.as_ref().map(read).transpose()?.unzip();
+        let (request, client) =
+            (self.with_flags(request.unwrap_or_default())?, self.connection.client()?);
         let in_its_terms =
-            |error| if self.file.is_some() { packet::in_its_terms(error) } else { error };
-        let response = client.send_handoff(request).await.map_err(in_its_terms)?;
-        if self.file.is_some() {
-            warn(&response.warnings);
+            |error: Error| form.into_iter().fold(error, |error, form| form.in_its_terms(error));
+        if form == Some(Form::ShortRequest)
+            && let Some(id) =
+                holder::transfer_if_held(&client, &request).await.map_err(in_its_terms)?
+        {
+            return print(id).map(|()| Exit::Done);
         }
+        let response = client.send_handoff(request).await.map_err(in_its_terms)?;
+        form.into_iter().for_each(|form| warn(form, &response.warnings));
         let id = response.handoff.unwrap_or_default().id;
         if response.is_repeat {
             say(format!(
@@ -85,13 +104,20 @@ impl Send {
         await_result(&client, &id, self.output).await
     }
 
-    fn request(&self) -> Result<SendHandoffRequest> {
-        let mut request = self.file.as_deref().map(read_packet).transpose()?.unwrap_or_default();
+    fn with_flags(&self, mut request: SendHandoffRequest) -> Result<SendHandoffRequest> {
+        replace(&mut request.user_token, &self.user_token.read()?);
         replace(&mut request.idempotency_key, &self.key);
         let envelope = request.envelope_mut();
         replace(&mut envelope.payload_json, &self.payload);
-        if let Some(agent) = &self.to {
-            envelope.route = Some(Route::to(agent));
+        if let Some(route) = route(&self.to, &self.capabilities) {
+            envelope.route = Some(route);
+            envelope.delivery.iter_mut().for_each(|delivery| delivery.steps.clear());
+        }
+        if !self.tools.is_empty() {
+            envelope.policy_mut().allowed_tools = Some(StringList { values: self.tools.clone() });
+        }
+        if let Some(agent) = &self.reviewer {
+            envelope.return_contract_mut().reviewer = Some(Route::to(agent));
         }
         if let Some(goal) = &self.goal {
             envelope.task_mut().goal.clone_from(goal);
@@ -109,6 +135,31 @@ impl Send {
             envelope.metadata_mut().labels.insert(key.clone(), value.clone());
         }
         Ok(request)
+    }
+}
+
+pub fn route(agent: &Option<String>, capabilities: &[String]) -> Option<Route> {
+    let route = Route {
+        capabilities: capabilities.to_vec(),
+        ..Route::to(agent.clone().unwrap_or_default())
+    };
+    (agent.is_some() || !capabilities.is_empty()).then_some(route)
+}
+
+#[derive(Args)]
+pub struct UserToken {
+    /// A file, or `-` for stdin, with the token of the person on whose behalf the work is done
+    #[arg(long, value_name = "FILE")]
+    user_token_file: Option<PathBuf>,
+}
+
+impl UserToken {
+    pub fn read(&self) -> Result<Option<String>> {
+        let read = |path| match files::read(path)?.trim() {
+            "" => Err(Error::invalid("--user-token-file", "is empty")),
+            token => Ok(token.to_owned()),
+        };
+        self.user_token_file.as_deref().map(read).transpose()
     }
 }
 

@@ -28,6 +28,10 @@ pub fn facts(handoff: &Handoff) -> Vec<[String; 2]> {
         ("sent", time(handoff.create_time)),
         ("deadline", time(handoff.deadline.filter(|_| !handoff.is_final))),
         ("ended", time(handoff.end_time)),
+        ("parent", handoff.parent_id.clone()),
+        ("live children", number(handoff.live_children)),
+        ("steps left", number(handoff.steps_left)),
+        ("spent", spent(handoff.spend())),
         ("redrive of", handoff.redrive_of.clone()),
         ("redriven as", handoff.redriven_as.clone()),
         ("checkpoint", handoff.checkpoint_json.clone()),
@@ -43,7 +47,17 @@ pub fn facts(handoff: &Handoff) -> Vec<[String; 2]> {
             .iter()
             .map(|turn| (if turn.is_answer { "answer" } else { "question" }, turn.text())),
     );
+    rows.extend(handoff.lineage.iter().map(|entry| {
+        ("worked on by", sentence([entry.agent.clone(), entry.summary.clone()], ": "))
+    }));
+    rows.extend(handoff.approvals.iter().map(|a| {
+        ("approval", format!("{} is {}: {} {}", a.id, a.state().word(), a.tool, a.arguments_json))
+    }));
     if let Some(result) = &handoff.result {
+        rows.push((
+            "review score",
+            result.review_score.map(|score| score.to_string()).unwrap_or_default(),
+        ));
         rows.push(("summary", result.summary.clone()));
         rows.push(("recovery", sentence(result.recovery().map(|step| step.word()), ", ")));
         if let Some(Output::OutputJson(text) | Output::OutputText(text)) = &result.output {
@@ -69,9 +83,28 @@ pub fn outcome(handoff: &Handoff) -> String {
     sentence([head, clip(&cause.unwrap_or_default(), MAX_CELL_BYTES), next_step(handoff)], "; ")
 }
 
+fn spent(spend: &Spend) -> String {
+    let usage = spend.usage();
+    let counts = [
+        (usage.input_tokens.saturating_add(usage.output_tokens), "tokens"),
+        (usage.tool_calls.into(), "tool calls"),
+        (spend.retries.into(), "retries"),
+    ];
+    sentence(
+        counts
+            .into_iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, what)| format!("{what} {count}")),
+        ", ",
+    )
+}
+
 fn next_step(handoff: &Handoff) -> String {
     let id = &handoff.id;
     match handoff.state() {
+        HandoffState::NeedsInput if handoff.reason() == EventReason::UserTokenExpired => {
+            format!("run `baton answer {id} --user-token-file FILE`")
+        }
         HandoffState::NeedsInput if handoff.draft_fits => {
             format!("run `baton answer {id}` with a text or --accept-draft")
         }
@@ -103,6 +136,11 @@ pub fn event(event: &HandoffEvent) -> String {
             .flat_map(|chunk| &chunk.artifact)
             .map(|artifact| format!("a chunk of {}", artifact.id)),
     );
+    details.extend([content.child_id.clone(), content.approval_id.clone()]);
+    details.extend(
+        content.tool_call.iter().flat_map(|call| [call.tool.clone(), call.approval_id.clone()]),
+    );
+    details.extend(content.transfer.iter().map(|transfer| transfer.reason.clone()));
     details.extend(content.turns.iter().map(DialogueTurn::text));
     match &content.refusal {
         Some(refusal) => details.extend(

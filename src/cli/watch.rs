@@ -13,13 +13,13 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::{
     Exit,
     connection::Connection,
-    output::{dynamic, print, printable, time},
+    output::{print, printable, time},
     show,
 };
 use crate::{
     client::Client,
     error::{Error, Result},
-    proto::{Word, v1::*},
+    proto::{Word, dynamic, v1::*},
 };
 
 #[derive(Args)]

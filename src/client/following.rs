@@ -1,12 +1,14 @@
 //! Following a handoff for longer than one call lasts.
 
-use futures_util::{Stream, stream};
+use futures_util::{Stream, TryStreamExt, stream};
+use prost::Message;
 use tonic::{Status, Streaming, codegen::http::uri::PathAndQuery};
 use tonic_prost::ProstCodec;
 
 use super::{
     Client,
     calls::{SILENCE, within},
+    failure,
     retry::Retries,
 };
 use crate::{
@@ -28,6 +30,44 @@ impl Client {
         stream::try_unfold(cursor, |mut cursor| async {
             Ok(cursor.next().await?.map(|event| (event, cursor)))
         })
+    }
+
+    /// Calls `AdminService.ExportAudit`. An export that breaks cannot be resumed: ask for it again.
+    pub async fn export_audit(
+        &self,
+        request: ExportAuditRequest,
+    ) -> Result<impl Stream<Item = Result<AuditEntry>> + Send + use<>> {
+        let mut retries = Retries::new(self);
+        let entries = loop {
+            match self.open_stream("/baton.v1.AdminService/ExportAudit", request.clone()).await {
+                Ok(entries) => break entries,
+                Err(status) => retries.pause_after(&status).await?,
+            }
+        };
+        let address = self.link.address.clone();
+        let error = move |status| {
+            failure::from_server(&status)
+                .unwrap_or_else(|| failure::from_elsewhere(&status, &address))
+        };
+        Ok(entries
+            .map_ok(|response: ExportAuditResponse| response.entry.unwrap_or_default())
+            .map_err(error))
+    }
+
+    async fn open_stream<Request, Response>(
+        &self,
+        path: &'static str,
+        request: Request,
+    ) -> Result<Streaming<Response>, Status>
+    where
+        Request: Message + 'static,
+        Response: Message + Default + 'static,
+    {
+        let (mut grpc, path) = (self.grpc().await?, PathAndQuery::from_static(path));
+        Ok(grpc
+            .server_streaming(self.request(request), path, ProstCodec::default())
+            .await?
+            .into_inner())
     }
 
     /// Waits, for as long as it takes, until a handoff has ended or has a question.
@@ -103,10 +143,9 @@ impl Cursor {
         let mut open = match self.open.take() {
             Some(open) => open,
             None => {
-                let path = PathAndQuery::from_static("/baton.v1.HandoffService/StreamProgress");
-                let (mut grpc, request) =
-                    (self.client.grpc().await?, self.client.request(self.request.clone()));
-                grpc.server_streaming(request, path, ProstCodec::default()).await?.into_inner()
+                self.client
+                    .open_stream("/baton.v1.HandoffService/StreamProgress", self.request.clone())
+                    .await?
             }
         };
         let message = open.message().await?;

@@ -1,6 +1,7 @@
 //! Validates what a sender wrote. Nothing here needs a server, so `baton check` can use it.
 
 mod checks;
+pub mod review;
 mod trace;
 pub mod warnings;
 
@@ -13,13 +14,16 @@ use crate::{
     json::Json,
     limits::{Limits, MAX_PERIOD_MS},
     proto::v1::{
-        Envelope, EnvelopeMetadata, ErrorReason, OutputFormat, ReturnContract, Route,
-        SendHandoffRequest, Step, Task, TraceContext, task::Due,
+        Envelope, EnvelopeMetadata, ErrorReason, OutputFormat, Policy, ReturnContract, Route,
+        SendHandoffRequest, Step, StringList, Task, TraceContext, task::Due,
     },
     text::{clip, is_uri},
 };
 
 pub const SCHEMA_PATH: &str = "envelope.return_contract.output_schema_json";
+
+const MAX_STEPS: usize = 16;
+const MAX_ROUTES: usize = 16;
 
 /// A send whose fields are well formed. Its schema is compiled apart, where it can be cached.
 #[derive(Debug, Clone)]
@@ -42,6 +46,11 @@ impl ValidSend {
         check_envelope(&envelope, &mut checks);
         checks.finish()?;
         Ok(Self { envelope, idempotency_key: request.idempotency_key, trace })
+    }
+
+    /// For an envelope that Baton wrote, out of parts that were checked before.
+    pub fn trusted(envelope: Envelope) -> Self {
+        Self { envelope, idempotency_key: String::new(), trace: None }
     }
 
     pub fn envelope(&self) -> &Envelope {
@@ -67,7 +76,19 @@ pub fn fingerprint(envelope: &Envelope) -> Vec<u8> {
 
 /// The steps that an envelope asks for, whichever way it writes them.
 pub fn steps(envelope: &Envelope) -> Vec<Step> {
-    vec![Step { routes: vec![envelope.route.clone().unwrap_or_default()] }]
+    match envelope.delivery().steps.as_slice() {
+        [] => vec![Step { routes: vec![envelope.route.clone().unwrap_or_default()] }],
+        steps => steps.to_vec(),
+    }
+}
+
+/// The field that a step's route was written in.
+pub fn route_path(envelope: &Envelope, step: usize, route: usize) -> String {
+    if envelope.delivery().steps.is_empty() {
+        "envelope.route".into()
+    } else {
+        format!("envelope.delivery.steps[{step}].routes[{route}]")
+    }
 }
 
 impl ReturnContract {
@@ -98,12 +119,12 @@ fn check_envelope(envelope: &Envelope, checks: &mut Checks<'_>) {
         check_route("envelope.route", route, checks);
     }
 
-    let policy = envelope.policy();
-    if let Some(tools) = &policy.allowed_tools {
-        checks.names("envelope.policy.allowed_tools.values", &tools.values);
-    }
-    checks.names("envelope.policy.disallowed_actions", &policy.disallowed_actions);
-
+    check_policy("envelope.policy", envelope.policy(), checks);
+    checks.require(
+        envelope.budget().max_tokens != Some(0),
+        "envelope.budget.max_tokens",
+        "must be at least 1",
+    );
     check_contract(envelope.return_contract(), checks);
     check_delivery(envelope, checks);
     check_metadata(envelope.metadata(), checks);
@@ -111,6 +132,31 @@ fn check_envelope(envelope: &Envelope, checks: &mut Checks<'_>) {
 
 pub fn check_route(path: &str, route: &Route, checks: &mut Checks<'_>) {
     checks.key(&format!("{path}.agent"), &route.agent);
+    checks.names(&format!("{path}.capabilities"), &route.capabilities);
+    checks.period(&format!("{path}.pickup_timeout"), route.pickup_timeout);
+}
+
+pub fn check_routes(path: &str, routes: &[Route], checks: &mut Checks<'_>) {
+    checks.require(
+        (1..=MAX_ROUTES).contains(&routes.len()),
+        path,
+        format_args!("must have from 1 to {MAX_ROUTES} entries"),
+    );
+    for (index, route) in routes.iter().enumerate().take(MAX_ROUTES) {
+        check_route(&format!("{path}[{index}]"), route, checks);
+    }
+}
+
+pub fn check_policy(path: &str, policy: &Policy, checks: &mut Checks<'_>) {
+    let lists = [
+        ("allowed_tools.values", StringList::entries(&policy.allowed_tools)),
+        ("scopes.values", StringList::entries(&policy.scopes)),
+        ("disallowed_actions", &policy.disallowed_actions),
+        ("approval_required", &policy.approval_required),
+    ];
+    for (field, names) in lists.into_iter().filter(|(_, names)| !names.is_empty()) {
+        checks.names(&format!("{path}.{field}"), names);
+    }
 }
 
 fn check_task(task: &Task, checks: &mut Checks<'_>) {
@@ -130,6 +176,10 @@ fn check_task(task: &Task, checks: &mut Checks<'_>) {
 
 fn check_contract(contract: &ReturnContract, checks: &mut Checks<'_>) {
     checks.fraction("envelope.return_contract.min_confidence", contract.min_confidence);
+    contract
+        .reviewer
+        .iter()
+        .for_each(|route| check_route("envelope.return_contract.reviewer", route, checks));
     let is_prose = matches!(contract.format(), OutputFormat::Markdown | OutputFormat::Text);
     checks.require(
         !is_prose || contract.output_schema_json.is_empty(),
@@ -145,6 +195,22 @@ fn check_contract(contract: &ReturnContract, checks: &mut Checks<'_>) {
 
 fn check_delivery(envelope: &Envelope, checks: &mut Checks<'_>) {
     let (delivery, retry) = (envelope.delivery(), envelope.delivery().retry());
+    let steps = &delivery.steps;
+    checks.require(
+        steps.is_empty() || envelope.route.is_none(),
+        "envelope.delivery.steps",
+        "cannot stand beside a route",
+    );
+    checks.require(
+        steps.len() <= MAX_STEPS,
+        "envelope.delivery.steps",
+        format_args!("has over {MAX_STEPS} entries"),
+    );
+    for (index, step) in steps.iter().enumerate().take(MAX_STEPS) {
+        check_routes(&format!("envelope.delivery.steps[{index}].routes"), &step.routes, checks);
+    }
+    let has_output = delivery.fallback_result.as_ref().is_none_or(|fixed| fixed.output.is_some());
+    checks.require(has_output, "envelope.delivery.fallback_result", "needs an output");
     checks.period("envelope.delivery.attempt_timeout", delivery.attempt_timeout);
     let attempts = retry.max_attempts.is_none_or(|count| (1..=100).contains(&count));
     checks.require(attempts, "envelope.delivery.retry.max_attempts", "must be from 1 to 100");

@@ -7,7 +7,7 @@ use std::{
     time::Instant,
 };
 
-use futures_util::future::{BoxFuture, FutureExt, ready};
+use futures_util::future::{BoxFuture, FutureExt, TryFutureExt, ready};
 use http::{HeaderMap, Request, Response};
 use tonic::{Code, Status, body::Body};
 use tower::Service;
@@ -33,7 +33,9 @@ where
             Response = Response<Body>,
             Error: Send + 'static,
             Future: Send + 'static,
-        >,
+        > + Clone
+        + Send
+        + 'static,
 {
     type Response = Response<Body>;
     type Error = S::Error;
@@ -47,21 +49,26 @@ where
         if request.uri().path().starts_with("/grpc.health.v1.Health/") {
             return self.inner.call(request).boxed();
         }
-        let (uri, started) = (request.uri().clone(), Instant::now());
-        let caller = match presented(request.headers())
-            .and_then(|presented| self.broker.authenticate(presented))
-        {
-            Ok(caller) => caller,
-            Err(error) => {
-                tracing::debug!(method = uri.path(), %error, "refused");
-                return ready(Ok(status(error).into_http())).boxed();
-            }
-        };
-        request.extensions_mut().insert(caller.clone());
-        let (response, max_bytes) =
-            (self.inner.call(request), self.broker.limits.max_message_bytes);
+        // The clone has not been polled, so it is the one that stays behind.
+        let unpolled = self.inner.clone();
+        let (mut inner, broker) =
+            (std::mem::replace(&mut self.inner, unpolled), self.broker.clone());
         Box::pin(async move {
-            let response = response.await?;
+            let (uri, started, max_bytes) =
+                (request.uri().clone(), Instant::now(), broker.limits.max_message_bytes);
+            let headers = request.headers();
+            let caller = match ready(presented(headers))
+                .and_then(|presented| broker.authenticate(presented))
+                .await
+            {
+                Ok(caller) => caller,
+                Err(error) => {
+                    tracing::debug!(method = uri.path(), %error, "refused");
+                    return Ok(status(error).into_http());
+                }
+            };
+            request.extensions_mut().insert(caller.clone());
+            let response = inner.call(request).await?;
             let failure = Status::from_header_map(response.headers());
             let code = failure.as_ref().map_or(Code::Ok, Status::code);
             let elapsed_ms = started.elapsed().as_millis();

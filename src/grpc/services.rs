@@ -30,20 +30,23 @@ fn open<M>(request: Request<M>) -> Result<(Arc<Caller>, M), Status> {
 
 macro_rules! implement {
     (HandoffService: $($rpcs:tt)*) => {
-        implement! { @ HandoffService {
-            type StreamProgressStream = BoxStream<'static, Result<StreamProgressResponse, Status>>;
+        implement! { HandoffService stream_progress(StreamProgressStream, StreamProgressRequest, StreamProgressResponse) $($rpcs)* }
+    };
+    (AdminService: $($rpcs:tt)*) => {
+        implement! { AdminService export_audit(ExportAuditStream, ExportAuditRequest, ExportAuditResponse) $($rpcs)* }
+    };
+    ($service:ident $method:ident($stream:ident, $request:ty, $response:ty) $($rpcs:tt)*) => {
+        implement! { @ $service {
+            type $stream = BoxStream<'static, Result<$response, Status>>;
 
-            async fn stream_progress(
-                &self,
-                request: Request<StreamProgressRequest>,
-            ) -> Result<Response<Self::StreamProgressStream>, Status> {
+            async fn $method(&self, request: Request<$request>) -> Result<Response<Self::$stream>, Status> {
                 let (caller, request) = open(request)?;
-                let stream = self.0.stream_progress(&caller, request).await.map_err(status)?;
+                let stream = self.0.$method(&caller, request).await.map_err(status)?;
                 Ok(Response::new(stream.map_err(status).boxed()))
             }
         } $($rpcs)* }
     };
-    ($service:ident: $($rpcs:tt)*) => { implement! { @ $service {} $($rpcs)* } };
+($service:ident: $($rpcs:tt)*) => { implement! { @ $service {} $($rpcs)* } };
     (@ $service:ident { $($streams:tt)* } $($method:ident($rpc:ident, $request:ty, $response:ty) $key:tt $wait:tt;)*) => {
         #[tonic::async_trait]
         impl $service for Door {

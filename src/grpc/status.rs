@@ -23,11 +23,11 @@ pub fn status(mut error: Error) -> Status {
         InvalidRequest | UnknownField | UnsupportedVersion | InvalidSchema | InvalidPayload
         | LimitExceeded => Code::InvalidArgument,
         Unauthenticated => Code::Unauthenticated,
-        PermissionDenied => Code::PermissionDenied,
+        PermissionDenied | AuthorityExceeded => Code::PermissionDenied,
         NotFound | UnknownAgent => Code::NotFound,
         AlreadyExists | IdempotencyKeyReused => Code::AlreadyExists,
         HandoffStateConflict => Code::Aborted,
-        WrongState | LeaseLost => Code::FailedPrecondition,
+        WrongState | LeaseLost | NoCandidate | BudgetSpent => Code::FailedPrecondition,
         Unavailable => Code::Unavailable,
         Overloaded => Code::ResourceExhausted,
         Internal | Unspecified => {

@@ -7,7 +7,8 @@ use super::{
 use crate::{
     auth::LeaseId,
     error::Result,
-    proto::v1::{EventContent, EventReason, HandoffState, Usage},
+    policy::budget::add_usage,
+    proto::v1::{EventContent, EventReason, HandoffState, Spend, Usage, WaitFor},
 };
 
 /// Releases without a new checkpoint, after which the next ones back off.
@@ -24,12 +25,18 @@ impl Step<'_> {
         lease.require_current(&self.record)?;
         match action {
             HolderAction::Acknowledge(acknowledgment) => self.acknowledge(acknowledgment),
-            HolderAction::Release { note, checkpoint } => self.release(note, checkpoint),
+            HolderAction::Release { note, checkpoint, wait_for } => {
+                self.release(note, checkpoint, *wait_for)
+            }
             _ if self.record.state() != HandoffState::Working => {
                 Err(self.wrong_state("accept the offer first"))
             }
             HolderAction::Report { content, period_ms } => self.report(content, *period_ms),
-            HolderAction::Submit { judged, checkpoint } => self.submit(judged, checkpoint),
+            HolderAction::Submit { judged, checkpoint, review } => {
+                self.submit(judged, checkpoint, review.as_deref())
+            }
+            HolderAction::Transfer(new) => self.transfer(new),
+            HolderAction::Authorize(call) => self.authorize(call),
         }
     }
 
@@ -53,8 +60,13 @@ impl Step<'_> {
         self.check_checkpoint(&content.checkpoint_json)
     }
 
-    fn release(&mut self, note: &str, checkpoint: &str) -> Result<()> {
+    fn release(&mut self, note: &str, checkpoint: &str, wait_for: WaitFor) -> Result<()> {
         let content = EventContent { checkpoint_json: checkpoint.to_owned(), ..noting(note) };
+        self.record.set_waits_for(wait_for);
+        if self.must_wait() {
+            self.emit(HandoffState::Waiting, EventReason::Released, content);
+            return self.check_checkpoint(checkpoint);
+        }
         // A receiver that gives everything straight back must not spin.
         let position = self.record.position_mut();
         position.idle_releases += 1;
@@ -65,6 +77,17 @@ impl Step<'_> {
         }
         self.requeue(EventReason::Released, content);
         self.check_checkpoint(checkpoint)
+    }
+
+    /// Whether what it was released to wait for is still to come.
+    pub(super) fn must_wait(&self) -> bool {
+        match self.record.waits_for() {
+            WaitFor::Unspecified => false,
+            WaitFor::Children => {
+                self.record.handoff().live_children > 0 && self.record.family().asking_children == 0
+            }
+            WaitFor::Approval => self.record.pending_approvals().next().is_some(),
+        }
     }
 
     pub(super) fn check_checkpoint(&self, checkpoint: &str) -> Result<()> {
@@ -80,13 +103,7 @@ impl Step<'_> {
             output_tokens: reported.output_tokens.saturating_sub(counted.output_tokens),
             tool_calls: reported.tool_calls.saturating_sub(counted.tool_calls),
         };
-        add(counted, fresh);
-        add(self.record.handoff_mut().spend_mut().usage_mut(), fresh);
+        add_usage(counted, fresh);
+        self.spend(Spend { usage: Some(fresh), retries: 0 });
     }
-}
-
-fn add(total: &mut Usage, more: Usage) {
-    total.input_tokens = total.input_tokens.saturating_add(more.input_tokens);
-    total.output_tokens = total.output_tokens.saturating_add(more.output_tokens);
-    total.tool_calls = total.tool_calls.saturating_add(more.tool_calls);
 }

@@ -1,25 +1,34 @@
 //! The state machine: (state, order, now, seed) to new state and events. It does no I/O and reads
 //! no clock, so a test of a day-long deadline takes microseconds.
 
+mod delegation;
+mod end_user;
+mod erasure;
 mod failure;
 mod holder;
 mod offer;
+mod queue;
 mod result;
+mod review;
 mod send;
 mod sender;
 mod step;
 #[cfg(test)]
 mod tests;
 mod timers;
+mod tools;
+mod transfer;
 mod world;
 
 use std::sync::Arc;
 
 pub use self::{
     offer::Terms,
-    send::{Inheritance, NewHandoff},
-    sender::Input,
+    send::{Inheritance, NewHandoff, Origin},
+    sender::{Answer, Input},
     step::MAX_FAILURES_KEPT,
+    tools::AskedCall,
+    transfer::NewRoutes,
     world::{Appended, Outcome, TaskClaim, World},
 };
 use crate::{
@@ -27,8 +36,12 @@ use crate::{
     directory::Directory,
     error::Error,
     limits::Limits,
-    proto::v1::{Acknowledgment, EventContent},
+    proto::{
+        storage::EndUser,
+        v1::{Acknowledgment, BreakerState, EventContent, Review, WaitFor},
+    },
     results::Judged,
+    routing::Breakers,
 };
 
 /// All that a rule knows besides the handoffs themselves.
@@ -39,6 +52,18 @@ pub struct Env<'a> {
     pub resumed_at_ms: i64,
     pub limits: &'a Limits,
     pub directory: &'a Directory,
+    pub breakers: &'a Breakers,
+}
+
+impl Env<'_> {
+    /// How many leases an agent may hold, if that is bounded.
+    pub fn lease_limit(&self, namespace: &str, agent: &str) -> Option<u32> {
+        if self.breakers.state(namespace, agent, self.now_ms) != BreakerState::Closed {
+            return Some(1);
+        }
+        Some(self.directory.spaces.get(namespace)?.agents.get(agent)?.max_concurrent)
+            .filter(|limit| *limit > 0)
+    }
 }
 
 /// Something to be done to one handoff.
@@ -56,20 +81,20 @@ pub enum Action {
     Send(Box<NewHandoff>),
     /// A send that failed its checks. It comes this far in case it is a repeat.
     Refuse(Error),
-    ProvideInput {
-        question: u32,
-        input: Input,
-    },
+    ProvideInput(Box<Answer>),
     Cancel {
         note: String,
     },
-    Redrive {
-        new_id: String,
-        new: Box<NewHandoff>,
-    },
+    Redrive(Box<NewHandoff>),
     Dismiss {
         note: String,
     },
+    Decide {
+        approval: u32,
+        approve: bool,
+        note: String,
+    },
+    Erase,
     Receive(Terms),
     /// An act of a lease's holder.
     Held(LeaseId, Box<HolderAction>),
@@ -81,16 +106,47 @@ pub enum Action {
     Redelivered {
         lease: u32,
     },
-    /// Fires whichever timers are due.
+    /// Fires whichever timers are due, and brings the queue up to date.
     Tick,
+    /// What one handoff's change leads to in another.
+    Follow(Consequence),
+}
+
+#[derive(Debug, Clone)]
+pub enum Consequence {
+    Delegated {
+        child_id: String,
+    },
+    Reviewed {
+        review_id: String,
+        verdict: Option<Review>,
+    },
+    /// For a root.
+    UserRenewed(EndUser),
+    /// Its parent has ended or narrowed, or its tree has a fresh user token.
+    ParentChanged,
 }
 
 #[derive(Debug, Clone)]
 pub enum HolderAction {
     Acknowledge(Acknowledgment),
-    Report { content: Box<EventContent>, period_ms: Option<i64> },
-    Submit { judged: Box<Judged>, checkpoint: String },
-    Release { note: String, checkpoint: String },
+    Report {
+        content: Box<EventContent>,
+        period_ms: Option<i64>,
+    },
+    /// `review` is what to send if the result is to be reviewed.
+    Submit {
+        judged: Box<Judged>,
+        checkpoint: String,
+        review: Option<Box<NewHandoff>>,
+    },
+    Release {
+        note: String,
+        checkpoint: String,
+        wait_for: WaitFor,
+    },
+    Transfer(Box<NewRoutes>),
+    Authorize(AskedCall),
 }
 
 impl HolderAction {
@@ -101,6 +157,8 @@ impl HolderAction {
             Self::Report { .. } => "report",
             Self::Submit { .. } => "submit",
             Self::Release { .. } => "release",
+            Self::Transfer(_) => "transfer",
+            Self::Authorize(_) => "authorize",
         }
     }
 }
@@ -110,17 +168,19 @@ impl Order {
         Self { caller: Arc::new(Caller::system()), handoff_id, request_key: None, action }
     }
 
-    /// The stored handoffs that must be in the world before this is applied.
-    pub fn handoffs_needed(&self) -> impl Iterator<Item = &str> {
-        (!matches!(self.action, Action::Send(_) | Action::Refuse(_)))
-            .then_some(self.handoff_id.as_str())
-            .into_iter()
+    /// The stored handoff that must be in the world, with its ancestors, before this is applied.
+    pub fn handoff_needed(&self) -> Option<&str> {
+        match &self.action {
+            Action::Send(new) => new.parent_id(),
+            Action::Refuse(_) => None,
+            _ => Some(&self.handoff_id),
+        }
     }
 
     /// The task whose claim must be in the world before this is applied.
     pub fn task_needed(&self) -> Option<String> {
         match &self.action {
-            Action::Send(new) | Action::Redrive { new, .. } => new.task_key(&self.caller.namespace),
+            Action::Send(new) | Action::Redrive(new) => new.task_key(&self.caller.namespace),
             _ => None,
         }
     }

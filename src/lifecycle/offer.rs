@@ -1,5 +1,7 @@
 //! From the queue to a receiver, or back.
 
+use std::time::Duration;
+
 use super::step::Step;
 use crate::{
     error::{Error, Result},
@@ -13,7 +15,7 @@ use crate::{
             acknowledgment::Answer,
         },
     },
-    routing,
+    routing::qualified,
 };
 
 const MIN_HOLD_MS: i64 = 250;
@@ -38,8 +40,8 @@ impl Step<'_> {
             is_first_work: !self.record.work_began(),
             ..Tenure::default()
         });
-        if !self.record.viewers.contains(&agent) {
-            self.record.viewers.push(agent.clone());
+        if !self.record.holders.contains(&agent) {
+            self.record.holders.push(agent.clone());
         }
         self.record.handoff_mut().agent = agent;
         let content =
@@ -54,21 +56,33 @@ impl Step<'_> {
 
     fn require_ready_for_caller(&mut self) -> Result<()> {
         let (now, agent) = (self.env.now_ms, &self.caller.name);
-        if self.record.namespace != self.caller.namespace
-            || !routing::candidates(&self.record).contains(agent)
-        {
-            self.caller.require_sight(&self.record)?;
+        if self.record.namespace != self.caller.namespace || !self.candidates().contains(agent) {
+            self.caller.require_sight(&self.record, self.parent())?;
             return Err(self.wrong_state("it is not for this agent to take"));
         }
         if self.record.state() != HandoffState::Queued {
             return Err(self.wrong_state("only a queued one can be received"));
         }
-        if self.overdue(now).is_some() {
+        if self.overdue(now).is_some() || self.pickup_is_overdue() {
             return Err(self.wrong_state("its time has run out"));
         }
+        let seen = self.next_sequence();
         self.settle_queue();
-        if !self.record.queued_for.contains(agent) {
+        if self.next_sequence() != seen {
+            return Err(self.wrong_state("it is no longer for this agent to take"));
+        }
+        if !self.record.queued_for.contains_key(agent) {
             return Err(self.wrong_state("it waits for a backoff or for its earliest start"));
+        }
+        if let Some(limit) = self.env.lease_limit(&self.record.namespace, agent)
+            && self.world.load_of(&qualified(&self.record.namespace, agent))
+                - i64::from(self.ancestors_held_by(agent))
+                >= limit.into()
+        {
+            return Err(Error::overloaded(
+                format!("{agent} holds all the {limit} leases that it may"),
+                Duration::from_secs(1),
+            ));
         }
         Ok(())
     }
@@ -79,14 +93,15 @@ impl Step<'_> {
             tenure.started_at_ms = now;
             tenure.expires_at_ms = now + tenure.period_ms;
         }
+        if !self.record.workers.contains(&self.caller.name) {
+            self.record.workers.push(self.caller.name.clone());
+        }
         let position = self.record.position_mut();
+        position.pickup_by_ms = None;
         position.holds.remove(&self.caller.name);
         if !std::mem::replace(&mut position.attempt_open, true) {
             position.attempts += 1;
             let handoff = self.record.handoff_mut();
-            if handoff.attempt > 0 {
-                handoff.spend_mut().retries += 1;
-            }
             handoff.attempt += 1;
             handoff.fraction = None;
         }
@@ -115,7 +130,7 @@ impl Step<'_> {
                 let code = rejection.reason().word();
                 let message = format!("rejected as {code}: {}", rejection.message);
                 let content = self.with_failure(content, EventReason::Rejected, &code, &message);
-                if routing::candidates(&self.record).is_empty() {
+                if self.candidates().is_empty() {
                     self.fail_route(EventReason::Rejected, content);
                 } else {
                     self.emit(HandoffState::Queued, EventReason::Rejected, content);

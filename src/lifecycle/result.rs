@@ -1,13 +1,15 @@
 //! What a submitted result leads to.
 
-use super::step::Step;
+use prost::Message;
+
+use super::{NewHandoff, step::Step};
 use crate::{
     error::{Error, Result},
     proto::{
         time::timestamp,
         v1::{
-            EventContent, EventReason, HandoffState, LineageEntry, Part, Refusal, RefusalKind,
-            ResultPacket, ResultStatus,
+            DialogueTurn, EventContent, EventReason, HandoffState, LineageEntry, Part, Refusal,
+            RefusalKind, ResultPacket, ResultStatus,
         },
     },
     results::{Judged, refuse},
@@ -15,7 +17,12 @@ use crate::{
 };
 
 impl Step<'_> {
-    pub(super) fn submit(&mut self, judged: &Judged, checkpoint: &str) -> Result<()> {
+    pub(super) fn submit(
+        &mut self,
+        judged: &Judged,
+        checkpoint: &str,
+        review: Option<&NewHandoff>,
+    ) -> Result<()> {
         let packet = judged.packet();
         self.count(packet.usage);
         let content = EventContent {
@@ -28,6 +35,15 @@ impl Step<'_> {
         match (self.misaddressed(packet).or(unfit), packet.status()) {
             (Some(refusal), _) => self.refuse_result(refusal, content),
             (None, ResultStatus::Failed) => self.take_failure(packet, content),
+            (None, ResultStatus::NeedsInput) if self.record.handoff().is_review => {
+                let content = self.with_failure(
+                    content,
+                    EventReason::WorkFailed,
+                    "",
+                    "a review has nobody to ask: give a verdict",
+                );
+                self.fail_attempt(EventReason::WorkFailed, None, content);
+            }
             (None, ResultStatus::Partial) => {
                 self.keep_result();
                 self.add_to_lineage(&packet.summary);
@@ -46,10 +62,10 @@ impl Step<'_> {
                 self.ask(EventReason::LowConfidence, question, true, content)?;
             }
             (None, _) => {
-                self.keep_result();
-                self.add_to_lineage(&packet.summary);
-                self.complete(EventReason::ResultAccepted, content);
-                return Ok(());
+                self.keep_sized_result(packet);
+                self.verdict = self.verdict_in(packet);
+                self.take_result(EventReason::ResultAccepted, &packet.summary, content, review);
+                return if self.record.is_final() { Ok(()) } else { self.check_carried("result") };
             }
         }
         self.check_checkpoint(checkpoint)
@@ -124,14 +140,24 @@ impl Step<'_> {
         if self.record.questions_asked >= maximum {
             return Err(Error::limit("result.question", "max_questions", maximum));
         }
-        self.record.questions_asked += 1;
-        let number = self.record.questions_asked;
-        let turns = vec![self.turn(number, vec![Part::text(question)])];
-        let handoff = self.record.handoff_mut();
-        (handoff.open_question, handoff.draft_fits) = (number, draft_fits);
-        self.keep_result();
+        let turns = self.open_question(question);
+        self.record.handoff_mut().draft_fits = draft_fits;
+        content.result.iter().for_each(|draft| self.keep_sized_result(draft));
         self.emit(HandoffState::NeedsInput, reason, EventContent { turns, ..content });
         self.check_carried("result.question")
+    }
+
+    pub(super) fn open_question(&mut self, question: String) -> Vec<DialogueTurn> {
+        self.record.questions_asked += 1;
+        self.record.handoff_mut().open_question = self.record.questions_asked;
+        vec![self.turn(self.record.questions_asked, vec![Part::text(question)])]
+    }
+
+    /// A result that a later step may be given counts towards the size of its deliveries.
+    fn keep_sized_result(&mut self, packet: &ResultPacket) {
+        self.keep_result();
+        let bytes = packet.encoded_len().saturating_sub(packet.raw_text.len()) as u64;
+        self.record.content_mut().result.iter_mut().for_each(|result| result.bytes = bytes);
     }
 
     pub(super) fn add_to_lineage(&mut self, summary: &str) {
@@ -146,7 +172,28 @@ impl Step<'_> {
         });
     }
 
-    /// The kept result fits the contract.
+    /// The kept result fits the contract: on to the next step, to the reviewer, or to the end.
+    pub(super) fn take_result(
+        &mut self,
+        reason: EventReason,
+        summary: &str,
+        content: EventContent,
+        review: Option<&NewHandoff>,
+    ) {
+        self.add_to_lineage(summary);
+        if self.record.handoff().steps_left > 0 {
+            let plan = self.record.plan_mut();
+            plan.reachable.clone_from(&plan.reachable_by_sender);
+            self.move_to(self.record.position().step + 1, 0, EventReason::StepCompleted, content);
+            let pointers = self.record.content_mut();
+            (pointers.previous_result, pointers.checkpoint) = (pointers.result.take(), None);
+        } else if let Some(review) = review {
+            self.request_review(review, content);
+        } else {
+            self.complete(reason, content);
+        }
+    }
+
     pub(super) fn complete(&mut self, reason: EventReason, content: EventContent) {
         self.end(HandoffState::Completed, reason, content);
         self.record.content_mut().checkpoint = None;

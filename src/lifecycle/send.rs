@@ -1,22 +1,24 @@
 //! A handoff comes to be.
 
+use prost::Message;
+
 use super::{
     TaskClaim,
+    end_user::require_same_user,
     step::{Change, Step},
 };
 use crate::{
-    envelope::{self, ValidSend},
+    auth::LeaseId,
+    envelope::{self, ValidSend, review},
     error::{Error, Result},
     limits::millis,
+    policy,
     proto::{
-        storage::{Plan, Record},
+        storage::{EndUser, Plan, Pointer, Position, Record},
         time::{duration_ms, timestamp, timestamp_ms},
-        v1::{
-            Classification, Envelope, ErrorReason, EventContent, EventReason, Handoff,
-            HandoffState, Priority, Route, Step as PlanStep, task::Due,
-        },
+        v1::{task::Due, *},
     },
-    routing,
+    routing::{Misfits, Needs},
     text::clip,
 };
 
@@ -26,25 +28,51 @@ const DEFAULT_MAX_BACKOFF_MS: i64 = 60_000;
 
 #[derive(Debug, Clone)]
 pub struct NewHandoff {
+    pub id: String,
     pub send: ValidSend,
+    pub origin: Origin,
     /// Empty unless the send has an idempotency key.
     pub fingerprint: Vec<u8>,
-    pub misfits: routing::Misfits,
-    /// Set for a redrive.
-    pub inheritance: Option<Inheritance>,
+    pub misfits: Misfits,
+    pub end_user: Option<EndUser>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Origin {
+    Root,
+    Child(LeaseId),
+    Review { parent_id: String },
+    Redrive(Box<Inheritance>),
 }
 
 /// What a redrive takes over from the handoff that ended, and what it changes.
 #[derive(Debug, Clone)]
 pub struct Inheritance {
     pub from: Record,
-    /// Its checkpoint, dialogue and failures.
+    /// Its checkpoint, dialogue, failures and transfer, and as the result that of the step before.
     pub content: EventContent,
     pub route: Option<Route>,
     pub timeout_ms: Option<i64>,
 }
 
 impl NewHandoff {
+    pub fn new(id: String, send: ValidSend, origin: Origin) -> Self {
+        Self { id, send, origin, fingerprint: Vec::new(), misfits: Misfits::new(), end_user: None }
+    }
+
+    pub fn parent_id(&self) -> Option<&str> {
+        match &self.origin {
+            Origin::Root => None,
+            Origin::Child(lease) => Some(&lease.handoff_id),
+            Origin::Review { parent_id } => Some(parent_id),
+            Origin::Redrive(inheritance) => inheritance.from.parent_id(),
+        }
+    }
+
+    pub fn inheritance(&self) -> Option<&Inheritance> {
+        if let Origin::Redrive(inheritance) = &self.origin { Some(inheritance) } else { None }
+    }
+
     pub fn task_key(&self, namespace: &str) -> Option<String> {
         let id = &self.send.envelope().task().id;
         (!id.is_empty()).then(|| format!("{namespace}/{id}"))
@@ -52,37 +80,96 @@ impl NewHandoff {
 }
 
 impl Step<'_> {
-    pub(super) fn send(mut self, id: &str, new: &NewHandoff) -> Result<Change> {
+    pub(super) fn send(mut self, new: &NewHandoff) -> Result<Change> {
         let envelope = new.send.envelope();
         self.record = Record {
-            handoff: Some(self.describe(id, &new.send)),
+            handoff: Some(self.describe(&new.id, &new.send)),
             namespace: self.caller.namespace.clone(),
-            plan: Some(plan(envelope)),
+            plan: Some(plan(new, &self.caller.role)),
             envelope_digest: new.fingerprint.clone(),
             ready_at_ms: envelope.task().earliest_start.map_or(0, timestamp_ms),
+            end_user: new.end_user.clone(),
             ..Record::default()
         };
+        self.set_policy(policy::at_root(envelope.policy()));
         let mut content = EventContent::default();
         let mut expected_revision = envelope.task().expected_revision;
-        if let Some(inheritance) = &new.inheritance {
-            self.inherit(inheritance);
+        if let Some(inheritance) = new.inheritance() {
+            self.inherit(inheritance)?;
             content = inheritance.content.clone();
             expected_revision = Some(inheritance.from.handoff().task_revision);
         }
+        if let Some(parent_id) = new.parent_id() {
+            self.join_tree(
+                self.world.get(parent_id).ok_or_else(|| Error::no_handoff(parent_id))?,
+                new,
+            )?;
+        }
         self.check_times(envelope)?;
-        routing::check_routes(
-            &self.record,
-            self.env.directory.space(&self.record.namespace)?,
-            &new.misfits,
-        )?;
+        self.check_routes(new)?;
         if let Some(key) = new.task_key(&self.record.namespace) {
             self.claim_task(key, expected_revision)?;
         }
-        let addressee = self.record.route().map(|route| route.agent.clone());
-        self.record.handoff_mut().agent = addressee.unwrap_or_default();
+        self.readdress();
         content.envelope = Some(envelope.clone());
+        if new.parent_id().is_some() || new.inheritance().is_some() {
+            content.policy.clone_from(&self.record.handoff().policy);
+        }
         self.emit(HandoffState::Queued, EventReason::Sent, content);
+        self.check_carried("envelope")?;
         Ok(self.finish())
+    }
+
+    fn join_tree(&mut self, parent: &Record, new: &NewHandoff) -> Result<()> {
+        self.adopt(parent, &new.origin, new.send.envelope())?;
+        match new.origin {
+            Origin::Review { .. } => {
+                let plan = self.record.plan_mut();
+                plan.excluded.extend(parent.workers.iter().cloned());
+                plan.reachable.clone_from(&parent.plan().reachable_by_sender);
+            }
+            // Otherwise a holder could retry without end, by redriving.
+            Origin::Redrive(_) if !self.spend_retry() => {
+                return Err(Error::new(
+                    ErrorReason::BudgetSpent,
+                    "the budget's max_retries is spent, and a child's redrive is a retry",
+                ));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn check_routes(&self, new: &NewHandoff) -> Result<()> {
+        let (envelope, space, plan) = (new.send.envelope(), self.space()?, self.record.plan());
+        let mut needs = Needs::of(&self.record);
+        if let Some(work) = self.parent().filter(|_| self.record.handoff().is_review) {
+            needs.barred = &work.workers;
+        }
+        let steps = || plan.steps.iter().enumerate().skip(self.record.position().step as usize);
+        for (number, step) in steps() {
+            for (index, route) in step.routes.iter().enumerate() {
+                let is_replaced = new
+                    .inheritance()
+                    .is_some_and(|inherited| inherited.route.as_ref() == Some(route));
+                let path = if is_replaced {
+                    "route".into()
+                } else {
+                    envelope::route_path(envelope, number, index)
+                };
+                needs.check(route, &path, space, &new.misfits)?;
+            }
+        }
+        let Some(reviewer) = &envelope.return_contract().reviewer else { return Ok(()) };
+        let workers: Vec<_> =
+            steps().flat_map(|(_, step)| &step.routes).map(|route| route.agent.clone()).collect();
+        let needs = Needs {
+            task_type: &review::TASK_TYPE.into(),
+            plan: &Plan::default(),
+            barred: &workers,
+            ..needs
+        };
+        needs.check(reviewer, "envelope.return_contract.reviewer", space, &Misfits::new())
     }
 
     fn describe(&self, id: &str, send: &ValidSend) -> Handoff {
@@ -98,10 +185,6 @@ impl Step<'_> {
             Priority::Unspecified => Priority::Normal,
             stated => stated,
         };
-        let mut policy = envelope.policy().clone();
-        if policy.classification() == Classification::Unspecified {
-            policy.set_classification(Classification::Internal);
-        }
         Handoff {
             id: id.to_owned(),
             sender: self.caller.name.clone(),
@@ -115,12 +198,15 @@ impl Step<'_> {
             trace: send.trace().cloned(),
             create_time: Some(timestamp(now)),
             deadline: Some(timestamp(deadline_ms)),
-            policy: Some(policy),
+            budget: envelope.budget,
             ..Handoff::default()
         }
     }
 
-    fn inherit(&mut self, Inheritance { from, route, timeout_ms, .. }: &Inheritance) {
+    fn inherit(
+        &mut self,
+        Inheritance { from, route, timeout_ms, content }: &Inheritance,
+    ) -> Result<()> {
         let (now, old) = (self.env.now_ms, from.handoff());
         let allowed_ms = from.deadline_ms() - old.create_time.map_or(0, timestamp_ms);
         let deadline_ms = match timeout_ms {
@@ -134,12 +220,30 @@ impl Step<'_> {
         handoff.lineage.clone_from(&old.lineage);
         handoff.deadline = Some(timestamp(deadline_ms));
         self.record.questions_asked = from.questions_asked;
+        self.set_policy(old.policy().clone());
+        self.record.workers.clone_from(&from.workers);
+        self.record.content_mut().previous_result = content
+            .result
+            .as_ref()
+            .map(|result| Pointer { sequence: 1, bytes: result.encoded_len() as u64 });
+        match (&self.record.end_user, &from.end_user) {
+            (Some(fresh), known) => require_same_user(known.as_ref(), fresh)?,
+            // The old token is gone, so the new handoff begins by asking for one.
+            (None, known) => {
+                self.record.end_user =
+                    known.clone().map(|user| EndUser { expires_at_ms: Some(0), ..user })
+            }
+        }
+        let step = from.position().step;
+        self.record.position = Some(Position { step, ..Position::default() });
         let plan = self.record.plan_mut();
         plan.accept_by_ms = plan.accept_by_ms.filter(|at| *at > now);
-        plan.steps = match route {
-            Some(route) => vec![PlanStep { routes: vec![route.clone()] }],
-            None => from.plan().steps.clone(),
-        };
+        plan.steps.clone_from(&from.plan().steps);
+        match route.as_ref().zip(plan.steps.get_mut(step as usize)) {
+            Some((route, step)) => step.routes = vec![route.clone()],
+            None => plan.reachable.clone_from(&from.plan().reachable),
+        }
+        Ok(())
     }
 
     fn check_times(&self, envelope: &Envelope) -> Result<()> {
@@ -173,9 +277,14 @@ impl Step<'_> {
                 .with("task_revision", revision)
         };
         let holder = claim.and_then(|claim| self.world.get(&claim.handoff_id));
-        if let Some(holder) = holder.filter(|holder| !holder.is_final()) {
+        let holder = holder.filter(|holder| !holder.is_final());
+        // A child may work on the task that one of its ancestors holds.
+        let is_shared = holder.is_some_and(|holder| {
+            self.record.family().ancestors.iter().any(|id| id == holder.id())
+        });
+        if let Some(holder) = holder.filter(|_| !is_shared) {
             let path = "envelope.task.id";
-            return Err(match self.caller.require_sight(holder) {
+            return Err(match self.caller.require_sight(holder, self.world.parent(holder)) {
                 Ok(()) => conflict(
                     path,
                     format!("the task {task:?} is held by the handoff {}", holder.id()),
@@ -188,17 +297,26 @@ impl Step<'_> {
             let cause = format!("the task {task:?} is at revision {revision}, not {expected}");
             return Err(conflict("envelope.task.expected_revision", cause));
         }
+        if is_shared {
+            self.record.handoff_mut().task_revision = revision;
+            return Ok(());
+        }
         let claim = TaskClaim {
             handoff_id: self.record.id().to_owned(),
             revision: revision.saturating_add(1),
         };
         self.record.handoff_mut().task_revision = claim.revision;
-        self.claim = Some((key, claim));
+        self.effects.claim = Some((key, claim));
         Ok(())
     }
 }
 
-fn plan(envelope: &Envelope) -> Plan {
+pub fn tokens_in(bytes: usize) -> u32 {
+    u32::try_from(bytes / 4).unwrap_or(u32::MAX)
+}
+
+fn plan(new: &NewHandoff, role: &Role) -> Plan {
+    let envelope = new.send.envelope();
     let retry = envelope.delivery().retry();
     let initial_backoff_ms = retry.initial_backoff.map_or(DEFAULT_INITIAL_BACKOFF_MS, duration_ms);
     Plan {
@@ -211,5 +329,17 @@ fn plan(envelope: &Envelope) -> Plan {
         at_most_once: retry.at_most_once,
         attempt_timeout_ms: envelope.delivery().attempt_timeout.map(duration_ms),
         accept_by_ms: envelope.task().accept_by.map(timestamp_ms),
+        required_tools: envelope.task().required_tools.clone(),
+        context_tokens: tokens_in(envelope.encoded_len()),
+        excluded: new.misfits.keys().cloned().collect(),
+        reachable: role.send_to.clone(),
+        reachable_by_sender: role.send_to.clone(),
+        has_fixed_result: envelope.delivery().fallback_result.is_some(),
+        reviewer: envelope
+            .return_contract()
+            .reviewer
+            .as_ref()
+            .map(|route| route.agent.clone())
+            .unwrap_or_default(),
     }
 }

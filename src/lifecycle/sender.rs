@@ -1,50 +1,96 @@
 //! What a sender, or an administrator, does to a handoff that exists.
 
-use super::step::{Step, noting};
+use super::{
+    NewHandoff,
+    step::{Step, noting},
+};
 use crate::{
     error::{Error, Result},
     proto::{
-        storage::Record,
+        storage::EndUser,
         time::timestamp,
         v1::{DialogueTurn, EventContent, EventReason, HandoffState, Part},
     },
 };
 
 #[derive(Debug, Clone)]
+pub struct Answer {
+    pub question: u32,
+    pub input: Input,
+    pub end_user: Option<EndUser>,
+    pub timeout_ms: Option<i64>,
+}
+
+#[derive(Debug, Clone)]
 pub enum Input {
-    Answer(Vec<Part>),
-    TakeDraft,
+    Parts(Vec<Part>),
+    /// With what to send if the draft is to be reviewed.
+    TakeDraft(Option<Box<NewHandoff>>),
 }
 
 impl Step<'_> {
-    pub(super) fn provide_input(&mut self, question: u32, input: &Input) -> Result<()> {
-        self.caller.require_sender(&self.record)?;
+    pub(super) fn provide_input(&mut self, answer: &Answer) -> Result<()> {
+        let Answer { question, input, end_user, timeout_ms } = answer;
+        // Only the first sender has a fresh token to give, wherever in its tree one is asked for.
+        if !(self.asks_for_user_token() && end_user.is_some()) {
+            self.caller.require_sender(&self.record, self.parent())?;
+        }
+        end_user.iter().try_for_each(|user| self.renew_user(user))?;
         let handoff = self.record.handoff();
         if self.record.state() != HandoffState::NeedsInput {
             return Err(self.wrong_state("it has no open question"));
         }
-        if handoff.open_question != question {
+        if handoff.open_question != *question {
             let open = handoff.open_question;
             return Err(
                 self.wrong_state(&format!("its open question is number {open}, not {question}"))
             );
         }
+        let draft_fits = handoff.draft_fits;
+        if self.asks_for_user_token() && end_user.is_none() {
+            return Err(Error::invalid(
+                "user_token",
+                "is required, from the first sender: the end user's token has expired",
+            ));
+        }
+        timeout_ms.iter().try_for_each(|timeout_ms| self.move_deadline(*timeout_ms))?;
         match input {
-            Input::TakeDraft if !handoff.draft_fits => {
-                Err(self.wrong_state("it has no draft that fits the return contract"))
+            Input::TakeDraft(_) if !draft_fits => {
+                return Err(self.wrong_state("it has no draft that fits the return contract"));
             }
-            Input::TakeDraft => {
-                self.add_to_lineage("");
-                self.complete(EventReason::DraftAccepted, EventContent::default());
-                Ok(())
+            Input::TakeDraft(review) => self.take_result(
+                EventReason::DraftAccepted,
+                "",
+                EventContent::default(),
+                review.as_deref(),
+            ),
+            Input::Parts(parts) if parts.is_empty() && !self.asks_for_user_token() => {
+                return Err(Error::invalid("parts", "an answer is required"));
             }
-            Input::Answer(parts) => {
-                let turn = DialogueTurn { is_answer: true, ..self.turn(question, parts.clone()) };
+            Input::Parts(parts) => {
+                let parts = if parts.is_empty() {
+                    vec![Part::text("A fresh token was given.")]
+                } else {
+                    parts.clone()
+                };
+                let turn = DialogueTurn { is_answer: true, ..self.turn(*question, parts) };
                 let content = EventContent { turns: vec![turn], ..EventContent::default() };
                 self.emit(HandoffState::Queued, EventReason::InputProvided, content);
-                self.check_carried("parts")
             }
         }
+        self.check_carried("parts")
+    }
+
+    fn move_deadline(&mut self, timeout_ms: i64) -> Result<()> {
+        if self.parent().is_some() {
+            return Err(Error::invalid(
+                "timeout",
+                "only the first handoff of a tree can have its deadline moved",
+            ));
+        }
+        self.record.handoff_mut().deadline = Some(timestamp(self.env.now_ms + timeout_ms));
+        self.effects.passes_down = true;
+        Ok(())
     }
 
     pub(super) fn turn(&self, question_number: u32, parts: Vec<Part>) -> DialogueTurn {
@@ -53,23 +99,26 @@ impl Step<'_> {
     }
 
     pub(super) fn cancel(&mut self, note: &str) -> Result<()> {
-        self.caller.require_sender(&self.record)?;
+        self.caller.require_sender(&self.record, self.parent())?;
         match self.record.state() {
             HandoffState::Canceled => {}
             state if state.is_final() => return Err(self.wrong_state("it has already ended")),
-            _ => {
-                self.record.content_mut().result = None;
-                self.end(HandoffState::Canceled, EventReason::Canceled, noting(note));
-            }
+            _ => self.call_off(EventReason::Canceled, note),
         }
         Ok(())
     }
 
-    pub(super) fn mark_redriven(&mut self, new_id: &str, from: &Record) -> Result<()> {
-        self.caller.require_sender(&self.record)?;
+    pub(super) fn call_off(&mut self, reason: EventReason, note: &str) {
+        self.record.content_mut().result = None;
+        self.end(HandoffState::Canceled, reason, noting(note));
+    }
+
+    pub(super) fn mark_redriven(&mut self, new: &NewHandoff) -> Result<()> {
+        let new_id = &new.id;
+        self.caller.require_sender(&self.record, self.parent())?;
         self.require_redrivable()?;
         // It ended only after the redrive was prepared from it.
-        if !from.is_final() {
+        if new.inheritance().is_some_and(|inherited| !inherited.from.is_final()) {
             return Err(Error::unavailable("the handoff has only just ended"));
         }
         let handoff = self.record.handoff_mut();
@@ -83,6 +132,11 @@ impl Step<'_> {
         if !matches!(self.record.state(), HandoffState::Failed | HandoffState::Partial) {
             return Err(self.wrong_state("only a failed or partial one can be redriven"));
         }
+        if self.record.handoff().is_review || self.record.handoff().is_erased {
+            return Err(
+                self.wrong_state("a review cannot be redriven, nor a handoff that was erased")
+            );
+        }
         match self.record.handoff().redriven_as.as_str() {
             "" => Ok(()),
             id => Err(self
@@ -93,7 +147,7 @@ impl Step<'_> {
 
     pub(super) fn dismiss(&mut self, note: &str) -> Result<()> {
         self.caller.require_administrator()?;
-        self.caller.require_sight(&self.record)?;
+        self.caller.require_sight(&self.record, None)?;
         if !self.record.handoff().dead_letter {
             return Err(self.wrong_state("it is no dead letter"));
         }

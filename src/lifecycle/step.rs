@@ -1,19 +1,25 @@
 //! One order at work on a copy of one record. The rules in the other files are its methods.
 
+use std::sync::Arc;
+
 use prost::Message;
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
-use super::{Env, TaskClaim, World};
+use super::{Action, Consequence, Env, Order, TaskClaim, World};
 use crate::{
     auth::Caller,
+    directory::Space,
     error::{Error, Result},
+    policy::{self, budget},
     proto::{
         Word,
-        storage::{Pointer, Record},
+        storage::{EndUser, Pointer, Record},
         time::timestamp,
-        v1::{Disposition, ErrorReason, EventContent, EventReason, HandoffEvent, HandoffState},
+        v1::{
+            Disposition, ErrorReason, EventContent, EventReason, HandoffEvent, HandoffState,
+            Policy, Review, Spend,
+        },
     },
-    routing,
 };
 
 pub const MAX_FAILURES_KEPT: usize = 20;
@@ -21,9 +27,13 @@ pub const MAX_FAILURES_KEPT: usize = 20;
 pub struct Step<'a> {
     pub env: Env<'a>,
     pub world: &'a World,
-    pub caller: &'a Caller,
+    pub caller: &'a Arc<Caller>,
     pub record: Record,
-    pub claim: Option<(String, TaskClaim)>,
+    pub effects: Effects,
+    /// What a review has found, for its parent.
+    pub verdict: Option<Review>,
+    /// A fresh token that is on its way to the root.
+    pub renewed_user: Option<EndUser>,
     events: Vec<HandoffEvent>,
     random: SmallRng,
 }
@@ -32,43 +42,79 @@ pub struct Step<'a> {
 pub struct Change {
     pub record: Record,
     pub events: Vec<HandoffEvent>,
+    pub effects: Effects,
+}
+
+/// What a step does beyond its own record.
+#[derive(Default)]
+pub struct Effects {
     pub claim: Option<(String, TaskClaim)>,
+    /// Its ancestors pay this too.
+    pub spent: Spend,
+    pub follow_ups: Vec<Order>,
+    /// Its live children must be brought in line with it.
+    pub passes_down: bool,
+    /// The same request may get another answer later, so it is not remembered.
+    pub is_provisional: bool,
 }
 
 impl<'a> Step<'a> {
     pub fn new(
         env: Env<'a>,
         world: &'a World,
-        caller: &'a Caller,
+        caller: &'a Arc<Caller>,
         record: Record,
         seed: u64,
     ) -> Self {
         let random = SmallRng::seed_from_u64(seed);
-        Self { env, world, caller, record, claim: None, events: Vec::new(), random }
+        Self {
+            env,
+            world,
+            caller,
+            record,
+            effects: Effects::default(),
+            verdict: None,
+            renewed_user: None,
+            events: Vec::new(),
+            random,
+        }
     }
 
     pub fn finish(mut self) -> Change {
         self.settle_queue();
-        Change { record: self.record, events: self.events, claim: self.claim }
+        Change { record: self.record, events: self.events, effects: self.effects }
     }
 
-    /// Works out who may take the handoff now, dropping the delays that have passed.
-    pub fn settle_queue(&mut self) {
-        let (now, record) = (self.env.now_ms, &mut self.record);
-        record.queued_for.clear();
-        if record.state() != HandoffState::Queued {
-            return;
-        }
-        for hold in record.position_mut().holds.values_mut() {
-            hold.until_ms = hold.until_ms.filter(|until| *until > now);
-        }
-        if record.ready_at_ms <= now {
-            record.ready_at_ms = 0;
-            let mut agents = routing::candidates(record);
-            let holds = &record.position().holds;
-            agents.retain(|agent| holds.get(agent).is_none_or(|hold| hold.until_ms.is_none()));
-            record.queued_for = agents;
-        }
+    pub fn space(&self) -> Result<&'a Space> {
+        self.env.directory.space(&self.record.namespace).map(Arc::as_ref)
+    }
+
+    pub fn parent(&self) -> Option<&'a Record> {
+        self.world.parent(&self.record)
+    }
+
+    pub fn root(&self) -> &Record {
+        self.world.ancestors(&self.record).next().unwrap_or(&self.record)
+    }
+
+    /// Tells another handoff, in Baton's own name, once this step is done.
+    pub fn then(&mut self, handoff_id: String, consequence: Consequence) {
+        self.effects.follow_ups.push(Order::by_system(handoff_id, Action::Follow(consequence)));
+    }
+
+    pub fn spend(&mut self, spend: Spend) {
+        budget::add(self.record.handoff_mut().spend_mut(), spend);
+        budget::add(&mut self.effects.spent, spend);
+    }
+
+    pub fn has_tokens_left(&self) -> bool {
+        self.world.remaining_budget(&self.record).max_tokens != Some(0)
+    }
+
+    pub fn set_policy(&mut self, policy: Policy) {
+        let handoff = self.record.handoff_mut();
+        handoff.policy_checksum = policy::checksum(&policy);
+        handoff.policy = Some(policy);
     }
 
     pub fn next_sequence(&self) -> u32 {
@@ -123,6 +169,9 @@ impl<'a> Step<'a> {
         if !content.checkpoint_json.is_empty() {
             pointers.checkpoint = Some(pointer(content.checkpoint_json.len()));
         }
+        if let Some(transfer) = &content.transfer {
+            pointers.transfer = Some(pointer(transfer.encoded_len()));
+        }
         if !content.turns.is_empty() {
             pointers.turns.push(pointer(content.turns.iter().map(Message::encoded_len).sum()));
         }
@@ -142,13 +191,26 @@ impl<'a> Step<'a> {
     /// The one way into a final state.
     pub fn end(&mut self, state: HandoffState, reason: EventReason, content: EventContent) {
         if let Some(tenure) = &self.record.tenure
-            && matches!(reason, EventReason::Canceled | EventReason::DeadlinePassed)
+            && matches!(
+                reason,
+                EventReason::Canceled | EventReason::DeadlinePassed | EventReason::ParentEnded
+            )
         {
             self.record.interrupted_lease = tenure.number;
         }
+        self.effects.passes_down = true;
+        self.record.end_user.iter_mut().for_each(|user| user.encrypted_token.clear());
+        if let Some(parent_id) = self.record.parent_id().filter(|_| self.record.handoff().is_review)
+        {
+            let (parent_id, review_id) = (parent_id.to_owned(), self.record.id().to_owned());
+            let verdict = self.verdict.take();
+            self.then(parent_id, Consequence::Reviewed { review_id, verdict });
+        }
+        let fell_back = self.record.fell_back;
         let handoff = self.record.handoff_mut();
-        handoff.dead_letter = state == HandoffState::Failed;
+        handoff.dead_letter = state == HandoffState::Failed && !handoff.is_review;
         handoff.set_disposition(match state {
+            HandoffState::Completed if fell_back => Disposition::Fallback,
             HandoffState::Completed => Disposition::Completed,
             HandoffState::Canceled => Disposition::Unspecified,
             _ => Disposition::Escalated,
@@ -159,7 +221,14 @@ impl<'a> Step<'a> {
     /// Refuses a write after which a delivery or a status could be too large to send.
     pub fn check_carried(&self, path: &str) -> Result<()> {
         let content = self.record.content();
-        let pointers = content.envelope.iter().chain(&content.checkpoint).chain(&content.turns);
+        let single =
+            [&content.envelope, &content.checkpoint, &content.previous_result, &content.transfer];
+        let approvals = self
+            .record
+            .approvals
+            .iter()
+            .flat_map(|approval| [&approval.request, &approval.decision]);
+        let pointers = single.into_iter().chain(approvals).flatten().chain(&content.turns);
         let carried = pointers.map(|pointer| pointer.bytes as usize).sum::<usize>();
         let limits = self.env.limits;
         if carried + self.record.encoded_len() > limits.max_carried_bytes() {

@@ -111,6 +111,7 @@ impl Model {
             resumed_at_ms: 0,
             limits: &self.limits,
             directory: &self.directory,
+            breakers: &Breakers::default(),
         };
         let (before, events) = (self.world.get(id).cloned(), self.world.appended.len());
         let order =
@@ -145,12 +146,7 @@ impl Model {
         )
         .unwrap();
         let id = format!("h{}", self.ids.len());
-        let new = NewHandoff {
-            send,
-            fingerprint: Vec::new(),
-            misfits: Default::default(),
-            inheritance: None,
-        };
+        let new = NewHandoff::new(id.clone(), send, Origin::Root);
         if self.apply("supervisor", &id, Action::Send(Box::new(new))).is_some() {
             self.ids.push(id);
         }
@@ -175,14 +171,19 @@ impl Model {
                 let question =
                     self.world.get(&id).map_or(0, |record| record.handoff().open_question);
                 let input = if takes_draft {
-                    Input::TakeDraft
+                    Input::TakeDraft(None)
                 } else {
-                    Input::Answer(vec![Part::text("yes")])
+                    Input::Parts(vec![Part::text("yes")])
                 };
                 return drop(self.apply(
                     "supervisor",
                     &id,
-                    Action::ProvideInput { question, input },
+                    Action::ProvideInput(Box::new(super::Answer {
+                        question,
+                        input,
+                        end_user: None,
+                        timeout_ms: None,
+                    })),
                 ));
             }
             Command::Cancel => {
@@ -211,9 +212,11 @@ impl Model {
             Command::Report => {
                 HolderAction::Report { content: step::noting("on it").into(), period_ms: None }
             }
-            Command::Release => {
-                HolderAction::Release { note: String::new(), checkpoint: "1".into() }
-            }
+            Command::Release => HolderAction::Release {
+                note: String::new(),
+                checkpoint: "1".into(),
+                wait_for: WaitFor::Unspecified,
+            },
             Command::Submit { output, status } => {
                 let output = Some(Output::OutputText(OUTPUTS[output].0.into()));
                 let packet =
@@ -226,6 +229,7 @@ impl Model {
                 HolderAction::Submit {
                     judged: judge(Submission::Result(packet), contract).unwrap().into(),
                     checkpoint: String::new(),
+                    review: None,
                 }
             }
         };
@@ -302,8 +306,13 @@ proptest! {
 #[test]
 fn backoffs_grow_and_are_spread_over_their_whole_range() {
     let (model, caller) = (Model::new([0; 32]), caller("baton"));
-    let env =
-        Env { now_ms: 0, resumed_at_ms: 0, limits: &model.limits, directory: &model.directory };
+    let env = Env {
+        now_ms: 0,
+        resumed_at_ms: 0,
+        limits: &model.limits,
+        directory: &model.directory,
+        breakers: &Breakers::default(),
+    };
     let mut step = step::Step::new(env, &model.world, &caller, Record::default(), 1);
     for (failures, ceiling_ms) in [(1, 1_000), (3, 4_000), (99, 60_000)] {
         let mut waits: Vec<_> =

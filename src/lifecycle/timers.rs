@@ -14,7 +14,19 @@ impl Step<'_> {
             return;
         }
         if let Some((reason, message)) = self.overdue(now) {
+            if self.record.state() == HandoffState::InReview {
+                return self
+                    .go_unreviewed("the deadline passed before the reviewer gave a verdict");
+            }
             self.give_up(reason, self.failure(reason, message));
+        } else if self.pickup_is_overdue() {
+            let reason = EventReason::PickupTimedOut;
+            self.fail_route(
+                reason,
+                self.failure(reason, "nobody accepted the work within the route's pickup timeout"),
+            );
+        } else if self.record.state() == HandoffState::Waiting && !self.must_wait() {
+            self.requeue(EventReason::WaitEnded, EventContent::default());
         } else if self.record.attempt_ends_at_ms().is_some_and(|at| at <= now) {
             let reason = EventReason::AttemptTimedOut;
             self.fail_attempt(
@@ -35,8 +47,19 @@ impl Step<'_> {
                 "nobody accepted the work by its accept-by time",
             ));
         }
+        if self.record.state() == HandoffState::Queued
+            && !self.record.position().attempt_open
+            && !self.has_tokens_left()
+        {
+            return Some((EventReason::BudgetSpent, "the budget of tokens is spent"));
+        }
         (self.record.deadline_ms() <= now)
             .then_some((EventReason::DeadlinePassed, "the deadline passed"))
+    }
+
+    pub(super) fn pickup_is_overdue(&self) -> bool {
+        self.record.state() == HandoffState::Queued
+            && self.record.position().pickup_by_ms.is_some_and(|at| at <= self.env.now_ms)
     }
 
     fn expire_lease(&mut self) {

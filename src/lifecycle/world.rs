@@ -1,17 +1,25 @@
 //! The handoffs that one transaction works on, and what it has changed.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    sync::Arc,
+};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::{
-    Action, Env, Order,
-    step::{Change, Step},
+    Action, Consequence, Env, Order,
+    step::{Change, Effects, Step},
 };
 use crate::{
     audit::{self, Sealed},
     error::{Error, Result},
-    proto::{storage::Record, v1::HandoffEvent},
+    policy::budget,
+    proto::{
+        storage::Record,
+        v1::{Budget, HandoffEvent, HandoffState, Spend},
+    },
+    routing::qualified,
 };
 
 /// Which handoff last took a task id. It holds the task for as long as it is live.
@@ -36,6 +44,8 @@ pub struct Outcome {
     pub sequence: Option<u32>,
     /// The order had been carried out before, and nothing was done now.
     pub is_repeat: bool,
+    /// What is left of its own and its ancestors' budgets.
+    pub remaining: Budget,
 }
 
 impl Outcome {
@@ -52,6 +62,13 @@ pub struct World {
     tasks: HashMap<String, TaskClaim>,
     pub claimed: HashMap<String, TaskClaim>,
     pub appended: Vec<Appended>,
+    /// The leases that agents held when the transaction began, where that was looked up.
+    pub stored_loads: HashMap<String, u32>,
+    /// What the transaction has added to each agent's leases.
+    load_changes: HashMap<String, i64>,
+    follow_ups: VecDeque<Order>,
+    /// Handoffs whose live children have yet to hear of a change.
+    changed_parents: Vec<String>,
     random: StdRng,
 }
 
@@ -63,6 +80,10 @@ impl World {
             tasks: HashMap::new(),
             claimed: HashMap::new(),
             appended: Vec::new(),
+            stored_loads: HashMap::new(),
+            load_changes: HashMap::new(),
+            follow_ups: VecDeque::new(),
+            changed_parents: Vec::new(),
             random: StdRng::from_seed(seed),
         }
     }
@@ -82,6 +103,50 @@ impl World {
         self.records.get(id)
     }
 
+    pub fn parent(&self, record: &Record) -> Option<&Record> {
+        self.get(record.parent_id()?).map(Arc::as_ref)
+    }
+
+    pub(super) fn ancestors<'a>(
+        &'a self,
+        record: &'a Record,
+    ) -> impl DoubleEndedIterator<Item = &'a Record> {
+        record.family().ancestors.iter().filter_map(|id| self.get(id).map(Arc::as_ref))
+    }
+
+    /// The leases that an agent holds now. Its stored load must have been given.
+    pub fn load_of(&self, agent: &str) -> i64 {
+        i64::from(self.stored_loads.get(agent).copied().unwrap_or(0))
+            + self.load_changes.get(agent).unwrap_or(&0)
+    }
+
+    /// The agents that lost a lease in this transaction.
+    pub fn relieved(&self) -> impl Iterator<Item = String> {
+        let gave_up = |(before, record): (Option<&Record>, &Arc<Record>)| {
+            before?
+                .holder()
+                .filter(|holder| record.holder() != Some(holder))
+                .map(|holder| qualified(&record.namespace, holder))
+        };
+        self.changes().filter_map(gave_up)
+    }
+
+    pub fn remaining_budget(&self, record: &Record) -> Budget {
+        let payers = self.ancestors(record).rev().take(record.family().payers as usize);
+        let left = |payer: &Record| budget::left(payer.handoff().budget(), payer.handoff().spend());
+        payers.map(left).fold(left(record), budget::least)
+    }
+
+    pub fn outcome(&self, id: &str, sequence: Option<u32>) -> Result<Outcome> {
+        let record = self.get(id).ok_or_else(|| Error::no_handoff(id))?.clone();
+        Ok(Outcome {
+            remaining: self.remaining_budget(&record),
+            record,
+            sequence,
+            is_repeat: false,
+        })
+    }
+
     pub(super) fn task(&self, key: &str) -> Option<&TaskClaim> {
         self.claimed.get(key).or_else(|| self.tasks.get(key))
     }
@@ -93,57 +158,96 @@ impl World {
             .filter_map(|(id, before)| Some((before.as_deref(), self.records.get(id)?)))
     }
 
-    /// Carries an order out, whole or not at all.
+    /// Carries an order out, whole or not at all, with all that follows for its ancestors.
     pub fn apply(&mut self, env: Env<'_>, order: &Order) -> Result<Outcome> {
-        let seed = self.random.random();
-        let mut changes = self.decide(env, order, seed)?.into_iter();
-        let own = changes.next().ok_or_else(|| Error::internal("an order decided nothing"))?;
-        let outcome = self.commit(own, order.request_key.clone());
-        for change in changes {
-            self.commit(change, None);
+        let sequence = self.carry_out(env, order)?;
+        while let Some(follow_up) = self.follow_ups.pop_front() {
+            // Only a review can be refused here, as when nobody is left who may do it.
+            if let (Err(_), Action::Send(review)) =
+                (self.carry_out(env, &follow_up), &follow_up.action)
+            {
+                let unreviewed =
+                    Consequence::Reviewed { review_id: review.id.clone(), verdict: None };
+                self.follow_ups.extend(
+                    review
+                        .parent_id()
+                        .map(|id| Order::by_system(id.to_owned(), Action::Follow(unreviewed))),
+                );
+            }
         }
-        Ok(outcome)
+        self.outcome(&order.handoff_id, sequence)
     }
 
-    /// The changes that an order makes, that of its own handoff first.
-    fn decide(&self, env: Env<'_>, order: &Order, seed: u64) -> Result<Vec<Change>> {
-        let caller = order.caller.as_ref();
-        let begin = |record| Step::new(env, self, caller, record, seed);
+    /// The handoffs whose live children must be loaded, and then given to [`Self::pass_down`].
+    pub fn take_changed_parents(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.changed_parents)
+    }
+
+    pub fn pass_down(&mut self, env: Env<'_>, parents: &[String]) -> Result<()> {
+        let parents: HashSet<_> = parents.iter().map(String::as_str).collect();
+        let is_heir = |record: &&Arc<Record>| {
+            !record.is_final() && record.parent_id().is_some_and(|id| parents.contains(id))
+        };
+        let mut children: Vec<_> =
+            self.records.values().filter(is_heir).map(|record| record.id().to_owned()).collect();
+        children.sort_unstable();
+        children.into_iter().try_for_each(|id| {
+            self.apply(env, &Order::by_system(id, Action::Follow(Consequence::ParentChanged)))
+                .map(drop)
+        })
+    }
+
+    /// Gives the sequence number of the order's own event, if it made one.
+    fn carry_out(&mut self, env: Env<'_>, order: &Order) -> Result<Option<u32>> {
+        let seed = self.random.random();
+        let (own, other) = self.decide(env, order, seed)?;
+        let sequence =
+            own.events.first().map(|event| event.sequence).filter(|_| !own.effects.is_provisional);
+        self.commit(own, order.request_key.clone().filter(|_| sequence.is_some()));
+        other.into_iter().for_each(|change| self.commit(change, None));
+        Ok(sequence)
+    }
+
+    /// The change to the order's own handoff, and the new handoff that a redrive makes.
+    fn decide(&self, env: Env<'_>, order: &Order, seed: u64) -> Result<(Change, Option<Change>)> {
+        let begin = |record| Step::new(env, self, &order.caller, record, seed);
         match &order.action {
-            Action::Send(new) => {
-                return Ok(vec![begin(Record::default()).send(&order.handoff_id, new)?]);
-            }
+            Action::Send(new) => return Ok((begin(Record::default()).send(new)?, None)),
             Action::Refuse(error) => return Err(error.clone()),
             _ => {}
         }
         let record =
             self.get(&order.handoff_id).ok_or_else(|| Error::no_handoff(&order.handoff_id))?;
-        let mut step = begin(Record::clone(record));
-        let mut others = Vec::new();
+        let (mut step, mut other) = (begin(Record::clone(record)), None);
         match &order.action {
             Action::Send(_) | Action::Refuse(_) => {}
-            Action::ProvideInput { question, input } => step.provide_input(*question, input)?,
+            Action::ProvideInput(answer) => step.provide_input(answer)?,
             Action::Cancel { note } => step.cancel(note)?,
-            Action::Redrive { new_id, new } => {
-                step.mark_redriven(
-                    new_id,
-                    new.inheritance.as_ref().map_or(record, |inherited| &inherited.from),
-                )?;
-                others.push(begin(Record::default()).send(new_id, new)?);
+            Action::Redrive(new) => {
+                step.mark_redriven(new)?;
+                other = Some(begin(Record::default()).send(new)?);
             }
             Action::Dismiss { note } => step.dismiss(note)?,
+            Action::Decide { approval, approve, note } => {
+                step.decide_approval(*approval, *approve, note)?
+            }
+            Action::Erase => step.erase()?,
             Action::Receive(terms) => step.receive(terms)?,
             Action::Held(lease, action) => step.held(lease, action)?,
             Action::Undelivered { lease } => step.take_back(*lease),
             Action::Redelivered { lease } => step.mark_redelivered(*lease),
             Action::Tick => step.tick(),
+            Action::Follow(consequence) => step.follow(consequence),
         }
-        Ok(std::iter::once(step.finish()).chain(others).collect())
+        Ok((step.finish(), other))
     }
 
-    fn commit(&mut self, change: Change, mut request_key: Option<String>) -> Outcome {
-        let Change { mut record, events, claim } = change;
-        let sequence = events.first().map(|event| event.sequence);
+    fn commit(&mut self, change: Change, mut request_key: Option<String>) {
+        let Change {
+            mut record,
+            events,
+            effects: Effects { claim, spent, follow_ups, passes_down, .. },
+        } = change;
         for mut event in events {
             let sealed = audit::seal(&mut event, &mut record.chain_head, self.random.random());
             record.event_bytes += sealed.len() as u64;
@@ -154,11 +258,68 @@ impl World {
             });
         }
         self.claimed.extend(claim);
-        let (id, record) = (record.id().to_owned(), Arc::new(record));
-        if sequence.is_some() || self.records.get(&id) != Some(&record) {
-            let before = self.records.insert(id.clone(), record.clone());
-            self.before.entry(id).or_insert(before);
+        self.follow_ups.extend(follow_ups);
+        if passes_down && record.handoff().live_children > 0 {
+            self.changed_parents.push(record.id().to_owned());
         }
-        Outcome { record, sequence, is_repeat: false }
+        let was = self.get(record.id()).cloned();
+        self.tell_ancestors(was.as_deref(), &record, spent);
+        self.put(Arc::new(record));
+    }
+
+    /// Keeps the ancestors' counts of their children and of what was spent.
+    fn tell_ancestors(&mut self, was: Option<&Record>, record: &Record, spent: Spend) {
+        let Some(parent_id) = record.parent_id() else { return };
+        for id in record
+            .family()
+            .ancestors
+            .iter()
+            .rev()
+            .take(record.family().payers as usize)
+            .filter(|_| spent != Spend::default())
+        {
+            self.edit(id, |payer| budget::add(payer.handoff_mut().spend_mut(), spent));
+        }
+        let change_in = |holds: fn(&Record) -> bool| {
+            i32::from(holds(record)) - i32::from(was.is_some_and(holds))
+        };
+        let (live, asking) =
+            (change_in(|r| !r.is_final()), change_in(|r| r.state() == HandoffState::NeedsInput));
+        if (live, asking) == (0, 0) {
+            return;
+        }
+        let shift = |count: &mut u32, by| *count = count.saturating_add_signed(by);
+        self.edit(record.root_id(), |root| shift(&mut root.family_mut().live_descendants, live));
+        self.edit(parent_id, |parent| {
+            shift(&mut parent.handoff_mut().live_children, live);
+            shift(&mut parent.family_mut().asking_children, asking);
+            parent.family_mut().has_children = true;
+        });
+        if self.get(parent_id).is_some_and(|parent| parent.state() == HandoffState::Waiting) {
+            self.follow_ups.push_back(Order::by_system(parent_id.to_owned(), Action::Tick));
+        }
+    }
+
+    fn edit(&mut self, id: &str, change: impl FnOnce(&mut Record)) {
+        if let Some(mut record) = self.get(id).map(|record| Record::clone(record)) {
+            change(&mut record);
+            self.put(Arc::new(record));
+        }
+    }
+
+    fn put(&mut self, record: Arc<Record>) {
+        if self.get(record.id()) == Some(&record) {
+            return;
+        }
+        let before = self.records.insert(record.id().to_owned(), record.clone());
+        let holders =
+            [(before.as_ref().and_then(|before| before.holder()), -1), (record.holder(), 1)];
+        for (holder, change) in holders.into_iter().filter(|_| holders[0].0 != holders[1].0) {
+            if let Some(holder) = holder {
+                *self.load_changes.entry(qualified(&record.namespace, holder)).or_default() +=
+                    change;
+            }
+        }
+        self.before.entry(record.id().to_owned()).or_insert(before);
     }
 }

@@ -132,13 +132,24 @@ fn read_enum(values: &EnumDescriptor, json: &Json, path: &str) -> Result<i32> {
     })
 }
 
-fn read_message(descriptor: &MessageDescriptor, json: &Json, path: &str) -> Result<DynamicMessage> {
+pub fn read_message(
+    descriptor: &MessageDescriptor,
+    json: &Json,
+    path: &str,
+) -> Result<DynamicMessage> {
     let mut message = DynamicMessage::new(descriptor.clone());
     let encoded = match descriptor.name() {
         "Timestamp" => read_time(json, path)?.encode_to_vec(),
         "Duration" => read_duration(json, path)?.encode_to_vec(),
         "Artifact" => artifact::read(json, path)?.encode_to_vec(),
         "Part" => artifact::read_part(json, path)?.encode_to_vec(),
+        // A decision's words, or a route's agent, may stand for the whole.
+        "Decision" | "Route" if let Json::String(text) = json => {
+            message
+                .try_set_field_by_number(1, Value::String(text.clone()))
+                .map_err(Error::internal)?;
+            return Ok(message);
+        }
         "StringList" => {
             let values = read_list(&Kind::String, json, path)?;
             message.try_set_field_by_number(1, values).map_err(Error::internal)?;

@@ -35,11 +35,17 @@ pub const KEYS: &[Key] = &[
     key("state", "envelope.state"),
     key("policy.classification", "envelope.policy.classification"),
     key("policy.disallowed_actions", "envelope.policy.disallowed_actions"),
+    key("policy.approval_required", "envelope.policy.approval_required"),
+    key("policy.scopes", "envelope.policy.scopes"),
+    // A secret, so it is never written.
+    alias("user_token", "user_token"),
+    key("budget", "envelope.budget"),
     key("return_contract.output_schema", "envelope.return_contract.output_schema_json"),
     key("return_contract.output_format", "envelope.return_contract.format"),
     key("return_contract.return_path", "envelope.return_contract.return_path"),
     key("return_contract.acceptance_criteria", "envelope.return_contract.acceptance_criteria"),
     key("return_contract.min_confidence", "envelope.return_contract.min_confidence"),
+    key("return_contract.reviewer", "envelope.return_contract.reviewer"),
     key("delivery", "envelope.delivery"),
     key("metadata.sender_id", "expected_sender"),
     key("metadata.sender_framework", "envelope.metadata.sender_framework"),
@@ -65,6 +71,15 @@ pub const ATTEMPT_KEYS: &[Key] = &[
     key("draft.json", "draft.output_json"),
     key("draft.text", "draft.output_text"),
     key("lineage", "handoff.lineage"),
+    key("parent_id", "handoff.parent_id"),
+    key("steps_left", "handoff.steps_left"),
+    key("previous_result.json", "previous_result.output_json"),
+    key("previous_result.text", "previous_result.output_text"),
+    key("previous_result.summary", "previous_result.summary"),
+    key("previous_result.artifacts", "previous_result.artifacts"),
+    key("children", "children"),
+    key("approvals", "handoff.approvals"),
+    key("policy_checksum", "handoff.policy_checksum"),
 ];
 
 pub fn write(request: &SendHandoffRequest) -> Result<Json> {
@@ -80,7 +95,7 @@ pub struct Repair<'a> {
     pub refusal: &'a Refusal,
 }
 
-/// The send as it holds for this attempt: with the policy and deadline in force, and with
+/// The send as it holds for this attempt: with the policy, budget, state and deadline in force, and with
 /// Baton's record of failures after the sender's own.
 pub fn as_delivered(delivery: &Delivery) -> SendHandoffRequest {
     let (handoff, mut envelope) = (delivery.handoff(), delivery.envelope().clone());
@@ -88,6 +103,17 @@ pub fn as_delivered(delivery: &Delivery) -> SendHandoffRequest {
     envelope.task_mut().due = handoff.deadline.map(Due::Deadline);
     if !delivery.output_schema().is_empty() {
         envelope.return_contract_mut().output_schema_json = delivery.output_schema().to_owned();
+    }
+    envelope.budget = delivery.remaining_budget;
+    if handoff.steps_left > 0 {
+        envelope.return_contract = None;
+    }
+    if let Some(transfer) = &delivery.transfer {
+        envelope.state = transfer.state.clone().or(envelope.state);
+        envelope.metadata_mut().reason.clone_from(&transfer.reason);
+        if !transfer.payload_json.is_empty() {
+            envelope.payload_json.clone_from(&transfer.payload_json);
+        }
     }
     for failure in &handoff.failures {
         let failures = envelope.context_mut().prior_failures.get_or_insert_default();

@@ -8,7 +8,7 @@ use super::field;
 use crate::{
     error::{Error, Result},
     json::Json,
-    proto::{descriptor, v1::ErrorReason},
+    proto::{descriptor, dynamic, v1::ErrorReason},
     text::{clip, nearest},
 };
 
@@ -27,6 +27,11 @@ pub const fn key(json: &'static str, field: &'static str) -> Key {
 
 pub const fn alias(json: &'static str, field: &'static str) -> Key {
     Key { json, field, is_alias: true }
+}
+
+/// A key that is known, and that its form deals with apart from the table.
+pub const fn apart(json: &'static str) -> Key {
+    alias(json, "")
 }
 
 pub fn read<M: Message + Name + Default>(keys: &[Key], value: &Json, path: &str) -> Result<M> {
@@ -49,6 +54,7 @@ fn read_section(
         }
         let (inner, path) = (join(section, name), join(path, name));
         match keys.iter().find(|key| key.json == inner) {
+            Some(key) if key.field.is_empty() => {}
             Some(key) => set(message, key.field, value, &path)?,
             None if *value == Json::Null => {}
             None => read_section(keys, &inner, value, &path, message)?,
@@ -74,8 +80,7 @@ fn set(message: &mut DynamicMessage, field_path: &str, value: &Json, path: &str)
 }
 
 pub fn write<M: Message + Name>(keys: &[Key], message: &M, out: &mut Json) -> Result<()> {
-    let mut dynamic = DynamicMessage::new(descriptor::<M>()?);
-    dynamic.transcode_from(message).map_err(Error::internal)?;
+    let dynamic = dynamic(message)?;
     for key in keys.iter().filter(|key| !key.is_alias) {
         if let Some(value) = get(&dynamic, key.field)? {
             *out.entry(key.json) = value;

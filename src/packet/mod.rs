@@ -2,6 +2,7 @@
 
 mod artifact;
 mod field;
+mod forms;
 mod handoff;
 mod mapping;
 pub mod prompt;
@@ -12,7 +13,9 @@ mod result;
 mod tests;
 
 pub use self::{
+    forms::Form,
     handoff::{Repair, write as write_handoff, write_delivery},
+    mapping::{join, members, unknown_key},
     result::{
         FORM as RESULT_FORM, is_result, read as read_result, result_of, write as write_result,
     },
@@ -20,7 +23,7 @@ pub use self::{
 use crate::{
     error::{Error, Result},
     json::{Json, Parser},
-    proto::v1::SendHandoffRequest,
+    proto::descriptor,
 };
 
 /// Reads the text of a packet file, which may have been copied from a chat with its code fence.
@@ -36,21 +39,7 @@ pub fn parse(text: &str) -> Result<Json> {
     parsed.map_err(|error| Error::invalid("", error.describe(text)))
 }
 
-pub fn read_handoff(mut value: Json) -> Result<SendHandoffRequest> {
-    value.remove("$schema");
-    match value.remove("packet_schema") {
-        Some(form) if form.as_str() == Some(handoff::FORM) => {
-            mapping::read(handoff::KEYS, &value, "")
-        }
-        _ => Err(Error::invalid("packet_schema", format!("must be {:?}", handoff::FORM))),
-    }
-}
-
-/// Names the fields in an error about a send as a packet names them.
-pub fn in_its_terms(error: Error) -> Error {
-    let mut keys: Vec<_> = handoff::KEYS.iter().filter(|key| !key.is_alias).collect();
-    keys.sort_by_key(|key| std::cmp::Reverse(key.field.len()));
-    error.renaming_fields(|path| {
-        keys.iter().find_map(|key| Some(format!("{}{}", key.json, path.strip_prefix(key.field)?)))
-    })
+/// Reads any message of the contract as packets write it. `path` is where it stands in its file.
+pub fn read_message<M: prost::Name + Default>(value: &Json, path: &str) -> Result<M> {
+    field::read_message(&descriptor::<M>()?, value, path)?.transcode_to().map_err(Error::internal)
 }

@@ -84,6 +84,14 @@ impl Prompt {
             None => {}
         }
         self.list("Never do or call", &policy.disallowed_actions);
+        self.list("Get approval before each call to", &policy.approval_required);
+        self.list("Act for the user only within these scopes", StringList::entries(&policy.scopes));
+        let Budget { max_tool_calls, max_tokens, .. } = *envelope.budget();
+        let limits = [
+            max_tool_calls.map(|count| format!("{count} tool calls")),
+            max_tokens.map(|count| format!("{count} tokens")),
+        ];
+        self.list("Use at most", limits.into_iter().flatten());
         if policy.classification() > Classification::Internal {
             self.line(&format!("All of this is {}.", policy.classification().word()));
         }
@@ -151,6 +159,23 @@ impl Prompt {
             "Earlier work",
             handoff.lineage.iter().map(|entry| format!("{}: {}", entry.agent, entry.summary)),
         );
+        self.output("The step before yours gave", delivery.previous_result.as_ref())?;
+        self.artifacts(
+            "Its artifact",
+            delivery.previous_result.as_ref().map_or(&[], |result| &result.artifacts),
+        )?;
+        let children = delivery
+            .children
+            .iter()
+            .map(|child| format!("{} is {}: {}", child.id, child.state().word(), child.title));
+        self.list("Tasks that were delegated", children);
+        for approval in &handoff.approvals {
+            self.list(
+                "An approval was asked for",
+                [format!("{}: {}. {}", approval.tool, approval.state().word(), approval.note)],
+            );
+            self.json("With the arguments", &approval.arguments_json)?;
+        }
         self.json("Resume from this checkpoint", &handoff.checkpoint_json)?;
         self.output("The draft so far", delivery.draft.as_ref())?;
         for turn in &handoff.dialogue {

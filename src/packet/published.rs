@@ -111,12 +111,18 @@ fn of_message(message: &MessageDescriptor) -> Value {
         "Duration" => json!({ "type": "string", "examples": ["90s", "2h 30m"] }),
         "StringList" => texts(),
         name @ ("Artifact" | "Part") => json!({ "$ref": format!("#/$defs/{name}") }),
-        _ => closed(
-            message
-                .fields()
-                .map(|field| (field::key_of(&field).to_owned(), of_field(&field)))
-                .collect(),
-        ),
+        name => {
+            let mut schema = closed(
+                message
+                    .fields()
+                    .map(|field| (field::key_of(&field).to_owned(), of_field(&field)))
+                    .collect(),
+            );
+            if matches!(name, "Decision" | "Route") {
+                schema["type"] = json!(["object", "string"]);
+            }
+            schema
+        }
     }
 }
 

@@ -33,6 +33,7 @@ pub const KEYS: &[Key] = &[
     key("result.question", "question"),
     key("error", "failure"),
     key("execution_log.confidence_level", "confidence"),
+    key("execution_log.review_score", "review_score"),
     key("execution_log.approaches_tried", "approaches_tried"),
     key("execution_log.token_usage.input", "usage.input_tokens"),
     key("execution_log.token_usage.output", "usage.output_tokens"),
@@ -86,18 +87,21 @@ pub fn write(packet: &ResultPacket) -> Result<Json> {
 pub fn result_of(handoff: &Handoff) -> ResultPacket {
     let mut result = handoff.result.clone().unwrap_or_else(|| {
         let cause = handoff.failures.last().filter(|_| handoff.state() == HandoffState::Failed);
-        let message =
-            cause.map_or("the handoff was canceled", |failure| &failure.message).to_owned();
-        ResultPacket {
-            id: format!("{}.{}", handoff.id, handoff.last_sequence),
-            in_reply_to: handoff.packet_id().to_owned(),
-            task_id: handoff.task_id.clone(),
-            status: ResultStatus::Failed.into(),
-            failure: Some(TaskFailure { code: handoff.reason().word(), message, retryable: None }),
-            submit_time: handoff.end_time,
-            trace_id: handoff.trace().trace_id.clone(),
-            ..ResultPacket::default()
-        }
+        let (code, message) = match handoff.state() {
+            HandoffState::NeedsInput => {
+                return ResultPacket {
+                    status: ResultStatus::NeedsInput.into(),
+                    ..handoff.own_result()
+                };
+            }
+            _ if handoff.is_erased => ("erased".into(), "the handoff's content was erased"),
+            _ => (
+                handoff.reason().word(),
+                cause.map_or("the handoff was canceled", |failure| &failure.message),
+            ),
+        };
+        let failure = Some(TaskFailure { code, message: message.to_owned(), retryable: None });
+        ResultPacket { status: ResultStatus::Failed.into(), failure, ..handoff.own_result() }
     });
     if let Some(question) =
         handoff.dialogue.last().filter(|_| handoff.state() == HandoffState::NeedsInput)
@@ -105,6 +109,20 @@ pub fn result_of(handoff: &Handoff) -> ResultPacket {
         result.question = question.text();
     }
     result
+}
+
+impl Handoff {
+    /// The start of a result that no receiver wrote.
+    pub(crate) fn own_result(&self) -> ResultPacket {
+        ResultPacket {
+            id: format!("{}.{}", self.id, self.last_sequence),
+            in_reply_to: self.packet_id().to_owned(),
+            task_id: self.task_id.clone(),
+            submit_time: self.end_time,
+            trace_id: self.trace().trace_id.clone(),
+            ..ResultPacket::default()
+        }
+    }
 }
 
 fn implied_output(packet: &ResultPacket) -> Option<Output> {

@@ -15,8 +15,12 @@ use crate::{
     testing::Reader,
 };
 
-/// These belong to one call, and are no part of a packet.
-const NOT_IN_PACKETS: [&str; 1] = ["baton.v1.SendHandoffRequest.wait"];
+/// These belong to one call, or are secrets, and are never written in a packet.
+const NOT_IN_PACKETS: [&str; 3] = [
+    "baton.v1.SendHandoffRequest.wait",
+    "baton.v1.SendHandoffRequest.lease_token",
+    "baton.v1.SendHandoffRequest.user_token",
+];
 
 const TEXTS: [&str; 8] = [
     "a",
@@ -136,7 +140,9 @@ fn round_trips<M: Name + Default + PartialEq + std::fmt::Debug>(
 
 #[test]
 fn every_field_of_a_send_survives_its_packet() {
-    round_trips::<SendHandoffRequest>(&published::handoff_schema(), write_handoff, read_handoff);
+    round_trips::<SendHandoffRequest>(&published::handoff_schema(), write_handoff, |value| {
+        Form::of(&value)?.read(value)
+    });
 }
 
 #[test]

@@ -6,7 +6,7 @@ pub mod time;
 
 use std::{fmt, sync::LazyLock};
 
-use prost_reflect::{DescriptorPool, MessageDescriptor};
+use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
 
 /// The messages and clients generated from the `baton.v1` contract.
 #[allow(clippy::large_enum_variant, missing_docs)]
@@ -39,6 +39,12 @@ pub fn descriptor<M: prost::Name>() -> crate::error::Result<MessageDescriptor> {
         .ok_or_else(|| crate::error::Error::internal(format!("no descriptor for {}", M::NAME)))
 }
 
+pub fn dynamic<M: prost::Name>(message: &M) -> crate::error::Result<DynamicMessage> {
+    let mut dynamic = DynamicMessage::new(descriptor::<M>()?);
+    dynamic.transcode_from(message).map_err(crate::error::Error::internal)?;
+    Ok(dynamic)
+}
+
 /// An enum value as people write it: `needs_input` for `HANDOFF_STATE_NEEDS_INPUT`.
 pub trait Word: Sized {
     fn word(&self) -> String;
@@ -55,6 +61,11 @@ macro_rules! words {
 }
 words!(
     HandoffState "HANDOFF_STATE_",
+    ApprovalState "APPROVAL_STATE_",
+ BreakerState "BREAKER_STATE_",
+ Right "RIGHT_",
+ ToolDecision "TOOL_DECISION_",
+ WaitFor "WAIT_FOR_",
     Classification "CLASSIFICATION_",
     EventReason "EVENT_REASON_",
     Priority "PRIORITY_",
@@ -74,6 +85,11 @@ macro_rules! opaque_debug {
 }
 opaque_debug!(
     Lease,
+    SendHandoffRequest,
+    ProvideInputRequest,
+    RedriveHandoffRequest,
+    TransferHandoffRequest,
+    AuthorizeToolCallRequest,
     AcknowledgeHandoffRequest,
     ReportProgressRequest,
     SubmitResultRequest,
@@ -117,19 +133,32 @@ impl v1::DialogueTurn {
 }
 
 impl v1::Delivery {
-    /// The output schema, whole.
+    /// The output schema, whole, if it holds for this step.
     pub(crate) fn output_schema(&self) -> &str {
         match self.bundled_output_schema_json.as_str() {
+            _ if self.handoff().steps_left > 0 => "",
             "" => &self.envelope().return_contract().output_schema_json,
             bundled => bundled,
         }
     }
 }
 
+impl v1::StringList {
+    /// The entries of a list that may be unset.
+    pub(crate) fn entries(list: &Option<Self>) -> &[String] {
+        list.as_ref().map_or(&[], |list| &list.values)
+    }
+
+    /// Whether a list that allows anything while it is unset allows `name`.
+    pub(crate) fn allows(list: &Option<Self>, name: &str) -> bool {
+        list.as_ref().is_none_or(|list| list.values.iter().any(|entry| entry == name))
+    }
+}
+
 impl v1::Route {
     /// A route to one named agent.
     pub fn to(agent: impl Into<String>) -> Self {
-        Self { agent: agent.into() }
+        Self { agent: agent.into(), ..Self::default() }
     }
 }
 
@@ -157,6 +186,7 @@ parts!(v1::SendHandoffRequest {
 });
 parts!(v1::Envelope {
     task, task_mut: v1::Task;
+    budget, budget_mut: v1::Budget;
     context, context_mut: v1::TaskContext;
     state, state_mut: v1::WorkState;
     policy, policy_mut: v1::Policy;
@@ -164,10 +194,11 @@ parts!(v1::Envelope {
     delivery, delivery_mut: v1::DeliveryPlan;
     metadata, metadata_mut: v1::EnvelopeMetadata;
 });
-parts!(v1::Agent { description, description_mut: v1::AgentDescription; });
+parts!(v1::Agent { description, description_mut: v1::AgentDescription; status, status_mut: v1::AgentStatus; });
 parts!(v1::DeliveryPlan { retry, retry_mut: v1::RetryPolicy; });
 parts!(v1::Handoff {
     policy, policy_mut: v1::Policy;
+    budget, budget_mut: v1::Budget;
     spend, spend_mut: v1::Spend;
     trace, trace_mut: v1::TraceContext;
 });

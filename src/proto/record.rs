@@ -2,14 +2,15 @@
 
 use super::{
     parts,
-    storage::{Plan, Pointers, Position, Record},
+    storage::{ApprovalRecord, Family, Plan, Pointers, Position, Record},
     time::timestamp_ms,
-    v1::{Handoff, HandoffState, Route},
+    v1::{ApprovalState, Handoff, HandoffState, Route},
 };
 
 parts!(Record {
     handoff, handoff_mut: Handoff;
     plan, plan_mut: Plan;
+    family, family_mut: Family;
     position, position_mut: Position;
     content, content_mut: Pointers;
 });
@@ -45,6 +46,39 @@ impl Record {
         self.tenure.as_ref().map(|_| self.handoff().agent.as_str())
     }
 
+    pub fn parent_id(&self) -> Option<&str> {
+        self.family().ancestors.last().map(String::as_str)
+    }
+
+    pub fn root_id(&self) -> &str {
+        self.family().ancestors.first().map_or(self.id(), String::as_str)
+    }
+
+    /// Whether it works for its root's end user. A review and what descends from one do not.
+    pub fn serves_end_user(&self) -> bool {
+        self.family().payers as usize == self.family().ancestors.len()
+    }
+
+    /// Those who see it for having had a part in it.
+    pub fn viewers(&self) -> impl Iterator<Item = &String> {
+        let others = self.holders.iter().chain(&self.family().overseers).chain(&self.approvers);
+        others.chain([&self.handoff().sender])
+    }
+
+    pub fn pending_approvals(&self) -> impl Iterator<Item = &ApprovalRecord> {
+        self.approvals
+            .iter()
+            .filter(|approval| approval.state() == ApprovalState::Pending && !self.is_final())
+    }
+
+    pub fn has_next_route(&self) -> bool {
+        let position = self.position();
+        self.plan()
+            .steps
+            .get(position.step as usize)
+            .is_some_and(|step| step.routes.len() > position.route as usize + 1)
+    }
+
     pub fn route(&self) -> Option<&Route> {
         let position = self.position();
         self.plan().steps.get(position.step as usize)?.routes.get(position.route as usize)
@@ -75,9 +109,22 @@ impl Record {
             self.tenure.as_ref().map(|tenure| tenure.expires_at_ms),
             Some(self.ready_at_ms).filter(|at| queued && *at > 0),
             holds.min().filter(|_| queued),
+            self.position().pickup_by_ms.filter(|_| queued),
+            self.user_token_expires_at_ms.filter(|_| queued),
         ]
         .into_iter()
         .flatten()
         .min()
+    }
+}
+
+impl ApprovalRecord {
+    /// The sequence number of the event that asked for it.
+    pub fn number(&self) -> u32 {
+        self.request.map_or(0, |request| request.sequence)
+    }
+
+    pub fn id(&self, handoff_id: &str) -> String {
+        format!("{handoff_id}.{}", self.number())
     }
 }

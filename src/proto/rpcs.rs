@@ -16,6 +16,8 @@ macro_rules! unary_rpcs {
             acknowledge_handoff(AcknowledgeHandoff, AcknowledgeHandoffRequest, AcknowledgeHandoffResponse) [key request_id] [];
             report_progress(ReportProgress, ReportProgressRequest, ReportProgressResponse) [key request_id] [];
             submit_result(SubmitResult, SubmitResultRequest, SubmitResultResponse) [key request_id] [];
+            transfer_handoff(TransferHandoff, TransferHandoffRequest, TransferHandoffResponse) [key request_id] [];
+            authorize_tool_call(AuthorizeToolCall, AuthorizeToolCallRequest, AuthorizeToolCallResponse) [key call_id] [];
             release_handoff(ReleaseHandoff, ReleaseHandoffRequest, ReleaseHandoffResponse) [key request_id] [];
         }
     };
@@ -38,6 +40,14 @@ macro_rules! unary_rpcs {
             list_tokens(ListTokens, ListTokensRequest, ListTokensResponse) [] [];
             revoke_token(RevokeToken, RevokeTokenRequest, RevokeTokenResponse) [key request_id] [];
             create_schema(CreateSchema, CreateSchemaRequest, CreateSchemaResponse) [key request_id] [];
+            put_agent(PutAgent, PutAgentRequest, PutAgentResponse) [key request_id] [];
+            put_role(PutRole, PutRoleRequest, PutRoleResponse) [key request_id] [];
+            list_roles(ListRoles, ListRolesRequest, ListRolesResponse) [] [];
+            delete_role(DeleteRole, DeleteRoleRequest, DeleteRoleResponse) [key request_id] [];
+            list_approvals(ListApprovals, ListApprovalsRequest, ListApprovalsResponse) [] [];
+            decide_approval(DecideApproval, DecideApprovalRequest, DecideApprovalResponse) [key request_id] [];
+            erase_handoffs(EraseHandoffs, EraseHandoffsRequest, EraseHandoffsResponse) [] [];
+            list_public_keys(ListPublicKeys, ListPublicKeysRequest, ListPublicKeysResponse) [] [];
             dismiss_handoff(DismissHandoff, DismissHandoffRequest, DismissHandoffResponse) [key request_id] [];
         }
     };

@@ -19,7 +19,7 @@ use crate::{
     packet,
     proto::v1::{
         ErrorReason, Refusal, RefusalKind, ResultPacket, ResultStatus, ReturnContract, Violation,
-        result_packet::Output, submit_result_request::Submission,
+        fixed_result, result_packet::Output, submit_result_request::Submission,
     },
 };
 
@@ -61,7 +61,12 @@ pub fn judge(submission: Submission, contract: Contract<'_>) -> Result<Judged> {
     let mut packet = match submission {
         Submission::Result(packet) => {
             check_packet(&packet, limits)?;
-            ResultPacket { raw_text: String::new(), recovery: Vec::new(), ..packet }
+            ResultPacket {
+                raw_text: String::new(),
+                recovery: Vec::new(),
+                review_score: None,
+                ..packet
+            }
         }
         Submission::RawText(text) if text.len() > limits.max_result_bytes => {
             return Err(Error::limit("raw_text", "max_result_bytes", limits.max_result_bytes));
@@ -107,12 +112,38 @@ pub fn check_payload(payload: &str, schema: &Schema, limits: &Limits) -> Result<
     errors.reduce(Error::and).map_or(Ok(()), Err)
 }
 
+/// The sender's fixed result must fit as it stands.
+pub fn check_fixed(output: &fixed_result::Output, contract: Contract<'_>) -> Result<()> {
+    let refuse = |cause: &str| Err(Error::invalid("envelope.delivery.fallback_result", cause));
+    let text = match output {
+        fixed_result::Output::OutputText(_) if contract.terms.wants_json() => {
+            return refuse("must be JSON, as the return contract asks");
+        }
+        fixed_result::Output::OutputText(_) => return Ok(()),
+        fixed_result::Output::OutputJson(text) => text,
+    };
+    match bounded(contract.limits, || {
+        reading::read_json(text, contract.schema, contract.limits.max_json_depth)
+    }) {
+        Ok(reading) if reading.liberties == Liberties::default() => Ok(()),
+        Ok(_) => refuse("fits the output schema only once it is unwrapped"),
+        Err(refusal) => {
+            let faults: Vec<_> = refusal
+                .violations
+                .iter()
+                .map(|fault| format!("{} {}", fault.pointer, fault.message))
+                .collect();
+            refuse(&format!("does not fit the return contract: {}", faults.join("; ").trim()))
+        }
+    }
+}
+
 fn bounded<T>(limits: &Limits, check: impl FnOnce() -> Result<T, Refusal>) -> Result<T, Refusal> {
     within_budget(*limits.max_check_time, check)
         .unwrap_or_else(|cause| Err(refuse(RefusalKind::TooCostly, "", cause.0)))
 }
 
-fn check_packet(packet: &ResultPacket, limits: &Limits) -> Result<()> {
+pub fn check_packet(packet: &ResultPacket, limits: &Limits) -> Result<()> {
     if packet.encoded_len() > limits.max_result_bytes {
         return Err(Error::limit("result", "max_result_bytes", limits.max_result_bytes));
     }
@@ -126,7 +157,11 @@ fn check_packet(packet: &ResultPacket, limits: &Limits) -> Result<()> {
 /// The result packet that a text holds, if it holds one.
 fn packet_in(text: &str, limits: &Limits) -> Option<Result<ResultPacket, Refusal>> {
     let as_packet = |Reading { value, liberties }| {
-        let packet = ResultPacket { recovery: liberties.steps(), ..packet::read_result(value)? };
+        let packet = ResultPacket {
+            recovery: liberties.steps(),
+            review_score: None,
+            ..packet::read_result(value)?
+        };
         check_packet(&packet, limits).map(|()| packet)
     };
     Some(reading::read_packet(text, limits.max_json_depth)?.and_then(|reading| {

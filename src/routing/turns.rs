@@ -15,9 +15,14 @@ pub struct Head {
 impl Head {
     pub const LAST_RANK: i64 = Priority::Critical as i64 - Priority::Low as i64;
 
-    pub fn of(record: &Record) -> Self {
+    /// Work that an agent's own leases wait for goes before every priority, the deepest first. So
+    /// what an agent at its limit may still take is always at the front.
+    pub fn of(record: &Record, agent: &str) -> Self {
         let handoff = record.handoff();
-        let rank = i64::from(Priority::Critical as i32 - handoff.priority);
+        let rank = match record.queued_for.get(agent) {
+            Some(held_ancestors @ 1..) => -i64::from(*held_ancestors),
+            _ => i64::from(Priority::Critical as i32 - handoff.priority),
+        };
         Self { rank, sender: handoff.sender.clone(), handoff_id: handoff.id.clone() }
     }
 }

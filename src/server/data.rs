@@ -8,11 +8,12 @@ use std::{
 };
 
 use crate::{
-    auth::KeyringFile,
+    auth::{Keyring, KeyringFile},
     error::{Error, Result},
 };
 
 pub const ADMIN_TOKEN_FILE: &str = "admin.token";
+const KEYRING_FILE: &str = "keyring.json";
 
 /// The folder that was asked for, or else the user's own.
 pub fn data_path(given: Option<PathBuf>) -> Result<PathBuf> {
@@ -58,33 +59,46 @@ impl DataFolder {
 
     /// Reads the keyring, or makes one for a database that has had none.
     pub fn keyring(&self, database_has_keys: bool) -> Result<KeyringFile> {
-        let path = self.path.join("keyring.json");
-        let cannot_read = |cause: &dyn std::fmt::Display| {
-            Error::local(format!("cannot read {}", path.display()), cause)
-        };
-        match fs::read(&path) {
-            // The parser's own message may quote a secret.
-            Ok(bytes) => serde_json::from_slice(&bytes).map_err(|error| {
-                cannot_read(&format!("it is no keyring, at line {}", error.line()))
-            }),
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(cannot_read(&error)),
-            Err(_) if database_has_keys => {
-                Err(cannot_read(&"it is missing, and the database needs the keys that it held"))
-            }
-            Err(_) => {
-                let keyring = KeyringFile::generate(rand::random(), rand::random());
-                write_secret(
-                    &path,
-                    &serde_json::to_string_pretty(&keyring).map_err(Error::internal)?,
-                )?;
-                Ok(keyring)
-            }
+        let path = self.path.join(KEYRING_FILE);
+        if path.exists() {
+            return read_keyring(&path);
         }
+        if database_has_keys {
+            let cause = "it is missing, and the database needs the keys that it held";
+            return Err(Error::local(format!("cannot read {}", path.display()), cause));
+        }
+        let keyring = KeyringFile::generate(rand::random(), rand::random());
+        write_keyring(&path, &keyring).map(|()| keyring)
     }
 
     pub fn write_admin_token(&self, token: &str) -> Result<()> {
         write_secret(&self.path.join(ADMIN_TOKEN_FILE), token)
     }
+}
+
+fn read_keyring(path: &Path) -> Result<KeyringFile> {
+    let cannot_read = |cause: &dyn std::fmt::Display| {
+        Error::local(format!("cannot read {}", path.display()), cause)
+    };
+    let bytes = fs::read(path).map_err(|error| cannot_read(&error))?;
+    // The parser's own message may quote a secret.
+    serde_json::from_slice(&bytes)
+        .map_err(|error| cannot_read(&format!("it is no keyring, at line {}", error.line())))
+}
+
+fn write_keyring(path: &Path, keyring: &KeyringFile) -> Result<()> {
+    write_secret(path, &serde_json::to_string_pretty(keyring).map_err(Error::internal)?)
+}
+
+/// Gives the new key's id. A running server is not disturbed, since it reads the file only at its start.
+pub fn rotate_keys(folder: &Path, only_stage: bool) -> Result<String> {
+    let path = folder.join(KEYRING_FILE);
+    let mut staged = read_keyring(&path)?;
+    staged.stage(rand::random());
+    let mut rotated = staged.clone();
+    rotated.use_staged();
+    let id = Keyring::new(&rotated)?.active().id.clone();
+    write_keyring(&path, if only_stage { &staged } else { &rotated }).map(|()| id)
 }
 
 fn touch(path: &Path) -> io::Result<File> {

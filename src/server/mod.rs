@@ -10,7 +10,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::data::DataFolder;
 pub(crate) use self::{
-    data::{ADMIN_TOKEN_FILE, data_path},
+    data::{ADMIN_TOKEN_FILE, data_path, rotate_keys},
     options::Options,
 };
 use crate::{

@@ -2,14 +2,22 @@
 
 use std::collections::HashMap;
 
+use prost::Message;
+
 use super::{
     Session,
     session::{Row, Table, params},
 };
-use crate::{audit::Sealed, error::Result};
+use crate::{
+    audit::Sealed,
+    error::{Error, Result},
+    proto::v1::Signature,
+};
 
-const EVENTS: Table =
-    Table { target: "events (log_id, sequence, request_key, link, content)", on_conflict: "" };
+const EVENTS: Table = Table {
+    target: "events (log_id, sequence, request_key, link, content, signature)",
+    on_conflict: "",
+};
 
 pub struct EventRow {
     pub log_id: String,
@@ -19,13 +27,29 @@ pub struct EventRow {
 }
 
 fn sealed(rows: &[Row]) -> Result<Vec<Sealed>> {
-    rows.iter().map(|row| Ok(Sealed { link: row.get(0)?, content: row.get(1)? })).collect()
+    let read = |row: &Row| {
+        let signature =
+            row.get::<Option<Vec<u8>>>(2)?.map(|bytes| Signature::decode(bytes.as_slice()));
+        Ok(Sealed {
+            link: row.get(0)?,
+            content: row.get(1)?,
+            signature: signature.transpose().map_err(Error::internal)?,
+        })
+    };
+    rows.iter().map(read).collect()
 }
 
 impl Session {
     pub async fn append(&mut self, events: Vec<EventRow>) -> Result<()> {
         let row = |EventRow { log_id, sequence, request_key, sealed }| {
-            params![log_id, sequence, request_key, sealed.link, sealed.content]
+            params![
+                log_id,
+                sequence,
+                request_key,
+                sealed.link,
+                sealed.content,
+                sealed.signature.map(|signature| signature.encode_to_vec())
+            ]
         };
         self.insert(&EVENTS, events.into_iter().map(row).collect()).await
     }
@@ -40,9 +64,18 @@ impl Session {
         rows.iter().map(|row| Ok((row.get(0)?, (row.get(1)?, row.count(2)?)))).collect()
     }
 
+    /// Request keys go too, since they hold what callers wrote.
+    pub(super) async fn erase_content(&mut self, log_id: &str) -> Result<()> {
+        self.execute(
+            "UPDATE events SET content = NULL, request_key = NULL WHERE log_id = ?",
+            params![log_id],
+        )
+        .await
+    }
+
     pub async fn events_at(&mut self, log_id: &str, sequences: &[u32]) -> Result<Vec<Sealed>> {
         let sequences: Vec<_> = sequences.iter().copied().map(i64::from).collect();
-        let sql = "SELECT link, content FROM events WHERE log_id = ? AND sequence IN ?";
+        let sql = "SELECT link, content, signature FROM events WHERE log_id = ? AND sequence IN ?";
         sealed(&self.query(sql, params![log_id, sequences]).await?)
     }
 
@@ -54,7 +87,7 @@ impl Session {
         sequence: u32,
         max_bytes: usize,
     ) -> Result<Vec<Sealed>> {
-        let sql = "SELECT link, content FROM events WHERE log_id = ? AND sequence IN (
+        let sql = "SELECT link, content, signature FROM events WHERE log_id = ? AND sequence IN (
                 SELECT sequence FROM (
                     SELECT sequence, SUM(bytes) OVER (ORDER BY sequence) - bytes AS bytes_before FROM (
                         SELECT sequence, COALESCE(LENGTH(content), 0) AS bytes FROM events
@@ -66,8 +99,7 @@ impl Session {
     }
 
     pub async fn last_event(&mut self, log_id: &str) -> Result<Option<Sealed>> {
-        let sql =
-            "SELECT link, content FROM events WHERE log_id = ? ORDER BY sequence DESC LIMIT 1";
+        let sql = "SELECT link, content, signature FROM events WHERE log_id = ? ORDER BY sequence DESC LIMIT 1";
         Ok(sealed(&self.query(sql, params![log_id]).await?)?.pop())
     }
 }

@@ -8,12 +8,13 @@ use super::{
     Session,
     session::{Row, Table, params},
 };
-use crate::{error::Result, lifecycle::TaskClaim, proto::storage::Record};
+use crate::{error::Result, lifecycle::TaskClaim, proto::storage::Record, routing::qualified};
 
 const HANDOFFS: Table = Table {
-    target: "handoffs (id, namespace, state, last_sequence, due_at, record)",
+    target: "handoffs (id, namespace, state, last_sequence, due_at, holder, record)",
     on_conflict: "ON CONFLICT (id) DO UPDATE SET state = excluded.state, \
-        last_sequence = excluded.last_sequence, due_at = excluded.due_at, record = excluded.record",
+        last_sequence = excluded.last_sequence, due_at = excluded.due_at, \
+        holder = excluded.holder, record = excluded.record",
 };
 
 const TASKS: Table = Table {
@@ -47,12 +48,38 @@ impl Session {
                 i64::from(handoff.state),
                 handoff.last_sequence,
                 record.due_at_ms(),
+                record.holder().map(|holder| qualified(&record.namespace, holder)),
                 record.encode_to_vec(),
             ]
         };
         self.insert(&HANDOFFS, changes.iter().map(row).collect()).await?;
         self.mirror_queue(changes).await?;
+        for (before, record) in changes.iter().filter(|(_, record)| record.handoff().is_erased) {
+            if let Some(before) = before.filter(|before| !before.handoff().is_erased) {
+                self.erase_content(record.id()).await?;
+                let task = qualified(&record.namespace, &before.handoff().task_id);
+                self.execute(
+                    "DELETE FROM tasks WHERE task = ? AND handoff_id = ?",
+                    params![task, record.id()],
+                )
+                .await?;
+            }
+        }
         self.mirror_tags(changes).await
+    }
+
+    /// How many leases each of these agents holds, where it holds any. Load is counted and never
+    /// stored, so no slot can leak.
+    pub async fn loads(&mut self, agents: Vec<String>) -> Result<HashMap<String, u32>> {
+        if agents.is_empty() {
+            return Ok(HashMap::new());
+        }
+        let sql = "SELECT holder, COUNT(*) FROM handoffs WHERE holder IN ? AND holder IS NOT NULL GROUP BY holder";
+        self.query(sql, params![agents])
+            .await?
+            .iter()
+            .map(|row| Ok((row.get(0)?, row.count(1)?)))
+            .collect()
     }
 
     /// The earliest timers: each one's handoff, and when it fires.

@@ -7,7 +7,10 @@ use super::{
     handoffs::{Change, records},
     session::{Table, params},
 };
-use crate::{error::Result, proto::storage::Record};
+use crate::{
+    error::Result,
+    proto::{storage::Record, v1::HandoffState},
+};
 
 const TAGS: Table = Table { target: "tags (tag, handoff_id)", on_conflict: "" };
 
@@ -15,6 +18,8 @@ const TAGS: Table = Table { target: "tags (tag, handoff_id)", on_conflict: "" };
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tag<'a> {
     Key(&'a str),
+    Parent(&'a str),
+    PendingApproval,
     Conversation(&'a str),
     DeadLetter,
     Label(&'a str, &'a str),
@@ -27,6 +32,8 @@ impl Tag<'_> {
         match self {
             Self::Key(key) => format!("{namespace}/k/{key}"),
             Self::Conversation(id) => format!("{namespace}/c/{id}"),
+            Self::Parent(id) => format!("{namespace}/p/{id}"),
+            Self::PendingApproval => format!("{namespace}/q"),
             Self::DeadLetter => format!("{namespace}/d"),
             Self::Label(key, value) => format!("{namespace}/l/{key}={value}"),
             Self::Agent(name) => format!("{namespace}/a/{name}"),
@@ -36,16 +43,18 @@ impl Tag<'_> {
 
     fn all_of(record: &Record) -> BTreeSet<Tag<'_>> {
         let handoff = record.handoff();
-        let parties = || record.viewers.iter().chain([&handoff.sender]);
+        let parties = record.holders.iter().chain([&handoff.sender]);
         let routes = record.plan().steps.iter().flat_map(|step| &step.routes);
         let agents =
-            parties().chain(routes.map(|route| &route.agent)).filter(|name| !name.is_empty());
+            parties.chain(routes.map(|route| &route.agent)).filter(|name| !name.is_empty());
         let mut tags: BTreeSet<_> = agents.map(|name| Tag::Agent(name)).collect();
-        tags.extend(parties().map(|name| Tag::Viewer(name)));
+        tags.extend(record.viewers().map(|name| Tag::Viewer(name)));
         tags.extend(handoff.labels.iter().map(|(key, value)| Tag::Label(key, value)));
         let conditional = [
             (!handoff.idempotency_key.is_empty(), Tag::Key(&handoff.idempotency_key)),
             (!handoff.conversation_id.is_empty(), Tag::Conversation(&handoff.conversation_id)),
+            (!handoff.parent_id.is_empty(), Tag::Parent(&handoff.parent_id)),
+            (record.pending_approvals().next().is_some(), Tag::PendingApproval),
             (handoff.dead_letter, Tag::DeadLetter),
         ];
         tags.extend(conditional.into_iter().filter_map(|(applies, tag)| applies.then_some(tag)));
@@ -64,7 +73,23 @@ pub struct Filter<'a> {
     pub before: Option<String>,
 }
 
+impl<'a> Filter<'a> {
+    pub fn tagged(namespace: &'a str, tags: impl IntoIterator<Item = Tag<'a>>) -> Self {
+        Self { namespace, tags: tags.into_iter().collect(), ..Self::default() }
+    }
+}
+
 impl Session {
+    pub async fn live_children(&mut self, parent: &Record) -> Result<Vec<Record>> {
+        let states = (1..32)
+            .filter(|state| HandoffState::try_from(*state).is_ok_and(|state| !state.is_final()));
+        let filter = Filter {
+            states: states.collect(),
+            ..Filter::tagged(&parent.namespace, [Tag::Parent(parent.id())])
+        };
+        self.list(&filter, usize::MAX).await
+    }
+
     pub(super) async fn mirror_tags(&mut self, changes: &[Change<'_>]) -> Result<()> {
         let mut added = Vec::new();
         for (before, record) in changes {

@@ -42,12 +42,12 @@ impl Store {
         self.database.reader().await
     }
 
+    /// Removes what erased content has left in the database's files, as far as that can be done.
+    pub async fn scrub(&self) -> Result<()> {
+        self.database.scrub().await
+    }
+
     pub async fn close(&self) {
         self.database.close().await;
     }
-}
-
-/// A name within a namespace, as columns hold it.
-pub fn qualified(namespace: &str, name: &str) -> String {
-    format!("{namespace}/{name}")
 }

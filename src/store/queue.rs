@@ -6,10 +6,12 @@ use std::collections::{BTreeSet, HashSet};
 use super::{
     Session,
     handoffs::Change,
-    qualified,
     session::{Param, Table, params},
 };
-use crate::{error::Result, routing::Head};
+use crate::{
+    error::Result,
+    routing::{Head, qualified},
+};
 
 const QUEUE: Table = Table { target: "queue (agent, rank, sender, handoff_id)", on_conflict: "" };
 
@@ -26,15 +28,16 @@ impl Session {
     pub(super) async fn mirror_queue(&mut self, changes: &[Change<'_>]) -> Result<()> {
         let (mut stale, mut fresh) = (Vec::new(), Vec::new());
         for (before, record) in changes {
-            let was_queued_for = before.map_or(&[][..], |before| &before.queued_for);
-            if was_queued_for == record.queued_for {
+            let was_queued_for =
+                before.map(|before| &before.queued_for).filter(|agents| !agents.is_empty());
+            if was_queued_for == Some(&record.queued_for) {
                 continue;
             }
-            if !was_queued_for.is_empty() {
+            if was_queued_for.is_some() {
                 stale.push(record.id().to_owned());
             }
-            let head = Head::of(record);
-            fresh.extend(record.queued_for.iter().map(|agent| {
+            fresh.extend(record.queued_for.keys().map(|agent| {
+                let head = Head::of(record, agent);
                 params![
                     qualified(&record.namespace, agent),
                     head.rank,
@@ -65,6 +68,16 @@ impl Session {
             }
         }
         Ok(Front { heads: front, is_whole_queue: false })
+    }
+
+    /// The front of the work that descends from something that the agent holds.
+    pub async fn nested(&mut self, agent: &str, limit: usize) -> Result<Vec<Head>> {
+        self.heads("AND rank < 0", params![agent, limit]).await
+    }
+
+    pub async fn queue_length(&mut self, agent: &str, at_most: usize) -> Result<u32> {
+        let sql = "SELECT COUNT(*) FROM (SELECT 1 FROM queue WHERE agent = ? LIMIT ?) AS front";
+        self.query(sql, params![agent, at_most]).await?.first().map_or(Ok(0), |row| row.count(0))
     }
 
     /// Hops from sender to sender within one priority, starting after the last one served and

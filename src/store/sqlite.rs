@@ -28,6 +28,8 @@ impl Sqlite {
             .synchronous(SqliteSynchronous::Full)
             // Plain fsync on macOS leaves the data in the drive's cache.
             .pragma("fullfsync", "ON")
+            // What is erased must not linger in free pages.
+            .pragma("secure_delete", "ON")
             .pragma("journal_size_limit", (64 << 20).to_string())
             .row_buffer_size(1024)
             .disable_statement_logging();
@@ -57,6 +59,12 @@ impl Sqlite {
 
     pub async fn reader(&self) -> Result<Session> {
         Ok(Session(Link::SqliteReader(self.readers.acquire().await.map_err(fault)?)))
+    }
+
+    /// Empties the write-ahead log, which holds earlier versions of pages.
+    pub async fn scrub(&self) -> Result<()> {
+        script(&mut *self.writer.acquire().await.map_err(fault)?, "PRAGMA wal_checkpoint(TRUNCATE)")
+            .await
     }
 
     pub async fn close(&self) {

@@ -47,14 +47,14 @@ const LAYERS: [(&[&str], &[&str]); 6] = [
     (&["lib", "main", "testing", "cli", "server"], &["sqlx"]),
     (&["grpc", "client"], &["sqlx", "lifecycle", "store", "routing"]),
     (&["broker"], &["sqlx", "tonic", "http"]),
-    (&["store"], &["tonic", "http"]),
+    (&["store", "outbound"], &["tonic", "http"]),
     (&["lifecycle", "routing", "policy", "auth", "audit"], PURE),
     (
         &["directory", "envelope", "error", "json", "limits", "packet", "proto", "results", "text"],
         PURE,
     ),
 ];
-const PURE: &[&str] = &["tokio", "tonic", "sqlx", "fs", "net", "Instant", "SystemTime"];
+const PURE: &[&str] = &["tokio", "tonic", "sqlx", "fs", "TcpStream", "Instant", "SystemTime"];
 
 fn sources(folder: &Path) -> Vec<PathBuf> {
     let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());

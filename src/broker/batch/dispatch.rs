@@ -2,10 +2,14 @@
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 
-use super::lobby::{Desk, Lobby, Ticket, Waiter, newly_queued};
+use super::{
+    lobby::{Desk, Lobby, Ticket, Waiter, newly_queued},
+    transaction::load_with_ancestors,
+};
 use crate::{
     error::Result,
     lifecycle::{Action, Env, Order, Outcome, World},
+    proto::v1::ErrorReason,
     routing::{Head, in_turn},
     store::Session,
 };
@@ -19,7 +23,12 @@ struct Line<'a> {
     waiters: VecDeque<&'a Waiter>,
     heads: VecDeque<Head>,
     is_whole_queue: bool,
+    is_limited: bool,
+    /// Its limit has kept it from some work.
+    is_full: bool,
     last_sender: Option<String>,
+    /// When it was last served, so that agents with equal loads take turns.
+    turn: u64,
 }
 
 /// `served` holds the waiters that already have their outcome, and gets the others that find work.
@@ -32,38 +41,82 @@ pub async fn run(
 ) -> Result<()> {
     let mut fresh: BTreeMap<_, Vec<Head>> =
         lobby.pending.iter().map(|agent| (agent.clone(), Vec::new())).collect();
-    for (agent, record) in newly_queued(world) {
-        fresh.entry(agent).or_default().push(Head::of(record));
+    for (agent, head) in newly_queued(world) {
+        fresh.entry(agent).or_default().push(head);
     }
     let answered: HashSet<_> = served.iter().map(|(ticket, _)| ticket.serial).collect();
     let mut lines = Vec::new();
     for (agent, fresh) in fresh {
         if let Some(desk) = lobby.desks.get(&agent).filter(|desk| !desk.waiters.is_empty()) {
-            lines.push(line_up(session, agent, desk, fresh, &answered).await?);
+            lines.push(line_up(session, env, agent, desk, fresh, &answered).await?);
         }
     }
-    let fronts = lines.iter().flat_map(|line| line.heads.iter().take(line.waiters.len()));
-    let unloaded = fronts.filter(|head| world.get(&head.handoff_id).is_none());
+    let unloaded =
+        lines.iter().flat_map(Line::front).filter(|head| world.get(&head.handoff_id).is_none());
     let ids = unloaded.map(|head| head.handoff_id.clone()).collect();
-    world.load(session.records(ids).await?);
+    load_with_ancestors(session, world, ids).await?;
+    let is_contested =
+        |head: &Head| world.get(&head.handoff_id).is_some_and(|record| record.queued_for.len() > 1);
+    let weighed = lines.iter().filter(|line| {
+        !line.heads.is_empty() && (line.is_limited || line.front().any(is_contested))
+    });
+    let loads = session.loads(weighed.map(|line| line.agent.clone()).collect()).await?;
+    world.stored_loads.extend(loads);
 
-    let mut findings = Vec::new();
-    for mut line in lines {
-        while serve_next(&mut line, env, world, served) {}
-        findings.push((line.agent, line.is_whole_queue && line.heads.is_empty(), line.last_sender));
-    }
-    lobby.plans.involved.extend(served.iter().map(|(ticket, _)| ticket.clone()));
-    for (agent, is_drained, last_sender) in findings {
-        if let Some((desk, last_sender)) = lobby.desks.get_mut(&agent).zip(last_sender) {
-            desk.last_sender = last_sender;
+    while let Some(line) = lines
+        .iter_mut()
+        .filter(|line| line.can_move(world))
+        .min_by_key(|line| (world.load_of(&line.agent), line.turn))
+    {
+        if let Some(delivery) = serve_next(line, env, world) {
+            lobby.turns += 1;
+            line.turn = lobby.turns;
+            served.push(delivery);
         }
-        lobby.plans.drained.extend(is_drained.then_some(agent));
+    }
+    let finding = |line: Line<'_>| {
+        (
+            line.is_whole_queue && line.heads.is_empty(),
+            line.is_full,
+            line.agent,
+            line.last_sender,
+            line.turn,
+        )
+    };
+    let findings: Vec<_> = lines.into_iter().map(finding).collect();
+    lobby.plans.involved.extend(served.iter().map(|(ticket, _)| ticket.clone()));
+    for (is_drained, is_full, agent, last_sender, turn) in findings {
+        if let Some((desk, last_sender)) = lobby.desks.get_mut(&agent).zip(last_sender) {
+            (desk.last_sender, desk.turn) = (last_sender, turn);
+        }
+        match (is_full, is_drained) {
+            (true, _) => lobby.plans.full.push(agent),
+            (_, true) => lobby.plans.drained.push(agent),
+            _ => {}
+        }
     }
     Ok(())
 }
 
+impl Line<'_> {
+    /// The work that it may come to. A limit can make it pass over some of what its own leases wait for.
+    fn front(&self) -> impl Iterator<Item = &Head> {
+        let is_near = |(index, head): &(usize, &Head)| {
+            *index < self.waiters.len() || (self.is_limited && head.rank < 0)
+        };
+        self.heads.iter().enumerate().take_while(is_near).map(|(_, head)| head)
+    }
+
+    fn can_move(&self, world: &World) -> bool {
+        let is_open =
+            |head: &Head| world.get(&head.handoff_id).is_some() && (!self.is_full || head.rank < 0);
+        !self.waiters.is_empty() && self.heads.front().is_some_and(is_open)
+    }
+}
+
 async fn line_up<'a>(
     session: &mut Session,
+    env: Env<'_>,
     agent: String,
     desk: &'a Desk,
     fresh: Vec<Head>,
@@ -82,7 +135,13 @@ async fn line_up<'a>(
     if is_whole_queue {
         heads.extend(fresh);
     }
+    let is_limited = waiters.front().is_some_and(|waiter| {
+        env.lease_limit(&waiter.caller.namespace, &waiter.caller.name).is_some()
+    });
     Ok(Line {
+        is_limited,
+        is_full: false,
+        turn: desk.turn,
         agent,
         waiters,
         heads: in_turn(heads, &desk.last_sender).into(),
@@ -91,17 +150,11 @@ async fn line_up<'a>(
     })
 }
 
-/// Returns whether the line can move further.
-fn serve_next(
-    line: &mut Line<'_>,
-    env: Env<'_>,
-    world: &mut World,
-    served: &mut Vec<(Ticket, Outcome)>,
-) -> bool {
-    let Some(waiter) = line.waiters.front() else { return false };
-    let Some(head) = line.heads.pop_front_if(|head| world.get(&head.handoff_id).is_some()) else {
-        return false;
-    };
+/// Takes the first work off a line, and gives it to the first waiter if it may have it.
+fn serve_next(line: &mut Line<'_>, env: Env<'_>, world: &mut World) -> Option<(Ticket, Outcome)> {
+    let (head, waiter) = (line.heads.pop_front()?, *line.waiters.front()?);
+    // Another agent may have taken it just now.
+    world.get(&head.handoff_id)?.queued_for.get(&waiter.caller.name)?;
     let order = Order {
         caller: waiter.caller.clone(),
         handoff_id: head.handoff_id,
@@ -110,12 +163,13 @@ fn serve_next(
     };
     match world.apply(env, &order) {
         Ok(outcome) => {
-            served.push((waiter.ticket.clone(), outcome));
             line.waiters.pop_front();
             line.last_sender = Some(head.sender);
+            return Some((waiter.ticket.clone(), outcome));
         }
+        Err(error) if error.reason() == ErrorReason::Overloaded => line.is_full = true,
         // Its time may have run out. A tick takes it off the queue, so it blocks nothing behind it.
         Err(_) => _ = world.apply(env, &Order::by_system(order.handoff_id, Action::Tick)),
     }
-    true
+    None
 }

@@ -9,7 +9,7 @@ use super::Reply;
 use crate::{
     auth::Caller,
     lifecycle::{Terms, World},
-    store::qualified,
+    routing::{Head, qualified},
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,7 +35,10 @@ pub struct Desk {
     pub waiters: BTreeMap<u64, Waiter>,
     /// Its queue was empty at the last look, and nothing has been added since.
     pub is_drained: bool,
+    /// At the last look, its limit kept it from the work in its queue.
+    pub is_full: bool,
     pub last_sender: String,
+    pub turn: u64,
 }
 
 #[derive(Default)]
@@ -45,6 +48,8 @@ pub struct Lobby {
     pub newcomers: Vec<Ticket>,
     /// Agents with waiters, whose queue may hold work.
     pub pending: BTreeSet<String>,
+    /// Counts deliveries.
+    pub turns: u64,
     by_request: HashMap<String, Ticket>,
     /// What the transaction under way has found: true only once it commits.
     pub plans: Plans,
@@ -54,6 +59,7 @@ pub struct Lobby {
 pub struct Plans {
     pub looked_up: bool,
     pub drained: Vec<String>,
+    pub full: Vec<String>,
     pub involved: Vec<Ticket>,
 }
 
@@ -104,22 +110,34 @@ impl Lobby {
             self.desks.entry(agent.clone()).or_default().is_drained = true;
             self.pending.remove(&agent);
         }
+        for agent in std::mem::take(&mut self.plans.full) {
+            let desk = self.desks.entry(agent.clone()).or_default();
+            (desk.is_drained, desk.is_full) = (false, true);
+            self.pending.remove(&agent);
+        }
         for (agent, _) in newly_queued(world) {
             self.stir(&agent);
+        }
+        for agent in world.relieved() {
+            if self.desks.get(&agent).is_some_and(|desk| desk.is_full) {
+                self.stir(&agent);
+            }
         }
     }
 
     /// The agent's queue may hold work.
     pub fn stir(&mut self, agent: &str) {
         let Some(desk) = self.desks.get_mut(agent) else { return };
-        desk.is_drained = false;
+        (desk.is_drained, desk.is_full) = (false, false);
         if !desk.waiters.is_empty() {
             self.pending.insert(agent.to_owned());
         }
     }
 
-    pub fn stir_all(&mut self) {
-        for agent in self.desks.keys().cloned().collect::<Vec<_>>() {
+    pub fn stir_where(&mut self, applies: impl Fn(&Desk) -> bool) {
+        let agents =
+            self.desks.iter().filter(|(_, desk)| applies(desk)).map(|(agent, _)| agent.clone());
+        for agent in agents.collect::<Vec<_>>() {
             self.stir(&agent);
         }
     }
@@ -140,17 +158,16 @@ impl Lobby {
     }
 }
 
-/// The queue entries that a world has added: each one's agent and record.
-pub fn newly_queued(
-    world: &World,
-) -> impl Iterator<Item = (String, &crate::proto::storage::Record)> {
+/// The queue entries that a world has added, each with its agent.
+pub fn newly_queued(world: &World) -> impl Iterator<Item = (String, Head)> {
     world.changes().flat_map(|(before, record)| {
-        let is_new =
-            move |agent: &&String| before.is_none_or(|before| !before.queued_for.contains(agent));
+        let is_new = move |agent: &&String| {
+            before.is_none_or(|before| !before.queued_for.contains_key(*agent))
+        };
         record
             .queued_for
-            .iter()
+            .keys()
             .filter(is_new)
-            .map(|agent| (qualified(&record.namespace, agent), record.as_ref()))
+            .map(|agent| (qualified(&record.namespace, agent), Head::of(record, agent)))
     })
 }

@@ -19,6 +19,10 @@ use super::Broker;
 use crate::{
     error::{Error, Result},
     lifecycle::{Action, Order, Outcome},
+    proto::{
+        storage::Record,
+        v1::{EventReason, HandoffEvent},
+    },
 };
 
 const MAX_JOBS: usize = 256;
@@ -30,8 +34,10 @@ pub enum Job {
     Wait(Waiter),
     /// The waiter gets this batch's try at the queue, and no later one.
     Withdraw(Ticket),
-    /// Takes up again what a failed batch left undone.
+    /// Takes up what the last batch left undone.
     Retry,
+    /// Looks again at what can change without this loop hearing of it.
+    Poll,
 }
 
 struct Loop {
@@ -51,6 +57,20 @@ pub async fn run(broker: Arc<Broker>, mut inbox: mpsc::UnboundedReceiver<Job>) {
     }
 }
 
+impl Broker {
+    /// Keeps what this replica remembers in step with an event that was committed.
+    fn heed(&self, record: &Record, event: &HandoffEvent) {
+        if event.reason() == EventReason::Erased {
+            self.events.forget(record);
+        }
+        if self.breakers.borrow().heeds(event) {
+            self.breakers.send_modify(|breakers| {
+                Arc::make_mut(breakers).observe(&record.namespace, event, &self.limits)
+            });
+        }
+    }
+}
+
 impl Loop {
     async fn take(&mut self, jobs: Vec<Job>) {
         let (mut orders, mut withdrawn) = (Vec::new(), Vec::new());
@@ -60,6 +80,7 @@ impl Loop {
                 Job::Wait(waiter) => self.lobby.admit(waiter),
                 Job::Withdraw(ticket) => withdrawn.push(ticket),
                 Job::Retry => {}
+                Job::Poll => self.lobby.stir_where(|desk| desk.is_full),
             }
         }
         let mut batches = VecDeque::from([(orders, true)]);
@@ -97,6 +118,9 @@ impl Loop {
         let (broker, Committed { world, events, outcomes, served }) = (&self.broker, committed);
         for (event, bytes) in events {
             tracing::debug!(handoff = event.handoff_id, event.sequence, reason = ?event.reason(), "event");
+            if let Some(record) = world.get(&event.handoff_id) {
+                broker.heed(record, &event);
+            }
             broker.events.insert(event, bytes);
         }
         broker.watchers.publish(world.changes().map(|(_, record)| record));
@@ -126,7 +150,7 @@ impl Loop {
         self.broker.vitals.is_in_doubt.store(true, Ordering::Relaxed);
         let waiters = if with_waiters { self.lobby.remove_involved() } else { Vec::new() };
         // A commit that failed may still have happened.
-        self.lobby.stir_all();
+        self.lobby.stir_where(|_| true);
         let replies = orders
             .into_iter()
             .map(|(_, reply)| reply)

@@ -1,16 +1,22 @@
 //! One batch's transaction: load, apply the rules, write, commit.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use super::{
     dispatch,
     lobby::{Lobby, Ticket},
 };
 use crate::{
+    audit,
+    auth::Keyring,
     broker::Broker,
     error::{Error, Result},
     lifecycle::{Action, Appended, Env, Order, Outcome, World},
     proto::v1::HandoffEvent,
+    routing::qualified,
     store::{EventRow, Session},
 };
 
@@ -47,15 +53,30 @@ pub async fn run(
     let mut requests = session.requests(keys).await?;
     let mut world = load(&mut session, &orders, &requests).await?;
     let directory = broker.directory();
+    let breakers = broker.breakers();
     let env = Env {
         now_ms: broker.clock.adjust(session.now_ms().await?),
         resumed_at_ms: broker.vitals.resumed_at_ms(),
         limits: &broker.limits,
         directory: &directory,
+        breakers: &breakers,
     };
 
-    let outcomes =
-        orders.iter().map(|order| apply(&mut world, env, order, &mut requests)).collect();
+    let receivers = orders
+        .iter()
+        .filter(|order| matches!(order.action, Action::Receive(_)))
+        .map(|order| &order.caller);
+    let limited =
+        receivers.filter(|caller| env.lease_limit(&caller.namespace, &caller.name).is_some());
+    world.stored_loads = session
+        .loads(limited.map(|caller| qualified(&caller.namespace, &caller.name)).collect())
+        .await?;
+
+    let mut outcomes = Vec::new();
+    for order in orders {
+        outcomes.push(apply(&mut world, env, order, &mut requests));
+        pass_down(&mut session, &mut world, env).await?;
+    }
     let mut served = Vec::new();
     for (ticket, key) in newcomers {
         if let Some(first) = requests.get(&key) {
@@ -65,9 +86,10 @@ pub async fn run(
     if let Some(lobby) = lobby {
         lobby.plans.looked_up = true;
         dispatch::run(&mut session, env, &mut world, lobby, &mut served).await?;
+        pass_down(&mut session, &mut world, env).await?;
     }
 
-    let events = write(&mut session, &mut world).await?;
+    let events = write(&mut session, &mut world, &broker.keyring).await?;
     session.commit().await?;
     Ok(Committed { world, events, outcomes, served })
 }
@@ -77,13 +99,43 @@ async fn load(session: &mut Session, orders: &[&Order], requests: &Requests) -> 
     let claims = session
         .task_claims(orders.iter().filter_map(|order| order.task_needed()).collect())
         .await?;
-    let named = orders.iter().flat_map(|order| order.handoffs_needed());
+    let named = orders.iter().filter_map(|order| order.handoff_needed());
     let repeated = requests.values().map(|(id, _)| id.as_str());
     let holders = claims.iter().map(|(_, claim)| claim.handoff_id.as_str());
     let ids = named.chain(repeated).chain(holders).map(str::to_owned).collect();
-    world.load(session.records(ids).await?);
+    load_with_ancestors(session, &mut world, ids).await?;
     world.load_tasks(claims);
     Ok(world)
+}
+
+pub async fn load_with_ancestors(
+    session: &mut Session,
+    world: &mut World,
+    ids: Vec<String>,
+) -> Result<()> {
+    let records = session.records(ids).await?;
+    let mut ancestors: BTreeSet<_> =
+        records.iter().flat_map(|record| record.family().ancestors.clone()).collect();
+    world.load(records);
+    ancestors.retain(|id| world.get(id).is_none());
+    world.load(session.records(ancestors.into_iter().collect()).await?);
+    Ok(())
+}
+
+/// Carries an end or a narrowing down through a tree, a generation at a time.
+async fn pass_down(session: &mut Session, world: &mut World, env: Env<'_>) -> Result<()> {
+    loop {
+        let parents = world.take_changed_parents();
+        if parents.is_empty() {
+            return Ok(());
+        }
+        for id in &parents {
+            let children =
+                session.live_children(world.get(id).ok_or_else(|| Error::no_handoff(id))?).await?;
+            world.load(children);
+        }
+        world.pass_down(env, &parents)?;
+    }
 }
 
 fn apply(
@@ -105,8 +157,7 @@ fn apply(
 }
 
 fn repeat(world: &World, (id, sequence): &(String, u32)) -> Result<Outcome> {
-    let record = world.get(id).ok_or_else(|| Error::no_handoff(id))?.clone();
-    Ok(Outcome { record, sequence: Some(*sequence), is_repeat: true })
+    Ok(Outcome { is_repeat: true, ..world.outcome(id, Some(*sequence))? })
 }
 
 fn repeat_receive(world: &mut World, env: Env<'_>, first: &(String, u32)) -> Result<Outcome> {
@@ -117,11 +168,15 @@ fn repeat_receive(world: &mut World, env: Env<'_>, first: &(String, u32)) -> Res
 async fn write(
     session: &mut Session,
     world: &mut World,
+    keyring: &Keyring,
 ) -> Result<Vec<(Arc<HandoffEvent>, usize)>> {
     session.put_records(&world.changes().collect::<Vec<_>>()).await?;
     session.put_task_claims(&world.claimed).await?;
     let (mut rows, mut events) = (Vec::new(), Vec::new());
-    for Appended { event, sealed, request_key } in std::mem::take(&mut world.appended) {
+    for Appended { event, mut sealed, request_key } in std::mem::take(&mut world.appended) {
+        if audit::needs_signature(&event) {
+            sealed.signature = Some(keyring.active().sign(&audit::statement(&sealed.link)));
+        }
         let bytes = sealed.len();
         rows.push(EventRow {
             log_id: event.handoff_id.clone(),

@@ -5,6 +5,7 @@ use std::{io::Write, pin::pin, time::Duration};
 use futures_util::TryStreamExt;
 use tempfile::NamedTempFile;
 use tokio::process::Command;
+use tokio_util::sync::CancellationToken;
 
 use super::{
     Worker, is_passing,
@@ -28,6 +29,8 @@ struct Attempt<'a> {
     offered_at: u32,
     schema: Option<NamedTempFile>,
     reporter: Reporter,
+    /// Set off once the handoff has a child.
+    has_delegated: &'a CancellationToken,
 }
 
 /// Why a command was stopped.
@@ -37,12 +40,17 @@ enum Interruption {
 }
 
 /// Fails only where the worker cannot go on.
-pub async fn run(worker: &Worker, delivery: Delivery) -> Result<Exit> {
+pub async fn run(
+    worker: &Worker,
+    delivery: Delivery,
+    has_delegated: &CancellationToken,
+) -> Result<Exit> {
     let id = delivery.handoff().id.clone();
     say(format!("{id} accepted: {}", delivery.handoff().title));
     let reporter = Reporter::start(worker.client.clone(), &delivery);
     let offered_at = delivery.handoff().last_sequence;
-    let mut attempt = Attempt { worker, delivery, offered_at, schema: None, reporter };
+    let mut attempt =
+        Attempt { worker, delivery, offered_at, schema: None, reporter, has_delegated };
     let ending = match attempt.work().await {
         Err(error) if error.reason() == ErrorReason::LeaseLost => {
             attempt.until_stopped(attempt.lease_end()).await
@@ -148,6 +156,9 @@ impl Attempt<'_> {
         let mut events =
             pin!(self.worker.client.with_patience(Duration::MAX).stream_progress(request));
         while let Some(event) = events.try_next().await? {
+            if event.reason() == EventReason::Delegated {
+                self.has_delegated.cancel();
+            }
             if event.state() != HandoffState::Working {
                 return Ok(Box::new(event));
             }
@@ -171,7 +182,13 @@ impl Attempt<'_> {
             .env("BATON_HANDOFF_ID", &handoff.id)
             .env("BATON_ATTEMPT", handoff.attempt.to_string())
             .env_remove("BATON_AS")
-            .env_remove("BATON_SCHEMA_FILE");
+            .env_remove("BATON_SCHEMA_FILE")
+            .env_remove("BATON_USER_TOKEN")
+            .envs(
+                Some(&self.delivery.lease().user_token)
+                    .filter(|token| !token.is_empty())
+                    .map(|token| ("BATON_USER_TOKEN", token)),
+            );
         let schema = self.delivery.output_schema();
         if !schema.is_empty() {
             let file = NamedTempFile::with_suffix(".json")
@@ -186,8 +203,9 @@ impl Attempt<'_> {
 
     /// Gives the refusal, if the output is to be repaired.
     async fn submit(&self, output: &str) -> Result<Option<Refusal>> {
-        if output.contains(&self.delivery.lease().token) {
-            let cause = "the command's output holds its lease token, which is a secret";
+        if self.reporter.secret_in(output) {
+            let cause =
+                "the command's output holds its lease token or the end user's, which is a secret";
             return self.fail("result_not_taken", cause, None).await.map(|()| None);
         }
         let response = match self.deliver(Submission::RawText(output.to_owned())).await {

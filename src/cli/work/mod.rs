@@ -7,6 +7,7 @@ mod reporter;
 use std::{ffi::OsString, sync::Arc, time::Duration};
 
 use clap::{Args, builder::BoolishValueParser};
+use futures_util::future::BoxFuture;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -91,9 +92,9 @@ impl Work {
 impl Worker {
     async fn serve(self: Arc<Self>) -> Result<Exit> {
         // Receiving stops first, so that what is given back is not taken again.
-        while let Some(offer) = self.stop.run_until_cancelled(self.next_offer()).await {
+        while let Some(offer) = self.stop.run_until_cancelled(self.next_offer("")).await {
             let Some(delivery) = self.accept(offer?).await? else { continue };
-            let exit = attempt::run(&self, delivery).await?;
+            let exit = self.work_on(delivery).await?;
             if self.options.once {
                 return Ok(exit);
             }
@@ -101,8 +102,36 @@ impl Worker {
         Ok(Exit::Done)
     }
 
+    /// A command that has delegated may wait for work that only this worker can do, so its slot is
+    /// lent to its handoff's descendants, one at a time.
+    fn work_on(&self, delivery: Delivery) -> BoxFuture<'_, Result<Exit>> {
+        Box::pin(async move {
+            let (id, has_delegated, is_over) =
+                (delivery.handoff().id.clone(), CancellationToken::new(), self.stop.child_token());
+            if delivery.handoff().live_children > 0 {
+                has_delegated.cancel();
+            }
+            let working = async {
+                let _over = is_over.drop_guard_ref();
+                attempt::run(self, delivery, &has_delegated).await
+            };
+            let lending = async {
+                is_over.run_until_cancelled(has_delegated.cancelled()).await;
+                while let Some(Ok(offer)) = is_over.run_until_cancelled(self.next_offer(&id)).await
+                {
+                    if let Some(delivery) = self.accept(offer).await? {
+                        self.work_on(delivery).await?;
+                    }
+                }
+                Ok(())
+            };
+            let (exit, lent) = tokio::join!(working, lending);
+            lent.and(exit)
+        })
+    }
+
     /// Work is offered first and accepted after, so that a delivery which is lost costs no attempt.
-    async fn next_offer(&self) -> Result<Delivery> {
+    async fn next_offer(&self, ancestor_id: &str) -> Result<Delivery> {
         let lease_period = self.options.lease.map(|period| duration(millis(period)));
         let client = self.client.with_patience(Duration::from_secs(10));
         loop {
@@ -110,6 +139,7 @@ impl Worker {
                 client.receive_handoff(ReceiveHandoffRequest {
                     wait,
                     lease_period,
+                    ancestor_id: ancestor_id.to_owned(),
                     ..Default::default()
                 })
             };
@@ -136,7 +166,10 @@ impl Worker {
         match self.client.with_patience(Duration::from_secs(10)).acknowledge_handoff(request).await
         {
             Ok(response) => {
-                Ok(response.lease.map(|lease| Delivery { lease: Some(lease), ..offer }))
+                let user_token = offer.lease().user_token.clone();
+                Ok(response
+                    .lease
+                    .map(|lease| Delivery { lease: Some(Lease { user_token, ..lease }), ..offer }))
             }
             Err(error) if is_passing(&error) => Ok(None),
             Err(error) => Err(error),

@@ -25,7 +25,7 @@ enum Message {
 pub struct Reporter {
     messages: mpsc::Sender<Message>,
     id: String,
-    lease_token: String,
+    secrets: Vec<(String, &'static str)>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -47,14 +47,23 @@ impl Reporter {
         Self {
             messages,
             id: delivery.handoff().id.clone(),
-            lease_token: lease.token.clone(),
+            // A token that is only a word or two is a stand-in, and may well be ordinary text.
+            secrets: [(&lease.token, "[lease token]"), (&lease.user_token, "[user token]")]
+                .into_iter()
+                .filter(|(secret, _)| secret.len() >= 8)
+                .map(|(secret, name)| (secret.clone(), name))
+                .collect(),
             _task: AbortOnDropHandle::new(tokio::spawn(task)),
         }
     }
 
-    /// A command that prints its environment must not put its lease token in an event.
+    /// A command that prints its environment must not put a token in an event.
     pub fn redacted(&self, line: &str) -> String {
-        line.replace(&self.lease_token, "[lease token]")
+        self.secrets.iter().fold(line.to_owned(), |line, (secret, name)| line.replace(secret, name))
+    }
+
+    pub fn secret_in(&self, text: &str) -> bool {
+        self.secrets.iter().any(|(secret, _)| text.contains(secret))
     }
 
     pub async fn report(&self, line: String) {

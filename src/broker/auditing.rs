@@ -1,0 +1,238 @@
+//! Exporting the logs, and erasing their content.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use futures_util::{StreamExt, future::try_join_all, stream::BoxStream};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+
+use super::{Broker, log::PAGE_BYTES, requests::handoff_id, stopping};
+use crate::{
+    audit::{self, Sealed, Tally},
+    auth::Caller,
+    envelope::{Checks, check_labels},
+    error::{Error, Result},
+    lifecycle::{Action, Order},
+    proto::{
+        storage::Record,
+        v1::{audit_entry::Entry, *},
+    },
+    store::{Filter, Tag},
+};
+
+struct Export {
+    broker: Arc<Broker>,
+    caller: Arc<Caller>,
+    out: mpsc::Sender<Result<ExportAuditResponse>>,
+    tally: Tally,
+}
+
+impl Broker {
+    pub async fn list_public_keys(
+        &self,
+        caller: &Arc<Caller>,
+        _: ListPublicKeysRequest,
+    ) -> Result<ListPublicKeysResponse> {
+        caller.require_administrator()?;
+        let directory = self.directory();
+        let keys = directory
+            .keys
+            .iter()
+            .map(|(id, key)| PublicKey { id: id.clone(), ed25519: key.public_key.clone() });
+        Ok(ListPublicKeysResponse { keys: keys.collect() })
+    }
+
+    pub async fn export_audit(
+        self: &Arc<Self>,
+        caller: &Arc<Caller>,
+        request: ExportAuditRequest,
+    ) -> Result<BoxStream<'static, Result<ExportAuditResponse>>> {
+        caller.require_administrator()?;
+        let top = match request.handoff_id.as_str() {
+            "" => None,
+            id => Some(self.visible(caller, &handoff_id("handoff_id", id)?).await?),
+        };
+        let (out, entries) = mpsc::channel(4);
+        let mut export =
+            Export { broker: self.clone(), caller: caller.clone(), out, tally: Tally::new() };
+        tokio::spawn(async move {
+            if let Err(error) = export.run(top).await {
+                _ = export.out.send(Err(error)).await;
+            }
+        });
+        Ok(ReceiverStream::new(entries).boxed())
+    }
+
+    pub async fn erase_handoffs(
+        &self,
+        caller: &Arc<Caller>,
+        request: EraseHandoffsRequest,
+    ) -> Result<EraseHandoffsResponse> {
+        caller.require_administrator()?;
+        let mut checks = Checks::new(&self.limits);
+        check_labels("labels", &request.labels, &mut checks);
+        checks.require(
+            request.handoff_id.is_empty() != request.labels.is_empty(),
+            "handoff_id",
+            "give either an id or labels",
+        );
+        checks.finish()?;
+        let mut response = EraseHandoffsResponse::default();
+        if request.labels.is_empty() {
+            let record =
+                self.visible(caller, &handoff_id("handoff_id", &request.handoff_id)?).await?;
+            if !record.is_final() {
+                return Err(Error::new(
+                    ErrorReason::WrongState,
+                    "the handoff has not ended: cancel it before it is erased",
+                ));
+            }
+            self.erase_with_copies(caller, vec![Record::clone(&record)], &mut response).await?;
+        } else {
+            let mut filter = Filter::tagged(
+                &caller.namespace,
+                request.labels.iter().map(|(key, value)| Tag::Label(key, value)),
+            );
+            while let Some(records) = self.next_page(&mut filter).await? {
+                self.erase_with_copies(caller, records, &mut response).await?;
+            }
+        }
+        self.store.scrub().await?;
+        Ok(response)
+    }
+
+    /// Children, reviews and redrives hold copies of a handoff's content.
+    async fn erase_with_copies(
+        &self,
+        caller: &Arc<Caller>,
+        mut records: Vec<Record>,
+        counts: &mut EraseHandoffsResponse,
+    ) -> Result<()> {
+        let (mut seen, mut ids) = (BTreeSet::new(), Vec::new());
+        while let Some(record) = records.pop() {
+            if !seen.insert(record.id().to_owned()) {
+                continue;
+            }
+            if !record.is_final() {
+                counts.still_live += 1;
+                continue;
+            }
+            let handoff = record.handoff();
+            ids.extend((!handoff.is_erased).then(|| handoff.id.clone()));
+            let redrives =
+                [&handoff.redrive_of, &handoff.redriven_as].into_iter().filter(|id| !id.is_empty());
+            records.extend(self.store.reader().await?.records(redrives.cloned().collect()).await?);
+            let mut children = Filter::tagged(&record.namespace, [Tag::Parent(record.id())]);
+            while record.family().has_children
+                && let Some(page) = self.next_page(&mut children).await?
+            {
+                records.extend(page);
+            }
+        }
+        // What leads to the others goes last, so that a repeat after a crash still finds them.
+        for chunk in ids.rchunks(128) {
+            let erase = |id: &String| {
+                self.carry_out(Order {
+                    caller: caller.clone(),
+                    ..Order::by_system(id.clone(), Action::Erase)
+                })
+            };
+            counts.erased += try_join_all(chunk.iter().rev().map(erase))
+                .await?
+                .iter()
+                .filter(|outcome| outcome.sequence.is_some())
+                .count() as u32;
+        }
+        Ok(())
+    }
+}
+
+impl Export {
+    async fn run(&mut self, top: Option<Arc<Record>>) -> Result<()> {
+        let (broker, caller) = (self.broker.clone(), self.caller.clone());
+        for key in broker.list_public_keys(&caller, ListPublicKeysRequest {}).await?.keys {
+            self.put(Entry::Key(key)).await?;
+        }
+        if let Some(top) = top {
+            let mut parents = vec![top.id().to_owned()];
+            self.handoff(&top).await?;
+            while let Some(id) = parents.pop() {
+                let mut children = Filter::tagged(&caller.namespace, [Tag::Parent(&id)]);
+                while let Some(records) = broker.next_page(&mut children).await? {
+                    for record in records {
+                        self.handoff(&record).await?;
+                        parents
+                            .extend(record.family().has_children.then(|| record.id().to_owned()));
+                    }
+                }
+            }
+        } else {
+            let log_id = audit::namespace_log(&caller.namespace);
+            let last = broker.store.reader().await?.last_event(&log_id).await?;
+            if let Some(last) = last {
+                self.log(LogHead {
+                    log_id,
+                    last_sequence: last.open()?.sequence,
+                    hash: audit::hash(&last.link),
+                })
+                .await?;
+            }
+            let mut all = Filter::tagged(&caller.namespace, []);
+            while let Some(records) = broker.next_page(&mut all).await? {
+                for record in records {
+                    self.handoff(&record).await?;
+                }
+            }
+        }
+        self.put(Entry::Seal(broker.keyring.active().sign(&self.tally.statement()))).await
+    }
+
+    async fn handoff(&mut self, record: &Record) -> Result<()> {
+        self.log(LogHead {
+            log_id: record.id().to_owned(),
+            last_sequence: record.handoff().last_sequence,
+            hash: record.chain_head.clone(),
+        })
+        .await
+    }
+
+    /// Whatever the database holds goes out as it is: judging it is the verifier's job.
+    async fn log(&mut self, head: LogHead) -> Result<()> {
+        self.put(Entry::Log(head.clone())).await?;
+        let mut sent = 0;
+        while sent < head.last_sequence {
+            let page = self
+                .broker
+                .store
+                .reader()
+                .await?
+                .events_after(&head.log_id, sent, PAGE_BYTES)
+                .await?;
+            if page.is_empty() {
+                break;
+            }
+            for Sealed { link, content, signature } in
+                page.into_iter().take((head.last_sequence - sent) as usize)
+            {
+                self.put(Entry::Event(SealedEvent {
+                    link,
+                    content: content.unwrap_or_default(),
+                    signature,
+                }))
+                .await?;
+                sent += 1;
+            }
+        }
+        Ok(())
+    }
+
+    async fn put(&mut self, entry: Entry) -> Result<()> {
+        let entry = AuditEntry { entry: Some(entry) };
+        self.tally.add(&entry);
+        tokio::select! {
+            biased;
+            interrupted = self.broker.interruption(&self.caller) => interrupted.and(Err(stopping())),
+            sent = self.out.send(Ok(ExportAuditResponse { entry: Some(entry) })) => sent.map_err(|_| stopping()),
+        }
+    }
+}

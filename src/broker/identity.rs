@@ -1,0 +1,205 @@
+//! Who is calling, and for which end user.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use super::Broker;
+use crate::{
+    audit,
+    auth::{
+        self, Caller, Presented, Proof,
+        jwt::{Claims, Fault, KeySet},
+    },
+    error::{Error, Result},
+    outbound, policy,
+    proto::{
+        storage::{EndUser, Record},
+        v1::{Issuer, Policy, StringList},
+    },
+    text::clip,
+};
+
+const MAX_KEY_AGE_MS: i64 = 60_000;
+/// However many tokens name unknown keys, an issuer is asked no more often than this.
+const MIN_KEY_AGE_MS: i64 = 1_000;
+const MAX_USER_TOKEN_BYTES: usize = 16 << 10;
+
+/// Issuers' keys, by where they are read from.
+#[derive(Default)]
+pub struct KeySets(Mutex<HashMap<String, Arc<Source>>>);
+
+#[derive(Default)]
+struct Source {
+    /// The last keys that could be read, and when that was last tried.
+    known: Mutex<(Option<Arc<KeySet>>, i64)>,
+    reading: tokio::sync::Mutex<()>,
+}
+
+impl Source {
+    fn known(&self) -> std::sync::MutexGuard<'_, (Option<Arc<KeySet>>, i64)> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Broker {
+    pub async fn authenticate(&self, presented: Presented<'_>) -> Result<Arc<Caller>> {
+        let jwt = presented.bearer.filter(|bearer| bearer.starts_with("ey"));
+        let caller = match jwt.and_then(|token| Some((token, Claims::unverified(token)?))) {
+            Some((token, claims)) => {
+                self.identify_by_jwt(token, &claims, presented.namespace).await?
+            }
+            None => auth::identify(presented, &self.directory(), &self.keyring)?,
+        };
+        auth::admit(caller, presented, &self.directory()).map(Arc::new)
+    }
+
+    async fn identify_by_jwt(
+        &self,
+        token: &str,
+        unverified: &Claims,
+        namespace: Option<&str>,
+    ) -> Result<Caller> {
+        let refuse = |cause: &str| Error::unauthenticated(format!("the token {cause}"));
+        let directory = self.directory();
+        let spaces = directory
+            .spaces
+            .iter()
+            .filter(|(name, _)| namespace.is_none_or(|wanted| wanted == *name));
+        let issuers =
+            spaces.filter_map(|(name, space)| Some((name, space.settings.agent_issuer.as_ref()?)));
+        let (namespace, issuer) =
+            match issuers.filter(|(_, issuer)| unverified.is_for(issuer)).collect::<Vec<_>>()[..] {
+                [only] => only,
+                [] => return Err(refuse("has an issuer and audience that no namespace trusts")),
+                _ => {
+                    return Err(refuse(
+                        "is good for several namespaces: name one in the header baton-namespace",
+                    ));
+                }
+            };
+        let claims = self.verify(token, issuer).await?.map_err(|fault| refuse(fault.cause()))?;
+        let name =
+            claims.subject(&issuer.subject_claim).ok_or_else(|| refuse("names no subject"))?;
+        Ok(Caller::new(namespace, name, Proof::Jwt(claims.expires_at_ms().unwrap_or(0))))
+    }
+
+    /// Fails only if the issuer's keys cannot be had.
+    async fn verify(&self, token: &str, issuer: &Issuer) -> Result<Result<Claims, Fault>> {
+        match self.keys_of(issuer, MAX_KEY_AGE_MS).await?.verify(token, issuer, self.now_ms()) {
+            Err(Fault::UnknownKey) => {
+                Ok(self.keys_of(issuer, MIN_KEY_AGE_MS).await?.verify(token, issuer, self.now_ms()))
+            }
+            verdict => Ok(verdict),
+        }
+    }
+
+    async fn keys_of(&self, issuer: &Issuer, max_age_ms: i64) -> Result<Arc<KeySet>> {
+        let source = self
+            .key_sets
+            .0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(issuer.jwks.clone())
+            .or_default()
+            .clone();
+        let is_stale = || {
+            let (keys, tried_at_ms) = &*source.known();
+            self.now_ms() - tried_at_ms >= if keys.is_some() { max_age_ms } else { MIN_KEY_AGE_MS }
+        };
+        // While one call reads the keys again as a routine, the others go on with the old ones.
+        let can_go_on = max_age_ms == MAX_KEY_AGE_MS
+            && source.known().0.is_some()
+            && source.reading.try_lock().is_err();
+        if is_stale() && !can_go_on {
+            let _reading = source.reading.lock().await;
+            if is_stale() {
+                let read = outbound::read(&issuer.jwks).await;
+                let keys = read.and_then(|bytes| {
+                    KeySet::parse(&bytes).ok_or("it is no JSON Web Key Set".into())
+                });
+                let keys = keys.inspect_err(|cause| {
+                    tracing::warn!(issuer.issuer, cause, "cannot read an issuer's keys")
+                });
+                let mut known = source.known();
+                *known = (keys.ok().map(Arc::new).or(known.0.take()), self.now_ms());
+            }
+        }
+        source.known().0.clone().ok_or_else(|| {
+            Error::unavailable("the issuer's keys cannot be read; the server's log has the cause")
+        })
+    }
+
+    /// Checks that the caller may give a tree the scopes in `policy`, and encrypts the user's token.
+    pub(super) async fn end_user(
+        &self,
+        caller: &Caller,
+        token: &str,
+        policy: &Policy,
+    ) -> Result<Option<EndUser>> {
+        let refuse = |cause: &str| Error::invalid("user_token", cause);
+        if token.len() > MAX_USER_TOKEN_BYTES {
+            return Err(refuse("is over 16 KiB"));
+        }
+        let (space, wanted) = (self.space(caller)?, StringList::entries(&policy.scopes));
+        let issuer = space.settings.user_issuer.as_ref();
+        let claims = match issuer.filter(|_| !token.is_empty()) {
+            Some(issuer) => {
+                Some(self.verify(token, issuer).await?.map_err(|fault| refuse(fault.cause()))?)
+            }
+            None => Claims::unverified(token),
+        };
+        let (granted, source) = match issuer {
+            Some(_) => (
+                claims.iter().flat_map(Claims::scopes).collect(),
+                "no end user's token that grants it was given",
+            ),
+            None if caller.is_operator() => (wanted.to_vec(), ""),
+            None => (caller.role.scopes.clone(), "the sender's role does not have it"),
+        };
+        if let Some(scope) = wanted.iter().find(|scope| !granted.contains(scope)) {
+            return Err(policy::exceeded(
+                "envelope.policy.scopes",
+                format!("asks for the scope {:?}, and {source}", clip(scope, 64)),
+            ));
+        }
+        let expires_at_ms = claims.as_ref().and_then(Claims::expires_at_ms);
+        if expires_at_ms.is_some_and(|at| at <= self.now_ms()) {
+            return Err(refuse("has expired"));
+        }
+        let subject = claims.as_ref().and_then(|claims| {
+            Some((claims.issuer(), claims.subject(issuer.map_or("", |i| &i.subject_claim))?))
+        });
+        if issuer.is_some() && claims.is_some() && subject.is_none() {
+            return Err(refuse("names no subject"));
+        }
+        let key = self.keyring.active();
+        let sealed = || {
+            Ok(EndUser {
+                identity_digest: subject
+                    .map(|(issuer, name)| {
+                        audit::hash(format!("{}\0{name}", issuer.unwrap_or_default()).as_bytes())
+                    })
+                    .unwrap_or_default(),
+                key_id: key.id.clone(),
+                encrypted_token: key.encrypt(token, rand::random())?,
+                expires_at_ms,
+            })
+        };
+        (!token.is_empty()).then(sealed).transpose()
+    }
+
+    /// The end user's token, for the holder of `record`.
+    pub(super) async fn user_token(&self, record: &Record) -> Result<String> {
+        let root = match record.parent_id() {
+            _ if !record.serves_end_user() => return Ok(String::new()),
+            Some(_) => Some(self.record(record.root_id()).await?),
+            None => None,
+        };
+        let user = root.as_deref().unwrap_or(record).end_user.as_ref();
+        Ok(user
+            .and_then(|user| self.keyring.key(&user.key_id)?.decrypt(&user.encrypted_token))
+            .unwrap_or_default())
+    }
+}

@@ -1,0 +1,74 @@
+//! The checks of a new handoff that need no transaction.
+
+use std::sync::Arc;
+
+use super::{Broker, requests::new_id};
+use crate::{
+    auth::Caller,
+    envelope::{self, ValidSend, review},
+    error::{Error, Result},
+    lifecycle::{NewHandoff, Origin},
+    proto::v1::*,
+};
+
+impl Broker {
+    pub(super) async fn prepare(
+        &self,
+        caller: &Caller,
+        id: String,
+        mut request: SendHandoffRequest,
+        origin: Origin,
+    ) -> Result<NewHandoff> {
+        let (space, user_token) = (self.space(caller)?, std::mem::take(&mut request.user_token));
+        let mut new = NewHandoff::new(id, self.checker.send(request, &space).await?, origin);
+        let envelope = new.send.envelope();
+        let (mut steps, mut payload, mut policy) =
+            (envelope::steps(envelope), &envelope.payload_json, envelope.policy());
+        let mut is_covered = false;
+        if let Some(inherited) = new.inheritance() {
+            steps.clone_from(&inherited.from.plan().steps);
+            steps.push(Step { routes: inherited.route.iter().cloned().collect() });
+            payload = inherited
+                .content
+                .transfer
+                .iter()
+                .map(|transfer| &transfer.payload_json)
+                .find(|text| !text.is_empty())
+                .unwrap_or(payload);
+            policy = inherited.from.handoff().policy();
+            // No work begins before a fresh token comes, and that is checked then.
+            is_covered = user_token.is_empty() && inherited.from.end_user.is_some();
+        }
+        let routes: Vec<_> = steps.into_iter().flat_map(|step| step.routes).collect();
+        let misfits = self.checker.misfits(&routes, &envelope.task().r#type, payload, &space).await;
+        let end_user = match new.parent_id() {
+            Some(_) if !user_token.is_empty() => {
+                return Err(Error::invalid("user_token", "a child works for its parent's end user"));
+            }
+            None if !is_covered => self.end_user(caller, &user_token, policy).await?,
+            _ => None,
+        };
+        (new.misfits, new.end_user) = (misfits, end_user);
+        Ok(new)
+    }
+
+    /// The review of a draft, if the handoff's contract names a reviewer. `sent` is its first event.
+    pub(super) async fn review_of(
+        &self,
+        sent: Arc<HandoffEvent>,
+        draft: &ResultPacket,
+    ) -> Result<Option<Box<NewHandoff>>> {
+        if sent.content().envelope().return_contract().reviewer.is_none() {
+            return Ok(None);
+        }
+        let draft = draft.clone();
+        let prepared = self.checker.run(prost::Message::encoded_len(&draft), move |limits| {
+            let origin = Origin::Review { parent_id: sent.handoff_id.clone() };
+            let envelope = review::envelope(sent.content().envelope(), &draft, limits);
+            Ok(envelope.map(|envelope| {
+                Box::new(NewHandoff::new(new_id(), ValidSend::trusted(envelope), origin))
+            }))
+        });
+        prepared.await
+    }
+}

@@ -1,0 +1,63 @@
+//! Brings queued work in line with the agents and roles, when those change and at every start.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use futures_util::future::try_join_all;
+
+use super::Broker;
+use crate::{
+    directory::Space,
+    error::Result,
+    lifecycle::{Action, Order},
+    proto::{storage::Record, v1::HandoffState},
+    routing,
+    store::Filter,
+};
+
+pub async fn run(broker: Arc<Broker>) {
+    let (mut directory, mut done) =
+        (broker.directory.subscribe(), BTreeMap::<String, Arc<Space>>::new());
+    let following = async {
+        loop {
+            let spaces = directory.borrow_and_update().spaces.clone();
+            for (name, space) in spaces {
+                if done
+                    .get(&name)
+                    .is_some_and(|old| old.agents == space.agents && old.roles == space.roles)
+                {
+                    continue;
+                }
+                while broker.reroute(&name, &space).await.is_err() {
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+                done.insert(name, space);
+            }
+            _ = directory.changed().await;
+        }
+    };
+    broker.draining.run_until_cancelled(following).await;
+}
+
+impl Broker {
+    async fn reroute(&self, namespace: &str, space: &Space) -> Result<()> {
+        // Work that is being queued by the old rules must be on disk before it is looked for.
+        self.store.begin().await?.commit().await?;
+        let mut filter = Filter {
+            states: [HandoffState::Queued.into()].into(),
+            ..Filter::tagged(namespace, [])
+        };
+        while let Some(page) = self.next_page(&mut filter).await? {
+            let astray = page.iter().filter(|record| is_astray(record, space));
+            try_join_all(astray.map(|record| {
+                self.carry_out(Order::by_system(record.id().to_owned(), Action::Tick))
+            }))
+            .await?;
+        }
+        Ok(())
+    }
+}
+
+fn is_astray(record: &Record, space: &Space) -> bool {
+    record.ready_at_ms == 0
+        && !routing::candidates(record, space).iter().eq(record.queued_for.keys())
+}

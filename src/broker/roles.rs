@@ -1,0 +1,76 @@
+//! Roles.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{Broker, paging::Page};
+use crate::{
+    auth::Caller,
+    directory::{DEFAULT_ROLE, Entry, kind},
+    error::{Error, Result},
+    proto::v1::*,
+};
+
+impl Broker {
+    pub async fn put_role(
+        self: &Arc<Self>,
+        caller: &Arc<Caller>,
+        request: PutRoleRequest,
+    ) -> Result<PutRoleResponse> {
+        caller.require_administrator()?;
+        let (role, namespace) = (request.role.unwrap_or_default(), caller.namespace.clone());
+        let mut checks = self.checks(&request.request_id);
+        checks.name("role.name", &role.name);
+        checks.names("role.tools.values", StringList::entries(&role.tools));
+        checks.names("role.scopes", &role.scopes);
+        checks.names("role.send_to.values", StringList::entries(&role.send_to));
+        checks.require(role.rights.len() <= 16, "role.rights", "has over 16 entries");
+        checks.finish()?;
+        let act = self.act(caller, "put role", &role.name, &request.request_id)?.granting(&role);
+        let changed = self.administer(caller, act, move |directory, _| {
+            let stored = directory.space(&namespace)?.roles.get(&role.name).map(Arc::as_ref);
+            Ok(Entry::changing(&namespace, kind::ROLE, &role.name, stored, &role))
+        });
+        Ok(PutRoleResponse { changed: changed.await? })
+    }
+
+    pub async fn list_roles(
+        &self,
+        caller: &Arc<Caller>,
+        request: ListRolesRequest,
+    ) -> Result<ListRolesResponse> {
+        caller.require_administrator()?;
+        let space = self.space(caller)?;
+        let all = space.roles.values().chain([space.role(DEFAULT_ROLE, "")?]);
+        let by_name: BTreeMap<_, _> = all.map(|role| (&role.name, role.as_ref())).collect();
+        let (roles, next_page_token) = Page::of(
+            by_name.into_values(),
+            |role| &role.name,
+            (request.page_size, &request.page_token),
+            &self.limits,
+        );
+        Ok(ListRolesResponse { roles, next_page_token })
+    }
+
+    pub async fn delete_role(
+        self: &Arc<Self>,
+        caller: &Arc<Caller>,
+        request: DeleteRoleRequest,
+    ) -> Result<DeleteRoleResponse> {
+        let act = self.act(caller, "delete role", &request.name, &request.request_id)?;
+        let namespace = caller.namespace.clone();
+        self.administer(caller, act, move |directory, _| {
+            let space = directory.space(&namespace)?;
+            let name = &space.role(&request.name, "name")?.name;
+            match space.agents.values().find(|agent| agent.role == *name && name != DEFAULT_ROLE) {
+                Some(agent) => Err(Error::at(
+                    ErrorReason::WrongState,
+                    "name",
+                    format!("the agent {} has this role", agent.name),
+                )),
+                None => Ok(vec![Entry::delete(&namespace, kind::ROLE, name)]),
+            }
+        })
+        .await?;
+        Ok(DeleteRoleResponse {})
+    }
+}

@@ -1,0 +1,273 @@
+//! `baton agent` and `baton role`.
+
+use clap::{Args, Subcommand};
+
+use super::{
+    admin::all_pages,
+    connection::Connection,
+    files,
+    handoffs::word,
+    output::{print, print_json, print_list},
+};
+use crate::{
+    directory::DEFAULT_ROLE,
+    error::Result,
+    proto::{Word, v1::*},
+};
+
+#[derive(Args)]
+pub struct Agents {
+    #[command(subcommand)]
+    command: AgentCommand,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Subcommand)]
+enum AgentCommand {
+    /// Register an agent, and print its token
+    Add(Grant),
+    /// Replace an agent's capabilities, role and limit
+    Set(Grant),
+    /// As an agent: replace what it says of itself
+    Describe(Description),
+    /// Print an agent, its description and its status as ProtoJSON
+    Show { name: String },
+    /// List agents, with their load and health
+    List {
+        /// Only those that can do this
+        #[arg(long, value_name = "NAME")]
+        capability: Option<String>,
+        /// Print ProtoJSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove an agent, and revoke its tokens
+    Remove { name: String },
+}
+
+#[derive(Args)]
+struct Grant {
+    /// Such as `agent_1` or `CodeAgent`
+    name: String,
+    /// Something that it can do; may be repeated
+    #[arg(long = "capability", value_name = "NAME")]
+    capabilities: Vec<String>,
+    /// Its role [default: default]
+    #[arg(long)]
+    role: Option<String>,
+    /// The most handoffs that all its processes may hold at once [default: any number]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    max_concurrent: Option<u32>,
+}
+
+impl Grant {
+    fn agent(self) -> Option<Agent> {
+        let (role, max_concurrent) =
+            (self.role.unwrap_or_default(), self.max_concurrent.unwrap_or(0));
+        Some(Agent {
+            name: self.name,
+            capabilities: self.capabilities,
+            role,
+            max_concurrent,
+            ..Agent::default()
+        })
+    }
+}
+
+#[derive(Args)]
+struct Description {
+    /// What it is for
+    #[arg(long, value_name = "TEXT")]
+    summary: Option<String>,
+    /// A file or named schema that payloads must fit, for one task type or for all; may be repeated
+    #[arg(long = "input-schema", value_name = "[TYPE=]SCHEMA")]
+    input_schemas: Vec<String>,
+    /// Keep only these of its capabilities; may be repeated
+    #[arg(long = "capability", value_name = "NAME")]
+    capabilities: Vec<String>,
+    /// Keep only these of its role's tools; may be repeated
+    #[arg(long = "tool", value_name = "NAME")]
+    tools: Vec<String>,
+    /// A scope without which it takes no work; may be repeated
+    #[arg(long = "required-scope", value_name = "SCOPE")]
+    required_scopes: Vec<String>,
+    /// The largest envelope that it takes, in tokens
+    #[arg(long, value_name = "N")]
+    max_context_tokens: Option<u32>,
+}
+
+impl Description {
+    fn read(self) -> Result<AgentDescription> {
+        let schema = |given: &String| {
+            let (task_type, path) = given.split_once('=').unwrap_or(("*", given));
+            Ok((task_type.to_owned(), files::read_schema(path.as_ref())?))
+        };
+        Ok(AgentDescription {
+            summary: self.summary.unwrap_or_default(),
+            input_schemas: self.input_schemas.iter().map(schema).collect::<Result<_>>()?,
+            capabilities: if_any(self.capabilities),
+            tools: if_any(self.tools),
+            required_scopes: self.required_scopes,
+            max_context_tokens: self.max_context_tokens.unwrap_or(0),
+        })
+    }
+}
+
+pub fn if_any(values: Vec<String>) -> Option<StringList> {
+    (!values.is_empty()).then_some(StringList { values })
+}
+
+impl Agents {
+    pub async fn run(self) -> Result<()> {
+        let client = self.connection.client()?;
+        match self.command {
+            AgentCommand::Add(grant) => print(
+                client
+                    .create_agent(CreateAgentRequest { agent: grant.agent(), ..Default::default() })
+                    .await?
+                    .secret,
+            ),
+            AgentCommand::Set(grant) => {
+                client.get_agent(GetAgentRequest { name: grant.name.clone() }).await?;
+                client
+                    .put_agent(PutAgentRequest { agent: grant.agent(), ..Default::default() })
+                    .await
+                    .map(drop)
+            }
+            AgentCommand::Describe(description) => client
+                .describe_agent(DescribeAgentRequest {
+                    description: Some(description.read()?),
+                    ..Default::default()
+                })
+                .await
+                .map(drop),
+            AgentCommand::Show { name } => {
+                print_json(&client.get_agent(GetAgentRequest { name }).await?)
+            }
+            AgentCommand::List { capability, json } => {
+                let request = ListAgentsRequest {
+                    capability: capability.unwrap_or_default(),
+                    ..Default::default()
+                };
+                let all = all_pages!(client.list_agents(request).agents);
+                print_list(
+                    json,
+                    &all,
+                    ["NAME", "ROLE", "LOAD", "QUEUED", "WAITING", "BREAKER", "CAPABILITIES"],
+                    all.agents.iter().map(agent_row),
+                )
+            }
+            AgentCommand::Remove { name } => client
+                .delete_agent(DeleteAgentRequest { name, ..Default::default() })
+                .await
+                .map(drop),
+        }
+    }
+}
+
+fn agent_row(agent: &Agent) -> [String; 7] {
+    let status = agent.status();
+    let limit =
+        if agent.max_concurrent > 0 { format!("/{}", agent.max_concurrent) } else { String::new() };
+    [
+        agent.name.clone(),
+        if agent.role.is_empty() { DEFAULT_ROLE } else { &agent.role }.to_owned(),
+        format!("{}{limit}", status.load),
+        status.queued.to_string(),
+        status.waiting_receivers.to_string(),
+        status.breaker().word(),
+        agent.capabilities.join(", "),
+    ]
+}
+
+#[derive(Args)]
+pub struct Roles {
+    #[command(subcommand)]
+    command: RoleCommand,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Subcommand)]
+enum RoleCommand {
+    /// Make a role, or replace it. Each list may be repeated, or separated by commas
+    #[command(visible_alias = "set")]
+    Add {
+        name: String,
+        /// start, approve, observe or administer [default: none]
+        #[arg(long = "right", value_name = "RIGHT", value_delimiter = ',', value_parser = word::<Right>)]
+        rights: Vec<Right>,
+        /// A tool that it may call [default: any that a policy allows]
+        #[arg(long = "tool", value_name = "NAME", value_delimiter = ',')]
+        tools: Vec<String>,
+        /// A scope that it may give a new tree [default: none]
+        #[arg(long = "scope", value_name = "SCOPE", value_delimiter = ',')]
+        scopes: Vec<String>,
+        /// An agent that it may send to [default: any]
+        #[arg(long, value_name = "AGENT", value_delimiter = ',')]
+        send_to: Vec<String>,
+        /// public, internal, confidential or restricted
+        #[arg(long, value_parser = word::<Classification>, default_value = "internal")]
+        clearance: Classification,
+    },
+    /// List roles
+    List {
+        /// Print ProtoJSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove a role that no agent has
+    Remove { name: String },
+}
+
+impl Roles {
+    pub async fn run(self) -> Result<()> {
+        let client = self.connection.client()?;
+        match self.command {
+            RoleCommand::Add { name, rights, tools, scopes, send_to, clearance } => {
+                let rights = rights.into_iter().map(i32::from).collect();
+                let role = Role {
+                    name,
+                    rights,
+                    scopes,
+                    tools: if_any(tools),
+                    send_to: if_any(send_to),
+                    clearance: clearance.into(),
+                };
+                client
+                    .put_role(PutRoleRequest { role: Some(role), ..Default::default() })
+                    .await
+                    .map(drop)
+            }
+            RoleCommand::List { json } => {
+                let all = all_pages!(client.list_roles(ListRolesRequest::default()).roles);
+                print_list(
+                    json,
+                    &all,
+                    ["NAME", "RIGHTS", "CLEARANCE", "TOOLS", "SENDS TO", "SCOPES"],
+                    all.roles.iter().map(role_row),
+                )
+            }
+            RoleCommand::Remove { name } => {
+                client.delete_role(DeleteRoleRequest { name, ..Default::default() }).await.map(drop)
+            }
+        }
+    }
+}
+
+fn role_row(role: &Role) -> [String; 6] {
+    let list = |list: &Option<StringList>| {
+        list.as_ref().map_or("any".to_owned(), |list| list.values.join(","))
+    };
+    let clearance = if role.clearance == 0 { Classification::Internal } else { role.clearance() };
+    let rights: Vec<_> = role.rights().map(|right| right.word()).collect();
+    [
+        role.name.clone(),
+        rights.join(","),
+        clearance.word(),
+        list(&role.tools),
+        list(&role.send_to),
+        role.scopes.join(","),
+    ]
+}

@@ -1,0 +1,186 @@
+//! A child takes its authority from its parent, and follows what becomes of that.
+
+use super::{Action, Consequence, Order, Origin, step::Step};
+use crate::{
+    error::{Error, Result},
+    policy::{self, budget},
+    proto::{
+        storage::{Family, Record},
+        time::{self, timestamp, timestamp_ms},
+        v1::{task::Due, *},
+    },
+    text::clip,
+};
+
+impl Step<'_> {
+    /// Makes the new record a child of `parent`, with no more than `parent` has.
+    pub(super) fn adopt(
+        &mut self,
+        parent: &Record,
+        origin: &Origin,
+        envelope: &Envelope,
+    ) -> Result<()> {
+        let is_review = matches!(origin, Origin::Review { .. });
+        let (theirs, held) = (parent.family(), parent.handoff());
+        let mut overseers = theirs.overseers.clone();
+        overseers.extend((!overseers.contains(&held.sender)).then(|| held.sender.clone()));
+        self.record.namespace.clone_from(&parent.namespace);
+        self.record.family = Some(Family {
+            ancestors: theirs.ancestors.iter().chain([&held.id]).cloned().collect(),
+            payers: if is_review { 0 } else { theirs.payers + 1 },
+            depth: theirs.depth + u32::from(!is_review),
+            overseers,
+            ..Family::default()
+        });
+        if let Origin::Child(lease) = origin {
+            lease.require_current(parent)?;
+        }
+        if !is_review {
+            self.check_room(parent)?;
+            let budget = budget::narrow(held.budget(), envelope.budget())?;
+            self.record.handoff_mut().budget =
+                Some(budget).filter(|budget| *budget != Budget::default());
+            let delegated =
+                Action::Follow(Consequence::Delegated { child_id: self.record.id().to_owned() });
+            self.effects.follow_ups.push(Order {
+                caller: self.caller.clone(),
+                ..Order::by_system(held.id.clone(), delegated)
+            });
+        }
+        let policy = match origin {
+            // Its parent may have narrowed since it was first sent, which is no fault of its own.
+            Origin::Redrive(inherited) => {
+                policy::meet(held.policy(), inherited.from.handoff().policy())
+            }
+            _ => policy::narrow(held.policy(), envelope.policy(), "envelope.policy")?,
+        };
+        self.set_policy(policy);
+        self.inherit_deadline(parent, origin, envelope)?;
+        self.inherit_description(parent, is_review, envelope);
+        Ok(())
+    }
+
+    fn check_room(&self, parent: &Record) -> Result<()> {
+        let limits = self.env.limits;
+        if parent.state() != HandoffState::Working {
+            return Err(Error::new(
+                ErrorReason::WrongState,
+                "only a handoff that is being worked on can have a child sent",
+            ));
+        }
+        if self.record.family().depth > limits.max_depth {
+            return Err(Error::limit("", "max_depth", limits.max_depth));
+        }
+        if self.root().family().live_descendants + 1 >= limits.max_tree_handoffs {
+            return Err(Error::limit("", "max_tree_handoffs", limits.max_tree_handoffs));
+        }
+        if parent.handoff().last_sequence >= limits.max_events {
+            return Err(Error::limit("", "max_events", limits.max_events).within("the parent"));
+        }
+        if !self.has_tokens_left() {
+            return Err(Error::new(
+                ErrorReason::BudgetSpent,
+                "the budget's max_tokens is spent, so no child can be sent",
+            ));
+        }
+        Ok(())
+    }
+
+    fn inherit_deadline(
+        &mut self,
+        parent: &Record,
+        origin: &Origin,
+        envelope: &Envelope,
+    ) -> Result<()> {
+        let (own_ms, held_ms) = (self.record.deadline_ms(), parent.deadline_ms());
+        let field = match (origin, envelope.task().due) {
+            (Origin::Child(_), Some(Due::Deadline(_))) => "envelope.task.deadline",
+            (Origin::Child(_), Some(Due::Timeout(_))) => "envelope.task.timeout",
+            (Origin::Redrive(_), _) if own_ms <= held_ms => return Ok(()),
+            _ => {
+                self.record.handoff_mut().deadline = parent.handoff().deadline;
+                return Ok(());
+            }
+        };
+        if own_ms > held_ms {
+            let held = time::format(timestamp(held_ms));
+            return Err(policy::exceeded(
+                field,
+                format!("ends after the deadline of the handoff that is held, {held}"),
+            ));
+        }
+        Ok(())
+    }
+
+    fn inherit_description(&mut self, parent: &Record, is_review: bool, envelope: &Envelope) {
+        let (held, root_id) = (parent.handoff(), self.record.root_id().to_owned());
+        let own = self.record.handoff_mut();
+        (own.parent_id, own.root_id, own.is_review) = (held.id.clone(), root_id, is_review);
+        if envelope.metadata().priority() == Priority::Unspecified {
+            own.priority = held.priority;
+        }
+        if own.conversation_id.is_empty() {
+            own.conversation_id.clone_from(&held.conversation_id);
+        }
+        // A child may name its own span, but cannot leave the trace.
+        if held.trace.is_some()
+            && (own.trace().traceparent.is_empty() || own.trace().trace_id != held.trace().trace_id)
+        {
+            own.trace.clone_from(&held.trace);
+        }
+        own.lineage.clone_from(&held.lineage);
+        if let Some(tenure) = &parent.tenure {
+            own.lineage.push(LineageEntry {
+                agent: held.agent.clone(),
+                start_time: Some(timestamp(tenure.started_at_ms)),
+                end_time: own.create_time,
+                summary: clip(&envelope.metadata().reason, 256),
+            });
+        }
+    }
+
+    pub(super) fn follow(&mut self, consequence: &Consequence) {
+        match consequence {
+            _ if self.record.is_final() => {}
+            Consequence::Delegated { child_id } => {
+                let content =
+                    EventContent { child_id: child_id.clone(), ..EventContent::default() };
+                self.emit(self.record.state(), EventReason::Delegated, content);
+            }
+            Consequence::Reviewed { review_id, verdict } => {
+                self.reviewed(review_id, verdict.as_ref())
+            }
+            Consequence::UserRenewed(user) => {
+                self.record.end_user = Some(user.clone());
+                self.effects.passes_down = true;
+                self.resume_for_user();
+            }
+            Consequence::ParentChanged => self.follow_parent(),
+        }
+    }
+
+    fn follow_parent(&mut self) {
+        let Some(parent) = self.parent() else { return };
+        if parent.is_final() {
+            return self.call_off(EventReason::ParentEnded, "");
+        }
+        self.effects.passes_down = true;
+        let own = self.record.handoff();
+        let policy = policy::meet(parent.handoff().policy(), own.policy());
+        let deadline = own
+            .deadline
+            .into_iter()
+            .chain(parent.handoff().deadline)
+            .min_by_key(|time| timestamp_ms(*time));
+        if (&policy, deadline) != (own.policy(), own.deadline) {
+            self.record.handoff_mut().deadline = deadline;
+            self.set_policy(policy.clone());
+            self.emit(
+                self.record.state(),
+                EventReason::Narrowed,
+                EventContent { policy: Some(policy), ..EventContent::default() },
+            );
+        }
+        self.resume_for_user();
+    }
+}

@@ -1,0 +1,76 @@
+//! A holder passes its handoff on.
+
+use prost::Message;
+
+use super::{send::tokens_in, step::Step};
+use crate::{
+    error::{Error, Result},
+    policy,
+    proto::v1::{ErrorReason, EventContent, EventReason, Policy, Route, Transfer},
+    routing::{Misfits, Needs},
+};
+
+#[derive(Debug, Clone)]
+pub struct NewRoutes {
+    pub routes: Vec<Route>,
+    pub transfer: Transfer,
+    pub policy: Policy,
+    pub checkpoint: String,
+    /// Among the agents of these routes and of the later steps, for the payload that they will get.
+    pub misfits: Misfits,
+}
+
+impl Step<'_> {
+    pub(super) fn transfer(&mut self, new: &NewRoutes) -> Result<()> {
+        let maximum = self.env.limits.max_transfers;
+        if self.record.transfers >= maximum {
+            return Err(Error::limit("", "max_transfers", maximum));
+        }
+        if !self.has_tokens_left() {
+            return Err(Error::new(
+                ErrorReason::BudgetSpent,
+                "the budget's max_tokens is spent, so nobody else can begin",
+            ));
+        }
+        self.record.transfers += 1;
+        let policy = policy::narrow(self.record.handoff().policy(), &new.policy, "policy")?;
+        let narrowed = (policy != *self.record.handoff().policy()).then(|| policy.clone());
+        self.effects.passes_down = narrowed.is_some();
+        self.set_policy(policy);
+
+        let step = self.record.position().step;
+        let envelope_bytes =
+            self.record.content().envelope.map_or(0, |envelope| envelope.bytes as usize);
+        // A review stays away from those whose work it judges.
+        let reviewed = self
+            .parent()
+            .filter(|_| self.record.handoff().is_review)
+            .map(|work| work.workers.clone());
+        let plan = self.record.plan_mut();
+        plan.steps
+            .iter_mut()
+            .skip(step as usize)
+            .take(1)
+            .for_each(|step| step.routes.clone_from(&new.routes));
+        plan.reachable.clone_from(&self.caller.role.send_to);
+        plan.excluded = new.misfits.keys().chain(reviewed.iter().flatten()).cloned().collect();
+        plan.context_tokens = tokens_in(envelope_bytes + new.transfer.encoded_len());
+        let needs = Needs::of(&self.record);
+        let needs = Needs { barred: reviewed.as_deref().unwrap_or(needs.barred), ..needs };
+        for (index, route) in new.routes.iter().enumerate() {
+            needs.check(route, &format!("routes[{index}]"), self.space()?, &new.misfits)?;
+        }
+
+        self.add_to_lineage(&new.transfer.summary);
+        let pointers = self.record.content_mut();
+        (pointers.checkpoint, pointers.result) = (None, None);
+        let content = EventContent {
+            transfer: Some(new.transfer.clone()),
+            policy: narrowed,
+            checkpoint_json: new.checkpoint.clone(),
+            ..EventContent::default()
+        };
+        self.move_to(step, 0, EventReason::Transferred, content);
+        self.check_carried("transfer")
+    }
+}

@@ -1,0 +1,59 @@
+//! Sums of budgets and spending.
+
+use super::exceeded;
+use crate::{
+    error::Result,
+    proto::v1::{Budget, Spend, Usage},
+};
+
+/// The budget in force for a child. Asking for more than its parent's is refused.
+pub fn narrow(held: &Budget, asked: &Budget) -> Result<Budget> {
+    let wide = |count: Option<u32>| count.map(u64::from);
+    let limits = [
+        ("max_tool_calls", wide(held.max_tool_calls), wide(asked.max_tool_calls)),
+        ("max_tokens", held.max_tokens, asked.max_tokens),
+        ("max_retries", wide(held.max_retries), wide(asked.max_retries)),
+    ];
+    for (field, held, asked) in limits {
+        if let Some((held, asked)) = held.zip(asked).filter(|(held, asked)| asked > held) {
+            let cause = format!("asks for {asked}, but the handoff that is held has {held}");
+            return Err(exceeded(&format!("envelope.budget.{field}"), cause));
+        }
+    }
+    Ok(least(*held, *asked))
+}
+
+pub fn least(a: Budget, b: Budget) -> Budget {
+    fn lesser<T: Ord>(a: Option<T>, b: Option<T>) -> Option<T> {
+        a.into_iter().chain(b).min()
+    }
+    Budget {
+        max_tool_calls: lesser(a.max_tool_calls, b.max_tool_calls),
+        max_tokens: lesser(a.max_tokens, b.max_tokens),
+        max_retries: lesser(a.max_retries, b.max_retries),
+    }
+}
+
+pub fn left(budget: &Budget, spend: &Spend) -> Budget {
+    let usage = spend.usage();
+    Budget {
+        max_tool_calls: budget.max_tool_calls.map(|max| max.saturating_sub(usage.tool_calls)),
+        max_tokens: budget
+            .max_tokens
+            .map(|max| max.saturating_sub(usage.input_tokens).saturating_sub(usage.output_tokens)),
+        max_retries: budget.max_retries.map(|max| max.saturating_sub(spend.retries)),
+    }
+}
+
+pub fn add(total: &mut Spend, more: Spend) {
+    total.retries = total.retries.saturating_add(more.retries);
+    if let Some(usage) = more.usage {
+        add_usage(total.usage_mut(), usage);
+    }
+}
+
+pub fn add_usage(total: &mut Usage, more: Usage) {
+    total.input_tokens = total.input_tokens.saturating_add(more.input_tokens);
+    total.output_tokens = total.output_tokens.saturating_add(more.output_tokens);
+    total.tool_calls = total.tool_calls.saturating_add(more.tool_calls);
+}
