@@ -43,7 +43,10 @@ impl Broker {
         let misfits = self.checker.misfits(&routes, &envelope.task().r#type, payload, &space).await;
         let end_user = match new.parent_id() {
             Some(_) if !user_token.is_empty() => {
-                return Err(Error::invalid("user_token", "a child works for its parent's end user"));
+                return Err(Error::invalid(
+                    "user_token",
+                    "a child works for its parent's end user",
+                ));
             }
             None if !is_covered => self.end_user(caller, &user_token, policy).await?,
             _ => None,

@@ -121,7 +121,10 @@ impl Form {
                 ));
             }
             (Some(_), _) => {
-                return Err(Error::invalid("packet_schema", format!("must be {:?}", handoff::FORM)));
+                return Err(Error::invalid(
+                    "packet_schema",
+                    format!("must be {:?}", handoff::FORM),
+                ));
             }
             (None, Some("handoff_request") | None) if is_short => Self::ShortRequest,
             (None, Some("handoff_request")) => Self::Request,

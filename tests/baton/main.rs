@@ -3,14 +3,23 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod access;
+mod audit;
 mod bad_input;
 mod cli;
 mod crash;
+mod delegation;
+mod identity;
 mod lifecycle;
+mod packets;
+mod permissions;
 mod project;
 mod queueing;
 mod repeats;
+mod results;
+mod review;
+mod routing;
 mod serving;
 mod streams;
 mod support;
+mod tools;
 mod work;

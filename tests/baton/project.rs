@@ -109,7 +109,11 @@ fn the_layers_stay_apart() {
         breaches("lifecycle", "use crate::{error::{A, B}, store::Store}; use tokio::sync;"),
         ["store", "tokio"]
     );
-    let is_test = |path: &PathBuf| path.ends_with("tests.rs") || path.ends_with("published.rs");
+    let is_test = |path: &PathBuf| {
+        path.ends_with("tests.rs")
+            || path.parent().unwrap().ends_with("tests")
+            || path.ends_with("published.rs")
+    };
     for path in sources(&root().join("src")).into_iter().filter(|path| !is_test(path)) {
         let top = path.strip_prefix(root().join("src")).unwrap().iter().next().unwrap();
         let module = top.to_str().unwrap().trim_end_matches(".rs");

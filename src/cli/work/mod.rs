@@ -94,7 +94,7 @@ impl Worker {
         // Receiving stops first, so that what is given back is not taken again.
         while let Some(offer) = self.stop.run_until_cancelled(self.next_offer("")).await {
             let Some(delivery) = self.accept(offer?).await? else { continue };
-            let exit = self.work_on(delivery).await?;
+            let exit = self.clone().work_on(delivery).await?;
             if self.options.once {
                 return Ok(exit);
             }
@@ -104,7 +104,7 @@ impl Worker {
 
     /// A command that has delegated may wait for work that only this worker can do, so its slot is
     /// lent to its handoff's descendants, one at a time.
-    fn work_on(&self, delivery: Delivery) -> BoxFuture<'_, Result<Exit>> {
+    fn work_on(self: Arc<Self>, delivery: Delivery) -> BoxFuture<'static, Result<Exit>> {
         Box::pin(async move {
             let (id, has_delegated, is_over) =
                 (delivery.handoff().id.clone(), CancellationToken::new(), self.stop.child_token());
@@ -113,14 +113,17 @@ impl Worker {
             }
             let working = async {
                 let _over = is_over.drop_guard_ref();
-                attempt::run(self, delivery, &has_delegated).await
+                Box::pin(attempt::run(&self, delivery, &has_delegated)).await
             };
             let lending = async {
                 is_over.run_until_cancelled(has_delegated.cancelled()).await;
                 while let Some(Ok(offer)) = is_over.run_until_cancelled(self.next_offer(&id)).await
                 {
                     if let Some(delivery) = self.accept(offer).await? {
-                        self.work_on(delivery).await?;
+                        // A task of its own, so that a deep tree does not deepen the stack.
+                        tokio::spawn(self.clone().work_on(delivery))
+                            .await
+                            .map_err(Error::internal)??;
                     }
                 }
                 Ok(())

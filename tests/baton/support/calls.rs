@@ -10,17 +10,18 @@ use super::*;
 pub const SCHEMA: &str =
     r#"{"type":"object","properties":{"n":{"type":"integer"}},"required":["n"]}"#;
 
+fn lay(base: &mut Value, over: Value) {
+    match (base, over) {
+        (Value::Object(base), Value::Object(over)) => {
+            over.into_iter()
+                .for_each(|(key, value)| lay(base.entry(key).or_insert(Value::Null), value));
+        }
+        (base, over) => *base = over,
+    }
+}
+
 /// A goal for the analyst that is retried without delay, with `fields` laid over it.
 pub fn envelope(fields: Value) -> Value {
-    fn lay(base: &mut Value, over: Value) {
-        match (base, over) {
-            (Value::Object(base), Value::Object(over)) => {
-                over.into_iter()
-                    .for_each(|(key, value)| lay(base.entry(key).or_insert(Value::Null), value));
-            }
-            (base, over) => *base = over,
-        }
-    }
     let mut envelope = json!({
         "route": { "agent": "analyst" },
         "task": { "goal": "Count the errors" },
@@ -28,6 +29,23 @@ pub fn envelope(fields: Value) -> Value {
     });
     lay(&mut envelope, fields);
     envelope
+}
+
+/// Fields that send to any agent with a capability.
+pub fn to_any(capability: &str) -> Value {
+    json!({ "route": { "agent": "", "capabilities": [capability] } })
+}
+
+/// Fields that give steps, each as its routes.
+pub fn in_steps(steps: Value) -> Value {
+    let steps: Vec<_> =
+        steps.as_array().unwrap().iter().map(|routes| json!({ "routes": routes })).collect();
+    json!({ "route": null, "delivery": { "steps": steps } })
+}
+
+pub fn and(mut fields: Value, more: Value) -> Value {
+    lay(&mut fields, more);
+    fields
 }
 
 pub fn with_schema() -> Value {
@@ -43,6 +61,9 @@ pub fn output(handoff: &Handoff) -> &str {
 
 pub trait Calls {
     async fn register(&self, name: &str) -> Client;
+    async fn register_as(&self, agent: Value) -> Client;
+    /// An agent with a role of its own.
+    async fn with_role(&self, name: &str, role: Value) -> Client;
     async fn send(&self, fields: Value) -> Result<Handoff, Error>;
     async fn status(&self, id: &str) -> Result<Handoff, Error>;
     async fn cancel(&self, id: &str) -> Result<CancelHandoffResponse, Error>;
@@ -57,10 +78,17 @@ pub trait Calls {
 
 impl Calls for Client {
     async fn register(&self, name: &str) -> Client {
-        self.with_token(
-            &self.create_agent(msg! { "agent": { "name": name } }).await.unwrap().secret,
-        )
-        .unwrap()
+        self.register_as(json!({ "name": name })).await
+    }
+
+    async fn register_as(&self, agent: Value) -> Client {
+        self.with_token(&self.create_agent(msg! { "agent": agent }).await.unwrap().secret).unwrap()
+    }
+
+    async fn with_role(&self, name: &str, mut role: Value) -> Client {
+        role["name"] = name.into();
+        self.put_role(msg! { "role": role }).await.unwrap();
+        self.register_as(json!({ "name": name, "role": name })).await
     }
 
     async fn send(&self, fields: Value) -> Result<Handoff, Error> {
@@ -150,6 +178,24 @@ impl Held {
 
     pub async fn report(&self, request: Value) -> Result<ReportProgressResponse, Error> {
         self.lease.report_progress(message(request)).await
+    }
+
+    pub async fn authorize(
+        &self,
+        tool: &str,
+        arguments: &str,
+        call_id: &str,
+    ) -> AuthorizeToolCallResponse {
+        self.lease
+            .authorize_tool_call(
+                msg! { "tool": tool, "argumentsJson": arguments, "callId": call_id },
+            )
+            .await
+            .unwrap()
+    }
+
+    pub async fn wait_for(&self, what: WaitFor) -> HandoffState {
+        self.lease.release_handoff(msg! { "waitFor": what.as_str_name() }).await.unwrap().state()
     }
 
     pub async fn acknowledge(&self, answer: Value) -> Result<AcknowledgeHandoffResponse, Error> {

@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod calls;
+mod issuer;
 mod process;
 mod proxy;
 mod world;
@@ -11,7 +12,7 @@ pub use baton::{Client, v1::*};
 use prost_reflect::{DescriptorPool, DynamicMessage};
 pub use serde_json::{Value, json};
 
-pub use self::{calls::*, process::*, proxy::*, world::*};
+pub use self::{calls::*, issuer::*, process::*, proxy::*, world::*};
 
 pub static CONTRACT: LazyLock<DescriptorPool> =
     LazyLock::new(|| DescriptorPool::decode(baton::testing::CONTRACT).unwrap());

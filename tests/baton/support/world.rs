@@ -94,6 +94,24 @@ impl World {
         request
     }
 
+    /// What another server needs to open the same database.
+    pub fn database_flags(&self) -> Vec<&str> {
+        Vec::new()
+    }
+
+    /// Writes a file in the server's folder, and gives its path.
+    pub fn file(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        let path = self.folder.path().join(name);
+        std::fs::write(&path, content).unwrap();
+        path.display().to_string()
+    }
+
+    /// All that the database has on disk, as text.
+    pub async fn stored_text(&self) -> String {
+        let read = |name| std::fs::read(self.folder.path().join(name)).unwrap_or_default();
+        String::from_utf8_lossy(&["baton.db", "baton.db-wal"].map(read).concat()).into_owned()
+    }
+
     /// The command line, set up to call this server as its operator.
     pub fn cli(&self) -> Cli {
         Cli::new(self.folder.path(), &self.url)

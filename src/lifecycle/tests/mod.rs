@@ -1,6 +1,8 @@
 //! Random commands and clock jumps, checked against the promises: one owner and one outcome, and
 //! a completed result that fits and is what its receiver wrote.
 
+mod trees;
+
 use std::{collections::HashMap, sync::Arc};
 
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
@@ -117,6 +119,9 @@ impl Model {
         let order =
             Order { caller: caller(who), handoff_id: id.to_owned(), request_key: None, action };
         let outcome = self.world.apply(env, &order);
+        while let parents @ [_, ..] = &self.world.take_changed_parents()[..] {
+            self.world.pass_down(env, parents).unwrap();
+        }
         let is_unchanged =
             self.world.get(id) == before.as_ref() && self.world.appended.len() == events;
         let is_stale = matches!(&order.action, Action::Held(lease, _) if !before.as_ref().is_some_and(|r| lease.is_current(r)));

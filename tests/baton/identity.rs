@@ -1,0 +1,241 @@
+//! JWTs, the end user's token, and `baton apply`.
+
+use std::pin::pin;
+
+use ErrorReason::*;
+use base64::Engine;
+use futures_util::TryStreamExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_jwt_is_checked_for_its_signature_issuer_audience_and_expiry() {
+    let (w, key) = (World::new().await, SigningKey::new("k1"));
+    w.admin.put_namespace(msg! { "namespace": { "name": "default", "agentIssuer": issuer(&w.file("jwks.json", key.jwks())) } }).await.unwrap();
+    let claims = json!({ "iss": "https://id.example", "aud": "baton", "sub": "supervisor", "exp": in_hours(1) });
+    let shared = signing_input(json!({ "alg": "HS256", "kid": "shared" }), claims.clone());
+    let mac = aws_lc_rs::hmac::sign(
+        &aws_lc_rs::hmac::Key::new(aws_lc_rs::hmac::HMAC_SHA256, b"secret"),
+        shared.as_bytes(),
+    );
+    for token in [
+        SigningKey::new("k1").token("supervisor", json!({})),
+        key.token("supervisor", json!({ "iss": "https://other.example" })),
+        key.token("supervisor", json!({ "aud": ["other"] })),
+        key.token("supervisor", json!({ "exp": in_hours(-1) })),
+        key.token("supervisor", json!({ "exp": null })),
+        key.token("supervisor", json!({ "nbf": in_hours(1) })),
+        key.token("nobody", json!({})),
+        key.token("admin", json!({})),
+        signing_input(json!({ "alg": "none" }), claims) + ".",
+        format!("{shared}.{}", base64::prelude::BASE64_URL_SAFE_NO_PAD.encode(mac)),
+    ] {
+        assert!(
+            !refused(
+                w.admin.with_token(&token).unwrap().send(json!({})).await,
+                Unauthenticated,
+                "token"
+            )
+            .to_string()
+            .contains(&token)
+        );
+    }
+    let client =
+        w.admin.with_token(&key.token("supervisor", json!({ "aud": ["other", "baton"] }))).unwrap();
+    let sent = client.send(json!({})).await.unwrap();
+    assert_eq!(sent.sender, "supervisor");
+    let mut stream = pin!(client.stream_progress(msg! { "handoffId": sent.id }));
+    stream.try_next().await.unwrap();
+    w.clock.advance(seconds(3700));
+    refused(soon(stream.try_next()).await, Unauthenticated, "expired");
+}
+
+#[tokio::test]
+async fn keys_at_a_url_are_followed_through_a_rotation_and_an_outage() {
+    let (w, old, new) = (World::new().await, SigningKey::new("old"), SigningKey::new("new"));
+    let (published, jwks) = tokio::sync::watch::channel(old.jwks());
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/jwks", listener.local_addr().unwrap());
+    let provider = tokio::spawn(async move {
+        while let Ok((mut socket, _)) = listener.accept().await {
+            let body = jwks.borrow().clone();
+            assert!(socket.read(&mut [0; 4096]).await.unwrap() > 0);
+            socket
+                .write_all(
+                    format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{body}", body.len())
+                        .as_bytes(),
+                )
+                .await
+                .unwrap();
+        }
+    });
+    w.admin
+        .put_namespace(msg! { "namespace": { "name": "default", "agentIssuer": issuer(&url) } })
+        .await
+        .unwrap();
+    let call = async |key: &SigningKey| {
+        w.admin.with_token(&key.token("analyst", json!({}))).unwrap().list_agents(msg! {}).await
+    };
+    call(&old).await.unwrap();
+    refused(call(&new).await, Unauthenticated, "no key");
+    published.send_replace(new.jwks());
+    w.clock.advance(seconds(2));
+    call(&new).await.unwrap();
+    refused(call(&old).await, Unauthenticated, "no key");
+    provider.abort();
+    w.clock.advance(seconds(120));
+    call(&new).await.unwrap();
+}
+
+async fn with_users() -> (World, SigningKey) {
+    let (w, key) = (World::new().await, SigningKey::new("k1"));
+    w.admin.put_namespace(msg! { "namespace": { "name": "default", "userIssuer": issuer(&w.file("jwks.json", key.jwks())) } }).await.unwrap();
+    (w, key)
+}
+
+async fn send_for(sender: &Client, token: &str) -> Result<String, baton::Error> {
+    let request = msg! { "envelope": envelope(json!({ "policy": { "scopes": { "values": ["orders:read"] } } })), "userToken": token };
+    Ok(sender.send_handoff(request).await?.handoff.unwrap().id)
+}
+
+fn user_token(held: &Held) -> &str {
+    &held.delivery.lease.as_ref().unwrap().user_token
+}
+
+#[tokio::test]
+async fn scopes_come_from_the_end_users_token_or_else_from_the_senders_role() {
+    let (w, key) = with_users().await;
+    for token in [String::new(), key.token("ann", json!({ "scope": "mail" }))] {
+        refused(send_for(&w.supervisor, &token).await, AuthorityExceeded, "orders:read");
+    }
+    refused(
+        send_for(
+            &w.supervisor,
+            &SigningKey::new("k1").token("ann", json!({ "scope": "orders:read" })),
+        )
+        .await,
+        InvalidRequest,
+        "signature",
+    );
+    send_for(&w.supervisor, &key.token("ann", json!({ "scp": ["orders:read"] }))).await.unwrap();
+
+    let w = World::new().await;
+    refused(send_for(&w.supervisor, "opaque").await, AuthorityExceeded, "role");
+    send_for(
+        &w.admin
+            .with_role("desk", json!({ "rights": ["RIGHT_START"], "scopes": ["orders:read"] }))
+            .await,
+        "",
+    )
+    .await
+    .unwrap();
+}
+
+#[tokio::test]
+async fn an_expired_token_is_asked_for_again_and_a_fresh_one_serves_the_whole_tree() {
+    let (w, key) = with_users().await;
+    let token = |user, hours| {
+        key.token(user, json!({ "scope": "mail orders:read", "exp": in_hours(hours) }))
+    };
+    let (first, fresh, last) = (token("ann", 1), token("ann", 3), token("ann", 4));
+    let id = send_for(&w.supervisor, &first).await.unwrap();
+    let parent = w.analyst.take().await;
+    assert_eq!(user_token(&parent), first);
+    let child = parent.lease.send(json!({})).await.unwrap().id;
+    parent.wait_for(WaitFor::Children).await;
+    w.pass(3700, &id, EventReason::UserTokenExpired).await;
+    assert_eq!(w.status(&child).await.state(), HandoffState::NeedsInput);
+
+    let answer = |token: &str| msg! { "handoffId": id, "questionNumber": 1, "userToken": token, "parts": [{ "text": "go" }], "timeout": "600s" };
+    refused(w.supervisor.provide_input(answer("")).await, InvalidRequest, "user_token");
+    refused(
+        w.supervisor.provide_input(answer(&token("bob", 3))).await,
+        PermissionDenied,
+        "another user",
+    );
+    refused(w.analyst.provide_input(answer(&fresh)).await, PermissionDenied, "first sender");
+    let moved = w.supervisor.provide_input(answer(&fresh)).await.unwrap().handoff.unwrap().deadline;
+    let both = [w.analyst.take().await, w.analyst.take().await];
+    assert!(
+        moved != parent.handoff.deadline
+            && both.iter().all(|held| user_token(held) == fresh && held.handoff.deadline == moved)
+    );
+
+    w.pass(700, &id, EventReason::DeadlinePassed).await;
+    let again = w.cli().run(&["redrive", &id]).await.ok();
+    assert_eq!(w.status(&again).await.reason(), EventReason::UserTokenExpired);
+    w.cli().feed(&["answer", &again, "--user-token-file", "-"], last.as_bytes()).await.ok();
+    assert_eq!(user_token(&w.analyst.take().await), last);
+}
+
+#[tokio::test]
+async fn the_end_users_token_is_nowhere_in_the_database_the_logs_or_an_export() {
+    let folder = tempfile::tempdir().unwrap();
+    let cli = Cli::new(folder.path(), &format!("http://{}", own_address()));
+    let server = cli.serve(&["--log", "baton=trace"]).await;
+    cli.run(&["agent", "add", "analyst"]).await.ok();
+    let token = SigningKey::new("k1").token("ann", json!({}));
+    let id = cli
+        .feed(
+            &["send", "--to", "analyst", "--goal", "Look it up", "--user-token-file", "-"],
+            token.as_bytes(),
+        )
+        .await
+        .ok();
+    let script =
+        r#"cat >&2; echo "calling with $BATON_USER_TOKEN" >&2; echo "${#BATON_USER_TOKEN}""#;
+    let worker = cli.run(&["work", "--as", "analyst", "--once", "--", "sh", "-c", script]).await;
+    assert_eq!(cli.run(&["wait", "--output", &id]).await.ok(), token.len().to_string());
+
+    let files = ["baton.db", "baton.db-wal"]
+        .map(|name| std::fs::read(folder.path().join(name)).unwrap())
+        .concat();
+    let (export, status) = (
+        cli.run(&["audit", "export"]).await.ok(),
+        cli.run(&["status", &id, "--json", "--full"]).await.ok(),
+    );
+    for place in
+        [String::from_utf8_lossy(&files).into_owned(), server.log(), worker.err, export, status]
+    {
+        assert!(
+            place.contains(&id) && token.split('.').skip(1).all(|part| !place.contains(part)),
+            "{place}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn apply_is_safe_to_repeat_and_a_mistake_in_its_file_changes_nothing() {
+    let w = World::new().await;
+    w.file("count.json", SCHEMA);
+    let setup = "\u{feff}[schemas]\r\n\"count@1\" = \"count.json\"\r\n[namespaces.prod]\nwarnings_are_errors = true\n\
+        user_issuer = { issuer = 'i', audience = 'a', jwks = 'keys.json' }\n\
+        [namespaces.prod.agents.billing]\nrole = 'cashier'\n[namespaces.prod.roles.cashier]\ntools = []\nclearance = 'confidential'\n";
+    let apply = async |text: &str| w.cli().run(&["apply", &w.file("setup.toml", text)]).await;
+    apply(&setup.replace("tools", "tool"))
+        .await
+        .fails_with("namespaces.prod.roles.cashier.tool: unknown key; the nearest is `tools`");
+    apply(&setup.replace("prod.roles", "prod.role")).await.fails_with("the nearest is `roles`");
+    apply(&setup.replace("= true", "= yes")).await.fails_with("line 4");
+    let first = apply(setup).await.ok();
+    assert_eq!(
+        first,
+        "schema count@1: set\nnamespace prod: set\nrole prod/cashier: set\nagent prod/billing: set"
+    );
+    assert_eq!(apply(setup).await.ok(), first.replace("set", "unchanged"));
+
+    let prod = w.admin.in_namespace("prod").unwrap();
+    let role = prod.list_roles(msg! {}).await.unwrap().roles.remove(0);
+    assert_eq!(
+        (role.clearance(), role.tools),
+        (Classification::Confidential, Some(StringList::default()))
+    );
+    refused(prod.delete_role(msg! { "name": "cashier" }).await, WrongState, "billing");
+    w.cli().run(&["namespace", "set", "prod"]).await.ok();
+    let settings = w.admin.list_namespaces(msg! {}).await.unwrap().namespaces.remove(1);
+    assert_eq!(
+        settings.user_issuer.unwrap().jwks,
+        w.folder.path().join("keys.json").display().to_string()
+    );
+}

@@ -1,0 +1,93 @@
+//! A reviewer gates the result.
+
+use HandoffState::*;
+
+use crate::support::*;
+
+fn reviewed_by(reviewer: Value) -> Value {
+    and(
+        with_schema(),
+        json!({ "returnContract": { "acceptanceCriteria": ["It counts warnings too"], "reviewer": reviewer }, "budget": { "maxTokens": 10 } }),
+    )
+}
+
+#[tokio::test]
+async fn feedback_reaches_the_next_attempt_and_an_approved_draft_completes() {
+    let w = World::new().await;
+    let editor = w.admin.register("editor").await;
+    let held = w.begin(reviewed_by(json!({ "agent": "editor" }))).await;
+    assert_eq!(held.submit(r#"{"n": 1}"#).await.unwrap().state(), InReview);
+    assert_eq!(w.status(&held.id).await.result, None);
+
+    let review = editor.take().await;
+    let asked: Value =
+        serde_json::from_str(&review.delivery.envelope.as_ref().unwrap().payload_json).unwrap();
+    assert_eq!(
+        (&asked["draft"], &asked["criteria"]),
+        (&json!({ "n": 1 }), &json!(["It counts warnings too"]))
+    );
+    assert_eq!(
+        (review.handoff.deadline, &review.handoff.policy_checksum),
+        (held.handoff.deadline, &held.handoff.policy_checksum)
+    );
+    assert!(review.submit(r#"{"verdict": "revise"}"#).await.unwrap().refusal.is_some());
+    review.give(json!({ "outputJson": r#"{"verdict": "revise", "feedback": "One warning is missing"}"#, "usage": { "inputTokens": 999 } })).await;
+
+    let again = w.analyst.take().await;
+    assert!(
+        again.handoff.failures[0].message.contains("One warning is missing")
+            && again.delivery.draft.is_some()
+    );
+    again.submit(r#"{"n": 2}"#).await.unwrap();
+    editor.take().await.submit(r#"{"verdict": "approve", "score": 0.9}"#).await.unwrap();
+    let done = w.ready(&held.id).await;
+    assert_eq!((done.state(), done.attempt, output(&done)), (Completed, 2, r#"{"n":2}"#));
+    assert_eq!(done.result.unwrap().review_score, Some(0.9));
+}
+
+#[tokio::test]
+async fn nobody_reviews_their_own_work_and_without_a_verdict_the_draft_is_partial() {
+    let w = World::new().await;
+    refused(
+        w.supervisor.send(reviewed_by(json!({ "agent": "analyst" }))).await,
+        ErrorReason::NoCandidate,
+        "review",
+    );
+    let mut agents = Vec::new();
+    for name in ["a", "b"] {
+        agents.push(w.admin.register_as(json!({ "name": name, "capabilities": ["write"] })).await);
+    }
+    let id = w.send(and(to_any("write"), reviewed_by(json!({ "capabilities": ["write"] })))).await;
+    agents[0].take().await.submit(r#"{"n": 1}"#).await.unwrap();
+    assert!(agents[0].receive(json!({})).await.is_none());
+    let review = agents[1].take().await;
+    refused(
+        review.lease.transfer_handoff(msg! { "routes": [{ "agent": "a" }] }).await,
+        ErrorReason::NoCandidate,
+        "review",
+    );
+    review
+        .give(json!({ "status": "RESULT_STATUS_FAILED", "failure": { "retryable": false } }))
+        .await;
+    let ended = w.ready(&id).await;
+    assert_eq!(
+        (ended.state(), ended.reason(), output(&ended)),
+        (Partial, EventReason::NoVerdict, r#"{"n":1}"#)
+    );
+}
+
+#[tokio::test]
+async fn a_draft_that_the_sender_takes_is_reviewed_too() {
+    let w = World::new().await;
+    w.admin.register("editor").await;
+    let held = w
+        .begin(and(
+            reviewed_by(json!({ "agent": "editor" })),
+            json!({ "returnContract": { "minConfidence": 0.9 } }),
+        ))
+        .await;
+    assert_eq!(held.submit(r#"{"n": 1, "confidence": 0.5}"#).await.unwrap().state(), NeedsInput);
+    w.cli().run(&["answer", &held.id, "--accept-draft"]).await.ok();
+    assert_eq!(w.status(&held.id).await.state(), InReview);
+    assert_eq!(w.pass(25 * 3600, &held.id, EventReason::NoVerdict).await.state(), Partial);
+}
