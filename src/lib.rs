@@ -38,6 +38,7 @@ mod directory;
 mod envelope;
 mod error;
 mod grpc;
+mod http;
 mod json;
 mod lifecycle;
 mod limits;
@@ -53,6 +54,7 @@ mod store;
 #[doc(hidden)]
 pub mod testing;
 mod text;
+mod transport;
 
 /// The binary's entry point. It is no part of the library's interface.
 #[doc(hidden)]

@@ -68,6 +68,16 @@ limits! {
     max_events: u32 = 100_000, "BATON_MAX_EVENTS";
     /// Bytes in a handoff's events, after which only heartbeats and results go through
     max_event_bytes: u64 = 64 * MIB as u64, "BATON_MAX_EVENT_BYTES";
+    /// Sends a second from one sender to one replica; 0 for any number
+    max_send_rate: u32 = 0, "BATON_MAX_SEND_RATE";
+    /// Live trees of one sender
+    max_backlog: u32 = 1_000_000, "BATON_MAX_BACKLOG";
+    /// Bytes of sends that a replica works on at once, each with 16 KiB added; as much again for other large requests
+    max_bytes_in_flight: usize = 32 * MIB, "BATON_MAX_BYTES_IN_FLIGHT";
+    /// Waits and streams on one replica
+    max_waits: u32 = 50_000, "BATON_MAX_WAITS";
+    /// How long a tree is kept after it has ended
+    retention: humantime::Duration = seconds(30 * 24 * 3600), "BATON_RETENTION";
     /// How long one call may wait
     max_wait: humantime::Duration = seconds(60), "BATON_MAX_WAIT";
     /// How long a handoff without a deadline may take
@@ -97,6 +107,12 @@ impl Limits {
             let cause = "too small for the limits on envelopes, results and checkpoints";
             return Err(Error::invalid("--max-message-bytes", cause));
         }
+        if self.max_bytes_in_flight < self.max_message_bytes.saturating_add(64 * KIB) {
+            return Err(Error::invalid(
+                "--max-bytes-in-flight",
+                "must be at least 64 KiB more than --max-message-bytes",
+            ));
+        }
         // Deeper values could overflow the stack of the code that walks them.
         if !(1..=200).contains(&self.max_json_depth) {
             return Err(Error::invalid("--max-json-depth", "must be from 1 to 200"));
@@ -104,6 +120,7 @@ impl Limits {
         let periods = [
             ("--max-check-time", self.max_check_time),
             ("--breaker-cooldown", self.breaker_cooldown),
+            ("--retention", self.retention),
             ("--max-wait", self.max_wait),
             ("--default-timeout", self.default_timeout),
             ("--default-lease", self.default_lease),

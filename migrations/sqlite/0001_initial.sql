@@ -4,6 +4,11 @@
 CREATE TABLE handoffs (
     id            TEXT PRIMARY KEY,
     namespace     TEXT NOT NULL,
+    -- The first handoff of its tree, unless it is that itself.
+    root_id       TEXT,
+    -- These two are set in a root only.
+    sender        TEXT,
+    ended_at      INTEGER,
     state         INTEGER NOT NULL,
     last_sequence INTEGER NOT NULL,
     due_at        INTEGER,
@@ -13,6 +18,7 @@ CREATE TABLE handoffs (
 CREATE INDEX handoffs_by_namespace ON handoffs (namespace, id);
 CREATE INDEX handoffs_by_state ON handoffs (namespace, state, id);
 CREATE INDEX handoffs_by_timer ON handoffs (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX handoffs_by_root ON handoffs (root_id, id) WHERE root_id IS NOT NULL;
 CREATE INDEX handoffs_by_holder ON handoffs (holder) WHERE holder IS NOT NULL;
 
 -- The logs of handoffs and of namespaces. All content is here, and nowhere else.

@@ -35,6 +35,7 @@ pub enum Proof {
     Token(Vec<u8>),
     /// Holds until this time.
     Jwt(i64),
+    Spiffe(String),
     Lease(LeaseId),
     /// Baton's own timers and rules.
     System,
@@ -104,6 +105,13 @@ impl Caller {
             Proof::Operator(hash) => *hash == keyring.operator_hash,
             Proof::Token(hash) => directory.token(hash).is_some(),
             Proof::Jwt(expires_at_ms) => now_ms < *expires_at_ms,
+            Proof::Spiffe(id) => {
+                let agent = directory
+                    .space(&self.namespace)?
+                    .agents
+                    .get(self.administrator.as_ref().unwrap_or(&self.name));
+                agent.is_some_and(|agent| agent.spiffe_id == *id)
+            }
             Proof::Lease(_) => true,
             Proof::System => return Ok(()),
         };

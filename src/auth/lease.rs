@@ -19,6 +19,8 @@ pub struct LeaseId {
     pub agent: String,
     pub handoff_id: String,
     pub number: u32,
+    /// Its holder was given an end user's token.
+    pub serves_end_user: bool,
 }
 
 impl LeaseId {
@@ -29,6 +31,7 @@ impl LeaseId {
             agent: record.holder()?.to_owned(),
             handoff_id: record.id().to_owned(),
             number: record.tenure.as_ref()?.number,
+            serves_end_user: record.serves_end_user,
         })
     }
 
@@ -48,8 +51,13 @@ impl LeaseId {
     }
 
     pub fn token(&self, keyring: &Keyring) -> String {
-        let (key, Self { namespace, agent, handoff_id, number }) = (keyring.active(), self);
-        let claim = format!("{}/{namespace}/{agent}/{handoff_id}/{number}", key.id);
+        let (key, Self { namespace, agent, handoff_id, number, serves_end_user }) =
+            (keyring.active(), self);
+        let claim = format!(
+            "{}/{namespace}/{agent}/{handoff_id}/{number}/{}",
+            key.id,
+            u8::from(*serves_end_user)
+        );
         let mac = hmac::sign(&key.leases, claim.as_bytes());
         format!("{PREFIX}{}.{}", BASE64.encode(&claim), BASE64.encode(mac))
     }
@@ -57,7 +65,7 @@ impl LeaseId {
     pub fn verify(token: &str, keyring: &Keyring) -> Option<Self> {
         let (claim, mac) = token.strip_prefix(PREFIX)?.split_once('.')?;
         let claim = String::from_utf8(BASE64.decode(claim).ok()?).ok()?;
-        let [key_id, namespace, agent, handoff_id, number] =
+        let [key_id, namespace, agent, handoff_id, number, serves_end_user] =
             claim.split('/').collect::<Vec<_>>()[..]
         else {
             return None;
@@ -69,6 +77,7 @@ impl LeaseId {
             agent: agent.into(),
             handoff_id: handoff_id.into(),
             number: number.parse().ok()?,
+            serves_end_user: serves_end_user == "1",
         })
     }
 }

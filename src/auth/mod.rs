@@ -22,16 +22,21 @@ use crate::{
 #[derive(Default, Clone, Copy)]
 pub struct Presented<'a> {
     pub bearer: Option<&'a str>,
+    /// From a verified certificate, or from a sidecar that is trusted.
+    pub spiffe_id: Option<&'a str>,
     pub namespace: Option<&'a str>,
     pub act_as: Option<&'a str>,
 }
 
-/// The caller behind one of Baton's own tokens.
+/// The caller behind one of Baton's own tokens or, without a token, behind a SPIFFE id.
 pub fn identify(
     presented: Presented<'_>,
     directory: &Directory,
     keyring: &Keyring,
 ) -> Result<Caller> {
+    if let (None, Some(spiffe_id)) = (presented.bearer, presented.spiffe_id) {
+        return workload(spiffe_id, presented.namespace, directory);
+    }
     let bearer = presented.bearer.filter(|bearer| !bearer.is_empty()).ok_or_else(|| {
         Error::unauthenticated("a token is required: send `authorization: Bearer TOKEN`")
     })?;
@@ -54,6 +59,28 @@ pub fn admit(caller: Caller, presented: Presented<'_>, directory: &Directory) ->
             let agent = directory.space(&caller.namespace)?.agent(agent, "baton-as")?;
             caller.acting_as(&agent.name).with_role(directory)
         }
+    }
+}
+
+fn workload(spiffe_id: &str, namespace: Option<&str>, directory: &Directory) -> Result<Caller> {
+    let spaces =
+        directory.spaces.iter().filter(|(name, _)| namespace.is_none_or(|wanted| wanted == *name));
+    let mut agents = spaces.flat_map(|(name, space)| {
+        space
+            .agents
+            .values()
+            .filter(|agent| agent.spiffe_id == spiffe_id)
+            .map(move |agent| (name, agent))
+    });
+    let shown = crate::text::clip(spiffe_id, 256);
+    match (agents.next(), agents.next()) {
+        (Some((namespace, agent)), None) => {
+            Ok(Caller::new(namespace, &agent.name, Proof::Spiffe(spiffe_id.to_owned())))
+        }
+        (None, _) => Err(Error::unauthenticated(format!("no agent has the SPIFFE id {shown}"))),
+        _ => Err(Error::unauthenticated(format!(
+            "several agents have the SPIFFE id {shown}: name a namespace in which one has"
+        ))),
     }
 }
 

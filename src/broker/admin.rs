@@ -49,6 +49,7 @@ impl Broker {
         caller: &Arc<Caller>,
         request: ListNamespacesRequest,
     ) -> Result<ListNamespacesResponse> {
+        self.catch_up().await?;
         caller.require_administrator()?;
         let directory = self.directory();
         let spaces = directory.spaces.values().map(|space| &space.settings);
@@ -120,6 +121,12 @@ impl Broker {
             "is the agent's own to give, with DescribeAgent",
         );
         checks.require(agent.status.is_none(), "agent.status", "is set by Baton");
+        checks.key("agent.spiffe_id", &agent.spiffe_id);
+        checks.require(
+            agent.spiffe_id.is_empty() || agent.spiffe_id.starts_with("spiffe://"),
+            "agent.spiffe_id",
+            "must start with spiffe://",
+        );
         checks.names("agent.capabilities", &agent.capabilities);
         checks.finish().map(|()| agent)
     }
@@ -163,6 +170,7 @@ impl Broker {
         caller: &Arc<Caller>,
         request: ListTokensRequest,
     ) -> Result<ListTokensResponse> {
+        self.catch_up().await?;
         caller.require_administrator()?;
         let directory = self.directory();
         let tokens = directory.space(&caller.namespace)?.tokens();

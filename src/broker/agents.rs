@@ -48,6 +48,7 @@ impl Broker {
         caller: &Arc<Caller>,
         request: DescribeAgentRequest,
     ) -> Result<DescribeAgentResponse> {
+        self.catch_up().await?;
         caller.require_own_token()?;
         let (space, description) = (self.space(caller)?, request.description.unwrap_or_default());
         let mut checks = self.checks(&request.request_id);
@@ -89,6 +90,7 @@ impl Broker {
         caller: &Arc<Caller>,
         request: GetAgentRequest,
     ) -> Result<GetAgentResponse> {
+        self.catch_up().await?;
         self.require_live(caller).await?;
         let mut agent = self.space(caller)?.agent(&request.name, "name")?.clone();
         self.add_status(&caller.namespace, std::slice::from_mut(&mut agent)).await?;
@@ -118,6 +120,7 @@ impl Broker {
         caller: &Arc<Caller>,
         request: ListAgentsRequest,
     ) -> Result<ListAgentsResponse> {
+        self.catch_up().await?;
         self.require_live(caller).await?;
         let directory = self.directory();
         let agents = directory.space(&caller.namespace)?.agents.values().map(Arc::as_ref);

@@ -40,6 +40,7 @@ impl Broker {
             return Ok(answer(&no_lease));
         }
         let lease = self.lease_in(caller, &lease_token, "")?;
+        self.screen(&lease, &asked.call).await?;
         // The same call id with other arguments is another question.
         let request_id = format!("{}/{}", asked.call.call_id, hex::encode(&asked.digest));
         let outcome = match self
@@ -53,21 +54,33 @@ impl Broker {
             }
             outcome => outcome?,
         };
+        let Some(tenure) =
+            outcome.record.tenure.as_ref().filter(|_| lease.is_current(&outcome.record))
+        else {
+            return Ok(answer(&no_lease));
+        };
         let pending =
             outcome.record.pending_approvals().find(|approval| approval.digest == asked.digest);
-        match pending.filter(|_| outcome.sequence.is_none()) {
-            Some(approval) => {
-                let approval_id = approval.id(outcome.record.id());
-                Ok(answer(&ToolCall {
-                    decision: ToolDecision::PendingApproval.into(),
-                    approval_id,
-                    ..asked.call
-                }))
-            }
-            None => Ok(answer(
-                self.event_of(outcome).await?.content().tool_call.as_ref().unwrap_or(&no_lease),
-            )),
+        if let Some(approval) = pending.filter(|_| outcome.sequence.is_none()) {
+            let approval_id = approval.id(outcome.record.id());
+            return Ok(answer(&ToolCall {
+                decision: ToolDecision::PendingApproval.into(),
+                approval_id,
+                ..asked.call
+            }));
         }
+        // A program that is run again to repair its result asks again, and has made the call.
+        let is_before_repair = outcome.sequence < Some(tenure.refused_at);
+        let mut call =
+            self.event_of(outcome).await?.content().tool_call.clone().unwrap_or(no_lease);
+        if is_before_repair
+            && call.decision() == ToolDecision::Allow
+            && !call.approval_id.is_empty()
+        {
+            call.set_decision(ToolDecision::Deny);
+            call.set_denial_reason(DenialReason::ApprovalUsed);
+        }
+        Ok(answer(&call))
     }
 
     pub async fn list_approvals(
@@ -135,7 +148,12 @@ impl Broker {
             wanted.iter().flat_map(|approval| [approval.request, approval.decision]).flatten();
         let events =
             self.events_at(record.id(), pointers.map(|pointer| pointer.sequence).collect()).await?;
+        // Those from before a redrive stand in the first event, in order.
+        let mut inherited = events.get(&1).into_iter().flat_map(|sent| &sent.content().approvals);
         let view = |approval: &ApprovalRecord| {
+            if approval.number() == 1 {
+                return inherited.next().cloned();
+            }
             let (request, decision) = (
                 events.get(&approval.number())?,
                 approval.decision.and_then(|at| events.get(&at.sequence)),

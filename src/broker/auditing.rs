@@ -33,6 +33,7 @@ impl Broker {
         caller: &Arc<Caller>,
         _: ListPublicKeysRequest,
     ) -> Result<ListPublicKeysResponse> {
+        self.catch_up().await?;
         caller.require_administrator()?;
         let directory = self.directory();
         let keys = directory

@@ -23,6 +23,7 @@ impl Broker {
         request: AcknowledgeHandoffRequest,
     ) -> Result<AcknowledgeHandoffResponse> {
         let lease = self.lease_in(caller, &request.lease_token, &request.request_id)?;
+        self.screen(&lease, &request).await?;
         let acknowledgment = request.acknowledgment.unwrap_or_default();
         check_acknowledgment(&acknowledgment, Checks::new(&self.limits))?;
         let action = HolderAction::Acknowledge(acknowledgment);
@@ -37,18 +38,12 @@ impl Broker {
         caller: &Arc<Caller>,
         request: ReportProgressRequest,
     ) -> Result<ReportProgressResponse> {
+        let lease = self.lease_in(caller, &request.lease_token, &request.request_id)?;
+        self.screen(&lease, &request).await?;
         let bytes = request.encoded_len();
         let ReportProgressRequest {
-            lease_token,
-            note,
-            fraction,
-            chunk,
-            usage,
-            checkpoint_json,
-            request_id,
-            ..
+            note, fraction, chunk, usage, checkpoint_json, request_id, ..
         } = request;
-        let lease = self.lease_in(caller, &lease_token, &request_id)?;
         let content = EventContent {
             note,
             fraction,
@@ -87,6 +82,7 @@ impl Broker {
         request: SubmitResultRequest,
     ) -> Result<SubmitResultResponse> {
         let lease = self.lease_in(caller, &request.lease_token, &request.request_id)?;
+        self.screen(&lease, &request).await?;
         let submission = request
             .submission
             .ok_or_else(|| Error::invalid("result", "a result or raw text is required"))?;
@@ -97,8 +93,8 @@ impl Broker {
         let is_last_step =
             !is_sequence || self.record(&lease.handoff_id).await?.handoff().steps_left == 0;
         let binding = if is_last_step { sent } else { Arc::default() };
-        let judged =
-            self.checker.submission(submission, binding.clone(), &self.space(caller)?).await?;
+        let space = self.space_for(caller, binding.content().envelope()).await?;
+        let judged = self.checker.submission(submission, binding.clone(), &space).await?;
         let review = if judged.refusal().is_none() {
             self.review_of(binding, judged.packet()).await?
         } else {
@@ -116,6 +112,7 @@ impl Broker {
         request: ReleaseHandoffRequest,
     ) -> Result<ReleaseHandoffResponse> {
         let lease = self.lease_in(caller, &request.lease_token, &request.request_id)?;
+        self.screen(&lease, &request).await?;
         let wait_for = request.wait_for();
         let checkpoint = self.checkpoint(request.checkpoint_json).await?;
         let action = HolderAction::Release { note: self.note(request.note)?, checkpoint, wait_for };
@@ -130,6 +127,7 @@ impl Broker {
         request: TransferHandoffRequest,
     ) -> Result<TransferHandoffResponse> {
         let lease = self.lease_in(caller, &request.lease_token, &request.request_id)?;
+        self.screen(&lease, &request).await?;
         let bytes = request.encoded_len();
         let new = NewRoutes {
             routes: request.routes,

@@ -5,11 +5,13 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
+use prost::Message;
+
 use super::Broker;
 use crate::{
     audit,
     auth::{
-        self, Caller, Presented, Proof,
+        self, Caller, LeaseId, Presented, Proof,
         jwt::{Claims, Fault, KeySet},
     },
     error::{Error, Result},
@@ -45,6 +47,20 @@ impl Source {
 
 impl Broker {
     pub async fn authenticate(&self, presented: Presented<'_>) -> Result<Arc<Caller>> {
+        match self.recognize(presented).await {
+            // Another replica may have made the token or the agent a moment ago.
+            Err(_)
+                if self.store.shared().is_some()
+                    && (presented.bearer.is_some() || presented.spiffe_id.is_some()) =>
+            {
+                self.catch_up().await?;
+                self.recognize(presented).await
+            }
+            recognized => recognized,
+        }
+    }
+
+    async fn recognize(&self, presented: Presented<'_>) -> Result<Arc<Caller>> {
         let jwt = presented.bearer.filter(|bearer| bearer.starts_with("ey"));
         let caller = match jwt.and_then(|token| Some((token, Claims::unverified(token)?))) {
             Some((token, claims)) => {
@@ -190,10 +206,18 @@ impl Broker {
         (!token.is_empty()).then(sealed).transpose()
     }
 
+    /// Refuses a holder's request that would store the end user's token.
+    pub(super) async fn screen(&self, lease: &LeaseId, request: &impl Message) -> Result<()> {
+        if !lease.serves_end_user {
+            return Ok(());
+        }
+        keep_out(&self.user_token(&*self.record(&lease.handoff_id).await?).await?, request)
+    }
+
     /// The end user's token, for the holder of `record`.
     pub(super) async fn user_token(&self, record: &Record) -> Result<String> {
         let root = match record.parent_id() {
-            _ if !record.serves_end_user() => return Ok(String::new()),
+            _ if !record.serves_end_user => return Ok(String::new()),
             Some(_) => Some(self.record(record.root_id()).await?),
             None => None,
         };
@@ -202,4 +226,17 @@ impl Broker {
             .and_then(|user| self.keyring.key(&user.key_id)?.decrypt(&user.encrypted_token))
             .unwrap_or_default())
     }
+}
+
+pub fn keep_out(user_token: &str, content: &impl Message) -> Result<()> {
+    // One that is only a word is a stand-in, and may well be ordinary text.
+    if user_token.len() >= 8
+        && memchr::memmem::find(&content.encode_to_vec(), user_token.as_bytes()).is_some()
+    {
+        return Err(Error::invalid(
+            "",
+            "the request holds the end user's token, which is a secret and must not be stored",
+        ));
+    }
+    Ok(())
 }

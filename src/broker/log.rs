@@ -40,6 +40,10 @@ impl EventCache {
         self.0.insert((event.handoff_id.clone(), event.sequence), (event, bytes));
     }
 
+    pub fn clear(&self) {
+        self.0.clear();
+    }
+
     pub fn forget(&self, record: &Record) {
         for sequence in 1..=record.handoff().last_sequence {
             self.0.remove(&(record.id().to_owned(), sequence));
@@ -94,6 +98,9 @@ impl Broker {
         if page.is_empty() {
             return Err(Error::no_handoff(record.id()));
         }
-        page.iter().map(|sealed| Sealed::open(sealed).map(Arc::new)).collect()
+        // The log may have grown since the record was read, and a reader must not get ahead of its record.
+        let known =
+            page.iter().take(record.handoff().last_sequence.saturating_sub(sequence) as usize);
+        known.map(|sealed| Sealed::open(sealed).map(Arc::new)).collect()
     }
 }

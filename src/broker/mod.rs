@@ -2,6 +2,7 @@
 //! loop, waiting and timers. Each RPC is a method of [`Broker`] with the RPC's name.
 
 mod admin;
+mod admission;
 mod agents;
 mod approvals;
 mod auditing;
@@ -12,6 +13,7 @@ mod holding;
 mod identity;
 mod log;
 mod paging;
+mod peers;
 mod preparing;
 mod reading;
 mod receiving;
@@ -54,6 +56,8 @@ pub struct Broker {
     directory: watch::Sender<Arc<Directory>>,
     jobs: mpsc::UnboundedSender<Job>,
     breakers: watch::Sender<Arc<Breakers>>,
+    admission: admission::Admission,
+    outbox: peers::Outbox,
     key_sets: KeySets,
     presence: Presence,
     checker: Checker,
@@ -74,11 +78,13 @@ impl Broker {
         clock: Clock,
     ) -> Result<Arc<Self>> {
         let (jobs, inbox) = mpsc::unbounded_channel();
-        let now_ms = clock.adjust(store.reader().await?.now_ms().await?);
+        let now_ms = clock.adjust(store.reader().await?.moment().await?.0);
         let limits = Arc::new(limits);
         let broker = Arc::new(Self {
             store,
             checker: Checker::new(limits.clone()),
+            admission: admission::Admission::new(&limits),
+            outbox: peers::Outbox::default(),
             limits,
             keyring,
             clock,
@@ -98,12 +104,18 @@ impl Broker {
         broker.tasks.spawn(batch::run(broker.clone(), inbox));
         broker.tasks.spawn(sweeper::run(broker.clone()));
         broker.tasks.spawn(rerouting::run(broker.clone()));
+        broker.tasks.spawn(peers::run(broker.clone()));
         Ok(broker)
     }
 
-    /// Whether the database takes writes, now and as that changes.
-    pub fn health(&self) -> watch::Receiver<bool> {
-        self.vitals.healthy.subscribe()
+    /// Whether this replica should be sent calls, now and as that changes.
+    pub fn readiness(&self) -> watch::Receiver<bool> {
+        self.vitals.is_ready.subscribe()
+    }
+
+    /// Says that it is not ready, for good, and goes on serving.
+    pub fn retire(&self) {
+        self.vitals.retire();
     }
 
     /// Ends every wait and stream, and starts no more.

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Broker, requests::new_id};
+use super::{Broker, identity::keep_out, requests::new_id};
 use crate::{
     auth::Caller,
+    directory::Space,
     envelope::{self, ValidSend, review},
     error::{Error, Result},
     lifecycle::{NewHandoff, Origin},
@@ -19,7 +20,11 @@ impl Broker {
         mut request: SendHandoffRequest,
         origin: Origin,
     ) -> Result<NewHandoff> {
-        let (space, user_token) = (self.space(caller)?, std::mem::take(&mut request.user_token));
+        let (space, user_token) = (
+            self.space_for(caller, request.envelope()).await?,
+            std::mem::take(&mut request.user_token),
+        );
+        keep_out(&user_token, &request)?;
         let mut new = NewHandoff::new(id, self.checker.send(request, &space).await?, origin);
         let envelope = new.send.envelope();
         let (mut steps, mut payload, mut policy) =
@@ -53,6 +58,22 @@ impl Broker {
         };
         (new.misfits, new.end_user) = (misfits, end_user);
         Ok(new)
+    }
+
+    /// The caller's namespace, with any named schema that another replica has only just stored.
+    pub(super) async fn space_for(
+        &self,
+        caller: &Caller,
+        envelope: &Envelope,
+    ) -> Result<Arc<Space>> {
+        let space = self.space(caller)?;
+        let may_be_behind = self.store.shared().is_some()
+            && envelope.return_contract().output_schema_json.contains('@');
+        if may_be_behind && self.checker.output_schema(envelope, &space).await.is_err() {
+            self.catch_up().await?;
+            return self.space(caller);
+        }
+        Ok(space)
     }
 
     /// The review of a draft, if the handoff's contract names a reviewer. `sent` is its first event.

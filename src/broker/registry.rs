@@ -6,7 +6,7 @@ use super::{Broker, requests::caller_key};
 use crate::{
     audit,
     auth::{Caller, Key},
-    directory::{Directory, Entry, kind},
+    directory::{DEFAULT_NAMESPACE, Directory, Entry, kind},
     error::{Error, Result},
     proto::{
         dynamic,
@@ -14,7 +14,7 @@ use crate::{
         time::timestamp,
         v1::{EventContent, EventReason, HandoffEvent},
     },
-    store::{EventRow, Session},
+    store::{EventRow, Hint, Session},
 };
 
 /// An administrative act, which the namespace's log records.
@@ -80,11 +80,12 @@ impl Broker {
         // A task of its own, so that a client that hangs up cancels nothing halfway.
         let transaction = self.tasks.spawn(async move {
             let mut session = broker.store.begin().await?;
+            session.lock_registry().await?;
             let directory = broker.refresh_directory(&mut session).await?;
             if !session.requests(act.request_key.iter().cloned().collect()).await?.is_empty() {
                 return Ok(true);
             }
-            let now_ms = broker.clock.adjust(session.now_ms().await?);
+            let now_ms = broker.moment(&mut session).await?.0;
             let (revision, entries) = (directory.revision + 1, decide(&directory, now_ms)?);
             if entries.is_empty() {
                 return Ok(false);
@@ -92,6 +93,7 @@ impl Broker {
             session.put_entries(revision, entries.clone()).await?;
             record(&mut session, &caller, &act, now_ms, broker.keyring.active()).await?;
             session.commit().await?;
+            broker.hint([Hint::Registry].into_iter());
             tracing::info!(
                 namespace = act.namespace,
                 by = caller.name,
@@ -101,6 +103,17 @@ impl Broker {
             broker.learn(entries.into_iter().map(|entry| (revision, entry)).collect()).map(|_| true)
         });
         transaction.await.map_err(Error::internal)?
+    }
+
+    /// The time, and the directory as it is stored at that time.
+    pub(super) async fn moment(&self, session: &mut Session) -> Result<(i64, Arc<Directory>)> {
+        let ((now_ms, revision), known) = (session.moment().await?, self.directory());
+        let directory = if revision > Some(known.revision) {
+            self.refresh_directory(session).await?
+        } else {
+            known
+        };
+        Ok((self.clock.adjust(now_ms), directory))
     }
 
     pub(super) async fn refresh_directory(&self, session: &mut Session) -> Result<Arc<Directory>> {
@@ -125,6 +138,7 @@ impl Broker {
     /// Refuses a keyring that lacks a key which this database was used with, and records new keys.
     pub(super) async fn register_keys(&self) -> Result<()> {
         let mut session = self.store.begin().await?;
+        session.lock_registry().await?;
         let directory = self.refresh_directory(&mut session).await?;
         if let Some(id) = directory.keys.keys().find(|id| self.keyring.key(id).is_none()) {
             let cause = format!(
@@ -132,16 +146,26 @@ impl Broker {
             );
             return Err(Error::local("the keyring does not belong to this database", cause));
         }
-        let new = self.keyring.keys().filter(|key| !directory.keys.contains_key(&key.id));
+        let new = || self.keyring.keys().filter(|key| !directory.keys.contains_key(&key.id));
+        let new_ids: Vec<_> = new().map(|key| key.id.as_str()).collect();
         let entry = |id, public_key: &[u8]| {
             Entry::put("", kind::KEY, id, &KeyRecord { public_key: public_key.into() })
         };
         session
             .put_entries(
                 directory.revision + 1,
-                new.map(|key| entry(&key.id, key.public_key())).collect(),
+                new().map(|key| entry(&key.id, key.public_key())).collect(),
             )
             .await?;
+        if !directory.keys.is_empty() && !new_ids.is_empty() {
+            let act = Act {
+                namespace: DEFAULT_NAMESPACE.into(),
+                description: format!("add key {}", new_ids.join(" ")),
+                request_key: None,
+            };
+            let now_ms = self.clock.adjust(session.moment().await?.0);
+            record(&mut session, &Caller::system(), &act, now_ms, self.keyring.active()).await?;
+        }
         self.refresh_directory(&mut session).await?;
         session.commit().await
     }

@@ -53,6 +53,9 @@ impl Broker {
         if wait_ms > millis(self.limits.max_wait) {
             return Err(Error::limit("wait", "max_wait", self.limits.max_wait));
         }
+        if wait_ms > 0 {
+            self.check_room_to_wait()?;
+        }
         let mut checks = Checks::new(&self.limits);
         checks.duration("wait", wait, 0..=MAX_PERIOD_MS);
         checks.finish().map(|()| Duration::from_millis(wait_ms.unsigned_abs()))
@@ -68,6 +71,7 @@ impl Broker {
         if wait.is_zero() {
             return Ok(None);
         }
+        let _waiting = self.begin_wait();
         tokio::select! {
             biased;
             interrupted = self.interruption(caller) => interrupted.map(|()| None),

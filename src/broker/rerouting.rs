@@ -41,7 +41,7 @@ pub async fn run(broker: Arc<Broker>) {
 impl Broker {
     async fn reroute(&self, namespace: &str, space: &Space) -> Result<()> {
         // Work that is being queued by the old rules must be on disk before it is looked for.
-        self.store.begin().await?.commit().await?;
+        _ = self.carry_out(Order::by_system(String::new(), Action::Tick)).await;
         let mut filter = Filter {
             states: [HandoffState::Queued.into()].into(),
             ..Filter::tagged(namespace, [])

@@ -38,6 +38,7 @@ impl Broker {
         caller: &Arc<Caller>,
         request: ListRolesRequest,
     ) -> Result<ListRolesResponse> {
+        self.catch_up().await?;
         caller.require_administrator()?;
         let space = self.space(caller)?;
         let all = space.roles.values().chain([space.role(DEFAULT_ROLE, "")?]);

@@ -18,6 +18,7 @@ impl Broker {
         caller: &Arc<Caller>,
         request: CreateSchemaRequest,
     ) -> Result<CreateSchemaResponse> {
+        self.catch_up().await?;
         let schema = request.schema.unwrap_or_default();
         let act = self.act(caller, "create schema", &schema.name, &request.request_id)?;
         if !is_schema_name(&schema.name) {
@@ -56,6 +57,7 @@ impl Broker {
         caller: &Arc<Caller>,
         request: GetSchemaRequest,
     ) -> Result<GetSchemaResponse> {
+        self.catch_up().await?;
         self.require_live(caller).await?;
         Ok(GetSchemaResponse { schema: Some(self.space(caller)?.schema(&request.name)?.clone()) })
     }
@@ -65,6 +67,7 @@ impl Broker {
         caller: &Arc<Caller>,
         request: ListSchemasRequest,
     ) -> Result<ListSchemasResponse> {
+        self.catch_up().await?;
         self.require_live(caller).await?;
         let named = |name: &String| NamedSchema { name: name.clone(), ..NamedSchema::default() };
         let names: Vec<_> = self.space(caller)?.schemas.keys().map(named).collect();

@@ -6,6 +6,7 @@ use prost::Message;
 
 use super::{
     Broker,
+    identity::keep_out,
     requests::{caller_key, handoff_id, new_id},
 };
 use crate::{
@@ -25,6 +26,7 @@ impl Broker {
     ) -> Result<SendHandoffResponse> {
         let (origin, request_key) = if caller.lease().is_some() || !request.lease_token.is_empty() {
             let lease = self.lease_in(caller, &request.lease_token, "")?;
+            self.screen(&lease, request.envelope()).await?;
             // Whoever holds the parent next gets the same child for the same key.
             let key = Some(&request.idempotency_key)
                 .filter(|key| !key.is_empty())
@@ -34,6 +36,7 @@ impl Broker {
             caller.require(Right::Start)?;
             (Origin::Root, caller_key(caller, "send", "", &request.idempotency_key))
         };
+        self.check_rate(caller)?;
         let wait = self.wait(request.wait)?;
         if !["", caller.name.as_str()].contains(&request.expected_sender.as_str()) {
             let named = clip(&request.expected_sender, 64);
@@ -52,7 +55,11 @@ impl Broker {
         // A repeat gets its first outcome even if the envelope would be refused now.
         let (id, mut warnings) = (new_id(), warnings::warnings(request.envelope()));
         warnings.retain(|warning| matches!(origin, Origin::Root) || warning.code != "no_deadline");
+        let mut reservation = None;
         let prepared = async {
+            if matches!(origin, Origin::Root) {
+                reservation = Some(self.reserve_backlog(caller).await?);
+            }
             let new = self.prepare(caller, id.clone(), request, origin).await?;
             if self.space(caller)?.settings.warnings_are_errors {
                 warnings::as_errors(&warnings)?;
@@ -67,6 +74,7 @@ impl Broker {
         let mut watch = self.watchers.subscribe(&id);
         let order = Order { caller: caller.clone(), handoff_id: id, request_key, action };
         let Outcome { mut record, is_repeat, .. } = self.carry_out(order).await?;
+        drop(reservation);
         if is_repeat {
             require_same_envelope(&record, &fingerprint)?;
             (watch, record) = self.follow(caller, record.id()).await?;
@@ -93,6 +101,12 @@ impl Broker {
             timeout,
             ..
         } = request;
+        let turn = DialogueTurn { parts, ..DialogueTurn::default() };
+        keep_out(&user_token, &turn)?;
+        if let Some(lease) = caller.lease() {
+            self.screen(lease, &turn).await?;
+        }
+        let parts = turn.parts;
         let (bytes, has_token) =
             (parts.iter().map(Message::encoded_len).sum(), !user_token.is_empty());
         let parts = self.checker.run(bytes, move |limits| {
@@ -215,6 +229,8 @@ impl Broker {
 
         let mut content = self.content(&from, true).await?;
         content.result = self.previous_result(&from).await?;
+        content.approvals = self.approvals(&from, from.settled_approvals().collect()).await?;
+        content.routes = request.route.iter().cloned().collect();
         let trace = from.handoff().trace.clone();
         let resend = SendHandoffRequest {
             envelope: content.envelope.take(),

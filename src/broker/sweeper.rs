@@ -1,11 +1,11 @@
-//! Fires the timers that are due. Its regular look at the database is also the health check.
+//! Fires the timers that are due, and removes what is past its retention. Its regular look at the database is also the health check.
 
 use std::{
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicI64, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures_util::future::join_all;
@@ -13,34 +13,60 @@ use tokio::sync::watch;
 
 use super::Broker;
 use crate::{
-    error::Result,
+    error::{Error, Result},
     lifecycle::{Action, Order},
+    limits::millis,
 };
 
 const INTERVAL_MS: i64 = 1_000;
 /// A longer gap between sweeps means that this process was suspended, and could renew no lease.
 const OUTAGE_MS: i64 = 5_000;
+/// Leaves the writer to other work between two removals.
+const REMOVAL_PAUSE_MS: i64 = 10;
 const TIMERS_PER_SWEEP: usize = 128;
 
 pub struct Vitals {
-    pub healthy: watch::Sender<bool>,
+    /// Why the database takes no writes, while it does not.
+    pub outage: watch::Sender<Option<Error>>,
+    pub is_ready: watch::Sender<bool>,
+    is_retired: AtomicBool,
     /// A transaction has failed since a write last worked.
-    pub is_in_doubt: AtomicBool,
+    is_in_doubt: AtomicBool,
     resumed_at_ms: AtomicI64,
     /// When the database last answered, by its own clock.
     seen_at_ms: AtomicI64,
     next_sweep_ms: AtomicI64,
+    next_removal_ms: AtomicI64,
 }
 
 impl Vitals {
     pub fn new(now_ms: i64) -> Self {
         Self {
-            healthy: watch::Sender::new(true),
+            outage: watch::Sender::new(None),
+            is_ready: watch::Sender::new(true),
+            is_retired: false.into(),
+            next_removal_ms: 0.into(),
             is_in_doubt: false.into(),
             resumed_at_ms: now_ms.into(),
             seen_at_ms: i64::MAX.into(),
             next_sweep_ms: now_ms.into(),
         }
+    }
+
+    pub fn retire(&self) {
+        self.is_retired.store(true, Relaxed);
+        self.report();
+    }
+
+    fn is_down(&self) -> bool {
+        self.outage.borrow().is_some()
+    }
+
+    fn report(&self) {
+        self.is_ready.send_if_modified(|was| {
+            let is_ready = !self.is_down() && !self.is_retired.load(Relaxed);
+            std::mem::replace(was, is_ready) != is_ready
+        });
     }
 
     pub fn resumed_at_ms(&self) -> i64 {
@@ -56,61 +82,100 @@ impl Broker {
         }
     }
 
+    /// Has the sweeper find out whether writes still work.
+    pub(super) fn doubt_database(&self) {
+        if !self.vitals.is_in_doubt.swap(true, Relaxed) && !self.vitals.is_down() {
+            self.clock.alarm.notify_one();
+        }
+    }
+
+    /// Removes a few handoffs, if it is time to. Says whether more are waiting for that.
+    async fn apply_retention(&self, now_ms: i64) -> Result<bool> {
+        if now_ms < self.vitals.next_removal_ms.load(Relaxed) {
+            return Ok(false);
+        }
+        self.vitals
+            .next_removal_ms
+            .store(now_ms + millis(self.limits.retention).min(60_000), Relaxed);
+        let mut session = self.store.begin().await?;
+        let has_removed =
+            session.remove_ended_before(now_ms - millis(self.limits.retention)).await?;
+        session.commit().await?;
+        if has_removed {
+            self.vitals.next_removal_ms.store(now_ms, Relaxed);
+        }
+        Ok(has_removed)
+    }
+
     /// Returns how long until the next sweep.
     async fn sweep(&self) -> Result<i64> {
         let vitals = &self.vitals;
         // A transaction, since a database that can only be read is not serving.
         let mut session = self.store.begin().await?;
-        let database_ms = session.now_ms().await?;
+        let database_ms = session.moment().await?.0;
         let now_ms = self.clock.adjust(database_ms);
         vitals.next_sweep_ms.store(now_ms + INTERVAL_MS, Relaxed);
         let timers = session.timers(TIMERS_PER_SWEEP).await?;
         self.refresh_directory(&mut session).await?;
-        if vitals.is_in_doubt.swap(false, Relaxed) || !*vitals.healthy.borrow() {
+        if vitals.is_in_doubt.swap(false, Relaxed) || vitals.is_down() {
             session.pulse(now_ms).await?;
         }
         session.commit().await?;
 
         let gap_ms = database_ms.saturating_sub(vitals.seen_at_ms.swap(database_ms, Relaxed));
-        if gap_ms > OUTAGE_MS || !*vitals.healthy.borrow() {
+        if gap_ms > OUTAGE_MS || vitals.is_down() {
             vitals.resumed_at_ms.store(now_ms, Relaxed);
         }
         let (due, later): (Vec<_>, Vec<_>) = timers.into_iter().partition(|(_, at)| *at <= now_ms);
+        let removal = self.apply_retention(now_ms).await;
+        let has_more_to_remove = removal
+            .inspect_err(|error| tracing::warn!(%error, "cannot remove old handoffs"))
+            .unwrap_or(false);
         if due.is_empty() {
-            let next_ms = later.first().map_or(i64::MAX, |(_, at)| *at).min(now_ms + INTERVAL_MS);
+            let pause_ms = if has_more_to_remove { REMOVAL_PAUSE_MS } else { INTERVAL_MS };
+            let next_ms = later.first().map_or(i64::MAX, |(_, at)| *at).min(now_ms + pause_ms);
             vitals.next_sweep_ms.fetch_min(next_ms, Relaxed);
             return Ok(next_ms - now_ms);
         }
         let ticks =
             due.into_iter().map(|(id, _)| self.carry_out(Order::by_system(id, Action::Tick)));
         let outcomes = join_all(ticks).await;
-        // One handoff that cannot be written must not hold up the others' timers.
-        if outcomes.iter().any(Result::is_ok) {
-            return Ok(0);
-        }
-        outcomes.into_iter().try_for_each(|outcome| outcome.map(drop)).map(|()| 0)
+        // A handoff that cannot be written is no outage, and must not hold up the others' timers.
+        Ok(if outcomes.iter().any(Result::is_ok) { 0 } else { INTERVAL_MS / 4 })
     }
 }
 
 pub async fn run(broker: Arc<Broker>) {
     let sweeping = async {
+        let mut polled_at = Instant::now();
         loop {
             let swept = broker.sweep().await;
-            let is_healthy = swept.is_ok();
-            if broker
-                .vitals
-                .healthy
-                .send_if_modified(|was| std::mem::replace(was, is_healthy) != is_healthy)
-            {
-                match &swept {
-                    Ok(_) => tracing::info!("the database is back"),
-                    Err(error) => tracing::error!(%error, "not serving"),
+            match (broker.vitals.outage.send_replace(swept.as_ref().err().map(as_outage)), &swept) {
+                (None, Err(error)) => tracing::error!(%error, "not serving"),
+                (Some(_), Ok(_)) => {
+                    tracing::info!("the database is back");
+                    // A failover to a standby that was behind can have undone events.
+                    broker.events.clear();
                 }
+                _ => {}
             }
-            broker.enqueue(super::Job::Poll);
+            broker.vitals.report();
+            if polled_at.elapsed().as_millis() as i64 >= INTERVAL_MS / 2 {
+                polled_at = Instant::now();
+                broker.enqueue(super::Job::Poll);
+            }
             let pause = Duration::from_millis(swept.unwrap_or(INTERVAL_MS / 4).unsigned_abs());
             _ = tokio::time::timeout(pause, broker.clock.alarm.notified()).await;
         }
     };
     broker.draining.run_until_cancelled(sweeping).await;
+}
+
+/// Whatever the cause, callers are to try again.
+fn as_outage(error: &Error) -> Error {
+    if error.retry_after().is_some() {
+        error.clone()
+    } else {
+        Error::unavailable("the database takes no writes")
+    }
 }

@@ -42,6 +42,18 @@ impl Watchers {
         }
     }
 
+    pub fn has(&self, id: &str) -> bool {
+        self.lock().contains_key(id)
+    }
+
+    /// Every handoff that is watched, with the last sequence number that was published for it.
+    pub fn watched(&self) -> Vec<(String, u32)> {
+        let last = |channel: &watch::Sender<Option<Arc<Record>>>| {
+            channel.borrow().as_ref().map_or(0, |record| record.handoff().last_sequence)
+        };
+        self.lock().iter().map(|(id, channel)| (id.clone(), last(channel))).collect()
+    }
+
     fn lock(&self) -> MutexGuard<'_, Channels> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -59,6 +59,9 @@ struct Grant {
     /// The most handoffs that all its processes may hold at once [default: any number]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_concurrent: Option<u32>,
+    /// A call with this identity and no token is the agent's
+    #[arg(long, value_name = "ID")]
+    spiffe_id: Option<String>,
 }
 
 impl Grant {
@@ -70,6 +73,7 @@ impl Grant {
             capabilities: self.capabilities,
             role,
             max_concurrent,
+            spiffe_id: self.spiffe_id.unwrap_or_default(),
             ..Agent::default()
         })
     }

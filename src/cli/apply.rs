@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
-use super::{connection::Connection, files, output::print};
+use super::{admin::all_pages, connection::Connection, files, output::print};
 use crate::{
     client::Client,
+    directory::{DEFAULT_ROLE, unknown},
     error::{Error, Result},
     json::Json,
     packet::{self, join, members, unknown_key},
@@ -14,10 +15,11 @@ use crate::{
 };
 
 const SECTIONS: [&str; 3] = ["schemas", "roles", "agents"];
+const SETTINGS: [&str; 3] = ["warnings_are_errors", "agent_issuer", "user_issuer"];
 
 #[derive(Args)]
 pub struct Apply {
-    /// A TOML file, or `-` for stdin. What it does not name is left alone
+    /// A TOML file, or `-` for stdin. Each role and agent in it is replaced whole, and all else is left alone
     file: PathBuf,
     #[command(flatten)]
     connection: Connection,
@@ -28,6 +30,8 @@ pub struct Apply {
 struct Setup {
     /// `None` for the namespace that the connection is in.
     namespace: Option<Namespace>,
+    /// The settings that the file names.
+    named: Vec<String>,
     schemas: Vec<NamedSchema>,
     roles: Vec<Role>,
     agents: Vec<Agent>,
@@ -36,8 +40,17 @@ struct Setup {
 impl Apply {
     pub async fn run(self) -> Result<()> {
         // The whole file is read first, so that a typing mistake changes nothing.
-        let setups = self.read().map_err(|error| error.within(files::name(&self.file)))?;
+        let mut setups = self.read().map_err(|error| error.within(files::name(&self.file)))?;
         let client = self.connection.client()?;
+        let stored =
+            all_pages!(client.list_namespaces(ListNamespacesRequest::default()).namespaces)
+                .namespaces;
+        for setup in &mut setups {
+            setup
+                .settle(&client, &stored)
+                .await
+                .map_err(|error| error.within(files::name(&self.file)))?;
+        }
         for setup in setups {
             setup.apply(&client).await?;
         }
@@ -63,11 +76,17 @@ impl Apply {
         for (name, table) in members(&namespaces, "namespaces")? {
             let (path, mut table) = (join("namespaces", name), table.clone());
             let setup = Setup::read(&mut table, &path, folder)?;
-            if let Some(key) = table
-                .keys()
-                .find(|key| SECTIONS.iter().any(|section| strsim::jaro(key, section) > 0.8))
+            let named: Vec<_> = members(&table, &path)?.map(|(key, _)| key.to_owned()).collect();
+            if let Some(key) = named.iter().find(|key| !SETTINGS.contains(&key.as_str())) {
+                return Err(unknown_key(&path, key, SECTIONS.into_iter().chain(SETTINGS)));
+            }
+            // TOML has no null, so `false` is what removes an issuer.
+            for key in SETTINGS
+                .into_iter()
+                .filter(|key| table.get(key) == Some(&Json::Bool(false)))
+                .collect::<Vec<_>>()
             {
-                return Err(unknown_key(&path, key, SECTIONS));
+                table.remove(key);
             }
             let mut namespace =
                 Namespace { name: name.to_owned(), ..packet::read_message(&table, &path)? };
@@ -79,7 +98,7 @@ impl Apply {
                         .to_string();
                 }
             }
-            setups.push(Setup { namespace: Some(namespace), ..setup });
+            setups.push(Setup { namespace: Some(namespace), named, ..setup });
         }
         Ok(setups)
     }
@@ -99,6 +118,9 @@ impl Setup {
                     ("roles", _) => {
                         setup.roles.push(Role { name, ..packet::read_message(value, &path)? })
                     }
+                    ("agents", _) if value.get("role") == Some(&"".into()) => {
+                        return Err(Error::invalid(&join(&path, "role"), "is empty"));
+                    }
                     ("agents", _) => {
                         setup.agents.push(Agent { name, ..packet::read_message(value, &path)? })
                     }
@@ -113,6 +135,45 @@ impl Setup {
             }
         }
         Ok(setup)
+    }
+
+    /// Keeps the settings that the file does not name, and checks that every role will exist.
+    async fn settle(&mut self, client: &Client, stored: &[Namespace]) -> Result<()> {
+        let mut client = Some(client.clone());
+        if let Some(namespace) = &mut self.namespace {
+            let stored = stored.iter().find(|stored| stored.name == namespace.name);
+            client = client
+                .filter(|_| stored.is_some())
+                .map(|client| client.in_namespace(&namespace.name))
+                .transpose()?;
+            let kept =
+                |setting: &str| stored.filter(|_| !self.named.iter().any(|named| named == setting));
+            kept("warnings_are_errors")
+                .inspect(|stored| namespace.warnings_are_errors = stored.warnings_are_errors);
+            kept("agent_issuer")
+                .inspect(|stored| namespace.agent_issuer.clone_from(&stored.agent_issuer));
+            kept("user_issuer")
+                .inspect(|stored| namespace.user_issuer.clone_from(&stored.user_issuer));
+        }
+        let mut roles = self.roles.clone();
+        if let Some(client) = client {
+            roles.extend(all_pages!(client.list_roles(ListRolesRequest::default()).roles).roles);
+        }
+        let names = || roles.iter().map(|role| role.name.as_str()).chain([DEFAULT_ROLE]);
+        match self
+            .agents
+            .iter()
+            .find(|agent| !agent.role.is_empty() && !names().any(|name| name == agent.role))
+        {
+            Some(agent) => Err(unknown(
+                ErrorReason::NotFound,
+                &format!("agents.{}.role", agent.name),
+                "role",
+                &agent.role,
+                names(),
+            )),
+            None => Ok(()),
+        }
     }
 
     async fn apply(self, client: &Client) -> Result<()> {

@@ -1,4 +1,4 @@
-//! `baton audit` and `baton keyring`.
+//! `baton audit`.
 
 use std::{
     io::{BufRead, BufReader},
@@ -25,7 +25,6 @@ use crate::{
         descriptor, dynamic,
         v1::{audit_entry::Entry, *},
     },
-    server::{data_path, rotate_keys},
 };
 
 /// Beside a sealed event, a line has the same event in ProtoJSON, for people and for `jq`.
@@ -166,33 +165,5 @@ fn take_line(verifier: &mut Verifier, line: &str) -> Result<()> {
             Err(Error::invalid(READABLE, "was changed: it differs from the sealed event"))
         }
         _ => Ok(()),
-    }
-}
-
-#[derive(Args)]
-pub struct Keyring {
-    #[command(subcommand)]
-    command: KeyringCommand,
-}
-
-#[derive(Subcommand)]
-enum KeyringCommand {
-    /// Add a key, which a server uses from its next start. The old ones stay, for what they signed
-    Rotate {
-        /// The server's data folder [default: the user's data folder]
-        #[arg(long, env = "BATON_DATA", value_name = "DIR")]
-        data: Option<PathBuf>,
-        /// Only make the key known, so that every replica has it before the next rotation puts it to use
-        #[arg(long)]
-        stage: bool,
-    },
-}
-
-impl Keyring {
-    pub fn run(self) -> Result<()> {
-        let KeyringCommand::Rotate { data, stage } = self.command;
-        print(rotate_keys(&data_path(data)?, stage)?)?;
-        say("Restart the server for this key to take effect.");
-        Ok(())
     }
 }

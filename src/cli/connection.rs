@@ -1,8 +1,9 @@
 //! Which server a command calls, and as whom.
 
-use std::path::PathBuf;
+use std::{ffi::OsString, path::PathBuf};
 
 use clap::Args;
+use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use super::files;
 use crate::{
@@ -36,6 +37,30 @@ pub struct Connection {
     /// The server's data folder, where admin.token is [default: the user's data folder]
     #[arg(long, global = true, env = "BATON_DATA", value_name = "DIR")]
     data: Option<PathBuf>,
+    /// For an https address: the authorities that vouch for the server [default: the system's]
+    #[arg(long, global = true, env = "BATON_CA_CERT", value_name = "FILE")]
+    ca_cert: Option<PathBuf>,
+    /// A client certificate, for mutual TLS. Without a token, its SPIFFE id says who calls
+    #[arg(
+        long,
+        global = true,
+        env = "BATON_CLIENT_CERT",
+        value_name = "FILE",
+        requires = "client_key"
+    )]
+    client_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(
+        long,
+        global = true,
+        env = "BATON_CLIENT_KEY",
+        value_name = "FILE",
+        requires = "client_cert"
+    )]
+    client_key: Option<PathBuf>,
+    /// Send no token, since a sidecar says who calls
+    #[arg(long, global = true, env = "BATON_NO_TOKEN", value_parser = clap::builder::BoolishValueParser::new())]
+    no_token: bool,
 }
 
 impl Connection {
@@ -46,13 +71,41 @@ impl Connection {
                 return Err(Error::unauthenticated("the token is empty"));
             }
             Some(token) => token.clone(),
+            None if self.no_token || self.client_cert.is_some() => String::new(),
             None => self.admin_token()?,
         };
-        let mut client = Client::new(&self.addr, &token)?;
+        let mut client = Client::with_tls(&self.addr, &token, self.tls()?)?;
         if let Some(namespace) = &self.namespace {
             client = client.in_namespace(namespace)?;
         }
         self.act_as.as_ref().map_or(Ok(client.clone()), |agent| client.acting_as(agent))
+    }
+
+    /// The variables with which another `baton` reaches the same server.
+    pub fn environment(&self) -> impl Iterator<Item = (&str, OsString)> {
+        let files = [
+            ("BATON_CA_CERT", &self.ca_cert),
+            ("BATON_CLIENT_CERT", &self.client_cert),
+            ("BATON_CLIENT_KEY", &self.client_key),
+        ];
+        let given = files.into_iter().filter_map(|(name, path)| {
+            Some((name, std::path::absolute(path.as_ref()?).ok()?.into()))
+        });
+        given.chain([("BATON_ADDR", self.addr.clone().into())])
+    }
+
+    fn tls(&self) -> Result<ClientTlsConfig> {
+        let tls = match &self.ca_cert {
+            Some(path) => {
+                ClientTlsConfig::new().ca_certificate(Certificate::from_pem(files::read(path)?))
+            }
+            None => ClientTlsConfig::new().with_native_roots(),
+        };
+        let Some((certificate, key)) = self.client_cert.as_ref().zip(self.client_key.as_ref())
+        else {
+            return Ok(tls);
+        };
+        Ok(tls.identity(Identity::from_pem(files::read(certificate)?, files::read(key)?)))
     }
 
     fn admin_token(&self) -> Result<String> {

@@ -185,6 +185,15 @@ pub async fn transfer_if_held(
     {
         return Ok(None);
     }
+    if envelope.return_contract.is_some()
+        || envelope.task().due.is_some()
+        || !send.user_token.is_empty()
+    {
+        return Err(Error::invalid(
+            "",
+            "this request is a transfer, which cannot change the schema, the reviewer, the deadline or the user",
+        ));
+    }
     let reason = envelope.metadata().reason.clone();
     let transfer = v1::Transfer {
         reason,
@@ -194,6 +203,7 @@ pub async fn transfer_if_held(
     };
     let request = TransferHandoffRequest {
         routes: envelope.route.into_iter().collect(),
+        policy: envelope.policy,
         transfer: Some(transfer),
         ..Default::default()
     };

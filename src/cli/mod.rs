@@ -18,6 +18,7 @@ mod schemas;
 mod send;
 mod serve;
 mod show;
+mod upkeep;
 mod watch;
 mod work;
 
@@ -41,7 +42,7 @@ enum Command {
     /// Show a supervisor and two specialists at work, on a private server
     Demo,
     /// Run the server
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
     /// Register, describe, list and remove agents
     Agent(agents::Agents),
     /// Make, list and remove roles
@@ -72,8 +73,12 @@ enum Command {
     Approvals(approvals::Approvals),
     /// Export, verify and erase the event logs
     Audit(audit::Audit),
-    /// Rotate the server's keys
-    Keyring(audit::Keyring),
+    /// Make a keyring, or rotate its keys
+    Keyring(upkeep::Keyring),
+    /// Bring a database to this release's format, as `serve` does at its start
+    Migrate(upkeep::Migrate),
+    /// Copy a SQLite database and its keyring, also while a server runs on it
+    Backup(upkeep::Backup),
     /// Show where a handoff stands
     Status(handoffs::Status),
     /// Wait for a handoff's result or question, and print it as `send --wait` does
@@ -146,6 +151,8 @@ async fn run(command: Command) -> Result<Exit> {
         Command::Approvals(command) => command.run().await,
         Command::Audit(command) => command.run().await,
         Command::Keyring(command) => command.run(),
+        Command::Migrate(command) => command.run().await,
+        Command::Backup(command) => command.run().await,
         Command::Demo => demo::run().await,
         Command::Serve(command) => command.run().await,
         Command::Agent(command) => command.run().await,

@@ -26,7 +26,7 @@ use crate::{
 };
 
 #[derive(Args)]
-#[command(group = clap::ArgGroup::new("what").args(["file", "goal"]).required(true).multiple(true))]
+#[command(group = clap::ArgGroup::new("what").args(["file", "goal", "payload"]).required(true).multiple(true))]
 pub struct Send {
     /// A packet, or `-` for stdin
     file: Option<PathBuf>,

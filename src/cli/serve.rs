@@ -3,6 +3,8 @@
 use std::io::{IsTerminal, stderr};
 
 use clap::{Args, ValueEnum};
+use nix::sys::signal::Signal;
+use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use super::stop_signal;
@@ -45,6 +47,8 @@ impl Serve {
             LogFormat::Json => log.json().flatten_event(true).init(),
         }
         let stopped = stop_signal()?;
+        // Past a limit on file sizes, a write is to fail as on a full disk, and not end the process.
+        let _caught = signal(SignalKind::from_raw(Signal::SIGXFSZ as i32));
         let server = Server::start(self.options, Clock::default()).await?;
         stopped.await;
         server.stop().await;

@@ -1,12 +1,12 @@
 //! A method for each unary RPC.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use prost::Message;
 use tonic::{Status, client::Grpc, codegen::http::uri::PathAndQuery};
 use tonic_prost::ProstCodec;
 
-use super::{Client, retry::Retries};
+use super::{Client, failure, retry::Retries};
 use crate::{
     error::Result,
     proto::{rpcs::unary_rpcs, v1::*},
@@ -14,6 +14,12 @@ use crate::{
 
 /// A call that takes this much longer than its wait is taken for lost, and made again.
 pub(super) const SILENCE: Duration = Duration::from_secs(30);
+
+/// A call that was open for this long, and then cut by something other than Baton, met an idle timeout.
+const IDLE: Duration = Duration::from_millis(500);
+
+/// Finds a request's wait, if it has one.
+type Wait<Request> = Option<fn(&mut Request) -> &mut Option<prost_types::Duration>>;
 
 macro_rules! methods {
     ($service:ident: $($method:ident($rpc:ident, $request:ty, $response:ty) [$(key $key:ident)?] [$(wait $wait:ident)?];)*) => {
@@ -26,9 +32,9 @@ macro_rules! methods {
                         request.$key = uuid::Uuid::now_v7().to_string();
                     }
                 )?
-                let wait = None$(.or(request.$wait))?;
+                let wait: Wait<$request> = None$(.or(Some((|request| &mut request.$wait) as fn(&mut $request) -> &mut _)))?;
                 self.call(concat!("/baton.v1.", stringify!($service), "/", stringify!($rpc)), request, wait).await
-            }
+}
         )*}
     };
 }
@@ -41,19 +47,19 @@ impl Client {
     async fn call<Request, Response>(
         &self,
         path: &'static str,
-        request: Request,
-        wait: Option<prost_types::Duration>,
+        mut request: Request,
+        wait: Wait<Request>,
     ) -> Result<Response>
     where
         Request: Message + Clone + 'static,
         Response: Message + Default + 'static,
     {
-        let timeout = wait
-            .and_then(|wait| Duration::try_from(wait).ok())
-            .unwrap_or_default()
-            .saturating_add(SILENCE);
-        let mut retries = Retries::new(self);
+        let asked = wait
+            .and_then(|wait| Duration::try_from((*wait(&mut request))?).ok())
+            .unwrap_or_default();
+        let (started, mut retries) = (Instant::now(), Retries::new(self));
         loop {
+            let (attempted, timeout) = (Instant::now(), asked.saturating_add(SILENCE));
             let attempt = async {
                 let mut grpc = self.grpc().await?;
                 grpc.unary(
@@ -68,7 +74,14 @@ impl Client {
                     retries.succeeded();
                     return Ok(response.into_inner());
                 }
+                Err(status)
+                    if started.elapsed() < asked
+                        && attempted.elapsed() >= IDLE
+                        && failure::from_server(&status).is_none() => {}
                 Err(status) => retries.pause_after(&status).await?,
+            }
+            if let Some(wait) = wait.filter(|_| !asked.is_zero()) {
+                *wait(&mut request) = asked.saturating_sub(started.elapsed()).try_into().ok();
             }
         }
     }

@@ -15,7 +15,7 @@ use std::{
 
 use tonic::{
     metadata::{AsciiMetadataValue, MetadataMap},
-    transport::{Channel, Endpoint, Uri},
+    transport::{Channel, ClientTlsConfig, Endpoint, Uri},
 };
 
 use crate::{
@@ -46,14 +46,29 @@ struct Link {
 }
 
 impl Client {
-    /// `address` is like `http://127.0.0.1:7470`. It connects at the first call, and needs a tokio runtime.
+    /// `address` is like `http://127.0.0.1:7470`, or like `https://baton.example.com` for a server that
+    /// the system's authorities vouch for. It connects at the first call, and needs a tokio runtime.
     pub fn new(address: &str, token: &str) -> Result<Self> {
+        Self::with_tls(address, token, ClientTlsConfig::new().with_native_roots())
+    }
+
+    /// The same with one's own authorities or client certificate, for an `https` address. The token
+    /// may be empty where the certificate says who calls.
+    pub fn with_tls(address: &str, token: &str, tls: ClientTlsConfig) -> Result<Self> {
         let uri = parse_address(address)?;
         let address = uri.to_string().trim_end_matches('/').to_owned();
-        let channel = Endpoint::from(uri)
+        let mut endpoint = Endpoint::from(uri)
             .connect_timeout(Duration::from_secs(5))
-            .http2_keep_alive_interval(Duration::from_secs(30))
-            .connect_lazy();
+            .http2_keep_alive_interval(Duration::from_secs(30));
+        if address.starts_with("https:") {
+            let cause = |error: tonic::transport::Error| {
+                std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string)
+            };
+            endpoint = endpoint
+                .tls_config(tls)
+                .map_err(|error| Error::local("cannot set up TLS", cause(error)))?;
+        }
+        let channel = endpoint.connect_lazy();
         let link = Arc::new(Link { channel, address, has_answered: AtomicBool::new(false) });
         Self { link, headers: MetadataMap::new(), patience: DEFAULT_PATIENCE }.with_token(token)
     }
@@ -65,6 +80,9 @@ impl Client {
         self.link
             .has_answered
             .fetch_or(token.starts_with(crate::auth::LEASE_PREFIX), Ordering::Relaxed);
+        if token.is_empty() {
+            return Ok(anonymous);
+        }
         anonymous.with_header("authorization", &format!("Bearer {}", token.trim()), "token")
     }
 
@@ -110,8 +128,10 @@ pub(crate) fn parse_address(address: &str) -> Result<Uri> {
     }
     let url =
         if address.contains("://") { address.to_owned() } else { format!("http://{address}") };
-    let uri =
-        url.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("http") && uri.path() == "/");
+    let uri = url
+        .parse::<Uri>()
+        .ok()
+        .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.path() == "/");
     uri.ok_or_else(|| {
         Error::invalid(
             "",

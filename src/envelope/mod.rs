@@ -154,6 +154,23 @@ pub fn check_policy(path: &str, policy: &Policy, checks: &mut Checks<'_>) {
         ("disallowed_actions", &policy.disallowed_actions),
         ("approval_required", &policy.approval_required),
     ];
+    // A guardrail that is one letter off would guard nothing.
+    let (allowed, guarded) =
+        (StringList::entries(&policy.allowed_tools), &policy.approval_required);
+    for name in guarded.iter().take(256).filter(|name| name.len() <= 64 && !allowed.contains(name))
+    {
+        let is_meant = |tool: &&String| {
+            tool.len().abs_diff(name.len()) <= 1
+                && strsim::osa_distance(&tool.to_lowercase(), &name.to_lowercase()) <= 1
+                && !guarded.contains(tool)
+        };
+        if let Some(tool) = allowed.iter().take(256).find(is_meant) {
+            checks.fail(Error::invalid(
+                &format!("{path}.approval_required"),
+                format!("{name:?} is no allowed tool; did you mean {tool:?}?"),
+            ));
+        }
+    }
     for (field, names) in lists.into_iter().filter(|(_, names)| !names.is_empty()) {
         checks.names(&format!("{path}.{field}"), names);
     }

@@ -1,28 +1,37 @@
-//! The tower layer that every call passes: authentication before the body is read, the limit on
-//! a message's size, and a line in the log.
+//! The tower layer that every call passes. Before a request is read, it checks the caller and finds
+//! room for the request's size. It also keeps the client's deadline, and writes a line in the log.
 
 use std::{
     sync::Arc,
     task::{Context, Poll},
-    time::Instant,
+    time::Duration,
 };
 
-use futures_util::future::{BoxFuture, FutureExt, TryFutureExt, ready};
+use futures_util::{
+    StreamExt,
+    future::{BoxFuture, FutureExt},
+    stream,
+};
 use http::{HeaderMap, Request, Response};
+use http_body_util::{BodyExt, BodyStream, StreamBody};
+use tokio::time::Instant;
 use tonic::{Code, Status, body::Body};
 use tower::Service;
 
 use super::status::status;
 use crate::{
-    auth::Presented,
     broker::Broker,
-    error::Error,
-    proto::{ACT_AS_HEADER, NAMESPACE_HEADER},
+    error::{Error, Result},
+    transport::{Peer, Trust},
 };
+
+const NEW_WORK: [&str; 2] =
+    ["/baton.v1.HandoffService/SendHandoff", "/baton.v1.HandoffService/RedriveHandoff"];
 
 #[derive(Clone)]
 pub struct Gate<S> {
     pub broker: Arc<Broker>,
+    pub trust: Trust,
     pub inner: S,
 }
 
@@ -46,68 +55,117 @@ where
     }
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        // Clients offer gzip unasked, and it costs more than it saves on most replies. So a reply
+        // is compressed only if its request was.
+        if request.headers().get("grpc-encoding").is_none_or(|encoding| encoding == "identity") {
+            request.headers_mut().remove("grpc-accept-encoding");
+        }
         if request.uri().path().starts_with("/grpc.health.v1.Health/") {
             return self.inner.call(request).boxed();
         }
         // The clone has not been polled, so it is the one that stays behind.
-        let unpolled = self.inner.clone();
-        let (mut inner, broker) =
-            (std::mem::replace(&mut self.inner, unpolled), self.broker.clone());
+        let unpolled = self.clone();
+        let gate = std::mem::replace(self, unpolled);
+        let (uri, started) = (request.uri().clone(), Instant::now());
+        let deadline = timeout(request.headers()).and_then(|timeout| started.checked_add(timeout));
         Box::pin(async move {
-            let (uri, started, max_bytes) =
-                (request.uri().clone(), Instant::now(), broker.limits.max_message_bytes);
-            let headers = request.headers();
-            let caller = match ready(presented(headers))
-                .and_then(|presented| broker.authenticate(presented))
-                .await
-            {
-                Ok(caller) => caller,
-                Err(error) => {
-                    tracing::debug!(method = uri.path(), %error, "refused");
-                    return Ok(status(error).into_http());
-                }
+            // tonic keeps the deadline too, a moment later, but reports it as CANCELLED.
+            let passed = match deadline {
+                Some(deadline) => tokio::time::timeout_at(deadline, gate.pass(request)).await,
+                None => Ok(gate.pass(request).await),
             };
-            request.extensions_mut().insert(caller.clone());
-            let response = inner.call(request).await?;
-            let failure = Status::from_header_map(response.headers());
-            let code = failure.as_ref().map_or(Code::Ok, Status::code);
-            let elapsed_ms = started.elapsed().as_millis();
+            let response = match passed {
+                Ok(Ok(response)) => response?,
+                Ok(Err(error)) => status(error).into_http(),
+                Err(_) => Status::deadline_exceeded("the call's deadline passed").into_http(),
+            };
             tracing::debug!(
                 method = uri.path(),
-                caller.namespace,
-                caller.name,
-                ?code,
-                elapsed_ms,
+                code = ?Status::from_header_map(response.headers()).map_or(Code::Ok, |failure| failure.code()),
+                elapsed_ms = started.elapsed().as_millis(),
                 "call"
             );
-            if failure.is_some_and(|failure| is_oversize(&failure)) {
-                return Ok(status(
-                    Error::limit("", "max_message_bytes", max_bytes).within("the request"),
-                )
-                .into_http());
-            }
             Ok(response)
         })
     }
+}
+
+impl<S: Service<Request<Body>, Response = Response<Body>>> Gate<S> {
+    async fn pass(mut self, request: Request<Body>) -> Result<Result<Response<Body>, S::Error>> {
+        let (mut head, body) = request.into_parts();
+        let peer = head.extensions.remove::<Peer>().unwrap_or_default();
+        let caller = self.broker.authenticate(self.trust.presented(&peer, &head.headers)?).await?;
+        tracing::debug!(method = head.uri.path(), caller.namespace, caller.name, "caller");
+        head.extensions.insert(caller);
+        let is_new_work = NEW_WORK.contains(&head.uri.path());
+        // Reflection's requests come as a stream, which may wait for the response's head.
+        let (bytes, body) = if head.uri.path().starts_with("/baton.") {
+            measure(body, self.broker.limits.max_envelope_bytes).await
+        } else {
+            (0, body)
+        };
+        let response = self
+            .broker
+            .admit(is_new_work, bytes, self.inner.call(Request::from_parts(head, body)))
+            .await?;
+        let failure =
+            response.as_ref().ok().and_then(|response| Status::from_header_map(response.headers()));
+        if failure.is_some_and(|failure| is_oversize(&failure)) {
+            return Err(Error::limit(
+                "",
+                "max_message_bytes",
+                self.broker.limits.max_message_bytes,
+            )
+            .within("the request"));
+        }
+        Ok(response)
+    }
+}
+
+/// The size of a request's message, from the five bytes that it starts with. A compressed one may
+/// grow a thousandfold, and counts as that, up to `usual_maximum`.
+async fn measure(mut body: Body, usual_maximum: usize) -> (usize, Body) {
+    let (mut frames, mut prefix) = (Vec::new(), Vec::new());
+    while prefix.len() < 5
+        && frames.len() < 16
+        && let Some(frame) = body.frame().await
+    {
+        prefix.extend(
+            frame.iter().filter_map(|frame| frame.data_ref()).flat_map(|data| data.iter().take(5)),
+        );
+        frames.push(frame);
+    }
+    let bytes = match prefix[..] {
+        [is_compressed, a, b, c, d, ..] => {
+            let bytes = u32::from_be_bytes([a, b, c, d]) as usize;
+            if is_compressed == 0 {
+                bytes
+            } else {
+                bytes.saturating_mul(1000).min(usual_maximum).max(bytes)
+            }
+        }
+        _ => usual_maximum,
+    };
+    (bytes, Body::new(StreamBody::new(stream::iter(frames).chain(BodyStream::new(body)))))
+}
+
+fn timeout(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get("grpc-timeout")?.to_str().ok()?;
+    let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let units = [
+        ("H", 3_600_000_000_000),
+        ("M", 60_000_000_000),
+        ("S", 1_000_000_000),
+        ("m", 1_000_000),
+        ("u", 1_000),
+        ("n", 1),
+    ];
+    Duration::from_nanos(units.into_iter().find(|(name, _)| *name == unit)?.1)
+        .checked_mul(count.parse().ok()?)
 }
 
 /// tonic's own refusal has no details, and for a compressed message a code that invites retries.
 fn is_oversize(failure: &Status) -> bool {
     matches!(failure.code(), Code::OutOfRange | Code::ResourceExhausted)
         && failure.details().is_empty()
-}
-
-fn presented(headers: &HeaderMap) -> Result<Presented<'_>, Error> {
-    let text = |name: &str| {
-        let value = headers.get(name).map(|value| value.to_str()).transpose();
-        value.map_err(|_| Error::unauthenticated(format!("the header {name} is not ASCII")))
-    };
-    let credentials = text("authorization")?.and_then(|value| value.split_once(' '));
-    Ok(Presented {
-        bearer: credentials
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-            .map(|(_, token)| token.trim()),
-        namespace: text(NAMESPACE_HEADER)?,
-        act_as: text(ACT_AS_HEADER)?,
-    })
 }

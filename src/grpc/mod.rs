@@ -7,12 +7,9 @@ mod status;
 
 use std::{sync::Arc, time::Duration};
 
-use tokio::net::TcpListener;
+use futures_util::{Stream, StreamExt};
 use tokio_util::sync::CancellationToken;
-use tonic::{
-    codec::CompressionEncoding::Gzip,
-    transport::{Server, server::TcpIncoming},
-};
+use tonic::{codec::CompressionEncoding::Gzip, transport::Server};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
 use self::{
@@ -28,15 +25,19 @@ use crate::{
     broker::Broker,
     error::{Error, Result},
     proto::CONTRACT,
+    transport::{Connection, Trust},
 };
 
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/server/baton.v1.rs"));
 }
 
-/// The empty name stands for the whole server.
-const SERVICES: [&str; 4] = [
+/// It is serving for as long as the process can answer, whatever the database does.
+const LIVENESS: &str = "liveness";
+/// These follow readiness. The empty name stands for the whole server.
+const SERVICES: [&str; 5] = [
     "",
+    "readiness",
     handoff_service_server::SERVICE_NAME,
     agent_service_server::SERVICE_NAME,
     admin_service_server::SERVICE_NAME,
@@ -48,10 +49,13 @@ const MAX_STREAMS_PER_CONNECTION: u32 = 20_000;
 /// Serves until `stop`, and then until the calls under way have ended.
 pub async fn serve(
     broker: Arc<Broker>,
-    listener: TcpListener,
+    connections: impl Stream<Item = Connection>,
+    trust: Trust,
+    max_connection_age: Duration,
     stop: CancellationToken,
 ) -> Result<()> {
     let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_service_status(LIVENESS, ServingStatus::Serving).await;
     report(&reporter, true).await;
     let reflection = || {
         tonic_reflection::server::Builder::configure()
@@ -64,20 +68,20 @@ pub async fn serve(
         ($server:ident) => {
             $server::new(Door(broker.clone()))
                 .accept_compressed(Gzip)
+                .send_compressed(Gzip)
                 .max_decoding_message_size(max_bytes)
         };
     }
-    // A server that is given its sockets ignores its own nodelay setting, which costs 40 ms a call.
-    let incoming = TcpIncoming::from(listener)
-        .with_nodelay(Some(true))
-        .with_keepalive(Some(Duration::from_secs(60)));
+    let incoming = connections.map(Ok::<_, std::io::Error>);
     let gated = broker.clone();
     Server::builder()
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+        // With no grace period set, tonic sends a GOAWAY and lets the calls under way finish.
+        .max_connection_age(max_connection_age)
         .http2_keepalive_interval(Some(Duration::from_secs(30)))
         // Long polls are often canceled, which is no sign of an attack.
         .http2_max_pending_accept_reset_streams(Some(1024))
-        .layer(tower::layer::layer_fn(move |inner| Gate { broker: gated.clone(), inner }))
+        .layer(tower::layer::layer_fn(move |inner| Gate { broker: gated.clone(), trust, inner }))
         .add_service(health)
         .add_service(reflection().build_v1().map_err(Error::internal)?)
         .add_service(reflection().build_v1alpha().map_err(Error::internal)?)
@@ -89,16 +93,16 @@ pub async fn serve(
         .map_err(|error| Error::local("the server failed", error))
 }
 
-/// Keeps the health service in step with the database until `stop`.
+/// Keeps the health service in step with the broker until `stop`.
 async fn follow_health(broker: &Broker, mut reporter: HealthReporter, stop: &CancellationToken) {
-    let mut health = broker.health();
+    let mut health = broker.readiness();
     while let Some(Ok(())) = stop.run_until_cancelled(health.changed()).await {
         let is_healthy = *health.borrow_and_update();
         report(&reporter, is_healthy).await;
     }
     report(&reporter, false).await;
     // This ends the streams that watch health, which would otherwise hold up the drain.
-    for service in SERVICES {
+    for service in SERVICES.into_iter().chain([LIVENESS]) {
         reporter.clear_service_status(service).await;
     }
 }

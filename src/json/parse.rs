@@ -93,11 +93,16 @@ impl<'a> Parser<'a> {
     /// Reads the rest of the text as one value.
     pub fn whole(&mut self) -> Parse<Json> {
         let value = self.one()?;
+        self.end().map(|()| value)
+    }
+
+    /// Checks that nothing follows the value that was read, and that it had no key twice.
+    pub fn end(&mut self) -> Parse<()> {
         self.skip_space(0)?;
         if self.peek().is_some() {
             return Err(self.expected("the end of the text"));
         }
-        self.duplicate.take().map_or(Ok(value), Err)
+        self.duplicate.take().map_or(Ok(()), Err)
     }
 
     /// Reads one value, and stops after it.

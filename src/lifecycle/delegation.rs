@@ -178,7 +178,7 @@ impl Step<'_> {
             self.emit(
                 self.record.state(),
                 EventReason::Narrowed,
-                EventContent { policy: Some(policy), ..EventContent::default() },
+                EventContent { policy: Some(policy), deadline, ..EventContent::default() },
             );
         }
         self.resume_for_user();

@@ -14,7 +14,7 @@ impl Step<'_> {
         self.renewed_user
             .as_ref()
             .or(self.root().end_user.as_ref())
-            .filter(|_| self.record.serves_end_user())?
+            .filter(|_| self.record.serves_end_user)?
             .expires_at_ms
     }
 

@@ -38,6 +38,7 @@ impl Step<'_> {
             conversation_id: String::new(),
             labels: Default::default(),
             trace: None,
+            policy_checksum: String::new(),
             dead_letter: false,
             is_erased: true,
             ..kept

@@ -84,7 +84,7 @@ impl Step<'_> {
         match self.record.waits_for() {
             WaitFor::Unspecified => false,
             WaitFor::Children => {
-                self.record.handoff().live_children > 0 && self.record.family().asking_children == 0
+                self.record.handoff().live_children > 0 && !self.record.family().has_new_question
             }
             WaitFor::Approval => self.record.pending_approvals().next().is_some(),
         }

@@ -96,6 +96,7 @@ impl Step<'_> {
         if !self.record.workers.contains(&self.caller.name) {
             self.record.workers.push(self.caller.name.clone());
         }
+        self.record.family.iter_mut().for_each(|family| family.has_new_question = false);
         let position = self.record.position_mut();
         position.pickup_by_ms = None;
         position.holds.remove(&self.caller.name);

@@ -28,11 +28,13 @@ impl Step<'_> {
         let now = self.env.now_ms;
         let mut candidates = self.candidates();
         let is_open = |step: &Self, agent: &String| step.open_until_ms(agent).is_some();
-        while self.record.has_next_route()
-            && !candidates.is_empty()
-            && candidates.iter().all(|agent| is_open(self, agent))
-        {
-            self.next_route(EventReason::BreakerOpen, EventContent::default());
+        while self.record.has_next_route() && candidates.iter().all(|agent| is_open(self, agent)) {
+            let reason = if candidates.is_empty() {
+                EventReason::NoCandidate
+            } else {
+                EventReason::BreakerOpen
+            };
+            self.next_route(reason, EventContent::default());
             candidates = self.candidates();
         }
         if !candidates.iter().all(|agent| is_open(self, agent)) {

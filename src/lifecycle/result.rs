@@ -105,11 +105,12 @@ impl Step<'_> {
     }
 
     fn refuse_result(&mut self, refusal: Refusal, content: EventContent) {
-        let repair_text = refusal.repair_text.clone();
+        let (repair_text, sequence) = (refusal.repair_text.clone(), self.next_sequence());
         let content = EventContent { refusal: Some(refusal), ..content };
         match &mut self.record.tenure {
             Some(tenure) if tenure.repairs < self.env.limits.max_repairs => {
                 tenure.repairs += 1;
+                tenure.refused_at = sequence;
                 self.renew(None);
                 self.emit(HandoffState::Working, EventReason::ResultRefused, content);
             }

@@ -14,7 +14,7 @@ use crate::{
     limits::millis,
     policy,
     proto::{
-        storage::{EndUser, Plan, Pointer, Position, Record},
+        storage::{ApprovalRecord, EndUser, Plan, Pointer, Position, Record},
         time::{duration_ms, timestamp, timestamp_ms},
         v1::{task::Due, *},
     },
@@ -49,7 +49,7 @@ pub enum Origin {
 #[derive(Debug, Clone)]
 pub struct Inheritance {
     pub from: Record,
-    /// Its checkpoint, dialogue, failures and transfer, and as the result that of the step before.
+    /// Its checkpoint, dialogue, failures, transfer and settled approvals, and as the result that of the step before.
     pub content: EventContent,
     pub route: Option<Route>,
     pub timeout_ms: Option<i64>,
@@ -99,6 +99,7 @@ impl Step<'_> {
             content = inheritance.content.clone();
             expected_revision = Some(inheritance.from.handoff().task_revision);
         }
+        self.record.serves_end_user = self.record.end_user.is_some();
         if let Some(parent_id) = new.parent_id() {
             self.join_tree(
                 self.world.get(parent_id).ok_or_else(|| Error::no_handoff(parent_id))?,
@@ -106,6 +107,11 @@ impl Step<'_> {
             )?;
         }
         self.check_times(envelope)?;
+        envelope
+            .return_contract()
+            .reviewer
+            .iter()
+            .try_for_each(|route| self.check_reviewer(route))?;
         self.check_routes(new)?;
         if let Some(key) = new.task_key(&self.record.namespace) {
             self.claim_task(key, expected_revision)?;
@@ -125,8 +131,9 @@ impl Step<'_> {
         match new.origin {
             Origin::Review { .. } => {
                 let plan = self.record.plan_mut();
-                plan.excluded.extend(parent.workers.iter().cloned());
+                plan.barred.clone_from(&parent.workers);
                 plan.reachable.clone_from(&parent.plan().reachable_by_sender);
+                return Ok(());
             }
             // Otherwise a holder could retry without end, by redriving.
             Origin::Redrive(_) if !self.spend_retry() => {
@@ -137,17 +144,39 @@ impl Step<'_> {
             }
             _ => {}
         }
+        self.record.plan_mut().barred.clone_from(&parent.plan().barred);
+        self.record.serves_end_user = parent.serves_end_user;
+        Ok(())
+    }
+
+    fn check_reviewer(&mut self, reviewer: &Route) -> Result<()> {
+        let routes = self.record.plan().steps.iter().flat_map(|step| &step.routes);
+        let plan = Plan {
+            barred: routes
+                .map(|route| route.agent.clone())
+                .chain(self.record.workers.clone())
+                .collect(),
+            ..Plan::default()
+        };
+        let needs =
+            Needs { task_type: &review::TASK_TYPE.into(), plan: &plan, ..Needs::of(&self.record) };
+        needs.check(
+            reviewer,
+            "envelope.return_contract.reviewer",
+            self.space()?,
+            &Misfits::new(),
+        )?;
+        let sole = needs.sole_candidate(reviewer, self.space()?);
+        self.record.plan_mut().barred.extend(sole);
         Ok(())
     }
 
     fn check_routes(&self, new: &NewHandoff) -> Result<()> {
         let (envelope, space, plan) = (new.send.envelope(), self.space()?, self.record.plan());
-        let mut needs = Needs::of(&self.record);
-        if let Some(work) = self.parent().filter(|_| self.record.handoff().is_review) {
-            needs.barred = &work.workers;
-        }
-        let steps = || plan.steps.iter().enumerate().skip(self.record.position().step as usize);
-        for (number, step) in steps() {
+        let needs = Needs::of(&self.record);
+        for (number, step) in
+            plan.steps.iter().enumerate().skip(self.record.position().step as usize)
+        {
             for (index, route) in step.routes.iter().enumerate() {
                 let is_replaced = new
                     .inheritance()
@@ -160,16 +189,7 @@ impl Step<'_> {
                 needs.check(route, &path, space, &new.misfits)?;
             }
         }
-        let Some(reviewer) = &envelope.return_contract().reviewer else { return Ok(()) };
-        let workers: Vec<_> =
-            steps().flat_map(|(_, step)| &step.routes).map(|route| route.agent.clone()).collect();
-        let needs = Needs {
-            task_type: &review::TASK_TYPE.into(),
-            plan: &Plan::default(),
-            barred: &workers,
-            ..needs
-        };
-        needs.check(reviewer, "envelope.return_contract.reviewer", space, &Misfits::new())
+        Ok(())
     }
 
     fn describe(&self, id: &str, send: &ValidSend) -> Handoff {
@@ -222,6 +242,12 @@ impl Step<'_> {
         self.record.questions_asked = from.questions_asked;
         self.set_policy(old.policy().clone());
         self.record.workers.clone_from(&from.workers);
+        // What was paid or refused before must not be asked for as if it were new.
+        let settled = from.settled_approvals().zip(&content.approvals).map(|(approval, view)| {
+            let request = Some(Pointer { sequence: 1, bytes: view.encoded_len() as u64 });
+            ApprovalRecord { request, decision: None, ..approval.clone() }
+        });
+        self.record.approvals = settled.collect();
         self.record.content_mut().previous_result = content
             .result
             .as_ref()
@@ -335,11 +361,6 @@ fn plan(new: &NewHandoff, role: &Role) -> Plan {
         reachable: role.send_to.clone(),
         reachable_by_sender: role.send_to.clone(),
         has_fixed_result: envelope.delivery().fallback_result.is_some(),
-        reviewer: envelope
-            .return_contract()
-            .reviewer
-            .as_ref()
-            .map(|route| route.agent.clone())
-            .unwrap_or_default(),
+        barred: Vec::new(),
     }
 }

@@ -54,16 +54,17 @@ impl Step<'_> {
             ));
         }
         timeout_ms.iter().try_for_each(|timeout_ms| self.move_deadline(*timeout_ms))?;
+        let moved = EventContent {
+            deadline: timeout_ms.and(self.record.handoff().deadline),
+            ..EventContent::default()
+        };
         match input {
             Input::TakeDraft(_) if !draft_fits => {
                 return Err(self.wrong_state("it has no draft that fits the return contract"));
             }
-            Input::TakeDraft(review) => self.take_result(
-                EventReason::DraftAccepted,
-                "",
-                EventContent::default(),
-                review.as_deref(),
-            ),
+            Input::TakeDraft(review) => {
+                self.take_result(EventReason::DraftAccepted, "", moved, review.as_deref())
+            }
             Input::Parts(parts) if parts.is_empty() && !self.asks_for_user_token() => {
                 return Err(Error::invalid("parts", "an answer is required"));
             }
@@ -74,7 +75,7 @@ impl Step<'_> {
                     parts.clone()
                 };
                 let turn = DialogueTurn { is_answer: true, ..self.turn(*question, parts) };
-                let content = EventContent { turns: vec![turn], ..EventContent::default() };
+                let content = EventContent { turns: vec![turn], ..moved };
                 self.emit(HandoffState::Queued, EventReason::InputProvided, content);
             }
         }

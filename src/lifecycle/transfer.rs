@@ -41,11 +41,6 @@ impl Step<'_> {
         let step = self.record.position().step;
         let envelope_bytes =
             self.record.content().envelope.map_or(0, |envelope| envelope.bytes as usize);
-        // A review stays away from those whose work it judges.
-        let reviewed = self
-            .parent()
-            .filter(|_| self.record.handoff().is_review)
-            .map(|work| work.workers.clone());
         let plan = self.record.plan_mut();
         plan.steps
             .iter_mut()
@@ -53,12 +48,18 @@ impl Step<'_> {
             .take(1)
             .for_each(|step| step.routes.clone_from(&new.routes));
         plan.reachable.clone_from(&self.caller.role.send_to);
-        plan.excluded = new.misfits.keys().chain(reviewed.iter().flatten()).cloned().collect();
+        plan.excluded = new.misfits.keys().cloned().collect();
         plan.context_tokens = tokens_in(envelope_bytes + new.transfer.encoded_len());
         let needs = Needs::of(&self.record);
-        let needs = Needs { barred: reviewed.as_deref().unwrap_or(needs.barred), ..needs };
         for (index, route) in new.routes.iter().enumerate() {
             needs.check(route, &format!("routes[{index}]"), self.space()?, &new.misfits)?;
+        }
+
+        let needs = Needs { reachable: &needs.plan.reachable_by_sender, ..needs };
+        for route in needs.plan.steps.iter().skip(step as usize + 1).flat_map(|step| &step.routes) {
+            needs
+                .check(route, "transfer", self.space()?, &new.misfits)
+                .map_err(|error| error.within("a later step"))?;
         }
 
         self.add_to_lineage(&new.transfer.summary);
@@ -67,6 +68,7 @@ impl Step<'_> {
         let content = EventContent {
             transfer: Some(new.transfer.clone()),
             policy: narrowed,
+            routes: new.routes.clone(),
             checkpoint_json: new.checkpoint.clone(),
             ..EventContent::default()
         };

@@ -267,18 +267,21 @@ impl World {
         self.put(Arc::new(record));
     }
 
-    /// Keeps the ancestors' counts of their children and of what was spent.
+    /// Keeps the ancestors' counts of their children, of what was spent and of who worked.
     fn tell_ancestors(&mut self, was: Option<&Record>, record: &Record, spent: Spend) {
         let Some(parent_id) = record.parent_id() else { return };
-        for id in record
-            .family()
-            .ancestors
-            .iter()
-            .rev()
-            .take(record.family().payers as usize)
-            .filter(|_| spent != Spend::default())
-        {
-            self.edit(id, |payer| budget::add(payer.handoff_mut().spend_mut(), spent));
+        let new_worker = record
+            .workers
+            .last()
+            .filter(|_| was.is_some_and(|was| was.workers.len() < record.workers.len()));
+        let payers = record.family().ancestors.iter().rev().take(record.family().payers as usize);
+        for id in payers.filter(|_| spent != Spend::default() || new_worker.is_some()) {
+            self.edit(id, |payer| {
+                budget::add(payer.handoff_mut().spend_mut(), spent);
+                payer
+                    .workers
+                    .extend(new_worker.filter(|worker| !payer.workers.contains(worker)).cloned());
+            });
         }
         let change_in = |holds: fn(&Record) -> bool| {
             i32::from(holds(record)) - i32::from(was.is_some_and(holds))
@@ -292,7 +295,7 @@ impl World {
         self.edit(record.root_id(), |root| shift(&mut root.family_mut().live_descendants, live));
         self.edit(parent_id, |parent| {
             shift(&mut parent.handoff_mut().live_children, live);
-            shift(&mut parent.family_mut().asking_children, asking);
+            parent.family_mut().has_new_question |= asking > 0;
             parent.family_mut().has_children = true;
         });
         if self.get(parent_id).is_some_and(|parent| parent.state() == HandoffState::Waiting) {

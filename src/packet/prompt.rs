@@ -213,7 +213,7 @@ impl Prompt {
         let packet = |rest: &str| format!("`{{\"packet_schema\": \"{FORM}\", {rest}}}`");
         if let Some(minimum) = contract.min_confidence {
             let wrapped = packet(
-                r#""result": {"artifacts": [{"content": <your answer>}]}, "execution_log": {"confidence_level": <number>}"#,
+                r#""result": {"artifacts": [{"json": <your answer>}]}, "execution_log": {"confidence_level": <number>}"#,
             );
             self.line(&format!(
                 "State your honest confidence, from 0 to 1; under {minimum}, the sender decides what follows. Give it as \

@@ -54,11 +54,6 @@ impl Record {
         self.family().ancestors.first().map_or(self.id(), String::as_str)
     }
 
-    /// Whether it works for its root's end user. A review and what descends from one do not.
-    pub fn serves_end_user(&self) -> bool {
-        self.family().payers as usize == self.family().ancestors.len()
-    }
-
     /// Those who see it for having had a part in it.
     pub fn viewers(&self) -> impl Iterator<Item = &String> {
         let others = self.holders.iter().chain(&self.family().overseers).chain(&self.approvers);
@@ -69,6 +64,12 @@ impl Record {
         self.approvals
             .iter()
             .filter(|approval| approval.state() == ApprovalState::Pending && !self.is_final())
+    }
+
+    pub fn settled_approvals(&self) -> impl Iterator<Item = &ApprovalRecord> {
+        self.approvals.iter().filter(|approval| {
+            matches!(approval.state(), ApprovalState::Used | ApprovalState::Denied)
+        })
     }
 
     pub fn has_next_route(&self) -> bool {

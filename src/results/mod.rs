@@ -71,7 +71,7 @@ pub fn judge(submission: Submission, contract: Contract<'_>) -> Result<Judged> {
         Submission::RawText(text) if text.len() > limits.max_result_bytes => {
             return Err(Error::limit("raw_text", "max_result_bytes", limits.max_result_bytes));
         }
-        Submission::RawText(text) => match packet_in(&text, limits) {
+        Submission::RawText(text) => match packet_in(&text, contract) {
             None => ResultPacket { output: Some(Output::OutputText(text)), ..Default::default() },
             Some(Ok(packet)) => ResultPacket { raw_text: text, ..packet },
             Some(Err(refusal)) => {
@@ -155,7 +155,11 @@ pub fn check_packet(packet: &ResultPacket, limits: &Limits) -> Result<()> {
 }
 
 /// The result packet that a text holds, if it holds one.
-fn packet_in(text: &str, limits: &Limits) -> Option<Result<ResultPacket, Refusal>> {
+fn packet_in(text: &str, contract: Contract<'_>) -> Option<Result<ResultPacket, Refusal>> {
+    let limits = contract.limits;
+    let reading = bounded(limits, || {
+        reading::read_packet(text, contract.schema, limits.max_json_depth).transpose()
+    });
     let as_packet = |Reading { value, liberties }| {
         let packet = ResultPacket {
             recovery: liberties.steps(),
@@ -164,7 +168,7 @@ fn packet_in(text: &str, limits: &Limits) -> Option<Result<ResultPacket, Refusal
         };
         check_packet(&packet, limits).map(|()| packet)
     };
-    Some(reading::read_packet(text, limits.max_json_depth)?.and_then(|reading| {
+    Some(reading.transpose()?.and_then(|reading| {
         as_packet(reading).map_err(|error| {
             refuse(RefusalKind::Schema, "", format!("in the result packet, {error}"))
         })

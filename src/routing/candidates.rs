@@ -22,8 +22,6 @@ pub struct Needs<'a> {
     pub policy: &'a Policy,
     pub plan: &'a Plan,
     pub reachable: &'a Option<StringList>,
-    /// Agents that are not to have it for a part that they play in its review.
-    pub barred: &'a [String],
 }
 
 fn capabilities<'a>(route: &'a Route, task_type: &'a String) -> &'a [String] {
@@ -61,13 +59,11 @@ pub fn candidates(record: &Record, space: &Space) -> Vec<String> {
 impl<'a> Needs<'a> {
     pub fn of(record: &'a Record) -> Self {
         let (handoff, plan) = (record.handoff(), record.plan());
-        let barred = std::slice::from_ref(&plan.reviewer);
         Self {
             task_type: &handoff.task_type,
             policy: handoff.policy(),
             plan,
             reachable: &plan.reachable,
-            barred,
         }
     }
 
@@ -80,7 +76,7 @@ impl<'a> Needs<'a> {
         let scopes = StringList::entries(&self.policy.scopes);
         if !StringList::allows(self.reachable, &agent.name) {
             Some("is not among those that the caller's role may send to".into())
-        } else if self.barred.contains(&agent.name) {
+        } else if self.plan.barred.contains(&agent.name) {
             Some("cannot both do the work and review it".into())
         } else if !role.is_cleared_for(classification) {
             Some(format!("lacks the clearance for {}", classification.word()))
@@ -98,6 +94,13 @@ impl<'a> Needs<'a> {
                 format!("has a context of {room} tokens, and the envelope has about {size}")
             })
         }
+    }
+
+    /// The agent that alone could serve a route, if there is exactly one.
+    pub fn sole_candidate(&self, route: &Route, space: &Space) -> Option<String> {
+        let mut able = addressed(route, self.task_type, space)
+            .filter(|agent| self.lack(agent, space).is_none());
+        able.next().filter(|_| able.next().is_none()).map(|agent| agent.name.clone())
     }
 
     /// Refuses a route that no registered agent could serve, and says what is missing.

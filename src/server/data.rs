@@ -1,4 +1,4 @@
-//! The data folder: its lock, and the files of secrets in it.
+//! The data folder: its lock, its database, and copies of it.
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
@@ -7,13 +7,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::keys::{self, KEYRING_FILE};
 use crate::{
-    auth::{Keyring, KeyringFile},
     error::{Error, Result},
+    store,
 };
 
 pub const ADMIN_TOKEN_FILE: &str = "admin.token";
-const KEYRING_FILE: &str = "keyring.json";
+const DATABASE_FILE: &str = "baton.db";
 
 /// The folder that was asked for, or else the user's own.
 pub fn data_path(given: Option<PathBuf>) -> Result<PathBuf> {
@@ -21,99 +22,90 @@ pub fn data_path(given: Option<PathBuf>) -> Result<PathBuf> {
     path.ok_or_else(|| Error::local("there is no home folder", "name a data folder with --data"))
 }
 
-/// No other server uses the folder while this lives.
 pub struct DataFolder {
     pub path: PathBuf,
-    _lock: File,
+    lock: Option<File>,
 }
 
 impl DataFolder {
     pub fn open(path: PathBuf) -> Result<Self> {
-        let cannot_use = |cause: &dyn std::fmt::Display| {
-            Error::local(format!("cannot use {}", path.display()), cause)
-        };
+        let folder = Self { path, lock: None };
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
-            .create(&path)
-            .map_err(|error| cannot_use(&error))?;
-        let lock = touch(&path.join("lock")).map_err(|error| cannot_use(&error))?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { path, _lock: lock }),
-            Err(TryLockError::WouldBlock) => {
-                Err(cannot_use(&"another server is running on it; choose another with --data"))
-            }
-            Err(TryLockError::Error(error)) => Err(cannot_use(&error)),
-        }
+            .create(&folder.path)
+            .map_err(|error| folder.unusable(error))?;
+        Ok(folder)
     }
 
-    pub fn database(&self) -> Result<PathBuf> {
-        let path = self.path.join("baton.db");
+    fn unusable(&self, cause: impl std::fmt::Display) -> Error {
+        Error::local(format!("cannot use {}", self.path.display()), cause)
+    }
+
+    /// SQLite's file. No other server uses it while this lives.
+    pub fn database(&mut self) -> Result<PathBuf> {
+        let lock = touch(&self.path.join("lock")).map_err(|error| self.unusable(error))?;
+        match lock.try_lock() {
+            Ok(()) => self.lock = Some(lock),
+            Err(TryLockError::WouldBlock) => {
+                return Err(
+                    self.unusable("another server is running on it; choose another with --data")
+                );
+            }
+            Err(TryLockError::Error(error)) => return Err(self.unusable(error)),
+        }
+        let path = self.path.join(DATABASE_FILE);
         // SQLite would let everyone read it. Its other files take this one's mode.
         if !path.exists() {
-            touch(&path)
-                .map_err(|error| Error::local(format!("cannot make {}", path.display()), error))?;
+            touch(&path).map_err(|error| self.unusable(error))?;
         }
         Ok(path)
     }
 
-    /// Reads the keyring, or makes one for a database that has had none.
-    pub fn keyring(&self, database_has_keys: bool) -> Result<KeyringFile> {
-        let path = self.path.join(KEYRING_FILE);
-        if path.exists() {
-            return read_keyring(&path);
-        }
-        if database_has_keys {
-            let cause = "it is missing, and the database needs the keys that it held";
-            return Err(Error::local(format!("cannot read {}", path.display()), cause));
-        }
-        let keyring = KeyringFile::generate(rand::random(), rand::random());
-        write_keyring(&path, &keyring).map(|()| keyring)
-    }
-
     pub fn write_admin_token(&self, token: &str) -> Result<()> {
-        write_secret(&self.path.join(ADMIN_TOKEN_FILE), token)
+        write_secret(&self.path.join(ADMIN_TOKEN_FILE), token, true)
     }
 }
 
-fn read_keyring(path: &Path) -> Result<KeyringFile> {
-    let cannot_read = |cause: &dyn std::fmt::Display| {
-        Error::local(format!("cannot read {}", path.display()), cause)
+/// Makes `to` a data folder that holds what `from` holds now. A server may be running on `from`.
+pub async fn back_up(from: &Path, keyring: &Path, to: &Path) -> Result<()> {
+    let source = from.join(DATABASE_FILE);
+    if !source.exists() {
+        return Err(Error::local(
+            format!("there is no {}", source.display()),
+            "name the data folder with --data; for PostgreSQL, use pg_dump",
+        ));
+    }
+    let folder = DataFolder::open(to.to_owned())?;
+    if fs::read_dir(to).map_err(|error| folder.unusable(error))?.next().is_some() {
+        return Err(folder.unusable("it is not empty"));
+    }
+    // The copy gets its name only once it is whole.
+    let copy = tempfile::NamedTempFile::new_in(to).map_err(|error| folder.unusable(error))?;
+    store::copy_sqlite(&source, copy.path()).await?;
+    // Keys are only ever added, so a keyring that is read later has all that the copy needs.
+    keys::write(&to.join(KEYRING_FILE), &keys::read(keyring)?)?;
+    let finish = || -> io::Result<()> {
+        copy.as_file().sync_all()?;
+        copy.persist(to.join(DATABASE_FILE))?;
+        File::open(to)?.sync_all()
     };
-    let bytes = fs::read(path).map_err(|error| cannot_read(&error))?;
-    // The parser's own message may quote a secret.
-    serde_json::from_slice(&bytes)
-        .map_err(|error| cannot_read(&format!("it is no keyring, at line {}", error.line())))
-}
-
-fn write_keyring(path: &Path, keyring: &KeyringFile) -> Result<()> {
-    write_secret(path, &serde_json::to_string_pretty(keyring).map_err(Error::internal)?)
-}
-
-/// Gives the new key's id. A running server is not disturbed, since it reads the file only at its start.
-pub fn rotate_keys(folder: &Path, only_stage: bool) -> Result<String> {
-    let path = folder.join(KEYRING_FILE);
-    let mut staged = read_keyring(&path)?;
-    staged.stage(rand::random());
-    let mut rotated = staged.clone();
-    rotated.use_staged();
-    let id = Keyring::new(&rotated)?.active().id.clone();
-    write_keyring(&path, if only_stage { &staged } else { &rotated }).map(|()| id)
+    finish().map_err(|error| folder.unusable(error))
 }
 
 fn touch(path: &Path) -> io::Result<File> {
     File::options().append(true).create(true).mode(0o600).open(path)
 }
 
-/// Replaces a file whole and durably. Only its owner can read it.
-pub fn write_secret(path: &Path, line: &str) -> Result<()> {
+/// Writes a file whole and durably. Only its owner can read it.
+pub fn write_secret(path: &Path, line: &str, may_replace: bool) -> Result<()> {
     let folder =
         path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let write = || -> io::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(folder)?;
         writeln!(file, "{line}")?;
         file.as_file().sync_all()?;
-        file.persist(path)?;
+        if may_replace { file.persist(path) } else { file.persist_noclobber(path) }?;
         File::open(folder)?.sync_all()
     };
     write().map_err(|error| Error::local(format!("cannot write {}", path.display()), error))

@@ -1,29 +1,34 @@
 //! Wires the doors to a broker, and stops them in order.
 
 mod data;
+mod keys;
 mod options;
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{net::SocketAddr, path::PathBuf};
 
+use futures_util::future::try_join;
 use tokio::{net::TcpListener, task::JoinHandle};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::data::DataFolder;
 pub(crate) use self::{
-    data::{ADMIN_TOKEN_FILE, data_path, rotate_keys},
+    data::{ADMIN_TOKEN_FILE, back_up, data_path},
+    keys::{KEYRING_FILE, create_keyring, rotate_keys},
     options::Options,
 };
 use crate::{
     auth::Keyring,
     broker::{Broker, Clock},
     error::{Error, Result},
-    grpc,
-    store::Store,
+    grpc, http,
+    store::{PostgresOptions, Store},
+    transport::{self, Tls, Trust},
 };
 
 /// A running Baton server. Dropping it begins to stop it; [`Server::stop`] also waits.
 pub struct Server {
-    address: SocketAddr,
+    url: String,
+    http_url: String,
     admin_token: String,
     stop: DropGuard,
     running: JoinHandle<()>,
@@ -33,7 +38,7 @@ pub struct Server {
 pub struct ServerBuilder(Options);
 
 impl ServerBuilder {
-    /// Listens here, and not on a free port of 127.0.0.1.
+    /// Listens at this loopback address, and not on a free port of 127.0.0.1.
     pub fn listen(mut self, address: SocketAddr) -> Self {
         self.0.listen = address.to_string();
         self
@@ -53,7 +58,12 @@ impl Server {
 
     /// Where clients reach it, such as `http://127.0.0.1:7470`.
     pub fn url(&self) -> String {
-        format!("http://{}", self.address)
+        self.url.clone()
+    }
+
+    /// The same for its HTTP port.
+    pub fn http_url(&self) -> String {
+        self.http_url.clone()
     }
 
     /// The operator's token, which may do everything.
@@ -69,51 +79,95 @@ impl Server {
 
     pub(crate) async fn start(options: Options, clock: Clock) -> Result<Self> {
         options.limits.check()?;
-        let cannot_listen = |error| {
-            Error::local(
-                format!("cannot listen on {}", options.listen),
-                format!("{error}; choose another with --listen"),
-            )
-        };
-        let listener = TcpListener::bind(&options.listen).await.map_err(cannot_listen)?;
-        let address = listener.local_addr().map_err(cannot_listen)?;
-        let folder = DataFolder::open(data_path(options.data)?)?;
-        let store = Store::open(&folder.database()?).await?;
-        let keys = folder.keyring(store.has_keys().await?)?;
-        let keyring = Keyring::new(&keys).map_err(|error| error.within("the keyring"))?;
-        let broker = Broker::start(store, keyring, options.limits, clock).await?;
-        folder.write_admin_token(&keys.operator_token)?;
-        tracing::info!(%address, data = %folder.path.display(), "serving");
+        if options.max_connection_age.is_zero() {
+            return Err(Error::invalid("--max-connection-age", "must be more than zero"));
+        }
+        let tls = Tls::new(&options.tls)?;
+        let (grpc_listener, address) = listen(&options.listen, "--listen", &options).await?;
+        // A second server on one machine, which has been given a port of its own, needs no more flags.
+        let usual = if address.port() == 7470 { "127.0.0.1:7471" } else { "127.0.0.1:0" };
+        let (http_listener, http_address) =
+            listen(options.http_listen.as_deref().unwrap_or(usual), "--http-listen", &options)
+                .await?;
 
-        let stop = CancellationToken::new();
-        let running =
-            tokio::spawn(run(broker, listener, stop.clone(), *options.drain_timeout, folder));
-        Ok(Self { address, admin_token: keys.operator_token, stop: stop.drop_guard(), running })
+        let (folder, store) = open_store(options.data.clone(), &options.postgres).await?;
+        let keyring_path =
+            options.keyring.clone().unwrap_or_else(|| folder.path.join(KEYRING_FILE));
+        let keys = keys::for_database(&keyring_path, store.has_keys().await?)?;
+        let keyring = Keyring::new(&keys).map_err(|error| error.within("the keyring"))?;
+        let broker = Broker::start(store, keyring, options.limits.clone(), clock).await?;
+        folder.write_admin_token(&keys.operator_token)?;
+        tracing::info!(%address, http = %http_address, data = %folder.path.display(), "serving");
+
+        let (stop, closing) = (CancellationToken::new(), CancellationToken::new());
+        let trust = Trust {
+            needs_certificate: options.tls.tls_client_ca.is_some(),
+            trusts_sidecar: options.trust_sidecar,
+        };
+        let grpc = grpc::serve(
+            broker.clone(),
+            transport::accept(grpc_listener, tls.clone()),
+            trust,
+            *options.max_connection_age,
+            closing.clone(),
+        );
+        let http = http::serve(
+            broker.clone(),
+            transport::accept(http_listener, tls.clone()),
+            closing.clone(),
+        );
+        let stopped = stop.clone();
+        let running = tokio::spawn(async move {
+            let overdue = async {
+                stopped.cancelled().await;
+                broker.retire();
+                tokio::time::sleep(*options.drain_delay).await;
+                closing.cancel();
+                broker.drain();
+                tokio::time::sleep(*options.drain_timeout).await;
+            };
+            tokio::select! {
+                () = overdue => tracing::warn!("some connections were still open when the drain ended"),
+                served = try_join(grpc, http) => served.err().into_iter().for_each(|error| tracing::error!(%error)),
+            }
+            broker.close().await;
+            drop(folder);
+            tracing::info!("stopped");
+        });
+        let url = |address| format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
+        Ok(Self {
+            url: url(address),
+            http_url: url(http_address),
+            admin_token: keys.operator_token,
+            stop: stop.drop_guard(),
+            running,
+        })
     }
 }
 
-async fn run(
-    broker: Arc<Broker>,
-    listener: TcpListener,
-    stop: CancellationToken,
-    drain: Duration,
-    lock: DataFolder,
-) {
-    let overdue = async {
-        stop.cancelled().await;
-        broker.drain();
-        tokio::time::sleep(drain).await;
-    };
-    tokio::select! {
-        biased;
-        () = overdue => tracing::warn!("some connections were still open when the drain ended"),
-        served = grpc::serve(broker.clone(), listener, stop.clone()) => {
-            if let Err(error) = served {
-                tracing::error!(%error);
-            }
-        }
+async fn listen(wanted: &str, flag: &str, options: &Options) -> Result<(TcpListener, SocketAddr)> {
+    let cannot_listen = |cause: String| Error::local(format!("cannot listen on {wanted}"), cause);
+    let failed = |error| cannot_listen(format!("{error}; choose another with {flag}"));
+    let addresses: Vec<_> = tokio::net::lookup_host(wanted).await.map_err(failed)?.collect();
+    if !addresses.iter().all(|address| address.ip().is_loopback())
+        && options.tls.tls_cert.is_none()
+        && !options.allow_plaintext
+    {
+        return Err(cannot_listen("beyond loopback, tokens would travel in the clear: give --tls-cert and --tls-key, or --allow-plaintext".into()));
     }
-    broker.close().await;
-    drop(lock);
-    tracing::info!("stopped");
+    let listener = TcpListener::bind(&addresses[..]).await.map_err(failed)?;
+    listener.local_addr().map(|address| (listener, address)).map_err(failed)
+}
+
+/// Opens the data folder and the database, which it makes or migrates.
+pub(crate) async fn open_store(
+    data: Option<PathBuf>,
+    postgres: &PostgresOptions,
+) -> Result<(DataFolder, Store)> {
+    let mut folder = DataFolder::open(data_path(data)?)?;
+    let store = match postgres.database {
+        Some(_) => Store::postgres(postgres).await?,
+        None => Store::sqlite(&folder.database()?).await?,
+    };
+    Ok((folder, store))
 }

@@ -2,23 +2,47 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use clap::Args;
+use clap::{Args, builder::BoolishValueParser};
 
-use crate::limits::Limits;
+use crate::{limits::Limits, store::PostgresOptions, transport::TlsOptions};
 
+const DEFAULT_LISTEN: &str = "127.0.0.1:7470";
 const DRAIN_TIMEOUT: humantime::Duration = humantime::Duration::new(Duration::from_secs(5));
+const CONNECTION_AGE: humantime::Duration = humantime::Duration::new(Duration::from_secs(600));
 
-#[derive(Debug, Clone, Args)]
+#[derive(Clone, Args)]
 pub struct Options {
-    /// The folder for the database, the keyring and admin.token [default: the user's data folder]
+    /// The folder for SQLite's database, the keyring and admin.token [default: the user's data folder]
     #[arg(long, env = "BATON_DATA", value_name = "DIR")]
     pub data: Option<PathBuf>,
+    /// The keyring, which all replicas must share [default: keyring.json in the data folder]
+    #[arg(long, env = "BATON_KEYRING", value_name = "FILE")]
+    pub keyring: Option<PathBuf>,
     /// Where to serve gRPC
-    #[arg(long, env = "BATON_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7470")]
+    #[arg(long, env = "BATON_LISTEN", value_name = "ADDR", default_value = DEFAULT_LISTEN)]
     pub listen: String,
-    /// How long calls under way may take to finish when the server stops
+    /// Where to serve HTTP [default: 127.0.0.1:7471, or a free port if gRPC's is not 7470]
+    #[arg(long, env = "BATON_HTTP_LISTEN", value_name = "ADDR")]
+    pub http_listen: Option<String>,
+    /// Listen beyond loopback without TLS, as where a mesh encrypts the traffic
+    #[arg(long, env = "BATON_ALLOW_PLAINTEXT", value_parser = BoolishValueParser::new())]
+    pub allow_plaintext: bool,
+    /// Take a SPIFFE id from x-forwarded-client-cert, on connections from loopback
+    #[arg(long, env = "BATON_TRUST_SIDECAR", value_parser = BoolishValueParser::new())]
+    pub trust_sidecar: bool,
+    /// After this long a client is asked to connect anew, so that new replicas get their share
+    #[arg(long, env = "BATON_MAX_CONNECTION_AGE", value_name = "TIME", default_value_t = CONNECTION_AGE)]
+    pub max_connection_age: humantime::Duration,
+    /// At a stop, how long to go on serving while not ready, so that load balancers notice
+    #[arg(long, env = "BATON_DRAIN_DELAY", value_name = "TIME", default_value = "0s")]
+    pub drain_delay: humantime::Duration,
+    /// How long calls under way may then take to finish
     #[arg(long, env = "BATON_DRAIN_TIMEOUT", value_name = "TIME", default_value_t = DRAIN_TIMEOUT)]
     pub drain_timeout: humantime::Duration,
+    #[command(flatten)]
+    pub postgres: PostgresOptions,
+    #[command(flatten)]
+    pub tls: TlsOptions,
     #[command(flatten)]
     pub limits: Limits,
 }
@@ -28,8 +52,16 @@ impl Options {
     pub fn embedded(data: PathBuf) -> Self {
         Self {
             data: Some(data),
+            keyring: None,
             listen: "127.0.0.1:0".into(),
+            http_listen: None,
+            allow_plaintext: false,
+            trust_sidecar: false,
+            max_connection_age: CONNECTION_AGE,
+            drain_delay: Duration::ZERO.into(),
             drain_timeout: DRAIN_TIMEOUT,
+            postgres: PostgresOptions::default(),
+            tls: TlsOptions::default(),
             limits: Limits::default(),
         }
     }

@@ -8,13 +8,18 @@ use super::{
     Session,
     session::{Row, Table, params},
 };
-use crate::{error::Result, lifecycle::TaskClaim, proto::storage::Record, routing::qualified};
+use crate::{
+    error::Result,
+    lifecycle::TaskClaim,
+    proto::{storage::Record, time::timestamp_ms},
+    routing::qualified,
+};
 
 const HANDOFFS: Table = Table {
-    target: "handoffs (id, namespace, state, last_sequence, due_at, holder, record)",
+    target: "handoffs (id, namespace, root_id, sender, ended_at, state, last_sequence, due_at, holder, record)",
     on_conflict: "ON CONFLICT (id) DO UPDATE SET state = excluded.state, \
         last_sequence = excluded.last_sequence, due_at = excluded.due_at, \
-        holder = excluded.holder, record = excluded.record",
+        ended_at = excluded.ended_at, holder = excluded.holder, record = excluded.record",
 };
 
 const TASKS: Table = Table {
@@ -41,10 +46,13 @@ impl Session {
     /// Writes records, and keeps the queue and the tags in step with them.
     pub async fn put_records(&mut self, changes: &[Change<'_>]) -> Result<()> {
         let row = |(_, record): &Change<'_>| {
-            let handoff = record.handoff();
+            let (handoff, is_root) = (record.handoff(), record.parent_id().is_none());
             params![
                 record.id(),
                 record.namespace.as_str(),
+                (!is_root).then(|| record.root_id().to_owned()),
+                is_root.then(|| qualified(&record.namespace, &handoff.sender)),
+                handoff.end_time.filter(|_| is_root).map(timestamp_ms),
                 i64::from(handoff.state),
                 handoff.last_sequence,
                 record.due_at_ms(),
@@ -80,6 +88,21 @@ impl Session {
             .iter()
             .map(|row| Ok((row.get(0)?, row.count(1)?)))
             .collect()
+    }
+
+    /// The last sequence number of each of these handoffs that exists.
+    pub async fn last_sequences(&mut self, ids: Vec<String>) -> Result<Vec<(String, u32)>> {
+        let rows = self
+            .query("SELECT id, last_sequence FROM handoffs WHERE id IN ?", params![ids])
+            .await?;
+        rows.iter().map(|row| Ok((row.get(0)?, row.count(1)?))).collect()
+    }
+
+    /// How many trees of a sender, with its namespace, are live. Only a live handoff has a timer.
+    pub async fn backlog(&mut self, sender: &str) -> Result<u32> {
+        let sql =
+            "SELECT COUNT(*) FROM handoffs WHERE due_at IS NOT NULL AND due_at > 0 AND sender = ?";
+        self.query(sql, params![sender]).await?.first().map_or(Ok(0), |row| row.count(0))
     }
 
     /// The earliest timers: each one's handoff, and when it fires.

@@ -97,17 +97,25 @@ impl Session {
             added.extend(
                 new.difference(&old).map(|tag| params![tag.text(&record.namespace), record.id()]),
             );
-            let dropped: Vec<_> =
-                old.difference(&new).map(|tag| tag.text(&record.namespace)).collect();
-            if !dropped.is_empty() {
-                self.execute(
-                    "DELETE FROM tags WHERE tag IN ? AND handoff_id = ?",
-                    params![dropped, record.id()],
-                )
-                .await?;
-            }
+            self.untag(record, old.difference(&new).copied().collect()).await?;
         }
         self.insert(&TAGS, added).await
+    }
+
+    pub(super) async fn remove_tags(&mut self, record: &Record) -> Result<()> {
+        self.untag(record, Tag::all_of(record).into_iter().collect()).await
+    }
+
+    async fn untag(&mut self, record: &Record, tags: Vec<Tag<'_>>) -> Result<()> {
+        let texts: Vec<_> = tags.iter().map(|tag| tag.text(&record.namespace)).collect();
+        if texts.is_empty() {
+            return Ok(());
+        }
+        self.execute(
+            "DELETE FROM tags WHERE tag IN ? AND handoff_id = ?",
+            params![texts, record.id()],
+        )
+        .await
     }
 
     /// Newest first.

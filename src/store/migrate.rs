@@ -5,6 +5,7 @@ use crate::error::{Error, Result};
 
 struct Migration {
     sqlite: &'static str,
+    postgres: &'static str,
     /// The oldest format whose binaries can still run on the result. While this stays put, a
     /// rolling upgrade and its rollback both work.
     oldest_reader: i64,
@@ -13,15 +14,22 @@ struct Migration {
 /// A migration's version is its place in this list, from 1.
 const MIGRATIONS: &[Migration] = &[Migration {
     sqlite: include_str!("../../migrations/sqlite/0001_initial.sql"),
+    postgres: include_str!("../../migrations/postgres/0001_initial.sql"),
     oldest_reader: 1,
 }];
 
 impl Store {
-    pub(super) async fn migrate(&self) -> Result<()> {
+    /// The format that this release writes.
+    pub(crate) const FORMAT: usize = MIGRATIONS.len();
+
+    pub(super) async fn migrated(self) -> Result<Self> {
+        const VERSIONS: &str = "CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY, oldest_reader BIGINT NOT NULL)";
         let mut session = self.begin().await?;
-        session
-            .script("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY, oldest_reader BIGINT NOT NULL)")
-            .await?;
+        session.lock_format().await?;
+        // Where the table is there, this needs no right to create one, and says nothing.
+        let if_missing = "DO $$ BEGIN IF to_regclass('migrations') IS NULL THEN
+            CREATE TABLE migrations (version BIGINT PRIMARY KEY, oldest_reader BIGINT NOT NULL); END IF; END $$";
+        session.script(VERSIONS, if_missing).await?;
         let latest = "SELECT version, oldest_reader FROM migrations ORDER BY version DESC LIMIT 1";
         let (version, oldest_reader) = match session.query(latest, params![]).await?.first() {
             Some(row) => (row.count(0)? as usize, row.count(1)? as usize),
@@ -35,10 +43,10 @@ impl Store {
             return Err(Error::local("the database is too new", cause));
         }
         for (index, migration) in MIGRATIONS.iter().enumerate().skip(version) {
-            session.script(migration.sqlite).await?;
+            session.script(migration.sqlite, migration.postgres).await?;
             let record = "INSERT INTO migrations (version, oldest_reader) VALUES (?, ?)";
             session.execute(record, params![index + 1, migration.oldest_reader]).await?;
         }
-        session.commit().await
+        session.commit().await.map(|()| self)
     }
 }

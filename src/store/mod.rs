@@ -3,51 +3,73 @@
 mod events;
 mod handoffs;
 mod list;
+mod locks;
 mod migrate;
+mod postgres;
 mod queue;
 mod registry;
+mod retention;
 mod session;
 mod sqlite;
 
 use std::path::Path;
 
-use self::sqlite::Sqlite;
 pub use self::{
     events::EventRow,
     list::{Filter, Tag},
+    postgres::{Hint, Postgres, PostgresOptions},
     session::Session,
+    sqlite::copy as copy_sqlite,
 };
+use self::{session::Link, sqlite::Sqlite};
 use crate::error::Result;
 
-pub struct Store {
-    database: Sqlite,
+pub enum Store {
+    Sqlite(Sqlite),
+    Postgres(Box<Postgres>),
 }
 
 impl Store {
     /// Opens the database, making or migrating it where that is needed.
-    pub async fn open(path: &Path) -> Result<Self> {
-        let store = Self { database: Sqlite::open(path).await? };
-        store.migrate().await?;
-        Ok(store)
+    pub async fn sqlite(path: &Path) -> Result<Self> {
+        Self::Sqlite(Sqlite::open(path).await?).migrated().await
+    }
+
+    pub async fn postgres(options: &PostgresOptions) -> Result<Self> {
+        Self::Postgres(Box::new(Postgres::open(options).await?)).migrated().await
+    }
+
+    /// The database, if other replicas may be using it too.
+    pub fn shared(&self) -> Option<&Postgres> {
+        if let Self::Postgres(postgres) = self { Some(postgres) } else { None }
     }
 
     /// A transaction. Dropping it rolls it back.
     pub async fn begin(&self) -> Result<Session> {
-        self.database.begin().await
+        match self {
+            Self::Sqlite(sqlite) => sqlite.begin().await,
+            Self::Postgres(postgres) => Ok(Session(Link::Postgres(postgres.begin().await?))),
+        }
     }
 
     /// A connection for single statements. Each reads all its rows before it returns, so no slow
     /// client can pin a snapshot.
     pub async fn reader(&self) -> Result<Session> {
-        self.database.reader().await
+        match self {
+            Self::Sqlite(sqlite) => sqlite.reader().await,
+            Self::Postgres(postgres) => Ok(Session(Link::Postgres(postgres.reader().await?))),
+        }
     }
 
-    /// Removes what erased content has left in the database's files, as far as that can be done.
+    /// Removes what erased content has left in the database's files. PostgreSQL's vacuum does its own.
     pub async fn scrub(&self) -> Result<()> {
-        self.database.scrub().await
+        if let Self::Sqlite(sqlite) = self { sqlite.scrub().await } else { Ok(()) }
     }
 
     pub async fn close(&self) {
-        self.database.close().await;
+        match self {
+            Self::Sqlite(sqlite) => sqlite.close().await,
+            Self::Postgres(postgres) => postgres.close().await,
+        }
     }
 }

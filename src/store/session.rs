@@ -3,9 +3,12 @@
 //! Statements are written once, with `?` for a parameter and `IN ?` for a list.
 
 use prost::Message;
-use sqlx::{Row as _, Sqlite, Transaction, pool::PoolConnection, sqlite::SqliteRow};
+use sqlx::{
+    Decode, Postgres, Row as _, Sqlite, Transaction, Type, pool::PoolConnection, postgres::PgRow,
+    sqlite::SqliteRow,
+};
 
-use super::sqlite;
+use super::{postgres, sqlite};
 use crate::error::{Error, Result};
 
 pub struct Session(pub(super) Link);
@@ -13,6 +16,7 @@ pub struct Session(pub(super) Link);
 pub(super) enum Link {
     SqliteReader(PoolConnection<Sqlite>),
     SqliteWriter(Transaction<'static, Sqlite>),
+    Postgres(postgres::Link),
 }
 
 #[derive(Debug, Clone)]
@@ -59,14 +63,21 @@ pub(super) struct Table {
     pub on_conflict: &'static str,
 }
 
-pub(super) struct Row(pub SqliteRow);
+pub(super) enum Row {
+    Sqlite(SqliteRow),
+    Postgres(PgRow),
+}
 
 impl Row {
-    pub fn get<T>(&self, column: usize) -> Result<T>
+    pub fn get<'r, T>(&'r self, column: usize) -> Result<T>
     where
-        T: for<'r> sqlx::Decode<'r, Sqlite> + sqlx::Type<Sqlite>,
+        T: Decode<'r, Sqlite> + Type<Sqlite> + Decode<'r, Postgres> + Type<Postgres>,
     {
-        self.0.try_get(column).map_err(Error::internal)
+        match self {
+            Self::Sqlite(row) => row.try_get(column),
+            Self::Postgres(row) => row.try_get(column),
+        }
+        .map_err(Error::internal)
     }
 
     pub fn count(&self, column: usize) -> Result<u32> {
@@ -74,8 +85,7 @@ impl Row {
     }
 
     pub fn message<M: Message + Default>(&self, column: usize) -> Result<M> {
-        let bytes: &[u8] = self.0.try_get(column).map_err(Error::internal)?;
-        M::decode(bytes).map_err(Error::internal)
+        M::decode(self.get::<&[u8]>(column)?).map_err(Error::internal)
     }
 }
 
@@ -84,12 +94,19 @@ impl Session {
         match self.0 {
             Link::SqliteWriter(transaction) => transaction.commit().await.map_err(sqlite::fault),
             Link::SqliteReader(_) => Ok(()),
+            Link::Postgres(link) => link.commit().await,
         }
     }
 
-    /// The database's time: the one clock that all replicas share.
-    pub async fn now_ms(&mut self) -> Result<i64> {
-        Ok(jiff::Timestamp::now().as_millisecond())
+    /// The database's time, which is the one clock that all replicas share. Where others may have
+    /// changed the registry, also its revision.
+    pub async fn moment(&mut self) -> Result<(i64, Option<i64>)> {
+        match &mut self.0 {
+            Link::Postgres(link) => {
+                link.moment().await.map(|(now_ms, revision)| (now_ms, Some(revision)))
+            }
+            _ => Ok((jiff::Timestamp::now().as_millisecond(), None)),
+        }
     }
 
     /// A write that means nothing, to find out whether writes work.
@@ -101,28 +118,37 @@ impl Session {
         self.insert(&pulse, vec![params![1_i64, now_ms]]).await
     }
 
-    fn connection(&mut self) -> &mut sqlx::SqliteConnection {
-        match &mut self.0 {
-            Link::SqliteReader(connection) => connection,
-            Link::SqliteWriter(transaction) => transaction,
-        }
-    }
-
     /// `sql` is made of constants only: what callers wrote goes in `params`.
     pub(super) async fn query(&mut self, sql: &str, params: Vec<Param>) -> Result<Vec<Row>> {
-        sqlite::query(self.connection(), sql, params).await
+        match &mut self.0 {
+            Link::SqliteReader(connection) => sqlite::query(connection, sql, params).await,
+            Link::SqliteWriter(transaction) => sqlite::query(transaction, sql, params).await,
+            Link::Postgres(link) => link.query(sql, params).await,
+        }
     }
 
     pub(super) async fn execute(&mut self, sql: &str, params: Vec<Param>) -> Result<()> {
         self.query(sql, params).await.map(drop)
     }
 
-    /// Runs several statements that have no parameters.
-    pub(super) async fn script(&mut self, sql: &'static str) -> Result<()> {
-        sqlite::script(self.connection(), sql).await
+    /// Runs several statements that have no parameters, for as long as they take.
+    pub(super) async fn script(
+        &mut self,
+        sqlite: &'static str,
+        postgres: &'static str,
+    ) -> Result<()> {
+        match &mut self.0 {
+            Link::SqliteReader(connection) => sqlite::script(connection, sqlite).await,
+            Link::SqliteWriter(transaction) => sqlite::script(transaction, sqlite).await,
+            Link::Postgres(link) => link.script(postgres).await,
+        }
     }
 
     pub(super) async fn insert(&mut self, table: &Table, rows: Vec<Vec<Param>>) -> Result<()> {
-        sqlite::insert(self.connection(), table, rows).await
+        match &mut self.0 {
+            Link::SqliteReader(connection) => sqlite::insert(connection, table, rows).await,
+            Link::SqliteWriter(transaction) => sqlite::insert(transaction, table, rows).await,
+            Link::Postgres(link) => link.insert(table, rows).await,
+        }
     }
 }

@@ -73,6 +73,19 @@ impl Sqlite {
     }
 }
 
+/// Copies a database, which may be in use, as it is at one moment.
+pub async fn copy(from: &Path, to: &Path) -> Result<()> {
+    let copying = async {
+        let mut connection =
+            SqliteConnectOptions::new().filename(from).read_only(true).connect().await?;
+        sqlx::query("VACUUM INTO ?").bind(to.to_string_lossy()).execute(&mut connection).await
+    };
+    copying
+        .await
+        .map(drop)
+        .map_err(|cause| Error::local(format!("cannot copy {}", from.display()), cause))
+}
+
 pub(super) async fn query(
     connection: &mut SqliteConnection,
     sql: &str,
@@ -87,7 +100,7 @@ pub(super) async fn query(
             Param::Texts(texts) => query.bind(serde_json::Value::from(texts).to_string()),
             Param::Ints(numbers) => query.bind(serde_json::Value::from(numbers).to_string()),
         });
-    Ok(query.fetch_all(connection).await.map_err(fault)?.into_iter().map(Row).collect())
+    Ok(query.fetch_all(connection).await.map_err(fault)?.into_iter().map(Row::Sqlite).collect())
 }
 
 pub(super) async fn script(connection: &mut SqliteConnection, sql: &'static str) -> Result<()> {

@@ -144,10 +144,23 @@ async fn a_holder_lets_go_while_its_children_run_and_the_next_one_finds_them() {
         [Completed, NeedsInput]
     );
     assert_eq!(send(&parent, "a").await, ids[0]);
+    assert_eq!(parent.wait_for(WaitFor::Children).await, Waiting, "one question wakes it once");
+    w.admin
+        .provide_input(
+            msg! { "handoffId": ids[1], "questionNumber": 1, "parts": [{ "text": "This" }] },
+        )
+        .await
+        .unwrap();
+    helper
+        .take()
+        .await
+        .give(json!({ "status": "RESULT_STATUS_NEEDS_INPUT", "question": "Or?" }))
+        .await;
+    let parent = w.analyst.take().await;
     parent
         .lease
         .provide_input(
-            msg! { "handoffId": ids[1], "questionNumber": 1, "parts": [{ "text": "That" }] },
+            msg! { "handoffId": ids[1], "questionNumber": 2, "parts": [{ "text": "That" }] },
         )
         .await
         .unwrap();

@@ -183,8 +183,8 @@ async fn the_end_users_token_is_nowhere_in_the_database_the_logs_or_an_export() 
         )
         .await
         .ok();
-    let script =
-        r#"cat >&2; echo "calling with $BATON_USER_TOKEN" >&2; echo "${#BATON_USER_TOKEN}""#;
+    let script = r#"cat >&2; echo "calling with $BATON_USER_TOKEN" >&2; baton checkpoint --text "$BATON_USER_TOKEN"
+        baton authorize t "\"$BATON_USER_TOKEN\""; baton send --to analyst --goal "$BATON_USER_TOKEN"; echo "${#BATON_USER_TOKEN}""#;
     let worker = cli.run(&["work", "--as", "analyst", "--once", "--", "sh", "-c", script]).await;
     assert_eq!(cli.run(&["wait", "--output", &id]).await.ok(), token.len().to_string());
 
@@ -218,6 +218,9 @@ async fn apply_is_safe_to_repeat_and_a_mistake_in_its_file_changes_nothing() {
         .fails_with("namespaces.prod.roles.cashier.tool: unknown key; the nearest is `tools`");
     apply(&setup.replace("prod.roles", "prod.role")).await.fails_with("the nearest is `roles`");
     apply(&setup.replace("= true", "= yes")).await.fails_with("line 4");
+    apply(&setup.replace("role = 'cashier'", "role = 'cashiers'"))
+        .await
+        .fails_with("did you mean cashier");
     let first = apply(setup).await.ok();
     assert_eq!(
         first,
@@ -233,6 +236,9 @@ async fn apply_is_safe_to_repeat_and_a_mistake_in_its_file_changes_nothing() {
     );
     refused(prod.delete_role(msg! { "name": "cashier" }).await, WrongState, "billing");
     w.cli().run(&["namespace", "set", "prod"]).await.ok();
+    apply("[namespaces.prod]\nagent_issuer = { issuer = 'i', audience = 'a', jwks = '/k' }")
+        .await
+        .ok();
     let settings = w.admin.list_namespaces(msg! {}).await.unwrap().namespaces.remove(1);
     assert_eq!(
         settings.user_issuer.unwrap().jwks,

@@ -45,7 +45,7 @@ async fn the_readmes_walk_through_works() {
 /// From the top. A module may use those in its own layer and below, but not the crates named.
 const LAYERS: [(&[&str], &[&str]); 6] = [
     (&["lib", "main", "testing", "cli", "server"], &["sqlx"]),
-    (&["grpc", "client"], &["sqlx", "lifecycle", "store", "routing"]),
+    (&["grpc", "http", "transport", "client"], &["sqlx", "lifecycle", "store", "routing"]),
     (&["broker"], &["sqlx", "tonic", "http"]),
     (&["store", "outbound"], &["tonic", "http"]),
     (&["lifecycle", "routing", "policy", "auth", "audit"], PURE),
@@ -92,7 +92,8 @@ fn breaches(module: &str, source: &str) -> Vec<String> {
     let above = LAYERS[..layer].iter().flat_map(|(modules, _)| *modules);
     let (used, unknown) = (modules_used(&code), LAYERS[layer].1);
     let upward = above.chain(unknown).filter(|name| used.iter().any(|used| used == *name));
-    let foreign = unknown.iter().filter(|name| {
+    // Outside `crate::`, `routing` is axum's.
+    let foreign = unknown.iter().filter(|name| **name != "routing").filter(|name| {
         [' ', ':', '(', '<', '{'].iter().any(|c| code.contains(&format!("{c}{name}::")))
     });
     let reads_clock = unknown == PURE && code.contains("::now(");

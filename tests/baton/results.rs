@@ -52,6 +52,23 @@ async fn a_result_packet_is_found_in_prose_and_its_wreck_is_not_taken_for_text()
 }
 
 #[tokio::test]
+async fn a_packet_is_not_taken_beside_a_rival_answer_or_as_a_template() {
+    let w = World::new().await;
+    let failed =
+        r#"{"packet_schema": "handoff-result/v1", "status": "failed", "error": {"message": "no"}}"#;
+    let held = w.begin(with_schema()).await;
+    let refusal =
+        held.submit(&format!("{{\"n\": 1}} Had it failed: {failed}")).await.unwrap().refusal;
+    assert_eq!(refusal.unwrap().kind(), RefusalKind::Ambiguous);
+    let held = w.begin(json!({})).await;
+    assert!(held.submit(&failed.replace("\"no\"", "<why>")).await.unwrap().refusal.is_some());
+    assert_eq!(
+        held.submit(&format!("{{\"output\": {failed}}}")).await.unwrap().state(),
+        HandoffState::Queued
+    );
+}
+
+#[tokio::test]
 async fn named_schemas_never_change_and_reach_the_receiver_whole() {
     let w = World::new().await;
     let (cli, file) = (w.cli(), w.file("count.json", SCHEMA));

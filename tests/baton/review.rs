@@ -91,3 +91,24 @@ async fn a_draft_that_the_sender_takes_is_reviewed_too() {
     assert_eq!(w.status(&held.id).await.state(), InReview);
     assert_eq!(w.pass(25 * 3600, &held.id, EventReason::NoVerdict).await.state(), Partial);
 }
+
+#[tokio::test]
+async fn delegation_cannot_bring_the_work_and_its_review_together() {
+    let w = World::new().await;
+    let editor = w.admin.register_as(json!({ "name": "editor", "capabilities": ["edit"] })).await;
+    let edited = || reviewed_by(json!({ "capabilities": ["edit"] }));
+    refused(
+        w.supervisor.send(and(to_any("edit"), edited())).await,
+        ErrorReason::NoCandidate,
+        "review",
+    );
+    let held = w.begin(edited()).await;
+    refused(held.lease.send(to_any("edit")).await, ErrorReason::NoCandidate, "review");
+
+    let helper = w.admin.register_as(json!({ "name": "helper", "capabilities": ["edit"] })).await;
+    held.lease.send(to_any("edit")).await.unwrap();
+    helper.take().await.submit("1").await.unwrap();
+    held.submit(r#"{"n": 1}"#).await.unwrap();
+    assert!(helper.receive(json!({})).await.is_none());
+    refused(editor.take().await.lease.send(json!({})).await, ErrorReason::NoCandidate, "review");
+}

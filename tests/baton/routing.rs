@@ -253,3 +253,23 @@ async fn a_failing_agents_breaker_opens_and_the_others_finish_the_work_in_bounde
     probe.submit("done").await.unwrap();
     assert_eq!(status_of(&w, "bad").await.breaker(), BreakerState::Closed);
 }
+
+#[tokio::test]
+async fn no_change_strands_a_later_route_or_step() {
+    let w = World::new().await;
+    reader(&w, "a").await;
+    let id = w
+        .send(in_steps(
+            json!([[{ "agent": "a" }, { "agent": "analyst" }], [{ "agent": "supervisor" }]]),
+        ))
+        .await;
+    w.admin.delete_agent(msg! { "name": "a" }).await.unwrap();
+    let held = w.analyst.take().await;
+    assert_eq!(held.id, id);
+    w.supervisor
+        .describe_agent(msg! { "description": { "inputSchemas": { "*": r#"{"type": "null"}"# } } })
+        .await
+        .unwrap();
+    let transfer = msg! { "routes": [{ "agent": "analyst" }], "transfer": { "payloadJson": "1" } };
+    refused(held.lease.transfer_handoff(transfer).await, InvalidPayload, "a later step");
+}

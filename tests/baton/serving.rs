@@ -1,7 +1,6 @@
 //! Starting, health, reflection and stopping.
 
 use futures_util::{TryStreamExt, future::join_all};
-use sqlx::{Connection, SqliteConnection};
 use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
 };
@@ -12,10 +11,15 @@ use tonic_reflection::pb::v1::{
 
 use crate::support::{handoff_service_client::HandoffServiceClient, *};
 
-async fn sqlite(w: &World) -> SqliteConnection {
-    SqliteConnection::connect(&w.folder.path().join("baton.db").display().to_string())
+async fn probe(w: &World, path: &str) -> u16 {
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    client
+        .get(format!("{}/{path}", w.server.as_ref().unwrap().http_url()))
+        .send()
         .await
         .unwrap()
+        .status()
+        .as_u16()
 }
 
 #[tokio::test]
@@ -28,10 +32,19 @@ async fn health_needs_no_token_and_follows_the_database() {
         .into_inner();
     let mut next = async || soon(health.try_next()).await.unwrap().unwrap().status();
     assert_eq!(next().await, ServingStatus::Serving);
-    let mut rival = sqlite(&w).await;
-    let lock = rival.begin_with("BEGIN IMMEDIATE").await.unwrap();
+    let lock = w.sql("BEGIN IMMEDIATE", "BEGIN; LOCK TABLE handoffs").await;
     assert_eq!(next().await, ServingStatus::NotServing);
-    lock.rollback().await.unwrap();
+    let liveness = HealthClient::new(w.channel().await)
+        .check(HealthCheckRequest { service: "liveness".into() })
+        .await;
+    assert_eq!(liveness.unwrap().into_inner().status(), ServingStatus::Serving);
+    assert_eq!((probe(&w, "livez").await, probe(&w, "readyz").await), (200, 503));
+    refused(
+        w.supervisor.with_patience(seconds(0)).send(json!({})).await,
+        ErrorReason::Unavailable,
+        "database",
+    );
+    drop(lock);
     assert_eq!(next().await, ServingStatus::Serving);
     w.send(json!({})).await;
 }
@@ -41,7 +54,7 @@ async fn a_command_that_the_database_refuses_fails_alone() {
     let w = World::new().await;
     let trigger =
         "CREATE TRIGGER poison BEFORE INSERT ON tasks BEGIN SELECT RAISE(ABORT, 'poisoned'); END";
-    sqlx::query(trigger).execute(&mut sqlite(&w).await).await.unwrap();
+    w.sql(trigger, "ALTER TABLE tasks ADD CHECK (false)").await;
     let send = |index| {
         w.supervisor.send(if index == 25 { json!({ "task": { "id": "t" } }) } else { json!({}) })
     };
@@ -97,6 +110,20 @@ async fn a_stop_ends_waits_and_streams_without_waiting_for_the_drain_timeout() {
 }
 
 #[tokio::test]
+async fn a_stopping_server_says_that_it_is_not_ready_and_goes_on_serving_for_the_delay() {
+    let mut w = World::with(&["--drain-delay", "1h"]).await;
+    let mut health = HealthClient::new(w.channel().await)
+        .watch(HealthCheckRequest::default())
+        .await
+        .unwrap()
+        .into_inner();
+    health.try_next().await.unwrap();
+    drop(w.server.take());
+    assert_eq!(soon(health.try_next()).await.unwrap().unwrap().status(), ServingStatus::NotServing);
+    w.begin(json!({})).await.submit("done").await.unwrap();
+}
+
+#[tokio::test]
 async fn the_drain_is_bounded() {
     let mut w = World::with(&["--drain-timeout", "50ms"]).await;
     let mut client = ServerReflectionClient::new(w.channel().await);
@@ -124,9 +151,15 @@ async fn after_an_outage_every_lease_gets_one_full_period() {
 async fn a_start_that_cannot_work_says_why_in_one_line() {
     let mut w = World::new().await;
     let (cli, free) = (w.cli(), own_address());
-    let serve = async |address: &str| cli.run(&["serve", "--listen", address]).await;
+    let database: Vec<_> = w.database_flags().into_iter().map(str::to_owned).collect();
+    let serve = async |address: &str| {
+        finish(cli.command(&["serve", "--listen", address]).args(&database), b"").await
+    };
+    serve("0.0.0.0:0").await.fails_with("--allow-plaintext");
     serve(w.url.trim_start_matches("http://")).await.fails_with("choose another with --listen");
-    serve(&free).await.fails_with("another server is running on it");
+    if database.is_empty() {
+        serve(&free).await.fails_with("another server is running on it");
+    }
     w.stop().await;
     cli.run(&["list"]).await.fails_with("is `baton serve` running there?");
 
@@ -135,9 +168,7 @@ async fn a_start_that_cannot_work_says_why_in_one_line() {
     serve(&free).await.fails_with("it is missing");
     std::fs::copy(other.folder.path().join("keyring.json"), &keyring).unwrap();
     serve(&free).await.fails_with("does not belong to this database");
-    sqlx::query("INSERT INTO migrations VALUES (99, 99)")
-        .execute(&mut sqlite(&w).await)
-        .await
-        .unwrap();
+    let later = "INSERT INTO migrations VALUES (99, 99)";
+    w.sql(later, later).await;
     serve(&free).await.fails_with("the database is too new");
 }

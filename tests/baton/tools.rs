@@ -35,7 +35,14 @@ async fn a_call_is_denied_unless_everything_allows_it() {
     assert_eq!(held.authorize("read", "[1]", "1").await.denial_reason(), BudgetSpent);
     held.give(json!({ "usage": { "toolCalls": 1 } })).await;
     assert_eq!(w.status(&held.id).await.spend.unwrap().usage.unwrap().tool_calls, 1);
-    assert_eq!(held.authorize("read", "{}", "2").await.denial_reason(), NoLease);
+    assert_eq!(held.authorize("read", "{}", "1").await.denial_reason(), NoLease);
+    refused(
+        w.supervisor
+            .send(and(refunding(), json!({ "policy": { "approvalRequired": ["Refund"] } })))
+            .await,
+        ErrorReason::InvalidRequest,
+        "did you mean",
+    );
     assert_eq!(
         w.analyst.authorize_tool_call(msg! { "tool": "read" }).await.unwrap().denial_reason(),
         NoLease
@@ -94,6 +101,13 @@ async fn an_approval_can_come_the_next_morning_and_serves_one_call() {
             expected
         );
     }
+    assert!(
+        held.submit(r#"{"packet_schema": "handoff-result/v1""#).await.unwrap().refusal.is_some()
+    );
+    assert_eq!(
+        held.authorize("refund", r#"{"sum": 20, "order": 1}"#, "c").await.denial_reason(),
+        ApprovalUsed
+    );
     held.fail("crashed").await;
 
     let held = w.analyst.take().await;
@@ -119,6 +133,18 @@ async fn an_approval_can_come_the_next_morning_and_serves_one_call() {
     assert_eq!(
         held.authorize("refund", r#"{"order": 1, "sum": 2000}"#, "b").await.denial_reason(),
         ApprovalDenied
+    );
+
+    held.give(json!({ "status": "RESULT_STATUS_PARTIAL" })).await;
+    w.cli().run(&["redrive", &held.id]).await.ok();
+    let held = w.analyst.take().await;
+    assert_eq!(
+        held.handoff.approvals.iter().map(Approval::state).collect::<Vec<_>>(),
+        [ApprovalState::Used, ApprovalState::Denied]
+    );
+    assert_eq!(
+        held.authorize("refund", r#"{"order": 1, "sum": 20}"#, "c").await.denial_reason(),
+        ApprovalUsed
     );
 }
 

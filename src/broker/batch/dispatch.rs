@@ -51,10 +51,13 @@ pub async fn run(
             lines.push(line_up(session, env, agent, desk, fresh, &answered).await?);
         }
     }
-    let unloaded =
-        lines.iter().flat_map(Line::front).filter(|head| world.get(&head.handoff_id).is_none());
-    let ids = unloaded.map(|head| head.handoff_id.clone()).collect();
-    load_with_ancestors(session, world, ids).await?;
+    let limited = lines.iter().filter(|line| line.is_limited && !line.heads.is_empty());
+    session.lock_agents(limited.map(|line| line.agent.clone()).collect()).await?;
+    let mut claimed = Vec::new();
+    for line in &mut lines {
+        claimed.extend(line.claim(session, world).await?);
+    }
+    load_with_ancestors(session, world, claimed).await?;
     let is_contested =
         |head: &Head| world.get(&head.handoff_id).is_some_and(|record| record.queued_for.len() > 1);
     let weighed = lines.iter().filter(|line| {
@@ -107,6 +110,27 @@ impl Line<'_> {
         self.heads.iter().enumerate().take_while(is_near).map(|(_, head)| head)
     }
 
+    /// Locks the work at its front, passing over what another replica is handing out. Gives the ids
+    /// that are to be loaded.
+    async fn claim(&mut self, session: &mut Session, world: &World) -> Result<Vec<String>> {
+        let is_unloaded = |head: &&Head| world.get(&head.handoff_id).is_none();
+        let wanted = self.front().filter(is_unloaded).count();
+        let ids =
+            self.heads.iter().filter(is_unloaded).map(|head| head.handoff_id.clone()).collect();
+        let claimed = session.claim_trees(ids, wanted).await?;
+        let (mut left, count) = (claimed.iter().peekable(), self.heads.len());
+        let is_short = claimed.len() < wanted;
+        self.heads.retain(|head| {
+            let is_untried = left.peek().is_none() && !is_short;
+            !is_unloaded(&head)
+                || is_untried
+                || left.next_if(|id| **id == head.handoff_id).is_some()
+        });
+        // The other replica may yet fail, so what was passed over is looked at again.
+        self.is_whole_queue &= self.heads.len() == count;
+        Ok(claimed)
+    }
+
     fn can_move(&self, world: &World) -> bool {
         let is_open =
             |head: &Head| world.get(&head.handoff_id).is_some() && (!self.is_full || head.rank < 0);
@@ -153,7 +177,7 @@ async fn line_up<'a>(
 /// Takes the first work off a line, and gives it to the first waiter if it may have it.
 fn serve_next(line: &mut Line<'_>, env: Env<'_>, world: &mut World) -> Option<(Ticket, Outcome)> {
     let (head, waiter) = (line.heads.pop_front()?, *line.waiters.front()?);
-    // Another agent may have taken it just now.
+    // Another agent, or another replica, may have taken it just now.
     world.get(&head.handoff_id)?.queued_for.get(&waiter.caller.name)?;
     let order = Order {
         caller: waiter.caller.clone(),

@@ -6,10 +6,7 @@ mod dispatch;
 mod lobby;
 mod transaction;
 
-use std::{
-    collections::VecDeque,
-    sync::{Arc, atomic::Ordering},
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use tokio::sync::{mpsc, oneshot};
 
@@ -17,12 +14,14 @@ pub use self::lobby::{Ticket, Waiter};
 use self::{lobby::Lobby, transaction::Committed};
 use super::Broker;
 use crate::{
+    auth::Proof,
     error::{Error, Result},
-    lifecycle::{Action, Order, Outcome},
+    lifecycle::{Action, Order, Outcome, World},
     proto::{
         storage::Record,
         v1::{EventReason, HandoffEvent},
     },
+    store::Hint,
 };
 
 const MAX_JOBS: usize = 256;
@@ -38,6 +37,8 @@ pub enum Job {
     Retry,
     /// Looks again at what can change without this loop hearing of it.
     Poll,
+    /// Another replica has queued work for this agent.
+    Stir(String),
 }
 
 struct Loop {
@@ -55,6 +56,23 @@ pub async fn run(broker: Arc<Broker>, mut inbox: mpsc::UnboundedReceiver<Job>) {
             () = broker.closing.cancelled() => return,
         }
     }
+}
+
+/// What other replicas may be waiting to hear of.
+fn hints<'a>(world: &'a World, broker: &'a Broker) -> impl Iterator<Item = Hint> {
+    let changed = world
+        .changes()
+        .filter(|(before, record)| before.is_some_and(|before| record.is_after(before)));
+    let is_limited = |agent: &String| {
+        let limit = |(namespace, name)| {
+            Some(broker.directory().spaces.get(namespace)?.agents.get(name)?.max_concurrent)
+        };
+        agent.split_once('/').and_then(limit) > Some(0)
+    };
+    let agents = lobby::newly_queued(world)
+        .map(|(agent, _)| agent)
+        .chain(world.relieved().filter(is_limited));
+    changed.map(|(_, record)| Hint::Changed(record.id().to_owned())).chain(agents.map(Hint::Work))
 }
 
 impl Broker {
@@ -80,8 +98,18 @@ impl Loop {
                 Job::Wait(waiter) => self.lobby.admit(waiter),
                 Job::Withdraw(ticket) => withdrawn.push(ticket),
                 Job::Retry => {}
-                Job::Poll => self.lobby.stir_where(|desk| desk.is_full),
+                Job::Poll => self
+                    .lobby
+                    .stir_where(|desk| desk.is_full || self.broker.store.shared().is_some()),
+                Job::Stir(agent) => self.lobby.stir(&agent),
             }
+        }
+        // Callers hear at once of a database that is down, and do not each wait to find that out.
+        let outage = self.broker.vitals.outage.borrow().clone();
+        if let Some(error) = outage {
+            let callers =
+                orders.extract_if(.., |(order, _)| !matches!(order.caller.proof, Proof::System));
+            self.fail(&error, callers.collect(), true);
         }
         let mut batches = VecDeque::from([(orders, true)]);
         while let Some((orders, with_waiters)) = batches.pop_front() {
@@ -105,7 +133,11 @@ impl Loop {
                     batches.extend(orders.into_iter().map(|order| (vec![order], false)));
                     batches.push_back((Vec::new(), with_waiters));
                 }
-                Err(error) => self.fail(&error, orders, with_waiters),
+                Err(error) => {
+                    tracing::warn!(%error, commands = orders.len(), "a transaction failed");
+                    self.broker.doubt_database();
+                    self.fail(&error, orders, with_waiters);
+                }
             }
             self.lobby.forget_plans();
         }
@@ -128,7 +160,9 @@ impl Loop {
         {
             broker.expect_timer(due_at_ms);
         }
+        broker.hint(hints(&world, broker));
         self.lobby.settle(&world);
+        let has_moved = world.changes().next().is_some();
         let waiters = served.into_iter().filter_map(|(ticket, outcome)| {
             self.lobby.remove(&ticket).map(|waiter| (waiter.reply, Ok(outcome), true))
         });
@@ -140,14 +174,19 @@ impl Loop {
                 broker.take_back(&unheard);
             }
         }
-        if self.lobby.has_business() {
+        if self.lobby.has_business() && has_moved {
             broker.enqueue(Job::Retry);
+        } else if self.lobby.has_business() {
+            // Another replica has the work locked, and gets a moment to finish with it.
+            let broker = broker.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+                broker.enqueue(Job::Retry);
+            });
         }
     }
 
     fn fail(&mut self, error: &Error, orders: Vec<(Order, Reply)>, with_waiters: bool) {
-        tracing::warn!(%error, commands = orders.len(), "a transaction failed");
-        self.broker.vitals.is_in_doubt.store(true, Ordering::Relaxed);
         let waiters = if with_waiters { self.lobby.remove_involved() } else { Vec::new() };
         // A commit that failed may still have happened.
         self.lobby.stir_where(|_| true);

@@ -47,15 +47,17 @@ pub async fn run(
         .iter()
         .filter_map(|order| order.request_key.as_ref())
         .chain(newcomers.iter().map(|(_, key)| key));
-    let keys = keys.cloned().collect();
+    let keys: Vec<_> = keys.cloned().collect();
+    let tasks: Vec<_> = orders.iter().filter_map(|order| order.task_needed()).collect();
 
     let mut session = broker.store.begin().await?;
+    session.lock_names([&keys[..], &tasks].concat()).await?;
     let mut requests = session.requests(keys).await?;
-    let mut world = load(&mut session, &orders, &requests).await?;
-    let directory = broker.directory();
+    let mut world = load(&mut session, &orders, &requests, tasks).await?;
+    let (now_ms, directory) = broker.moment(&mut session).await?;
     let breakers = broker.breakers();
     let env = Env {
-        now_ms: broker.clock.adjust(session.now_ms().await?),
+        now_ms,
         resumed_at_ms: broker.vitals.resumed_at_ms(),
         limits: &broker.limits,
         directory: &directory,
@@ -68,9 +70,10 @@ pub async fn run(
         .map(|order| &order.caller);
     let limited =
         receivers.filter(|caller| env.lease_limit(&caller.namespace, &caller.name).is_some());
-    world.stored_loads = session
-        .loads(limited.map(|caller| qualified(&caller.namespace, &caller.name)).collect())
-        .await?;
+    let limited: Vec<_> =
+        limited.map(|caller| qualified(&caller.namespace, &caller.name)).collect();
+    session.lock_agents(limited.clone()).await?;
+    world.stored_loads = session.loads(limited).await?;
 
     let mut outcomes = Vec::new();
     for order in orders {
@@ -94,20 +97,25 @@ pub async fn run(
     Ok(Committed { world, events, outcomes, served })
 }
 
-async fn load(session: &mut Session, orders: &[&Order], requests: &Requests) -> Result<World> {
+async fn load(
+    session: &mut Session,
+    orders: &[&Order],
+    requests: &Requests,
+    tasks: Vec<String>,
+) -> Result<World> {
     let mut world = World::new(rand::random());
-    let claims = session
-        .task_claims(orders.iter().filter_map(|order| order.task_needed()).collect())
-        .await?;
+    let claims = session.task_claims(tasks).await?;
     let named = orders.iter().filter_map(|order| order.handoff_needed());
     let repeated = requests.values().map(|(id, _)| id.as_str());
     let holders = claims.iter().map(|(_, claim)| claim.handoff_id.as_str());
-    let ids = named.chain(repeated).chain(holders).map(str::to_owned).collect();
+    let ids: Vec<_> = named.chain(repeated).chain(holders).map(str::to_owned).collect();
+    session.lock_trees(ids.clone()).await?;
     load_with_ancestors(session, &mut world, ids).await?;
     world.load_tasks(claims);
     Ok(world)
 }
 
+/// Their trees must be locked, like that of every record in a world.
 pub async fn load_with_ancestors(
     session: &mut Session,
     world: &mut World,

@@ -177,7 +177,7 @@ impl Attempt<'_> {
         let handoff = self.delivery.handoff();
         command
             .args(&words[1..])
-            .env("BATON_ADDR", &options.connection.addr)
+            .envs(options.connection.environment())
             .env("BATON_TOKEN", &self.delivery.lease().token)
             .env("BATON_HANDOFF_ID", &handoff.id)
             .env("BATON_ATTEMPT", handoff.attempt.to_string())

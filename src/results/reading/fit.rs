@@ -2,6 +2,7 @@
 
 use crate::{
     json::{Fault, Json, Liberties, Parser},
+    packet,
     proto::v1::{RecoveryStep, Refusal, RefusalKind},
     results::{refusal, schema::Schema},
 };
@@ -43,6 +44,17 @@ pub fn fit(
             Some(inner) => reading = inner,
             None => return Ok(Err(Misfit { value, is_echo })),
         }
+    }
+}
+
+/// Takes a result packet out from under a lone key.
+pub fn unwrap_packet(value: &mut Json) {
+    if let Json::Object(members) = value
+        && let [(key, inner)] = &mut members[..]
+        && WRAPPERS.contains(&key.as_str())
+        && packet::is_result(inner)
+    {
+        *value = std::mem::replace(inner, Json::Null);
     }
 }
 

@@ -14,7 +14,11 @@ use self::{
     fit::{Misfit, fit},
     scan::{Find, Findings, Obstacle, scan},
 };
-use super::{refusal::for_syntax, refuse, schema::Schema};
+use super::{
+    refusal::{for_syntax, with_violations},
+    refuse,
+    schema::{MAX_VIOLATIONS, Schema},
+};
 use crate::{
     json::{Fault, Json, Liberties, Parser},
     packet,
@@ -38,8 +42,12 @@ pub fn read_json(
         .map_err(|misfit| misfit.refusal(schema))
 }
 
-/// Reads the result packet in a text, if there is one or the wreck of one.
-pub fn read_packet(text: &str, max_depth: usize) -> Option<Result<Reading, Refusal>> {
+/// Reads the result packet in a text, if there is one or the wreck of one. Call this within a budget.
+pub fn read_packet(
+    text: &str,
+    schema: Option<&Schema>,
+    max_depth: usize,
+) -> Option<Result<Reading, Refusal>> {
     let names_form = |span: Range<usize>| {
         text[span.clone()].contains(packet::RESULT_FORM) && text[span].contains("packet_schema")
     };
@@ -47,20 +55,47 @@ pub fn read_packet(text: &str, max_depth: usize) -> Option<Result<Reading, Refus
         return None;
     }
     let mut found = scan(text, max_depth);
-    found.finds.retain(|find| {
+    if found.finds.is_empty()
+        && text.trim_start().starts_with('{')
+        && let Err(error) = Parser::lenient(text, max_depth).whole()
+    {
+        return Some(Err(for_syntax(&error, text)));
+    }
+    found.finds.iter_mut().filter_map(|find| find.value.as_mut().ok()).for_each(fit::unwrap_packet);
+    let is_packet = |find: &mut Find| {
         find.value.as_ref().map_or_else(|_| names_form(find.span.clone()), packet::is_result)
-    });
+    };
+    let packets = found.finds.extract_if(.., is_packet).collect();
+    let others = std::mem::replace(&mut found.finds, packets);
     let is_cut =
         matches!(found.obstacle, Some(Obstacle::Value(start, _)) if names_form(start..text.len()));
-    (is_cut || !found.finds.is_empty())
-        .then(|| choose(text, found, None, |reading| Ok(Ok(reading))))
+    (is_cut || !found.finds.is_empty()).then(|| {
+        let packet = choose(text, found, None, |reading| Ok(Ok(reading)))?;
+        let first = packet
+            .value
+            .get("result")
+            .and_then(|result| result.get("artifacts")?.children().next());
+        let output = first
+            .and_then(|artifact| artifact.get("content").or(artifact.get("json")))
+            .map(Json::canonical);
+        let is_rival = |value: &Json| {
+            schema.is_some_and(|schema| schema.accepts(value)) && Some(value.canonical()) != output
+        };
+        match others.iter().filter_map(|find| find.value.as_ref().ok()).any(is_rival) {
+            true => Err(refuse(
+                RefusalKind::Ambiguous,
+                "",
+                "it holds a result packet, and another answer beside it",
+            )),
+            false => Ok(packet),
+        }
+    })
 }
 
 /// A find that is not the answer.
 struct Other {
     span: Range<usize>,
-    /// Where the find before it ended.
-    gap_start: usize,
+    is_announced: bool,
     /// `None` if it is malformed.
     misfit: Option<Misfit>,
     is_doubtful: bool,
@@ -79,21 +114,20 @@ fn choose(
         }
         None => {}
     }
-    let (mut fits, mut others, mut first_fault, mut gap_start) = (Vec::new(), Vec::new(), None, 0);
-    for Find { span, value, liberties, is_doubtful } in found.finds {
-        let gap_start = std::mem::replace(&mut gap_start, span.end);
+    let (mut fits, mut others, mut first_fault) = (Vec::new(), Vec::new(), None);
+    for Find { span, value, liberties, is_doubtful, is_announced } in found.finds {
         match value {
             Err(error) if matches!(error.fault, Fault::DuplicateKey(_)) => {
                 return Err(for_syntax(&error, text));
             }
             Err(error) => {
                 first_fault.get_or_insert(error);
-                others.push(Other { span, gap_start, misfit: None, is_doubtful });
+                others.push(Other { span, is_announced, misfit: None, is_doubtful });
             }
             Ok(value) => match fit(Reading { value, liberties })? {
                 Ok(reading) => fits.push((reading, span.end, is_doubtful)),
                 Err(misfit) => {
-                    others.push(Other { span, gap_start, misfit: Some(misfit), is_doubtful })
+                    others.push(Other { span, is_announced, misfit: Some(misfit), is_doubtful })
                 }
             },
         }
@@ -101,7 +135,15 @@ fn choose(
     let Some(index) = fits.iter().position(|(_, _, is_doubtful)| !is_doubtful) else {
         let no_json = |cause| refuse(RefusalKind::NoJson, "", cause);
         return Err(match (likeliest(&others, schema), first_fault) {
-            (Some(misfit), _) => misfit.refusal(schema),
+            (Some(misfit), fault) => {
+                // The value that does not fit may be an aside, and the malformed one the answer.
+                let Refusal { mut violations, .. } = misfit.refusal(schema);
+                violations.truncate(MAX_VIOLATIONS - usize::from(fault.is_some()));
+                violations.extend(
+                    fault.into_iter().flat_map(|error| for_syntax(&error, text).violations),
+                );
+                with_violations(RefusalKind::Schema, violations)
+            }
             (None, Some(error)) => for_syntax(&error, text),
             (None, None) if fits.is_empty() => no_json("no JSON value stands in the text"),
             (None, None) => no_json("the only JSON in the text is a piece of something malformed"),
@@ -117,7 +159,11 @@ fn choose(
         return ambiguous("it holds values that each fit, and that differ");
     }
     others.retain(|other| other.span.start >= answer_end);
-    let keys = if others.is_empty() { HashSet::new() } else { outer_keys(&answer.value).collect() };
+    let keys = if others.is_empty() {
+        HashSet::new()
+    } else {
+        outer_keys(&answer.value).map(str::to_lowercase).collect()
+    };
     if others.iter().any(|later| may_correct(text, later, &answer.value, &keys)) {
         return ambiguous(
             "a value that fits is followed by what looks like a correction, which does not",
@@ -140,25 +186,35 @@ fn outer_keys(value: &Json) -> impl Iterator<Item = &str> {
     value.keys().chain(items.flat_map(Json::keys))
 }
 
+/// Whether an object with all these keys is anywhere inside a value.
+fn holds_all(value: &Json, keys: &HashSet<String>) -> bool {
+    let shared = value.keys().filter(|key| keys.contains(&key.to_lowercase())).count();
+    (shared > 0 && shared >= keys.len()) || value.children().any(|child| holds_all(child, keys))
+}
+
 /// Whether something after the answer is of its kind, or is announced as a second thought.
-fn may_correct(text: &str, later: &Other, answer: &Json, keys: &HashSet<&str>) -> bool {
-    let is_announced = || lookalikes::has_second_thoughts(&text[later.gap_start..later.span.start]);
-    let written = &text[later.span.clone()];
-    let is_alike = match (&later.misfit, answer) {
-        (Some(Misfit { is_echo: true, .. }), _) => return false,
+/// `keys` are the answer's, in lower case.
+fn may_correct(text: &str, later: &Other, answer: &Json, keys: &HashSet<String>) -> bool {
+    let (written, is_known) =
+        (&text[later.span.clone()], |key: &str| keys.contains(&key.trim().to_lowercase()));
+    match (&later.misfit, answer) {
+        (Some(Misfit { is_echo: true, .. }), _) => false,
         (Some(Misfit { value, .. }), _) => {
-            outer_keys(value).any(|key| keys.contains(key))
-                || match (answer, value) {
-                    (Json::Object(_), Json::Object(_)) => keys.is_empty(),
-                    (Json::Array(_), Json::Array(_)) => true,
-                    _ => !answer.is_container() && !value.is_container(),
-                }
+            let is_alike = match (answer, value) {
+                (Json::Object(_), Json::Object(_)) => keys.is_empty(),
+                (Json::Array(_), Json::Array(_)) => true,
+                _ => !answer.is_container() && !value.is_container(),
+            };
+            is_alike
+                || (later.is_announced && !later.is_doubtful)
+                || outer_keys(value).any(is_known)
+                || holds_all(value, keys)
         }
-        (None, Json::Object(_)) if !keys.is_empty() => {
-            written.split(['"', '\'', '{', ',', ':']).any(|word| keys.contains(word.trim()))
+        (None, Json::Object(_)) => {
+            (written.contains('{') && (later.is_announced || keys.is_empty()))
+                || written.split(['"', '\'', '“', '”', '\\', '{', ',', ':']).any(is_known)
         }
-        (None, Json::Object(_)) => written.contains('{'),
-        (None, _) => written.contains('['),
-    };
-    is_alike || is_announced()
+        (None, Json::Array(_)) => written.contains('['),
+        (None, _) => later.is_announced,
+    }
 }

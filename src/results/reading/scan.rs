@@ -14,6 +14,17 @@ pub struct Find {
     pub liberties: Liberties,
     /// It may be part of something larger, so it is never the answer. It can still contradict one.
     pub is_doubtful: bool,
+    /// The words before it take back what came earlier.
+    pub is_announced: bool,
+}
+
+/// A bracket that began no value, and is still open.
+struct Stray {
+    closer: u8,
+    start: usize,
+    error: SyntaxError,
+    finds_before: usize,
+    is_announced: bool,
 }
 
 pub enum Obstacle {
@@ -34,6 +45,8 @@ struct Fence {
     start: usize,
     /// The next marker, or the end of the text.
     end: usize,
+    /// It is marked as some other language than JSON.
+    is_code: bool,
 }
 
 struct Scanner<'a> {
@@ -42,8 +55,9 @@ struct Scanner<'a> {
     offset: usize,
     found: Findings,
     fence: Option<Fence>,
-    /// Brackets that began no value and are still open: each one's closer, and the finds before it.
-    strays: Vec<(u8, usize)>,
+    strays: Vec<Stray>,
+    /// Where the last subscript ended, since another may follow it.
+    subscript_end: Option<usize>,
     /// Runs of finds that turned out to stand between stray brackets.
     enclosed: Vec<Range<usize>>,
     /// The end of the last closing mark that had no opening one.
@@ -63,6 +77,7 @@ pub fn scan(text: &str, max_depth: usize) -> Findings {
         found: Findings::default(),
         fence: None,
         strays: Vec::new(),
+        subscript_end: None,
         enclosed: Vec::new(),
         reasoning_end: None,
         has_reasoning: start > 0,
@@ -79,11 +94,16 @@ pub fn scan(text: &str, max_depth: usize) -> Findings {
 /// The text from `start` on, if it is one value or the beginning of one string.
 fn whole(text: &str, start: usize, max_depth: usize) -> Option<Findings> {
     let mut parser = Parser::lenient(text, max_depth).at(start);
-    let value = match parser.whole() {
-        Err(error)
-            if error.fault == Fault::CutOff
-                && text[start..].trim_start().starts_with(['"', '\'']) =>
-        {
+    let (first, mut rest) = (text[start..].trim_start(), "");
+    let value = parser.one().and_then(|value| {
+        rest = &text[parser.offset..];
+        parser.end().map(|()| value)
+    });
+    // An apostrophe may start a word, and a comment after the value may hold a correction.
+    let is_string = ["\"", "'{", "'["].iter().any(|opening| first.starts_with(opening));
+    let value = match value {
+        Ok(_) if rest.contains(['{', '[']) => return None,
+        Err(error) if error.fault == Fault::CutOff && is_string => {
             return Some(Findings {
                 finds: Vec::new(),
                 obstacle: Some(Obstacle::Value(start, error)),
@@ -98,7 +118,13 @@ fn whole(text: &str, start: usize, max_depth: usize) -> Option<Findings> {
         parser.liberties
     };
     Some(Findings {
-        finds: vec![Find { span: start..text.len(), value, liberties, is_doubtful: false }],
+        finds: vec![Find {
+            span: start..text.len(),
+            value,
+            liberties,
+            is_doubtful: false,
+            is_announced: false,
+        }],
         obstacle: None,
     })
 }
@@ -112,18 +138,49 @@ impl Scanner<'_> {
             return self.pass_reasoning(mark);
         }
         match byte {
-            b'{' | b'[' => self.read_value(),
+            b'{' | b'[' if !lookalikes::is_mentioned(text, offset) => self.read_value(),
             b'`' | b'~' if let Some(marker) = fence_marker(text, offset) => {
                 self.pass_marker(marker)
             }
             _ => {
-                if let Some((_, first)) = self.strays.pop_if(|(closer, _)| *closer == byte) {
-                    while self.enclosed.pop_if(|run| run.start >= first).is_some() {}
-                    self.enclosed.push(first..self.found.finds.len());
-                }
                 self.offset += 1;
+                let is_interval = |stray: &mut Stray| {
+                    byte == b')'
+                        && text[stray.start + 1..].starts_with(|c: char| c.is_ascii_digit())
+                };
+                if self.strays.pop_if(is_interval).is_none()
+                    && let Some(stray) = self.strays.pop_if(|stray| stray.closer == byte)
+                {
+                    self.close_stray(stray);
+                }
             }
         }
+    }
+
+    fn close_stray(&mut self, Stray { closer, start, error, finds_before, is_announced }: Stray) {
+        while self.enclosed.pop_if(|run| run.start >= finds_before).is_some() {}
+        self.enclosed.push(finds_before..self.found.finds.len());
+        // It may be an answer in a notation that cannot be read, such as curly quotes.
+        let span = start..self.offset;
+        if self.strays.is_empty()
+            && (is_announced || (closer == b'}' && self.text[span.clone()].contains(':')))
+        {
+            self.found.finds.push(Find {
+                span,
+                value: Err(error),
+                liberties: Liberties::default(),
+                is_doubtful: true,
+                is_announced,
+            });
+        }
+    }
+
+    fn is_announced(&self, start: usize) -> bool {
+        self.found
+            .finds
+            .last()
+            .and_then(|find| self.text.get(find.span.end..start))
+            .is_some_and(lookalikes::has_second_thoughts)
     }
 
     fn pass_reasoning(&mut self, mark: reasoning::Mark) {
@@ -132,12 +189,16 @@ impl Scanner<'_> {
             (self.found, self.fence) = (Findings::default(), None);
             (self.strays, self.enclosed) = (Vec::new(), Vec::new());
             (self.offset, self.reasoning_end) = (mark.end, Some(mark.end));
-        } else if let Some(end) = reasoning::block_end(self.text, mark) {
-            self.offset = end;
         } else {
-            self.found.obstacle = Some(Obstacle::OpenReasoning);
-            self.offset = self.text.len();
+            self.pass_block(reasoning::block_end(self.text, mark));
         }
+    }
+
+    fn pass_block(&mut self, end: Option<usize>) {
+        if end.is_none() {
+            self.found.obstacle = Some(Obstacle::OpenReasoning);
+        }
+        self.offset = end.unwrap_or(self.text.len());
     }
 
     fn pass_marker(&mut self, marker: &'static str) {
@@ -153,10 +214,22 @@ impl Scanner<'_> {
         }
         let is_language = |c: char| c.is_ascii_alphanumeric() || "+-_".contains(c);
         let has_language = after.starts_with(|c: char| c.is_ascii_alphabetic());
-        let content =
-            if has_language { after.trim_start_matches(is_language) } else { after }.trim_start();
+        let rest = if has_language { after.trim_start_matches(is_language) } else { after };
+        let (language, content) =
+            (after[..after.len() - rest.len()].to_ascii_lowercase(), rest.trim_start());
         self.offset = text.len() - content.len();
-        self.fence = Some(Fence { marker, start: self.offset, end: 0 });
+        if reasoning::tag_named(&language).is_some() {
+            self.has_reasoning = true;
+            return self.pass_block(
+                content.find(marker).map(|length| self.offset + length + marker.len()),
+            );
+        }
+        self.fence = Some(Fence {
+            marker,
+            start: self.offset,
+            end: 0,
+            is_code: has_language && !language.starts_with("json"),
+        });
         if !content.is_empty() && !content.starts_with(['{', '[', '/']) {
             self.read_fenced_scalar(marker);
         }
@@ -188,6 +261,11 @@ impl Scanner<'_> {
             _ if is_string && self.fence_end().is_some_and(|end| parser.offset > end) => {
                 self.cut_off(start, parser.offset);
             }
+            _ if self.is_announced(start) => {
+                let error =
+                    SyntaxError { fault: Fault::Expected("one value in the fence"), offset: start };
+                self.keep(start..start, Err(error), Liberties::default(), true);
+            }
             _ => {}
         }
     }
@@ -204,15 +282,23 @@ impl Scanner<'_> {
         let follows_reasoning = self.reasoning_end == Some(start);
         let is_citation =
             !fills_fence && !follows_reasoning && lookalikes::is_citation(text, &span);
-        let is_aside = is_citation || (!fills_fence && lookalikes::is_subscript(text, &span));
-        let last_end = self.found.finds.last().map(|find| find.span.end);
+        let is_subscript = !fills_fence
+            && (self.subscript_end == Some(start) || lookalikes::is_subscript(text, &span));
+        let is_idiom = !fills_fence
+            && value.children().next().is_none()
+            && self.fence.as_ref().is_some_and(|fence| fence.is_code);
         let may_correct =
-            || last_end.is_some_and(|end| lookalikes::has_second_thoughts(&text[end..start]));
-        if lookalikes::is_placeholder(&value) || (is_aside && !may_correct()) {
-            self.offset = span.end;
+            is_citation && lookalikes::may_be_meant(text, &span) && self.is_announced(start);
+        if (is_citation && !may_correct)
+            || is_subscript
+            || is_idiom
+            || lookalikes::is_placeholder(&value)
+        {
+            (self.offset, self.subscript_end) = (span.end, is_subscript.then_some(span.end));
             return;
         }
-        let is_doubtful = is_aside || lookalikes::is_piece(text, &span, !self.strays.is_empty());
+        let is_doubtful = is_citation
+            || lookalikes::is_piece(text, &span, self.strays.last().map(|stray| stray.closer));
         self.keep(span, parser.duplicate.map_or(Ok(value), Err), parser.liberties, is_doubtful);
     }
 
@@ -226,7 +312,14 @@ impl Scanner<'_> {
         let place =
             if self.fence.is_some() { RecoveryStep::FromFence } else { RecoveryStep::FromProse };
         self.offset = span.end;
-        self.found.finds.push(Find { span, value, liberties: liberties.with(place), is_doubtful });
+        let is_announced = self.is_announced(span.start);
+        self.found.finds.push(Find {
+            span,
+            value,
+            liberties: liberties.with(place),
+            is_doubtful,
+            is_announced,
+        });
     }
 
     /// The bracket at the offset began no whole value.
@@ -240,10 +333,11 @@ impl Scanner<'_> {
         } else if text[start + 1..stop].contains(['"', '\'', ':', '[', '{']) {
             self.pass_malformed(error);
         } else {
-            // `[0, 50)` is an interval, and is closed already.
-            if !text[stop..].starts_with(')') {
+            if !text[..start].ends_with("\\boxed") {
                 let closer = if text[start..].starts_with('{') { b'}' } else { b']' };
-                self.strays.push((closer, self.found.finds.len()));
+                let (finds_before, is_announced) =
+                    (self.found.finds.len(), self.strays.is_empty() && self.is_announced(start));
+                self.strays.push(Stray { closer, start, error, finds_before, is_announced });
             }
             self.offset = stop;
         }
@@ -259,12 +353,17 @@ impl Scanner<'_> {
     fn pass_malformed(&mut self, error: SyntaxError) {
         let (text, start) = (self.text, self.offset);
         let end = malformed_end(text, start).max(error.offset);
-        if reasoning::closers(&text[..end], start).next().is_some() {
-            // One of its strings may have swallowed the end of a model's reasoning.
+        if let Some(closer) = reasoning::marks_from(&text[..end], start).find(|mark| !mark.opens) {
+            // One of its strings has swallowed what may be the end of a model's reasoning.
+            if text[..closer.start].ends_with('\n') {
+                return self.pass_reasoning(closer);
+            }
             self.enclosed = vec![Range { start: 0, end: self.found.finds.len() }];
         }
-        if lookalikes::starts_with_blank(&text[error.offset..]) && text[..end].ends_with(['}', ']'])
-        {
+        // A blank where a value belongs shows a template. Elsewhere it shortens a real answer.
+        let is_blank = lookalikes::starts_with_blank(&text[error.offset..])
+            && text[..error.offset].trim_end().ends_with([':', '[']);
+        if is_blank && text[..end].ends_with(['}', ']']) {
             self.offset = end;
         } else {
             self.keep(start..end, Err(error), Liberties::default(), true);

@@ -40,6 +40,7 @@ fn other_shapes_and_mixtures_follow_the_same_rules() {
     const INTS: &str = r#"{"type":"array","items":{"type":"integer"}}"#;
     const TEXTS: &str = r#"{"type":"array","items":{"type":"string"}}"#;
     const KEYED: &str = r#"{"properties":{"output":{"properties":{"n":{"type":"integer"}}}}}"#;
+    const MAYBE: &str = r#"{"anyOf":[{"properties":{"n":{"type":"integer"}}},{"type":"null"}]}"#;
     const ONE: &str = r#"{"n":1}"#;
     let cases = [
         // Reasoning.
@@ -86,6 +87,41 @@ fn other_shapes_and_mixtures_follow_the_same_rules() {
         (N, r#"{"n": "one"} I mean {"n": 1}"#, ONE),
         (N, r#"{"n": 1} I ran it with {"verbose": true}"#, ONE),
         (N, r#"{"n": 1} and {"result": "{'n': 1.0}"}"#, ONE),
+        (N, r#"{"n": 1} or {"n": 2, ...}"#, "ambiguous"),
+        (N, r#"{"n": 1} or {“n”: 2}"#, "ambiguous"),
+        (N, r#"{"n": 1} or {"N": 2}"#, "ambiguous"),
+        (N, r#"{"n": 1} or {"answer": {"n": 2}, "ok": true}"#, "ambiguous"),
+        (N, r#"{"n": 1} // or {"n": 2}"#, "ambiguous"),
+        (TEXTS, "[\"awl\"]\nCorrection: [awl, rasp]", "ambiguous"),
+        ("", "```\n41\n```\nSorry:\n```\n1,042\n```", "ambiguous"),
+        (N, "{\"n\": 1}\nI used the scan rather than the ledger [1][2, 3].", ONE),
+        // Other models' reasoning.
+        (N, r#"<seed:think>I could say {"n": 1} but"#, "truncated"),
+        (N, r#"<think>a <think>b</think> maybe {"n": 1}"#, "truncated"),
+        (N, "```thinking\n{\"n\": 2}\n```\n{\"n\": 1}", ONE),
+        (N, "Thinking...\n{\"n\": 2}\n...done thinking.\n{\"n\": 1}", ONE),
+        (
+            N,
+            r#"<|channel|>analysis<|message|>{"n": 2}<|channel|>final <|constrain|>json<|message|>{"n": 1}"#,
+            ONE,
+        ),
+        (N, "Draft {\"s\": \"Ad\n</think>\n{\"n\": 1}", ONE),
+        // More pieces, and more prose.
+        (N, r#"{1: {"n": 1}"#, "no_json"),
+        (TEXTS, "\"name\": \"root\",\n\"tags\": [\"a\"]", "no_json"),
+        (N, "{\"n\": 1}\n \"m\": 3}", "no_json"),
+        (N, r#"I split on "[" and on '{' first: {"n": 1}"#, ONE),
+        (N, "Window [2024-01-01, 2024-02-01):\n{\"n\": 1}\nScore in (0, 1].", ONE),
+        (N, r#"'90s stock: \boxed{{"n": 1}}"#, ONE),
+        (
+            OPEN,
+            r#"I will reply with {"note": "<full name>", "n": 0} or {"note": "{{name}}"}"#,
+            "no_json",
+        ),
+        (OPEN, "```sh\nfind . -exec rm {} +\n```", "no_json"),
+        (TEXTS, r#"`reply.json()["items"]["name"]` failed"#, "no_json"),
+        (INTS, "It is offline <cite>[2]</cite>", "no_json"),
+        (MAYBE, MAYBE, "schema"),
         // Lookalikes.
         (N, r#"{"n": 1} in the form {"n": <number>}"#, ONE),
         (OPEN, r#"Form: {"note": "..."} Answer: {"note": "hi"}"#, r#"{"note":"hi"}"#),

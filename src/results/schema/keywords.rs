@@ -4,7 +4,7 @@
 use std::{
     cmp::Ordering,
     collections::{HashMap, HashSet},
-    sync::{Arc, Mutex, OnceLock, PoisonError},
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use compact_str::CompactString;
@@ -122,21 +122,13 @@ pub fn install<'i>(options: Options<'i>, numbers: &Numbers) -> Options<'i> {
         }),
         ("pattern", |text| pattern(text.as_str().unwrap_or_default())),
     ];
-    // zod writes these in draft 7, which came before them.
-    let options = ["uuid", "duration"].into_iter().fold(options, |options, name| {
-        let latest = OnceLock::new();
-        let compile = move || {
-            jsonschema::options_for::<Exact>()
-                .should_validate_formats(true)
-                .build(&serde_json::json!({ "format": name }))
-        };
-        options.with_format(name, move |text| {
-            latest
-                .get_or_init(|| compile().ok())
-                .as_ref()
-                .is_some_and(|format| format.is_valid(&Json::from(text)))
-        })
-    });
+    // zod writes these in draft 7, which came before them. Pydantic's durations are ISO 8601's, of
+    // which the standard's own grammar leaves out such common ones as `PT1.5S`.
+    let options = options
+        .with_format("uuid", |text| text.len() == 36 && uuid::Uuid::try_parse(text).is_ok())
+        .with_format("duration", |text| {
+            jiff::fmt::temporal::SpanParser::new().parse_span(text).is_ok()
+        });
     rules.into_iter().fold(options, |options, (name, make)| {
         let numbers = numbers.clone();
         options.with_keyword(name, move |_, value, _| match make(numbers.raise(value)) {

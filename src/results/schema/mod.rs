@@ -9,6 +9,7 @@ mod tests;
 
 use std::collections::HashSet;
 
+use compact_str::CompactString;
 use jsonschema::{PatternOptions, ValidationError, Validator, error::ValidationErrorKind};
 
 use budget::with_stack_for;
@@ -32,8 +33,8 @@ pub struct Schema {
     text_bytes: usize,
     /// The keys that it describes at the top of a value.
     properties: HashSet<String>,
-    /// Its canonical text, if a real answer has a key `properties` too.
-    own_text: Option<String>,
+    /// Its own keys and canonical text, if it describes properties anywhere.
+    own_text: Option<(HashSet<String>, String)>,
     /// With the named schemas that it refers to, if there are any.
     bundled: Option<String>,
 }
@@ -76,7 +77,9 @@ impl Schema {
             .flat_map(Json::keys)
             .map(str::to_owned)
             .collect();
-        let own_text = properties.contains("properties").then(|| document.canonical());
+        let own_text = text
+            .contains("\"properties\"")
+            .then(|| (document.keys().map(str::to_owned).collect(), document.canonical()));
         Ok(Self { validator, is_light, text_bytes: text.len(), properties, own_text, bundled })
     }
 
@@ -90,18 +93,19 @@ impl Schema {
 
     /// Whether a value is this schema said back, perhaps with small changes.
     pub fn is_echoed_by(&self, value: &Json) -> bool {
-        let Some(echoed) = described(value).get("properties").and_then(Json::members) else {
-            return false;
+        let Some((own_keys, own_text)) = &self.own_text else { return false };
+        let describes = |(key, value): &(CompactString, Json)| {
+            self.has_property(key) && matches!(value, Json::Object(_) | Json::Bool(_))
         };
-        let describes = |(key, value): &(_, Json)| {
-            self.has_property(AsRef::<str>::as_ref(key))
-                && matches!(value, Json::Object(_) | Json::Bool(_))
-        };
-        !echoed.is_empty()
+        let echoed = described(value).get("properties").and_then(Json::members).unwrap_or_default();
+        let is_near = !echoed.is_empty()
             && echoed.len() == self.properties.len()
-            && echoed.iter().all(describes)
-            && (!self.has_property("properties")
-                || self.own_text.as_ref() == Some(&instance::canonical(value)))
+            && !self.has_property("properties")
+            && echoed.iter().all(describes);
+        is_near
+            || (value.keys().count() == own_keys.len()
+                && value.keys().all(|key| own_keys.contains(key))
+                && instance::canonical(value) == *own_text)
     }
 
     pub fn text_bytes(&self) -> usize {

@@ -64,6 +64,9 @@ fn schemas_work_as_pydantic_and_zod_write_them() {
             continue;
         }
         check(r#"{"pet": {"kind": "cat", "lives": 10}}"#, "/pet/lives");
+        if by.as_str() == Some("pydantic") {
+            check(r#"{"pet": {"kind": "cat", "lives": 1}, "wait": "PT1H0.5S"}"#, "fits");
+        }
         check(r#"{"pet": {"kind": "fish"}}"#, "/pet/kind");
         for (key, good, bad) in fields {
             let with =

@@ -1,7 +1,9 @@
 //! What the tests share.
 
 mod calls;
+mod certificates;
 mod issuer;
+mod postgres;
 mod process;
 mod proxy;
 mod world;
@@ -12,7 +14,7 @@ pub use baton::{Client, v1::*};
 use prost_reflect::{DescriptorPool, DynamicMessage};
 pub use serde_json::{Value, json};
 
-pub use self::{calls::*, issuer::*, process::*, proxy::*, world::*};
+pub use self::{calls::*, certificates::*, issuer::*, postgres::*, process::*, proxy::*, world::*};
 
 pub static CONTRACT: LazyLock<DescriptorPool> =
     LazyLock::new(|| DescriptorPool::decode(baton::testing::CONTRACT).unwrap());
@@ -36,6 +38,16 @@ pub const fn seconds(count: u64) -> Duration {
 /// Fails a test that would otherwise hang. It measures nothing.
 pub async fn soon<T>(future: impl Future<Output = T>) -> T {
     tokio::time::timeout(seconds(90), future).await.expect("it never happened")
+}
+
+/// Asks until the answer is yes, where nothing signals the change.
+pub async fn until(mut holds: impl AsyncFnMut() -> bool) {
+    soon(async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    })
+    .await;
 }
 
 /// Asserts that a call was refused for this reason, in words that hold `text`.

@@ -11,6 +11,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub struct Proxy {
     pub url: String,
+    pub address: String,
+    upstreams: watch::Sender<Vec<String>>,
     /// Counts cuts. While the flag is set, what the server sends is lost.
     state: Arc<watch::Sender<(u64, bool)>>,
     _accepting: AbortOnDropHandle<()>,
@@ -18,17 +20,36 @@ pub struct Proxy {
 
 impl Proxy {
     pub async fn to(url: &str) -> Self {
-        let upstream = url.trim_start_matches("http://").to_owned();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
-        let state = Arc::new(watch::Sender::new((0, false)));
-        let shared = state.clone();
+        let address = listener.local_addr().unwrap().to_string();
+        let (state, upstreams) =
+            (Arc::new(watch::Sender::new((0, false))), watch::Sender::default());
+        let (shared, targets) = (state.clone(), upstreams.subscribe());
         let accepting = tokio::spawn(async move {
-            while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(relay(client, upstream.clone(), shared.subscribe()));
+            for turn in 0.. {
+                let (client, _) = listener.accept().await.unwrap();
+                let mut order: Vec<String> = Vec::clone(&targets.borrow());
+                let count = order.len();
+                order.rotate_left(turn % count);
+                tokio::spawn(relay(client, order, shared.subscribe()));
             }
         });
-        Self { url, state, _accepting: AbortOnDropHandle::new(accepting) }
+        let proxy = Self {
+            url: format!("http://{address}"),
+            address,
+            state,
+            upstreams,
+            _accepting: AbortOnDropHandle::new(accepting),
+        };
+        proxy.point_at(&[url]);
+        proxy
+    }
+
+    /// New connections go to these in turn, passing over any that is down. Open ones stay.
+    pub fn point_at(&self, urls: &[&str]) {
+        self.upstreams.send_replace(
+            urls.iter().map(|url| url.trim_start_matches("http://").to_owned()).collect(),
+        );
     }
 
     /// Until the next cut.
@@ -43,11 +64,13 @@ impl Proxy {
 
 async fn relay(
     mut client: TcpStream,
-    upstream: String,
+    upstreams: Vec<String>,
     mut state: watch::Receiver<(u64, bool)>,
 ) -> std::io::Result<()> {
     let (cuts, mode) = (state.borrow().0, state.clone());
-    let mut server = TcpStream::connect(upstream).await?;
+    let addresses: Vec<std::net::SocketAddr> =
+        upstreams.iter().map(|address| address.parse().unwrap()).collect();
+    let mut server = TcpStream::connect(&addresses[..]).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
         (client.split(), server.split());

@@ -1,6 +1,7 @@
 //! A server in this process, on a clock that the test moves, with two agents.
 
 use baton::{Server, testing::Clock};
+use sqlx::Connection;
 use tempfile::TempDir;
 
 use super::*;
@@ -14,6 +15,8 @@ pub struct World {
     pub admin: Client,
     pub supervisor: Client,
     pub analyst: Client,
+    /// Its URL, if it is PostgreSQL.
+    pub database: Option<String>,
     flags: Vec<String>,
 }
 
@@ -23,9 +26,14 @@ impl World {
     }
 
     pub async fn with(flags: &[&str]) -> Self {
+        Self::on(new_database().await, flags).await
+    }
+
+    pub async fn on(database: Option<String>, flags: &[&str]) -> Self {
         let (folder, clock) = (tempfile::tempdir().unwrap(), Clock::default());
         let mut flags: Vec<_> = flags.iter().map(ToString::to_string).collect();
         flags.extend(["--data".into(), folder.path().display().to_string()]);
+        flags.extend(database.iter().flat_map(|url| ["--database".into(), url.clone()]));
         let server = start(&flags, &own_address(), &clock).await;
         let (url, admin_token) = (server.url(), server.admin_token().to_owned());
         let admin = Client::new(&url, &admin_token).unwrap();
@@ -40,8 +48,53 @@ impl World {
             admin,
             supervisor,
             analyst,
+            database,
             flags,
         }
+    }
+
+    /// Another server on the same database, with its own flags, and the operator's client for it.
+    pub async fn replica(&self, flags: &[&str]) -> (Server, Client) {
+        let flags: Vec<_> =
+            self.flags.iter().cloned().chain(flags.iter().map(ToString::to_string)).collect();
+        let server = start(&flags, &own_address(), &Clock::default()).await;
+        let admin = Client::new(&server.url(), &self.admin_token).unwrap();
+        (server, admin)
+    }
+
+    /// Runs statements behind the server's back, in the dialect of its database. The connection
+    /// stays open for as long as what this gives is kept.
+    pub async fn sql(
+        &self,
+        sqlite: &'static str,
+        postgres: &'static str,
+    ) -> Box<dyn std::any::Any> {
+        if let Some(url) = &self.database {
+            let mut connection = sqlx::PgConnection::connect(url).await.unwrap();
+            sqlx::raw_sql(postgres).execute(&mut connection).await.unwrap();
+            return Box::new(connection);
+        }
+        let mut connection = self.sqlite().await;
+        sqlx::raw_sql(sqlite).execute(&mut connection).await.unwrap();
+        Box::new(connection)
+    }
+
+    pub async fn count(&self, query: &'static str) -> i64 {
+        match &self.database {
+            Some(url) => {
+                sqlx::query_scalar(query)
+                    .fetch_one(&mut sqlx::PgConnection::connect(url).await.unwrap())
+                    .await
+            }
+            None => sqlx::query_scalar(query).fetch_one(&mut self.sqlite().await).await,
+        }
+        .unwrap()
+    }
+
+    async fn sqlite(&self) -> sqlx::SqliteConnection {
+        sqlx::SqliteConnection::connect(&self.folder.path().join("baton.db").display().to_string())
+            .await
+            .unwrap()
     }
 
     pub async fn stop(&mut self) {
@@ -96,7 +149,7 @@ impl World {
 
     /// What another server needs to open the same database.
     pub fn database_flags(&self) -> Vec<&str> {
-        Vec::new()
+        self.database.iter().flat_map(|url| ["--database", url]).collect()
     }
 
     /// Writes a file in the server's folder, and gives its path.
@@ -106,8 +159,17 @@ impl World {
         path.display().to_string()
     }
 
-    /// All that the database has on disk, as text.
+    /// All that SQLite has on disk, or all of PostgreSQL's rows, as text.
     pub async fn stored_text(&self) -> String {
+        if let Some(url) = &self.database {
+            let mut dump = self.cli().program("scripts/postgres");
+            return finish(
+                dump.args(["pg_dump", url]).env("PGOPTIONS", "-c bytea_output=escape"),
+                b"",
+            )
+            .await
+            .ok();
+        }
         let read = |name| std::fs::read(self.folder.path().join(name)).unwrap_or_default();
         String::from_utf8_lossy(&["baton.db", "baton.db-wal"].map(read).concat()).into_owned()
     }

@@ -1,0 +1,100 @@
+//! The commands that work on a server's own files and database: `migrate`, `backup` and `keyring`.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+use super::output::{print, say};
+use crate::{
+    error::Result,
+    server::{KEYRING_FILE, back_up, create_keyring, data_path, open_store, rotate_keys},
+    store::{PostgresOptions, Store},
+};
+
+#[derive(Args)]
+struct Files {
+    /// The server's data folder [default: the user's data folder]
+    #[arg(long, global = true, env = "BATON_DATA", value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// The keyring [default: keyring.json in the data folder]
+    #[arg(long, global = true, env = "BATON_KEYRING", value_name = "FILE")]
+    keyring: Option<PathBuf>,
+}
+
+impl Files {
+    fn keyring(&self) -> Result<PathBuf> {
+        self.keyring
+            .clone()
+            .map_or_else(|| Ok(data_path(self.data.clone())?.join(KEYRING_FILE)), Ok)
+    }
+}
+
+#[derive(Args)]
+pub struct Migrate {
+    /// The folder of SQLite's database [default: the user's data folder]
+    #[arg(long, env = "BATON_DATA", value_name = "DIR")]
+    data: Option<PathBuf>,
+    #[command(flatten)]
+    postgres: PostgresOptions,
+}
+
+impl Migrate {
+    pub async fn run(self) -> Result<()> {
+        match self.postgres.database {
+            Some(_) => Store::postgres(&self.postgres).await?.close().await,
+            None => open_store(self.data, &self.postgres).await?.1.close().await,
+        }
+        print(format!("the database is ready for format {}", Store::FORMAT))
+    }
+}
+
+#[derive(Args)]
+pub struct Backup {
+    /// A new or empty folder. To restore, run `baton serve --data` on it, or on a copy of it
+    to: PathBuf,
+    #[command(flatten)]
+    files: Files,
+}
+
+impl Backup {
+    pub async fn run(self) -> Result<()> {
+        back_up(&data_path(self.files.data.clone())?, &self.files.keyring()?, &self.to).await
+    }
+}
+
+#[derive(Args)]
+pub struct Keyring {
+    #[command(subcommand)]
+    command: KeyringCommand,
+    #[command(flatten)]
+    files: Files,
+}
+
+#[derive(Subcommand)]
+enum KeyringCommand {
+    /// Make a keyring for replicas to share
+    New { file: PathBuf },
+    /// Add a key, which a server uses from its next start. The old ones stay, for what they signed
+    Rotate {
+        /// Only make the key known, so that every replica has it before the next rotation puts it to use
+        #[arg(long)]
+        stage: bool,
+    },
+}
+
+impl Keyring {
+    pub fn run(self) -> Result<()> {
+        match self.command {
+            KeyringCommand::New { file } => create_keyring(&file),
+            KeyringCommand::Rotate { stage } => {
+                print(rotate_keys(&self.files.keyring()?, stage)?)?;
+                say(if stage {
+                    "Restart every replica with this keyring, then rotate again."
+                } else {
+                    "Restart the server for this key to take effect."
+                });
+                Ok(())
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Notifications between replicas. They only hasten what polling would find, so any may be lost.
+
+use sqlx::postgres::{PgListener, PgPoolOptions};
+
+use super::{DEADLINE, Postgres, link::fault};
+use crate::{
+    error::{Error, Result},
+    store::session::params,
+};
+
+const CHANNEL: &str = "baton";
+/// PostgreSQL takes under 8000 bytes, and a hint has under 200.
+const PAYLOAD_BYTES: usize = 7700;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hint {
+    Registry,
+    /// This agent, with its namespace, may have work.
+    Work(String),
+    /// This handoff has a new event.
+    Changed(String),
+}
+
+pub struct HintListener(PgListener);
+
+impl Postgres {
+    /// NOTIFY takes a global lock at its commit, so it goes after a transaction, and never in one.
+    pub async fn tell(&self, from: &str, hints: impl IntoIterator<Item = Hint>) -> Result<()> {
+        let mut payloads: Vec<String> = Vec::new();
+        for hint in hints {
+            let word = match hint {
+                Hint::Registry => " r".to_owned(),
+                Hint::Work(agent) => format!(" w{agent}"),
+                Hint::Changed(id) => format!(" c{id}"),
+            };
+            match payloads.last_mut().filter(|payload| payload.len() < PAYLOAD_BYTES) {
+                Some(payload) => *payload += &word,
+                None => payloads.push(format!("{from}{word}")),
+            }
+        }
+        let sql = "SELECT pg_notify(?, payload) FROM unnest(?) AS payload";
+        super::Link::new(&self.writers, &self.shared)
+            .await?
+            .query(sql, params![CHANNEL, payloads])
+            .await
+            .map(drop)
+    }
+
+    /// `None` where the database is reached only through a pooler.
+    pub async fn listen(&self) -> Result<Option<HintListener>> {
+        let Some(target) = self.hints.clone() else { return Ok(None) };
+        let connecting = async {
+            let mut listener = PgListener::connect_with(
+                &PgPoolOptions::new().max_connections(1).connect_lazy_with(target),
+            )
+            .await?;
+            listener.eager_reconnect(false);
+            listener.listen(CHANNEL).await.map(|()| listener)
+        };
+        let listener = tokio::time::timeout(DEADLINE, connecting)
+            .await
+            .map_err(|_| Error::unavailable("the database gave no answer"))?;
+        listener.map(|listener| Some(HintListener(listener))).map_err(|error| fault(&error))
+    }
+}
+
+impl HintListener {
+    /// The next notification's sender and hints, or `None` once the connection is lost.
+    pub async fn next(&mut self) -> Option<(String, Vec<Hint>)> {
+        let notification = self.0.try_recv().await.ok()??;
+        let mut words = notification.payload().split(' ');
+        let from = words.next()?.to_owned();
+        let read = |word: &str| match word.split_at_checked(1)? {
+            ("r", _) => Some(Hint::Registry),
+            ("w", agent) => Some(Hint::Work(agent.to_owned())),
+            ("c", id) => Some(Hint::Changed(id.to_owned())),
+            _ => None,
+        };
+        Some((from, words.filter_map(read).collect()))
+    }
+}

@@ -1,0 +1,220 @@
+//! One connection to PostgreSQL. Every statement has a deadline, and a connection that is left in
+//! the middle of anything is closed, which also rolls its transaction back.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures_util::TryFutureExt;
+use sqlx::{
+    AssertSqlSafe, PgPool, Postgres, pool::PoolConnection, postgres::PgArguments, query::Query,
+};
+
+use super::{DEADLINE, Shared};
+use crate::{
+    error::{Error, Result},
+    store::session::{Param, Row, Table},
+};
+
+/// Rows are loaded after their locks are taken, which only this isolation level lets a statement
+/// see. A replica that freezes must not keep its locks. Every statement here has an index to use,
+/// which a plan that was made while a table was empty would pass by.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL lock_timeout = '3s';
+    SET LOCAL idle_in_transaction_session_timeout = '5s';
+    SET LOCAL enable_seqscan = off;
+    SET LOCAL plan_cache_mode = force_generic_plan;
+    SET LOCAL jit = off;
+    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
+
+pub struct Link {
+    /// Taken only when the link is dropped.
+    connection: Option<PoolConnection<Postgres>>,
+    shared: Arc<Shared>,
+    is_in_transaction: bool,
+    is_busy: bool,
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        drop(
+            self.connection
+                .take()
+                .filter(|_| self.is_busy || self.is_in_transaction)
+                .map(PoolConnection::detach),
+        );
+    }
+}
+
+impl Link {
+    pub(super) async fn new(pool: &PgPool, shared: &Arc<Shared>) -> Result<Self> {
+        let connection = pool.acquire().await.map_err(|error| fault(&error))?;
+        Ok(Self {
+            connection: Some(connection),
+            shared: shared.clone(),
+            is_in_transaction: false,
+            is_busy: false,
+        })
+    }
+
+    pub(super) async fn begin(mut self) -> Result<Self> {
+        self.is_in_transaction = true;
+        self.simple(BEGIN, DEADLINE).await.map(|()| self)
+    }
+
+    pub async fn commit(mut self) -> Result<()> {
+        if self.is_in_transaction {
+            self.simple("COMMIT", DEADLINE).await?;
+            self.is_in_transaction = false;
+        }
+        Ok(())
+    }
+
+    pub async fn script(&mut self, sql: &'static str) -> Result<()> {
+        self.simple(sql, Duration::MAX).await
+    }
+
+    async fn simple(&mut self, sql: &'static str, deadline: Duration) -> Result<()> {
+        let connection =
+            self.connection.as_mut().ok_or_else(|| Error::internal("no connection"))?;
+        let running = sqlx::raw_sql(sql).execute(&mut **connection).map_ok(drop);
+        watched(running, deadline, &mut self.is_busy, &self.shared).await
+    }
+
+    /// The time, and the registry's revision.
+    pub async fn moment(&mut self) -> Result<(i64, i64)> {
+        let sql = "SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint,
+            (SELECT COALESCE(MAX(revision), 0) FROM registry), current_setting('transaction_read_only')::bool";
+        let row =
+            self.query(sql, Vec::new()).await?.pop().ok_or_else(|| Error::internal("no time"))?;
+        if row.get(2)? {
+            *self.shared.distrusted_at() = Some(Instant::now());
+            return Err(Error::unavailable("the database is read-only"));
+        }
+        Ok((row.get(0)?, row.get(1)?))
+    }
+
+    pub(in crate::store) async fn query(
+        &mut self,
+        sql: &str,
+        params: Vec<Param>,
+    ) -> Result<Vec<Row>> {
+        let mut numbered = String::new();
+        for (index, piece) in sql.replace("IN ?", "= ANY(?)").split('?').enumerate() {
+            numbered += &if index == 0 { piece.to_owned() } else { format!("${index}{piece}") };
+        }
+        let query = params.into_iter().fold(
+            sqlx::query(AssertSqlSafe(numbered)),
+            |query, param| match param {
+                Param::Text(text) => query.bind(text),
+                Param::Int(number) => query.bind(number),
+                Param::Blob(bytes) => query.bind(bytes),
+                Param::Texts(texts) => query.bind(texts),
+                Param::Ints(numbers) => query.bind(numbers),
+            },
+        );
+        self.run(query).await
+    }
+
+    /// Each column goes as one array, so that one prepared statement serves any number of rows.
+    pub(in crate::store) async fn insert(
+        &mut self,
+        table: &Table,
+        mut rows: Vec<Vec<Param>>,
+    ) -> Result<()> {
+        let Some(width) = rows.first().map(Vec::len) else { return Ok(()) };
+        let arrays: Vec<_> = (1..=width).map(|number| format!("${number}")).collect();
+        let mut query = sqlx::query(AssertSqlSafe(format!(
+            "INSERT INTO {} SELECT * FROM unnest({}) {}",
+            table.target,
+            arrays.join(","),
+            table.on_conflict
+        )));
+        for column in 0..width {
+            let (mut texts, mut numbers, mut blobs) = (Vec::new(), Vec::new(), Vec::new());
+            for cell in rows.iter_mut().filter_map(|row| row.get_mut(column)) {
+                match cell {
+                    Param::Text(text) => texts.push(text.take()),
+                    Param::Int(number) => numbers.push(*number),
+                    Param::Blob(bytes) => blobs.push(bytes.take()),
+                    Param::Texts(_) | Param::Ints(_) => {
+                        return Err(Error::internal("a list in a row"));
+                    }
+                }
+            }
+            query = match (texts.is_empty(), numbers.is_empty()) {
+                (false, _) => query.bind(texts),
+                (_, false) => query.bind(numbers),
+                _ => query.bind(blobs),
+            };
+        }
+        self.run(query).await.map(drop)
+    }
+
+    async fn run(&mut self, query: Query<'_, Postgres, PgArguments>) -> Result<Vec<Row>> {
+        // A pooler may change the server's connection between a statement's parsing and its run,
+        // unless a transaction holds it.
+        let needs_pin = self.shared.is_pooled && !self.is_in_transaction;
+        if needs_pin {
+            self.is_in_transaction = true;
+            self.simple("BEGIN", DEADLINE).await?;
+        }
+        let connection =
+            self.connection.as_mut().ok_or_else(|| Error::internal("no connection"))?;
+        let running = query.persistent(!self.shared.is_pooled).fetch_all(&mut **connection);
+        let rows = watched(running, DEADLINE, &mut self.is_busy, &self.shared).await?;
+        if needs_pin {
+            self.simple("COMMIT", DEADLINE).await?;
+            self.is_in_transaction = false;
+        }
+        Ok(rows.into_iter().map(Row::Postgres).collect())
+    }
+}
+
+async fn watched<T>(
+    running: impl Future<Output = sqlx::Result<T>>,
+    deadline: Duration,
+    is_busy: &mut bool,
+    shared: &Shared,
+) -> Result<T> {
+    *is_busy = true;
+    let timed_out = |_| Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()));
+    let outcome = tokio::time::timeout(deadline, running).await.unwrap_or_else(timed_out);
+    *is_busy = outcome.is_err();
+    outcome.map_err(|error| {
+        // After a restart or a failover, the other connections lead to the same dead end.
+        if code(&error)
+            .is_none_or(|code| ["08", "57", "25006"].iter().any(|class| code.starts_with(class)))
+        {
+            *shared.distrusted_at() = Some(Instant::now());
+        }
+        fault(&error)
+    })
+}
+
+fn code(error: &sqlx::Error) -> Option<String> {
+    Some(error.as_database_error()?.code()?.into_owned())
+}
+
+pub(super) fn cause(error: &sqlx::Error) -> String {
+    match error {
+        sqlx::Error::Database(error) => error.message().to_owned(),
+        sqlx::Error::PoolTimedOut => "no connection could be had".to_owned(),
+        _ => error.to_string(),
+    }
+}
+
+/// Tells a database that cannot work now from a statement that is at fault.
+pub(super) fn fault(error: &sqlx::Error) -> Error {
+    const STATEMENT_FAULTS: [&str; 5] = ["22", "23", "42", "54", "P0"];
+    match code(error) {
+        Some(code) if code == "53100" => {
+            Error::overloaded("the database's disk is full", Duration::from_secs(5))
+        }
+        Some(code) if STATEMENT_FAULTS.iter().any(|class| code.starts_with(class)) => {
+            Error::internal(cause(error))
+        }
+        _ => Error::unavailable(format!("the database cannot answer: {}", cause(error))),
+    }
+}

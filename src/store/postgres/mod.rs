@@ -1,0 +1,118 @@
+//! PostgreSQL, which any number of replicas share.
+
+mod hints;
+mod link;
+mod options;
+
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+use sqlx::{
+    ConnectOptions, Connection, PgPool, Row,
+    postgres::{PgConnectOptions, PgPoolOptions},
+};
+
+pub use self::{hints::Hint, link::Link, options::PostgresOptions};
+use crate::error::{Error, Result};
+
+/// The batch loop, the sweeper, and two for administrators and hints.
+const WRITERS: u32 = 4;
+/// sqlx sets no TCP keepalive, so without this a database that has vanished would hang its callers.
+const DEADLINE: Duration = Duration::from_secs(5);
+const OLDEST_VERSION: i32 = 150_000;
+
+pub struct Postgres {
+    writers: PgPool,
+    readers: PgPool,
+    /// Where notifications can be listened for, if anywhere.
+    hints: Option<PgConnectOptions>,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    is_pooled: bool,
+    /// When a connection last turned out dead or read-only. None that is older is used again.
+    distrusted_at: Mutex<Option<Instant>>,
+}
+
+impl Shared {
+    fn distrusted_at(&self) -> std::sync::MutexGuard<'_, Option<Instant>> {
+        self.distrusted_at.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Postgres {
+    pub async fn open(options: &PostgresOptions) -> Result<Self> {
+        let (target, hints) = options.parse()?;
+        check(&target).await?;
+        let shared = Arc::new(Shared {
+            is_pooled: options.transaction_pooler,
+            distrusted_at: Mutex::new(None),
+        });
+        let pool = |size| {
+            let shared = shared.clone();
+            PgPoolOptions::new()
+                .max_connections(size)
+                .acquire_timeout(DEADLINE)
+                .test_before_acquire(false)
+                .before_acquire(move |_, connection| {
+                    let is_trusted =
+                        shared.distrusted_at().is_none_or(|at| connection.age < at.elapsed());
+                    // An error closes the socket at once, where a refusal would wait to say goodbye.
+                    Box::pin(async move {
+                        if is_trusted { Ok(true) } else { Err(sqlx::Error::PoolClosed) }
+                    })
+                })
+                .connect_lazy_with(target.clone())
+        };
+        Ok(Self {
+            writers: pool(WRITERS),
+            readers: pool(options.database_readers.into()),
+            hints,
+            shared,
+        })
+    }
+
+    pub async fn begin(&self) -> Result<Link> {
+        Link::new(&self.writers, &self.shared).await?.begin().await
+    }
+
+    pub async fn reader(&self) -> Result<Link> {
+        Link::new(&self.readers, &self.shared).await
+    }
+
+    pub async fn close(&self) {
+        _ = tokio::time::timeout(Duration::from_secs(1), async {
+            tokio::join!(self.readers.close(), self.writers.close())
+        })
+        .await;
+    }
+}
+
+/// A pool would retry in silence, so the first connection is made apart, to learn why it fails.
+async fn check(target: &PgConnectOptions) -> Result<()> {
+    let place = format!(
+        "cannot use the database {} at {}:{}",
+        target.get_database().unwrap_or_default(),
+        target.get_host(),
+        target.get_port()
+    );
+    let facts = async {
+        let mut connection = target.connect().await?;
+        let sql = "SELECT current_setting('server_version_num')::int, current_setting('transaction_read_only')::bool";
+        let row = sqlx::raw_sql(sql).fetch_one(&mut connection).await?;
+        connection.close().await?;
+        Ok::<(i32, bool), sqlx::Error>((row.try_get(0)?, row.try_get(1)?))
+    };
+    match tokio::time::timeout(DEADLINE, facts).await {
+        Err(_) => Err(Error::local(place, "it gave no answer")),
+        Ok(Err(error)) => Err(Error::local(place, link::cause(&error))),
+        Ok(Ok((..OLDEST_VERSION, _))) => {
+            Err(Error::local(place, "Baton needs PostgreSQL 15 or later"))
+        }
+        Ok(Ok((_, true))) => Err(Error::local(place, "it is read-only: name the primary")),
+        Ok(Ok(_)) => Ok(()),
+    }
+}

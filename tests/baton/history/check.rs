@@ -1,0 +1,176 @@
+//! Checks what clients saw against the five promises. It knows only the contract.
+
+use std::collections::{BTreeSet, HashMap};
+
+use baton::v1::{EventReason, HandoffEvent, result_packet::Output};
+use serde_json::Value;
+
+#[derive(Debug, Clone, Default)]
+pub struct History {
+    pub seen: Vec<Seen>,
+    /// Every handoff's log once the faults have stopped, by id.
+    pub stored: HashMap<String, Stored>,
+    pub export_verifies: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Stored {
+    pub key: String,
+    pub parent: String,
+    pub tools: Vec<String>,
+    pub max_tool_calls: u32,
+    pub events: Vec<Event>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Event {
+    pub sequence: u32,
+    pub reason: EventReason,
+    pub is_final: bool,
+    /// The note, the output or the tool in it.
+    pub text: String,
+}
+
+#[derive(Debug, Clone)]
+pub enum Seen {
+    /// A send was acknowledged.
+    Sent {
+        id: String,
+    },
+    /// A holder is about to write `text`, or has been told that it was taken.
+    Wrote {
+        id: String,
+        lease: u32,
+        text: String,
+        is_acknowledged: bool,
+    },
+    Allowed {
+        id: String,
+    },
+    Streamed {
+        id: String,
+        events: Vec<Event>,
+    },
+    Completed {
+        id: String,
+        output: String,
+    },
+}
+
+impl From<&HandoffEvent> for Event {
+    fn from(event: &HandoffEvent) -> Self {
+        let content = event.content.clone().unwrap_or_default();
+        let text = match content.result.and_then(|result| result.output) {
+            Some(Output::OutputJson(text) | Output::OutputText(text)) => text,
+            None => content.tool_call.map_or(content.note, |call| call.tool),
+        };
+        Self {
+            sequence: event.sequence,
+            reason: event.reason(),
+            is_final: event.state().is_final(),
+            text,
+        }
+    }
+}
+
+/// What is wrong, each with the kind of fault first.
+pub fn check(history: &History) -> BTreeSet<String> {
+    let mut faults = BTreeSet::new();
+    let mut require =
+        |holds: bool, kind: &str, id: &str| _ = !holds && faults.insert(format!("{kind}: {id}"));
+    let (mut leases, mut allowed) = (HashMap::new(), HashMap::new());
+    for seen in &history.seen {
+        let (Seen::Sent { id }
+        | Seen::Wrote { id, .. }
+        | Seen::Allowed { id }
+        | Seen::Streamed { id, .. }
+        | Seen::Completed { id, .. }) = seen;
+        let Some(Stored { events, .. }) = history.stored.get(id) else {
+            require(false, "lost handoff", id);
+            continue;
+        };
+        match seen {
+            Seen::Sent { .. } => {}
+            Seen::Wrote { lease, text, is_acknowledged, .. } => {
+                leases.insert((id, text), *lease);
+                let copies = events.iter().filter(|event| event.text == *text).count();
+                require(copies > 0 || !is_acknowledged, "lost write", id);
+                require(copies < 2, "repeated write", id);
+            }
+            Seen::Allowed { .. } => *allowed.entry(id).or_insert(0) += 1,
+            Seen::Streamed { events: streamed, .. } => {
+                require(streamed == events, "gap in a stream", id)
+            }
+            Seen::Completed { output, .. } => {
+                require(
+                    events.last().is_some_and(|end| {
+                        end.reason == EventReason::ResultAccepted && end.text == *output
+                    }),
+                    "two outcomes",
+                    id,
+                );
+            }
+        }
+    }
+    let (mut keys, mut calls_in_tree) = (BTreeSet::new(), HashMap::new());
+    for (id, handoff) in &history.stored {
+        let events = &handoff.events;
+        require(keys.insert((&handoff.parent, &handoff.key)), "sent twice", id);
+        require(
+            events.iter().map(|event| event.sequence).eq(1..=events.len() as u32),
+            "gap in a log",
+            id,
+        );
+        require(events.last().is_some_and(|event| event.is_final), "never ended", id);
+        require(events.iter().filter(|event| event.is_final).count() < 2, "two outcomes", id);
+        let mut lease = None;
+        for event in events {
+            match event.reason {
+                EventReason::Accepted => {
+                    require(lease.replace(event.sequence).is_none(), "two owners", id);
+                }
+                EventReason::Progress
+                | EventReason::ResultRefused
+                | EventReason::ResultAccepted => match leases.get(&(id, &event.text)) {
+                    Some(writer) => require(Some(*writer) == lease, "stale write", id),
+                    None => require(false, "written by nobody", id),
+                },
+                EventReason::ToolCallAllowed => require(
+                    lease.is_some() && handoff.tools.contains(&event.text),
+                    "authority widened",
+                    id,
+                ),
+                EventReason::ToolCallDenied | EventReason::Delegated => {
+                    require(lease.is_some(), "stale write", id)
+                }
+                _ => lease = None,
+            }
+            if event.reason == EventReason::ResultAccepted {
+                require(
+                    serde_json::from_str::<Value>(&event.text)
+                        .is_ok_and(|output| output["n"].is_u64()),
+                    "result does not fit",
+                    id,
+                );
+            }
+        }
+        let calls =
+            events.iter().filter(|event| event.reason == EventReason::ToolCallAllowed).count();
+        require(calls >= allowed.get(id).copied().unwrap_or(0), "lost write", id);
+        let ancestors = std::iter::successors(Some((id, handoff)), |(_, child)| {
+            history.stored.get_key_value(&child.parent)
+        });
+        for (ancestor_id, ancestor) in ancestors {
+            let spent = calls_in_tree.entry(ancestor_id).or_insert(0);
+            *spent += calls as u32;
+            require(
+                *spent <= ancestor.max_tool_calls
+                    && handoff.tools.iter().all(|tool| ancestor.tools.contains(tool)),
+                "authority widened",
+                ancestor_id,
+            );
+        }
+    }
+    require(history.export_verifies, "the audit export does not verify", "");
+    faults
+}

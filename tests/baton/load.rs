@@ -1,0 +1,89 @@
+//! Limits on senders, and shedding.
+
+use ErrorReason::Overloaded;
+use futures_util::future::join_all;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn one_senders_rate_and_backlog_are_limited_and_anothers_are_not() {
+    let w = World::with(&["--max-backlog", "20"]).await;
+    let hasty = w.supervisor.with_patience(seconds(0));
+    let keyed =
+        || hasty.send_handoff(msg! { "envelope": envelope(json!({})), "idempotencyKey": "first" });
+    let first = keyed().await.unwrap().handoff.unwrap().id;
+    for _ in 1..20 {
+        w.send(json!({})).await;
+    }
+    for outcome in join_all((0..5).map(|_| hasty.send(json!({})))).await {
+        assert!(refused(outcome, Overloaded, "max_backlog").retry_after().is_some());
+    }
+    assert!(keyed().await.unwrap().is_repeat);
+    w.analyst.send(json!({})).await.unwrap();
+    w.supervisor.cancel(&first).await.unwrap();
+    w.send(json!({})).await;
+
+    let w = World::with(&["--max-send-rate", "1"]).await;
+    let hasty = w.supervisor.with_patience(seconds(0));
+    let outcomes = join_all((0..50).map(|_| hasty.send(json!({})))).await;
+    let refusal =
+        refused(outcomes.into_iter().find(Result::is_err).unwrap(), Overloaded, "max_send_rate");
+    assert!(refusal.retry_after() <= Some(seconds(1)));
+    w.analyst.with_patience(seconds(0)).send(json!({})).await.unwrap();
+}
+
+#[tokio::test]
+async fn waits_are_bounded_and_a_send_that_waits_takes_no_room_from_others() {
+    let w = World::with(&["--max-waits", "8", "--max-bytes-in-flight", "4300000"]).await;
+    let hasty = w.supervisor.with_patience(seconds(0));
+    let large = envelope(json!({ "context": { "summary": "x".repeat(1_000_000) } }));
+    let mut waiting = tokio::task::JoinSet::new();
+    for count in 1..=8 {
+        let (sender, request) = (w.supervisor.clone(), msg! { "envelope": large, "wait": "60s" });
+        waiting.spawn(async move { sender.send_handoff(request).await });
+        until(async || w.admin.list(json!({})).await.len() == count).await;
+    }
+    until(async || {
+        hasty
+            .receive_handoff(msg! { "wait": "0.001s" })
+            .await
+            .is_err_and(|error| error.to_string().contains("max_waits"))
+    })
+    .await;
+    w.analyst.receive(json!({ "accept": true })).await.unwrap().submit("done").await.unwrap();
+    soon(waiting.join_next()).await.unwrap().unwrap().unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_flood_of_sends_is_shed_while_heartbeats_and_results_get_through() {
+    let w = World::with(&["--max-bytes-in-flight", "4300000"]).await;
+    join_all((0..10).map(|_| w.send(json!({})))).await;
+    let mut held = join_all((0..10).map(|_| w.analyst.take())).await;
+    let flooder = Client::new(&w.url, &w.admin_token).unwrap().with_patience(seconds(0));
+    let request: SendHandoffRequest =
+        msg! { "envelope": envelope(json!({ "context": { "summary": "x".repeat(300_000) } })) };
+    let (shed, mut sheddings) = tokio::sync::watch::channel(0);
+    let flood = async || loop {
+        if let Err(error) = flooder.send_handoff(request.clone()).await {
+            assert!(
+                refused::<()>(Err(error), Overloaded, "max_bytes_in_flight")
+                    .retry_after()
+                    .is_some()
+            );
+            shed.send_modify(|count| *count += 1);
+        }
+    };
+    let finish = async {
+        for held in &mut held {
+            sheddings.mark_unchanged();
+            sheddings.changed().await.unwrap();
+            held.lease = held.lease.with_patience(seconds(0));
+            held.report(json!({})).await.unwrap();
+            held.submit("done").await.unwrap();
+        }
+    };
+    tokio::select! {
+        () = soon(finish) => {}
+        _ = join_all((0..100).map(|_| flood())) => unreachable!(),
+    }
+}

@@ -1,0 +1,249 @@
+//! TLS, workload identity, deadlines, compression, and life behind a proxy.
+
+use std::pin::pin;
+
+use ErrorReason::*;
+use futures_util::TryStreamExt;
+use nix::sys::signal::SIGTERM;
+use tonic::{codec::CompressionEncoding::Gzip, transport::*};
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+
+use crate::support::{handoff_service_client::HandoffServiceClient, *};
+
+const BILLING: &str = "spiffe://example.org/billing";
+
+#[tokio::test]
+async fn mutual_tls_names_the_caller_and_certificates_change_without_a_restart() {
+    let (folder, first, second) =
+        (tempfile::tempdir().unwrap(), Authority::new("first"), Authority::new("second"));
+    let file = |name: &str, pem: &str| {
+        let path = folder.path().join(name);
+        std::fs::write(&path, pem).map(|()| path.display().to_string()).unwrap()
+    };
+    let install = |authority: &Authority| {
+        let (certificate, key) = authority.issue("spiffe://example.org/baton");
+        [
+            "--tls-cert".into(),
+            file("cert", &certificate),
+            "--tls-key".into(),
+            file("key", &key),
+            "--tls-client-ca".into(),
+            file("ca", &authority.pem()),
+        ]
+    };
+    let address = own_address();
+    let (cli, url) = (Cli::new(folder.path(), &address), format!("https://{address}"));
+    let _server = cli.serve(&install(&first).each_ref().map(String::as_str)).await;
+    let token = std::fs::read_to_string(folder.path().join("admin.token")).unwrap();
+    let trusting = |authority: &Authority| {
+        ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority.pem()))
+    };
+    let client = |server: &Authority, own: &Authority, token: &str| {
+        let (certificate, key) = own.issue(BILLING);
+        Client::with_tls(
+            &url,
+            token,
+            trusting(server).identity(Identity::from_pem(certificate, key)),
+        )
+        .unwrap()
+        .with_patience(seconds(0))
+    };
+
+    refused(
+        client(&first, &first, "").list_agents(msg! {}).await,
+        Unauthenticated,
+        "no agent has the SPIFFE id",
+    );
+    let admin = client(&first, &first, &token);
+    admin.register_as(json!({ "name": "billing", "spiffeId": BILLING })).await;
+    assert_eq!(
+        client(&first, &first, "")
+            .send(json!({ "route": { "agent": "billing" } }))
+            .await
+            .unwrap()
+            .sender,
+        "billing"
+    );
+    refused(
+        Client::with_tls(&url, &token, trusting(&first)).unwrap().list_agents(msg! {}).await,
+        Unauthenticated,
+        "client certificate",
+    );
+    refused(client(&first, &second, "").list_agents(msg! {}).await, Unavailable, "");
+    refused(client(&second, &first, "").list_agents(msg! {}).await, Unavailable, "certificate");
+    let probe =
+        Endpoint::new(url.clone()).unwrap().tls_config(trusting(&first)).unwrap().connect_lazy();
+    HealthClient::new(probe).check(HealthCheckRequest::default()).await.unwrap();
+
+    install(&second);
+    until(async || client(&second, &second, "").list_agents(msg! {}).await.is_ok()).await;
+    admin.list_agents(msg! {}).await.unwrap();
+    let (certificate, key) = second.issue(BILLING);
+    let flags = [
+        "--addr",
+        &url,
+        "--ca-cert",
+        &file("ca", &second.pem()),
+        "--client-cert",
+        &file("own", &certificate),
+        "--client-key",
+        &file("own key", &key),
+    ];
+    cli.run(&[&["work", "--once"], &flags[..], &["--", "baton", "checkpoint", "1"]].concat())
+        .await
+        .ok();
+}
+
+#[tokio::test]
+async fn a_sidecars_word_counts_only_where_the_operator_says_so() {
+    for (flags, expected) in [
+        (&["--trust-sidecar"][..], Ok("billing".to_owned())),
+        (&[], Err(tonic::Code::Unauthenticated)),
+    ] {
+        let w = World::with(flags).await;
+        w.cli().run(&["agent", "add", "billing", "--spiffe-id", BILLING]).await.ok();
+        let mut request =
+            tonic::Request::<SendHandoffRequest>::new(msg! { "envelope": envelope(json!({})) });
+        request.metadata_mut().insert(
+            "x-forwarded-client-cert",
+            format!("By=spiffe://example.org/baton;URI={BILLING}").parse().unwrap(),
+        );
+        let sent = HandoffServiceClient::new(w.channel().await).send_handoff(request).await;
+        assert_eq!(
+            sent.map(|sent| sent.into_inner().handoff.unwrap().sender)
+                .map_err(|status| status.code()),
+            expected
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_deadline_ends_a_wait_and_gzip_is_answered_in_kind() {
+    let w = World::new().await;
+    let id = w.send(json!({})).await;
+    let status = |wait| w.request::<GetStatusRequest>(msg! { "handoffId": id, "wait": wait });
+    // The header is added under tonic's channel, which would otherwise keep the deadline itself.
+    let http = hyper_util::client::legacy::Client::builder(hyper_util::rt::TokioExecutor::new())
+        .http2_only(true)
+        .build_http();
+    let mut request = status("60s");
+    request.set_timeout(std::time::Duration::from_millis(50));
+    let expired =
+        soon(HandoffServiceClient::with_origin(http, w.url.parse().unwrap()).get_status(request))
+            .await;
+    assert_eq!(expired.unwrap_err().code(), tonic::Code::DeadlineExceeded);
+
+    let mut plain = HandoffServiceClient::new(w.channel().await).accept_compressed(Gzip);
+    let encoding =
+        |reply: tonic::Response<GetStatusResponse>| reply.metadata().get("grpc-encoding").cloned();
+    assert_eq!(encoding(plain.get_status(status("0s")).await.unwrap()), None);
+    assert_eq!(
+        encoding(plain.send_compressed(Gzip).get_status(status("0s")).await.unwrap()).unwrap(),
+        "gzip"
+    );
+}
+
+#[tokio::test]
+async fn an_old_connection_moves_on_and_its_stream_is_not_cut() {
+    let (old, new) = (World::with(&["--max-connection-age", "100ms"]).await, World::new().await);
+    let (proxy, held) = (Proxy::to(&old.url).await, old.begin(json!({})).await);
+    let channel = Endpoint::new(proxy.url.clone()).unwrap().connect_lazy();
+    let mut client = HandoffServiceClient::new(channel);
+    let stream = client
+        .stream_progress(old.request::<StreamProgressRequest>(msg! { "handoffId": held.id }))
+        .await
+        .unwrap()
+        .into_inner();
+    proxy.point_at(&[&new.url]);
+    until(async || client.list_handoffs(new.request(ListHandoffsRequest::default())).await.is_ok())
+        .await;
+    held.submit("done").await.unwrap();
+    assert_eq!(soon(stream.try_collect::<Vec<_>>()).await.unwrap().len(), 3);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and HAProxy; scripts/test runs it"]
+async fn through_haproxy_quiet_calls_survive_and_a_rolling_restart_shows_no_error() {
+    let (folder, database, front) =
+        (tempfile::tempdir().unwrap(), new_database().await.unwrap(), own_address());
+    let replicas = [(); 2].map(|()| (Cli::new(folder.path(), &own_address()), own_address()));
+    let start = async |(cli, http): &(Cli, String)| {
+        cli.serve(&[
+            "--database",
+            &database,
+            "--http-listen",
+            http,
+            "--stream-keepalive",
+            "200ms",
+            "--drain-delay",
+            "1s",
+        ])
+        .await
+    };
+    let mut servers = [start(&replicas[0]).await, start(&replicas[1]).await];
+    let backends = replicas.iter().enumerate().map(|(index, (cli, http))| {
+        format!(
+            "  server s{index} {} proto h2 check port {} check-proto h1 inter 50ms fall 1 rise 1\n",
+            cli.url,
+            http.split_once(':').unwrap().1
+        )
+    });
+    let config = folder.path().join("haproxy.cfg");
+    let head = format!(
+        "global\n  log stderr format short daemon\ndefaults\n  log global\n  mode http\n  timeout connect 5s\n  timeout check 5s\n  timeout client 1500ms\n  timeout server 1500ms\n\
+         listen baton\n  bind {front} proto h2\n  log-format \"%ST %HU\"\n  option httpchk GET /readyz\n"
+    );
+    std::fs::write(&config, head + &backends.collect::<String>()).unwrap();
+    let cli = Cli::new(folder.path(), &front);
+    let mut proxy = Running::start(
+        cli.program("sh")
+            .args(["-c", r#"PATH=$PATH:/usr/sbin exec haproxy -db -f "$0""#])
+            .arg(&config),
+    );
+    until(async || std::net::TcpStream::connect(&front).is_ok()).await;
+    let admin = cli.admin();
+    let (supervisor, analyst) =
+        (admin.register("supervisor").await, admin.register("analyst").await);
+
+    // Neither of these clients repeats a call that fails.
+    let (token, hasty) = (
+        std::fs::read_to_string(folder.path().join("admin.token")).unwrap(),
+        analyst.with_patience(seconds(0)),
+    );
+    let quiet = supervisor.send(json!({ "route": { "agent": "supervisor" } })).await.unwrap().id;
+    let mut request = tonic::Request::<StreamProgressRequest>::new(msg! { "handoffId": quiet });
+    request
+        .metadata_mut()
+        .insert("authorization", format!("Bearer {}", token.trim()).parse().unwrap());
+    let mut bare =
+        HandoffServiceClient::new(Endpoint::new(format!("http://{front}")).unwrap().connect_lazy());
+    let stream = bare.stream_progress(request).await.unwrap().into_inner();
+    let (polled, streamed, ()) =
+        tokio::join!(hasty.take(), soon(stream.try_collect::<Vec<_>>()), async {
+            proxy.says("504").await;
+            supervisor.send(json!({})).await.unwrap();
+            supervisor.cancel(&quiet).await.unwrap();
+        });
+    assert_eq!(streamed.unwrap().pop().unwrap().event.unwrap().state(), HandoffState::Canceled);
+
+    let mut following = pin!(supervisor.stream_progress(msg! { "handoffId": polled.id }));
+    following.try_next().await.unwrap();
+    let calling = async {
+        loop {
+            polled.lease.with_patience(seconds(0)).report_progress(msg! {}).await.unwrap();
+        }
+    };
+    let restarting = async {
+        for (index, server) in servers.iter_mut().enumerate() {
+            assert_eq!(server.end(SIGTERM).await, Some(0));
+            *server = start(&replicas[index]).await;
+            proxy.says(&format!("s{index} is UP")).await;
+        }
+    };
+    tokio::select! {
+        () = restarting => {}
+        () = calling => {}
+    }
+    polled.submit("done").await.unwrap();
+    assert_eq!(soon(following.try_collect::<Vec<_>>()).await.unwrap().len(), 2);
+}

@@ -1,0 +1,268 @@
+//! Several servers on one PostgreSQL, and what can happen to that database.
+
+use futures_util::future::join_all;
+use tonic_health::pb::{
+    HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
+};
+
+use crate::support::*;
+
+async fn is_serving(w: &World) -> bool {
+    HealthClient::new(w.channel().await)
+        .check(HealthCheckRequest::default())
+        .await
+        .unwrap()
+        .into_inner()
+        .status()
+        == ServingStatus::Serving
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn replicas_that_start_together_migrate_once_and_share_a_keyring() {
+    let (folder, database) = (tempfile::tempdir().unwrap(), new_database().await.unwrap());
+    let clis = [(); 4].map(|()| Cli::new(folder.path(), &own_address()));
+    let _servers =
+        join_all(clis.iter().map(|cli| async { cli.serve(&["--database", &database]).await }))
+            .await;
+    for (index, cli) in clis.iter().enumerate() {
+        let token = cli
+            .admin()
+            .create_agent(msg! { "agent": { "name": format!("a{index}") } })
+            .await
+            .unwrap()
+            .secret;
+        let elsewhere = clis[(index + 1) % 4].admin().with_token(&token).unwrap();
+        assert_eq!(elsewhere.list_agents(msg! {}).await.unwrap().agents.len(), index + 1);
+    }
+    let stranger = tempfile::tempdir().unwrap();
+    Cli::new(stranger.path(), "")
+        .run(&["serve", "--listen", "127.0.0.1:0", "--database", &database])
+        .await
+        .fails_with("--keyring");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn any_replica_serves_any_wait_or_stream_even_if_its_notifications_go_silent() {
+    let w = World::new().await;
+    let url = w.database.clone().unwrap();
+    let proxy = Proxy::to(address_in(&url)).await;
+    let (_server, other) =
+        w.replica(&["--direct-database", &url.replace(address_in(&url), &proxy.address)]).await;
+    for _ in 0..2 {
+        let receiver = other.acting_as("analyst").unwrap();
+        let (held, id) = tokio::join!(receiver.take(), async {
+            until(async || {
+                other
+                    .get_agent(msg! { "name": "analyst" })
+                    .await
+                    .unwrap()
+                    .agent
+                    .unwrap()
+                    .status
+                    .unwrap()
+                    .waiting_receivers
+                    > 0
+            })
+            .await;
+            w.send(json!({})).await
+        });
+        let (events, waited, _) =
+            tokio::join!(other.history(&id), soon(other.wait_until_ready(&id)), async {
+                other.status(&id).await.unwrap();
+                w.admin
+                    .with_token(&held.token)
+                    .unwrap()
+                    .submit_result(msg! { "rawText": "done" })
+                    .await
+                    .unwrap()
+            });
+        assert_eq!((events.len(), output(&waited.unwrap())), (3, "done"));
+        proxy.lose_replies();
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn limits_keys_tasks_and_budgets_are_exact_across_replicas() {
+    let w = World::new().await;
+    let (second, third) = (w.replica(&[]).await, w.replica(&[]).await);
+    let admins = [&w.admin, &second.1, &third.1];
+    let everywhere = || admins.into_iter().cycle().take(12);
+    for round in 0..5 {
+        let keyed = everywhere().map(|admin| {
+            admin.send_handoff(
+                msg! { "envelope": envelope(json!({})), "idempotencyKey": round.to_string() },
+            )
+        });
+        assert_eq!(
+            join_all(keyed)
+                .await
+                .into_iter()
+                .filter(|sent| !sent.as_ref().unwrap().is_repeat)
+                .count(),
+            1
+        );
+        let claims = join_all(
+            everywhere().map(|admin| admin.send(json!({ "task": { "id": round.to_string() } }))),
+        )
+        .await;
+        assert_eq!(claims.iter().flatten().count(), 1);
+    }
+    w.admin.put_agent(msg! { "agent": { "name": "analyst", "maxConcurrent": 2 } }).await.unwrap();
+    for _ in 0..5 {
+        let taken = join_all(everywhere().map(|admin| async {
+            admin.acting_as("analyst").unwrap().receive(json!({ "accept": true })).await
+        }))
+        .await;
+        assert_eq!(taken.iter().flatten().count(), 2);
+        join_all(taken.iter().flatten().map(|held| held.submit("done"))).await;
+    }
+    let held = w.begin(json!({ "policy": { "allowedTools": { "values": ["a"] } }, "budget": { "maxToolCalls": 5 } })).await;
+    let calls = everywhere().map(|admin| async {
+        admin
+            .with_token(&held.token)
+            .unwrap()
+            .authorize_tool_call(msg! { "tool": "a" })
+            .await
+            .unwrap()
+    });
+    assert_eq!(
+        join_all(calls)
+            .await
+            .iter()
+            .filter(|answer| answer.decision() == ToolDecision::Allow)
+            .count(),
+        5
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn the_only_clock_is_the_databases() {
+    let url = new_database().await.unwrap();
+    let ahead = "CREATE FUNCTION public.clock_timestamp() RETURNS timestamptz AS $$ SELECT pg_catalog.clock_timestamp() + interval '3 days' $$ LANGUAGE sql";
+    run_sql(
+        &url,
+        &format!(
+            "{ahead}; ALTER DATABASE {} SET search_path = public, pg_catalog",
+            url.rsplit('/').next().unwrap()
+        ),
+    )
+    .await;
+    let w = World::on(Some(url), &[]).await;
+    let id = w.send(json!({})).await;
+    let held = w.analyst.receive(json!({ "accept": true, "leasePeriod": "1s" })).await.unwrap();
+    assert!(held.handoff.create_time.unwrap().seconds > in_hours(71));
+    w.admin.event_after(&id, 0, EventReason::LeaseLost).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn it_outlives_a_restart_a_silent_database_and_a_primary_that_turns_read_only() {
+    let primary = Postgres::new(&[]);
+    let proxy = Proxy::to(&primary.address).await;
+    let w = World::on(Some(primary.url().replace(&primary.address, &proxy.address)), &[]).await;
+    let (held, hasty) = (w.begin(json!({})).await, w.supervisor.with_patience(seconds(0)));
+    let outage = async |begin: &dyn Fn(), end: &dyn Fn()| {
+        begin();
+        refused(soon(hasty.send(json!({}))).await, ErrorReason::Unavailable, "database");
+        until(async || !is_serving(&w).await).await;
+        end();
+        until(async || is_serving(&w).await).await;
+        held.report(json!({ "note": "still here" })).await.unwrap();
+    };
+    outage(&|| primary.stop(), &|| primary.start()).await;
+    outage(&|| proxy.lose_replies(), &|| proxy.cut()).await;
+
+    // The old connections stay open, and lead to a server that takes no more writes.
+    let standby = primary.synchronous_standby().await;
+    primary.set("default_transaction_read_only = on").await;
+    until(async || !is_serving(&w).await).await;
+    standby.promote();
+    proxy.point_at(&[&standby.address]);
+    held.submit("done").await.unwrap();
+    assert_eq!(output(&w.ready(&held.id).await), "done");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn the_database_is_reached_over_verified_tls_and_a_wrong_password_is_not_shown() {
+    let authority = Authority::new("database");
+    let (certificate, key) = authority.issue("spiffe://example.org/postgres");
+    let access =
+        "hostssl all baton 127.0.0.1/32 trust\nhostssl all all 127.0.0.1/32 scram-sha-256\n";
+    let files = [
+        ("server.crt", &*certificate),
+        ("server.key", &key),
+        ("postgresql.auto.conf", "ssl = on\n"),
+        ("pg_hba.conf", access),
+    ];
+    let server = Postgres::new(
+        &[&files[..], &[("ours", &authority.pem()), ("other", &Authority::new("other").pem())]]
+            .concat(),
+    );
+    run_sql(
+        &server.url(),
+        "CREATE USER app PASSWORD 'p@ss/word'; GRANT CREATE ON SCHEMA public TO app",
+    )
+    .await;
+    let url = |password: &str, trusted: &str| {
+        format!(
+            "postgres://app:{password}@{}/postgres?sslmode=verify-full&sslrootcert={}/{trusted}",
+            server.address,
+            server.folder.path().display()
+        )
+    };
+    let w = World::on(Some(url("p%40ss%2Fword", "ours")), &[]).await;
+    w.begin(json!({})).await.submit("done").await.unwrap();
+    for (url, cause) in [
+        (url("hunter2", "ours"), "password authentication failed"),
+        (url("hunter2", "other"), "certificate"),
+    ] {
+        let ran = w.cli().run(&["migrate", "--database", &url]).await;
+        assert!(!ran.err.contains("hunter2"));
+        ran.fails_with(cause);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and PgBouncer; scripts/test runs it"]
+async fn it_works_behind_pgbouncer_in_transaction_mode() {
+    let (url, address, folder) =
+        (new_database().await.unwrap(), own_address(), tempfile::tempdir_in("/tmp").unwrap());
+    let port = |address: &str| address.split_once(':').unwrap().1.to_owned();
+    let (config, users) = (folder.path().join("pgbouncer.ini"), folder.path().join("users"));
+    std::fs::write(&users, "\"baton\" \"\"\n").unwrap();
+    let settings = format!(
+        "[databases]\n* = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\nauth_type = trust\n\
+         auth_file = {}\npool_mode = transaction\ndefault_pool_size = 3\nserver_round_robin = 1\n",
+        port(address_in(&url)),
+        port(&address),
+        users.display(),
+    );
+    std::fs::write(&config, settings).unwrap();
+    let script = || Cli::new(folder.path(), "").program("scripts/postgres");
+    finish(script().arg("own").arg(folder.path()), b"").await.ok();
+    let mut pooler = Running::start(script().arg("pgbouncer").arg(&config));
+    pooler.says("process up").await;
+
+    let w =
+        World::on(Some(url.replace(address_in(&url), &address)), &["--transaction-pooler"]).await;
+    let (_server, other) = w.replica(&["--direct-database", &url]).await;
+    let (sender, analyst) = (
+        w.supervisor.with_patience(seconds(0)),
+        other.acting_as("analyst").unwrap().with_patience(seconds(0)),
+    );
+    let round_trip = async || {
+        let (sent, _) = tokio::join!(sender.send(json!({})), async {
+            analyst.take().await.submit("done").await.unwrap()
+        });
+        assert_eq!(
+            output(&soon(sender.wait_until_ready(&sent.unwrap().id)).await.unwrap()),
+            "done"
+        );
+    };
+    join_all((0..40).map(|_| round_trip())).await;
+}

@@ -1,0 +1,95 @@
+//! Retention, backups and migrations.
+
+use futures_util::future::join_all;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn ended_trees_are_removed_whole_after_their_retention_and_live_ones_stay() {
+    let w = World::with(&["--retention", "1h"]).await;
+    let live = w.begin(json!({})).await;
+    live.lease.send(json!({})).await.unwrap();
+    w.analyst.take().await.submit("an ended child of a live tree").await.unwrap();
+    let old =
+        w.begin(json!({ "task": { "id": "t" }, "metadata": { "labels": { "a": "b" } } })).await;
+    join_all((0..300).map(|_| old.lease.send(json!({})))).await;
+    old.submit("done").await.unwrap();
+    w.pass(3000, &live.id, EventReason::LeaseLost).await;
+    let recent = w.send(json!({})).await;
+    w.supervisor.cancel(&recent).await.unwrap();
+
+    w.clock.advance(seconds(1000));
+    until(async || w.admin.status(&old.id).await.is_err()).await;
+    assert_eq!(w.admin.list(json!({})).await.len(), 3);
+    let strays = "SELECT (SELECT COUNT(*) FROM tasks)
+        + (SELECT COUNT(*) FROM tags WHERE handoff_id NOT IN (SELECT id FROM handoffs))
+        + (SELECT COUNT(*) FROM events WHERE log_id NOT IN (SELECT id FROM handoffs) AND log_id <> 'namespace/default')";
+    assert_eq!(w.count(strays).await, 0);
+}
+
+#[tokio::test]
+async fn a_backup_of_a_busy_database_restores_to_a_server_that_finishes_the_work() {
+    let w = World::on(None, &[]).await;
+    let held = w.begin(json!({})).await;
+    let (elsewhere, mut before) = (tempfile::tempdir().unwrap(), Vec::new());
+    for _ in 0..20 {
+        before.push(w.send(json!({})).await);
+    }
+    let copy = elsewhere.path().join("copy");
+    let (cli, arguments) = (w.cli(), ["backup", copy.to_str().unwrap()]);
+    tokio::select! {
+        ran = cli.run(&arguments) => ran.ok(),
+        _ = async { loop { w.send(json!({})).await; } } => unreachable!(),
+    };
+    cli.run(&arguments).await.fails_with("not empty");
+
+    let restored = Cli::new(&copy, &format!("http://{}", own_address()));
+    let _server = restored.serve(&[]).await;
+    let stored = restored.admin().list(json!({ "pageSize": 1000 })).await;
+    assert!(before.iter().all(|id| stored.contains(id)));
+    restored
+        .admin()
+        .with_token(&held.token)
+        .unwrap()
+        .submit_result(msg! { "rawText": "done" })
+        .await
+        .unwrap();
+    restored
+        .feed(&["audit", "verify"], restored.run(&["audit", "export"]).await.ok().as_bytes())
+        .await
+        .ok();
+}
+
+#[tokio::test]
+async fn migrate_prepares_a_database_alone_and_a_later_format_that_allows_it_still_opens() {
+    let (folder, database) = (tempfile::tempdir().unwrap(), new_database().await);
+    let flags = database.iter().flat_map(|url| ["--database", url]);
+    let arguments: Vec<_> = ["migrate"].into_iter().chain(flags).collect();
+    for _ in 0..2 {
+        assert!(Cli::new(folder.path(), "").run(&arguments).await.ok().contains("format 1"));
+    }
+    let mut w = World::on(database, &[]).await;
+    let later = "INSERT INTO migrations VALUES (2, 1); ALTER TABLE handoffs ADD COLUMN later TEXT";
+    w.stop().await;
+    w.sql(later, later).await;
+    w.start_again().await;
+    w.begin(json!({})).await.submit("done").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_wrong_database_url_stops_the_start_with_one_line_and_no_password() {
+    let folder = tempfile::tempdir().unwrap();
+    for (url, cause) in [
+        (format!("postgres://u:hunter2@{}/db", own_address()), "refused"),
+        ("mysql://u:hunter2@127.0.0.1/db".into(), "must be like postgres://"),
+        ("postgres://u:12/hunter2@127.0.0.1/db".into(), "percent-encoded"),
+        ("postgres://u:hunter2@127.0.0.1/db?sslmod=require".into(), "the nearest is `sslmode`"),
+        ("postgres://u:hunter2@127.0.0.1/db?sslmode=sure".into(), "ssl_mode"),
+    ] {
+        let ran = Cli::new(folder.path(), "")
+            .run(&["serve", "--listen", "127.0.0.1:0", "--database", &url])
+            .await;
+        assert!(!ran.err.contains("hunter2"), "{ran:?}");
+        ran.fails_with(cause);
+    }
+}
