@@ -1,0 +1,15 @@
+# scripts/generate-clients installs the plugins and runs this.
+version: v2
+clean: true
+managed:
+  enabled: true
+  override:
+    - file_option: go_package_prefix
+      value: example.com/baton/gen
+plugins:
+  - local: [go, -C, examples/go, tool, protoc-gen-go]
+    out: examples/go/gen
+    opt: paths=source_relative
+  - local: [go, -C, examples/go, tool, protoc-gen-go-grpc]
+    out: examples/go/gen
+    opt: paths=source_relative
