@@ -7,9 +7,9 @@ managed:
     - file_option: go_package_prefix
       value: example.com/baton/gen
 plugins:
-  - local: [go, -C, examples/go, tool, protoc-gen-go]
+  - local: examples/go/bin/protoc-gen-go
     out: examples/go/gen
     opt: paths=source_relative
-  - local: [go, -C, examples/go, tool, protoc-gen-go-grpc]
+  - local: examples/go/bin/protoc-gen-go-grpc
     out: examples/go/gen
     opt: paths=source_relative
