@@ -1,0 +1,49 @@
+"""Hand tasks to agents through Baton, and be such an agent."""
+
+from . import v1
+from ._client import AsyncClient, Client
+from ._errors import (
+    BatonError,
+    CanceledError,
+    ConflictError,
+    DeniedError,
+    FailedError,
+    HandoffError,
+    InvalidRequestError,
+    NeedsInputError,
+    NotFoundError,
+    OutputError,
+    PartialError,
+    Stopped,
+    TaskError,
+    UnavailableError,
+)
+from ._handoff import AsyncHandoff, Handoff
+from ._job import AsyncJob, Job
+from ._worker import Worker, worker
+
+__all__ = [
+    "AsyncClient",
+    "AsyncHandoff",
+    "AsyncJob",
+    "BatonError",
+    "CanceledError",
+    "Client",
+    "ConflictError",
+    "DeniedError",
+    "FailedError",
+    "Handoff",
+    "HandoffError",
+    "InvalidRequestError",
+    "Job",
+    "NeedsInputError",
+    "NotFoundError",
+    "OutputError",
+    "PartialError",
+    "Stopped",
+    "TaskError",
+    "UnavailableError",
+    "Worker",
+    "v1",
+    "worker",
+]

@@ -1,0 +1,118 @@
+"""One lease: runs the handler, submits what it gave, and runs it again to repair that."""
+
+import asyncio
+import traceback
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from baton import v1
+
+from . import _json
+from ._errors import InvalidRequestError, Stopped, TaskError
+from ._job import Asked
+from ._lease import Lease, log
+from ._loop import until
+
+_MESSAGE_CHARACTERS = 2000
+
+
+class Attempt:
+    def __init__(self, lease: Lease, start: Callable[[v1.Refusal | None], Future[Any]]) -> None:
+        self._lease = lease
+        self._start = start
+        self._id = lease.delivery.handoff.id
+        self._is_at_most_once = lease.delivery.envelope.delivery.retry.at_most_once
+        self._has_begun = False
+
+    async def run(self, overdue: asyncio.Event) -> None:
+        """Once `overdue` is set, the handler is waited for no longer."""
+        refusal = None
+        while True:
+            # The offer was made before the attempt had its number.
+            status = await self._lease.agent.call(v1.GetStatusRequest(handoff_id=self._id))
+            self._lease.delivery.handoff.CopyFrom(status.handoff)
+            if self._lease.stop.is_set():
+                return await self._give_back()
+            self._has_begun = True
+            outcome = self._start(refusal)
+            await until(overdue, _settled(outcome))
+            if self._lease.has_ended:
+                return None
+            submission = self._submission(outcome) if outcome.done() else None
+            if submission is None:
+                return await self._give_back()
+            if (refusal := await self._submit(submission)) is None:
+                return None
+            if self._is_at_most_once:
+                return await self._fail(TaskError(refusal.repair_text, code="result_refused"))
+
+    def _submission(self, outcome: Future[Any]) -> v1.SubmitResultRequest | None:
+        try:
+            return _success(outcome.result())
+        except BaseException as raised:
+            error = raised
+        # A task group wraps what its tasks raise.
+        if isinstance(error, BaseExceptionGroup):
+            error = error.subgroup(lambda part: isinstance(part, Stopped)) or error
+            while isinstance(error, BaseExceptionGroup):
+                error = error.exceptions[0]
+        if isinstance(error, Asked):
+            packet = v1.ResultPacket(status=v1.RESULT_STATUS_NEEDS_INPUT, question=error.question)
+            return v1.SubmitResultRequest(result=packet)
+        if isinstance(error, Stopped) and self._lease.stop.is_set():
+            return None
+        if not isinstance(error, TaskError):
+            trace = self._lease.redacted("".join(traceback.format_exception(error)))
+            log.error("%s failed\n%s", self._id, trace.rstrip())
+            error = TaskError(str(error) or repr(error), code=type(error).__name__)
+        return self._failure(error)
+
+    async def _submit(self, submission: v1.SubmitResultRequest) -> v1.Refusal | None:
+        """Gives the refusal, if the output is to be repaired."""
+        content = submission.SerializeToString().decode(errors="replace")
+        if self._lease.redacted(content) != content:
+            cause = "the output holds its lease token or the end user's, which is a secret"
+            submission = self._failure(TaskError(cause, code="result_not_taken"))
+        try:
+            response: v1.SubmitResultResponse = await self._lease.holder.call(submission)
+        except InvalidRequestError as error:
+            # The same output would be refused again.
+            await self._fail(TaskError(str(error), code="result_not_taken", retryable=False))
+            return None
+        return response.refusal if response.state == v1.HANDOFF_STATE_WORKING else None
+
+    async def _give_back(self) -> None:
+        if self._lease.has_ended:
+            return
+        if self._is_at_most_once and self._has_begun:
+            cause = "the worker was stopped during the work"
+            await self._fail(TaskError(cause, code="worker_stopped"))
+        else:
+            await self._lease.holder.call(v1.ReleaseHandoffRequest(note="the worker was stopped"))
+
+    async def _fail(self, error: TaskError) -> None:
+        await self._lease.holder.call(self._failure(error))
+
+    def _failure(self, error: TaskError) -> v1.SubmitResultRequest:
+        message = self._lease.redacted(str(error))[:_MESSAGE_CHARACTERS].encode(errors="replace")
+        failure = v1.TaskFailure(
+            code=error.code, message=message.decode(), retryable=error.retryable
+        )
+        packet = v1.ResultPacket(status=v1.RESULT_STATUS_FAILED, failure=failure)
+        return v1.SubmitResultRequest(result=packet)
+
+
+async def _settled(outcome: Future[Any]) -> None:
+    """Waits without raising what the handler raised, which could be SystemExit."""
+    loop, settled = asyncio.get_running_loop(), asyncio.Event()
+    outcome.add_done_callback(lambda _: loop.call_soon_threadsafe(settled.set))
+    await settled.wait()
+
+
+def _success(output: Any) -> v1.SubmitResultRequest:
+    if isinstance(output, v1.ResultPacket):
+        return v1.SubmitResultRequest(result=output)
+    if isinstance(output, str):
+        return v1.SubmitResultRequest(raw_text=output)
+    return v1.SubmitResultRequest(result=v1.ResultPacket(output_json=_json.encode(output)))

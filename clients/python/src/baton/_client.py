@@ -1,0 +1,75 @@
+"""A connection to a server, and who to call it as."""
+
+import os
+from typing import Self, TypedDict, Unpack
+
+from ._connection import Connection
+from ._link import File, Link
+from ._loop import block_on, on_network_loop
+from ._sender import AsyncSender, Sender
+
+
+class ClientOptions(TypedDict, total=False):
+    token: str
+    agent: str
+    namespace: str
+    ca_cert: File
+    client_cert: File
+    client_key: File
+    patience: float
+
+
+class AsyncClient(AsyncSender):
+    """Connects at the first call. Any thread or event loop may use it.
+
+    What is not given comes from the variables that the `baton` command reads.
+    """
+
+    def __init__(self, address: str | None = None, **options: Unpack[ClientOptions]) -> None:
+        if unknown := options.keys() - ClientOptions.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        variable = os.environ.get
+        link = Link(
+            address or variable("BATON_ADDR") or "http://127.0.0.1:7470",
+            options.get("ca_cert", variable("BATON_CA_CERT")),
+            options.get("client_cert", variable("BATON_CLIENT_CERT")),
+            options.get("client_key", variable("BATON_CLIENT_KEY")),
+        )
+        token = options.get("token", variable("BATON_TOKEN", "")).strip()
+        headers = {
+            "authorization": token and f"Bearer {token}",
+            "baton-as": options.get("agent", variable("BATON_AS", "")),
+            "baton-namespace": options.get("namespace", variable("BATON_NAMESPACE", "")),
+        }
+        # gRPC's own error would quote the token.
+        if not all(value.isascii() and value.isprintable() for value in headers.values()):
+            raise ValueError("the token, agent and namespace must be printable ASCII")
+        given = tuple((name, value) for name, value in headers.items() if value)
+        self._connection = Connection(link, given, options.get("patience", 60))
+
+    async def close(self) -> None:
+        await on_network_loop(self._connection.link.close())
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+class Client(Sender):
+    """The blocking form of AsyncClient."""
+
+    _async: AsyncClient
+
+    def __init__(self, address: str | None = None, **options: Unpack[ClientOptions]) -> None:
+        self._async = AsyncClient(address, **options)
+
+    def close(self) -> None:
+        block_on(self._async.close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,159 @@
+"""Makes calls, repeats them safely, and resumes streams."""
+
+import asyncio
+import copy
+import re
+import time
+import uuid
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from typing import Any
+
+import grpc
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+
+from baton import v1
+from baton.v1 import admin_service_pb2, agent_service_pb2, handoff_service_pb2
+
+from ._errors import BatonError, InvalidRequestError, Stopped, UnavailableError
+from ._link import Link
+from ._loop import next_or_none, on_network_loop, until
+from ._retry import Backoff, from_elsewhere, from_server
+
+# A call that takes this much longer than its wait is taken for lost, and made again.
+_SILENCE = 30.0
+# A call that was open for this long, and then cut by something other than Baton, met an idle limit.
+_IDLE = 0.5
+# Under the idle timeout of common proxies, and under the server's default limit.
+_LONG_WAIT = 25.0
+# For an address that has never answered as Baton, and so may be wrong.
+_PATIENCE_WITH_STRANGERS = 2.0
+_SECONDS = {"ms": 0.001, "s": 1}
+
+_UNARY_METHODS = {
+    method.input_type.full_name: method
+    for module in (handoff_service_pb2, agent_service_pb2, admin_service_pb2)
+    for service in module.DESCRIPTOR.services_by_name.values()
+    for method in service.methods
+    if not method.server_streaming
+}
+
+
+@dataclass(frozen=True)
+class Connection:
+    link: Link
+    headers: tuple[tuple[str, str], ...] = field(repr=False)
+    patience: float
+    # Once this is set, calls raise Stopped.
+    stop: asyncio.Event | None = None
+
+    def under_lease(self, token: str) -> "Connection":
+        return replace(self, headers=(("authorization", f"Bearer {token}"),))
+
+    def with_patience(self, patience: float) -> "Connection":
+        return replace(self, patience=patience)
+
+    async def call(self, request: Message) -> Any:
+        return await on_network_loop(self._call_until_stopped(copy.deepcopy(request)))
+
+    async def long_poll(self, request: v1.GetStatusRequest | v1.ReceiveHandoffRequest) -> Any:
+        """Makes a call with a long wait, or with the longest that the server allows."""
+        if not request.HasField("wait"):
+            request.wait.FromTimedelta(timedelta(seconds=_LONG_WAIT))
+        try:
+            return await self.call(request)
+        except InvalidRequestError as error:
+            if error.metadata.get("limit") != "max_wait":
+                raise
+            parts = re.findall(r"(\d+)(ms|s)", error.metadata["maximum"])
+        request.wait.FromTimedelta(timedelta(seconds=sum(int(n) * _SECONDS[u] for n, u in parts)))
+        return await self.call(request)
+
+    async def events(self, handoff_id: str, after: int) -> AsyncGenerator[v1.HandoffEvent, None]:
+        events = self._follow(v1.StreamProgressRequest(handoff_id=handoff_id, after_sequence=after))
+        while event := await on_network_loop(self._next_until_stopped(events)):
+            yield event
+
+    async def _next_until_stopped(
+        self, events: AsyncGenerator[v1.HandoffEvent, None]
+    ) -> v1.HandoffEvent | None:
+        if self.stop is None:
+            return await next_or_none(events)
+        event = await until(self.stop, next_or_none(events))
+        if self.stop.is_set():
+            raise Stopped
+        return event
+
+    async def _call_until_stopped(self, request: Message) -> Any:
+        if self.stop is None:
+            return await self._call(request)
+        if (response := await until(self.stop, self._call(request))) is None:
+            raise Stopped
+        return response
+
+    async def _call(self, request: Any) -> Any:
+        method = _UNARY_METHODS.get(request.DESCRIPTOR.full_name)
+        if method is None:
+            raise TypeError(f"{type(request).__name__} is not the request of a unary call")
+        key = "idempotency_key" if method.name == "SendHandoff" else "request_id"
+        if hasattr(request, key) and not getattr(request, key):
+            setattr(request, key, str(uuid.uuid4()))
+        path = f"/{method.containing_service.full_name}/{method.name}"
+        parse = GetMessageClass(method.output_type).FromString
+        wait = request.wait.ToMilliseconds() / 1000 if hasattr(request, "wait") else 0
+        wait_end, backoff = time.monotonic() + wait, Backoff()
+        while True:
+            rpc: Any = self.link.channel().unary_unary(path, type(request).SerializeToString, parse)
+            began = time.monotonic()
+            try:
+                response = await rpc(request, metadata=self.headers, timeout=wait + _SILENCE)
+            except grpc.aio.AioRpcError as failure:
+                was_idle = began + _IDLE <= time.monotonic() < wait_end
+                if was_idle and self.link.has_answered and not from_server(failure):
+                    backoff = Backoff()
+                else:
+                    await self._pause(backoff, self._read(failure))
+            else:
+                self.link.has_answered = True
+                return response
+            if wait:
+                request.wait.FromTimedelta(timedelta(seconds=max(0, wait_end - time.monotonic())))
+
+    async def _follow(
+        self, request: v1.StreamProgressRequest
+    ) -> AsyncGenerator[v1.HandoffEvent, None]:
+        backoff = Backoff()
+        while True:
+            stream: Any = self.link.channel().unary_stream(
+                "/baton.v1.HandoffService/StreamProgress",
+                v1.StreamProgressRequest.SerializeToString,
+                v1.StreamProgressResponse.FromString,
+            )(request, metadata=self.headers)
+            try:
+                while True:
+                    # Silence for longer than keepalives take means a dead connection.
+                    async with asyncio.timeout(2 * _SILENCE):
+                        message = await stream.read()
+                    if not isinstance(message, v1.StreamProgressResponse):
+                        return
+                    self.link.has_answered, backoff = True, Backoff()
+                    if message.HasField("event"):
+                        request.after_sequence = message.event.sequence
+                        yield message.event
+            except grpc.aio.AioRpcError as failure:
+                await self._pause(backoff, self._read(failure))
+            except TimeoutError:
+                await self._pause(backoff, UnavailableError("the stream fell silent"))
+            finally:
+                stream.cancel()
+
+    def _read(self, failure: grpc.aio.AioRpcError) -> BatonError:
+        if error := from_server(failure):
+            self.link.has_answered = True
+        return error or from_elsewhere(failure, self.link.address)
+
+    async def _pause(self, backoff: Backoff, error: BatonError) -> None:
+        limit = self.patience if self.link.has_answered else _PATIENCE_WITH_STRANGERS
+        await backoff.pause_after(error, min(self.patience, limit))

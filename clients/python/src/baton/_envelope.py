@@ -1,0 +1,47 @@
+"""Builds a send's request from its arguments."""
+
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from typing import Any, TypedDict
+
+from baton import v1
+
+from . import _json
+
+
+class SendOptions(TypedDict, total=False):
+    goal: str
+    key: str
+    timeout: float
+    tools: Sequence[str]
+    labels: Mapping[str, str]
+    user_token: str
+    envelope: v1.Envelope
+
+
+def send_request(
+    to: str | v1.Route, payload: Any, returns: Any, options: SendOptions
+) -> v1.SendHandoffRequest:
+    if unknown := options.keys() - SendOptions.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    request = v1.SendHandoffRequest(
+        envelope=options.get("envelope"),
+        idempotency_key=options.get("key", ""),
+        user_token=options.get("user_token", ""),
+    )
+    envelope = request.envelope
+    if to:
+        envelope.route.MergeFrom(v1.Route(agent=to) if isinstance(to, str) else to)
+    if payload is not None:
+        envelope.payload_json = _json.encode(payload)
+    if returns not in (None, str):
+        envelope.return_contract.output_schema_json = _json.schema(returns)
+    if "goal" in options:
+        envelope.task.goal = options["goal"]
+    if "timeout" in options:
+        envelope.task.timeout.FromTimedelta(timedelta(seconds=options["timeout"]))
+    if "tools" in options:
+        envelope.policy.allowed_tools.CopyFrom(v1.StringList(values=options["tools"]))
+    if "labels" in options:
+        envelope.metadata.labels.update(options["labels"])
+    return request

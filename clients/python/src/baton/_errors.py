@@ -1,0 +1,104 @@
+"""What calls, handoffs and handlers raise."""
+
+from collections.abc import Mapping
+
+from baton import v1
+
+
+class BatonError(Exception):
+    """The base of Baton's errors. `reason` is a name from the contract, like `UNKNOWN_AGENT`."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        reason: str = "",
+        metadata: Mapping[str, str] | None = None,
+        fields: Mapping[str, str] | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.metadata = dict(metadata or {})
+        self.fields = dict(fields or {})
+        self.retry_after = retry_after
+
+
+class InvalidRequestError(BatonError):
+    """The request is malformed or too large. `fields` says where."""
+
+
+class DeniedError(BatonError):
+    """The credential is bad, or does not allow this call or tool."""
+
+
+class NotFoundError(BatonError):
+    """There is no such handoff or agent, or the caller may not see it."""
+
+
+class ConflictError(BatonError):
+    """The call does not fit how things stand: a used key, a held task, a lost lease."""
+
+
+class UnavailableError(BatonError):
+    """The server stayed unreachable or overloaded. The call may have taken effect."""
+
+
+class HandoffError(BatonError):
+    """A handoff has no result to give. `status` is the handoff as it stands."""
+
+    def __init__(self, message: str, status: v1.Handoff) -> None:
+        reason = word(v1.EventReason, status.reason)
+        super().__init__(f"handoff {status.id} {message}", reason=reason)
+        self.status = status
+        self._message = message
+
+    def __reduce__(self) -> tuple[type["HandoffError"], tuple[str, v1.Handoff]]:
+        return type(self), (self._message, self.status)
+
+
+class FailedError(HandoffError):
+    """Baton gave up. See `status.failures` and `status.rollback`."""
+
+
+class CanceledError(HandoffError):
+    """The handoff was called off."""
+
+
+class PartialError(HandoffError):
+    """Only part of the work was done. It is in `status.result`."""
+
+
+class OutputError(HandoffError):
+    """The result fits the schema, and the model's own validators refuse it."""
+
+
+class NeedsInputError(HandoffError):
+    """The receiver has a question, or a draft that it is unsure of."""
+
+    @property
+    def question(self) -> str:
+        return text_of(self.status.dialogue[-1]) if self.status.dialogue else ""
+
+
+class TaskError(Exception):
+    """Raise this in a handler to fail the attempt with a code, or to rule out a retry."""
+
+    def __init__(self, message: str, *, code: str = "", retryable: bool | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.retryable = retryable
+
+
+class Stopped(BaseException):
+    """Ends a handler whose work is over. `except Exception` does not catch it."""
+
+
+def text_of(turn: v1.DialogueTurn) -> str:
+    return "\n".join(part.text or part.json or part.uri for part in turn.parts)
+
+
+def word(enum: type[v1.EventReason] | type[v1.DenialReason], number: int) -> str:
+    """An enum value's name without its prefix. A newer server may send one that is unknown."""
+    value = enum.DESCRIPTOR.values_by_number.get(number)
+    return value.name.partition("_REASON_")[2] if value else str(number)

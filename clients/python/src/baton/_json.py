@@ -1,0 +1,66 @@
+"""Turns values into JSON and back, without rounding a number."""
+
+import json
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+import simplejson
+from pydantic import TypeAdapter
+
+
+@lru_cache(maxsize=256)
+def adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def schema(kind: Any) -> str:
+    return encode(adapter(kind).json_schema())
+
+
+def encode(value: Any) -> str:
+    plain = adapter(Any).dump_python(value, mode="json", by_alias=True)
+    exact = _with_decimals(plain, adapter(Any).dump_python(value, by_alias=True))
+    return simplejson.dumps(exact, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+
+
+def _with_decimals(plain: Any, rich: Any) -> Any:
+    """Pydantic writes a Decimal as a string, where other languages expect a number."""
+    if isinstance(rich, Decimal) and rich.is_finite() and plain == str(rich):
+        return rich
+    if isinstance(plain, dict) and isinstance(rich, dict) and len(plain) == len(rich):
+        return dict(zip(plain, map(_with_decimals, plain.values(), rich.values()), strict=True))
+    if isinstance(plain, list) and isinstance(rich, list | tuple) and len(plain) == len(rich):
+        return list(map(_with_decimals, plain, rich))
+    return plain
+
+
+class _WrittenFloat(float):
+    """Pydantic makes a Decimal from a float's `str`, so this keeps the zero of 19.90."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def decode(text: str, kind: Any = Any) -> Any:
+    floats_suffice = True
+
+    def number(written: str) -> float | Decimal:
+        nonlocal floats_suffice
+        nearest = float(written)
+        if repr(nearest) == written:
+            return nearest
+        floats_suffice = False
+        if Decimal(repr(nearest)) != Decimal(written):
+            return Decimal(written)
+        kept = _WrittenFloat(nearest)
+        kept.text = written
+        return kept
+
+    value = json.loads(text, parse_float=number)
+    if floats_suffice:
+        return adapter(kind).validate_json(text)
+    # Pydantic's own parser would round. Strict mode would refuse a date that is given as text.
+    return adapter(kind).validate_python(value, strict=False)

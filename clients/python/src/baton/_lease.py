@@ -1,0 +1,70 @@
+"""Keeps a lease alive, and notices when it ends. It lives on the network loop."""
+
+import asyncio
+import logging
+import math
+from contextlib import aclosing
+from dataclasses import replace
+
+from baton import v1
+
+from ._connection import Connection
+from ._errors import BatonError, ConflictError, DeniedError
+
+log = logging.getLogger("baton")
+
+
+class Lease:
+    def __init__(self, agent: Connection, delivery: v1.Delivery) -> None:
+        self.delivery = delivery
+        # The handler is to stop: the lease has ended, or the worker is stopping.
+        self.stop = asyncio.Event()
+        self.has_ended = False
+        self.has_delegated = asyncio.Event()
+        if delivery.handoff.live_children:
+            self.has_delegated.set()
+        # Leases outlive an outage of the server, so the work does too.
+        self.agent = agent.with_patience(math.inf)
+        self.holder = self.agent.under_lease(delivery.lease.token)
+        self.interruptible = replace(self.holder, stop=self.stop)
+        self._offered_at = delivery.handoff.last_sequence
+
+    def end(self) -> None:
+        self.has_ended = True
+        self.stop.set()
+
+    async def report(self, request: v1.ReportProgressRequest) -> None:
+        try:
+            if (await self.holder.call(request)).stop:
+                self.end()
+        except (ConflictError, DeniedError):
+            self.end()
+
+    async def renew(self) -> None:
+        while not self.has_ended:
+            await asyncio.sleep(self.delivery.lease.period.ToMilliseconds() / 3000)
+            try:
+                await self.report(v1.ReportProgressRequest())
+            except BatonError as error:
+                log.warning("%s missed a heartbeat: %s", self.delivery.handoff.id, error)
+
+    async def watch(self) -> None:
+        """A cancel shows here at once, where the next heartbeat may be far off."""
+        try:
+            events = self.agent.events(self.delivery.handoff.id, self._offered_at)
+            async with aclosing(events):
+                async for event in events:
+                    if event.reason == v1.EVENT_REASON_DELEGATED:
+                        self.has_delegated.set()
+                    if event.state != v1.HANDOFF_STATE_WORKING:
+                        break
+            self.end()
+        except BatonError as error:
+            log.warning("%s cannot be watched: %s", self.delivery.handoff.id, error)
+
+    def redacted(self, text: str) -> str:
+        for secret in (self.delivery.lease.token, self.delivery.lease.user_token):
+            # A token that is only a word is a stand-in, and may well be ordinary text.
+            if len(secret) >= 8:
+                text = text.replace(secret, "[secret]")
+        return text

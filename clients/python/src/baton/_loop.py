@@ -1,0 +1,56 @@
+"""The thread on which all calls and heartbeats run, so that no handler can hold them up."""
+
+import asyncio
+import threading
+from collections.abc import AsyncGenerator, Awaitable, Coroutine, Generator
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_lock = threading.Lock()
+_loop: asyncio.AbstractEventLoop | None = None
+
+
+def network_loop() -> asyncio.AbstractEventLoop:
+    global _loop
+    with _lock:
+        if _loop is None:
+            _loop = asyncio.new_event_loop()
+            threading.Thread(target=_loop.run_forever, name="baton", daemon=True).start()
+        return _loop
+
+
+async def on_network_loop(work: Coroutine[Any, Any, T]) -> T:
+    if asyncio.get_running_loop() is network_loop():
+        return await work
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, network_loop()))
+
+
+def block_on(work: Coroutine[Any, Any, T]) -> T:
+    future = asyncio.run_coroutine_threadsafe(work, network_loop())
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
+async def next_or_none(items: AsyncGenerator[T, None]) -> T | None:
+    return await anext(items, None)
+
+
+def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:
+    # The loop closes an abandoned async generator, and with it the stream.
+    while (item := block_on(next_or_none(items))) is not None:
+        yield item
+
+
+async def until(event: asyncio.Event, work: Awaitable[T]) -> T | None:
+    """Gives the work's outcome, or cancels it and gives None once the event is set."""
+    working, waiting = asyncio.ensure_future(work), asyncio.ensure_future(event.wait())
+    try:
+        if not event.is_set():
+            await asyncio.wait([working, waiting], return_when=asyncio.FIRST_COMPLETED)
+        return working.result() if working.done() else None
+    finally:
+        working.cancel()
+        waiting.cancel()

@@ -1,0 +1,115 @@
+"""Takes work and fills a worker's slots with it. It lives on the network loop."""
+
+import asyncio
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from pydantic import ValidationError
+
+from baton import v1
+
+from ._attempt import Attempt
+from ._connection import Connection
+from ._errors import BatonError, ConflictError, NotFoundError, UnavailableError
+from ._handler import Handler
+from ._lease import Lease, log
+from ._loop import until
+
+_PATIENCE = 10.0
+# A worker that is stopping does not wait long for a server that is down.
+_TIME_TO_GIVE_BACK = 5.0
+
+
+@dataclass
+class Receiver:
+    connection: Connection
+    handler: Handler
+    handler_loop: asyncio.AbstractEventLoop
+    lease_period: float | None
+    grace: float
+    stop: asyncio.Event = field(default_factory=asyncio.Event)
+    _overdue: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def serve(self, concurrency: int) -> None:
+        # A first call that does not wait shows at once whether the server and the token are right.
+        await until(self.stop, self.connection.call(v1.ListAgentsRequest(page_size=1)))
+        log.info("waiting for work")
+        slots = [asyncio.create_task(self._fill_slot(self.stop)) for _ in range(concurrency)]
+        for slot in slots:
+            slot.add_done_callback(lambda _: self.stop.set())
+        await self.stop.wait()
+        await asyncio.wait(slots, timeout=self.grace)
+        self._overdue.set()
+        ended, stuck = await asyncio.wait(slots, timeout=_TIME_TO_GIVE_BACK)
+        for slot in stuck:
+            slot.cancel()
+        for error in [slot.exception() for slot in ended]:
+            if error:
+                raise error
+
+    async def _fill_slot(self, closed: asyncio.Event, ancestor_id: str = "") -> None:
+        while offer := await until(closed, self._next_offer(ancestor_id)):
+            try:
+                if await self._accept(offer):
+                    await self._work_on(Lease(self.connection, offer))
+            except BatonError as error:
+                # What concerns more than this handoff shows at the next receive.
+                log.warning("%s abandoned: %s", offer.handoff.id, error)
+
+    async def _next_offer(self, ancestor_id: str) -> v1.Delivery:
+        """Work is offered first and accepted after, so that a lost delivery costs no attempt."""
+        request = v1.ReceiveHandoffRequest(ancestor_id=ancestor_id)
+        if self.lease_period is not None:
+            request.lease_period.FromTimedelta(timedelta(seconds=self.lease_period))
+        connection = self.connection.with_patience(_PATIENCE)
+        while True:
+            try:
+                response: v1.ReceiveHandoffResponse = await connection.long_poll(request)
+            except UnavailableError as error:
+                log.warning("still trying: %s", error)
+                continue
+            if response.HasField("delivery"):
+                return response.delivery
+
+    async def _accept(self, offer: v1.Delivery) -> bool:
+        answer = v1.Acknowledgment(accept=v1.Acceptance())
+        try:
+            await asyncio.to_thread(self.handler.read_payload, offer)
+        except Exception as error:
+            answer.reject.reason = v1.REJECTION_REASON_INVALID_PAYLOAD
+            answer.reject.message = _faults(error)[:2000]
+        request = v1.AcknowledgeHandoffRequest(lease_token=offer.lease.token, acknowledgment=answer)
+        response = await self.connection.with_patience(_PATIENCE).call(request)
+        offer.lease.MergeFrom(response.lease)
+        offer.lease.period.CopyFrom(response.lease.period)
+        return answer.HasField("accept")
+
+    async def _work_on(self, lease: Lease) -> None:
+        async def pass_on_stop() -> None:
+            await self.stop.wait()
+            lease.stop.set()
+
+        attempt = Attempt(lease, lambda why: self.handler.start(lease, why, self.handler_loop))
+        chores = [asyncio.create_task(c) for c in (lease.renew(), lease.watch(), pass_on_stop())]
+        lending = asyncio.create_task(self._lend_slot(lease))
+        try:
+            await attempt.run(self._overdue)
+        finally:
+            lease.end()
+            for chore in chores:
+                chore.cancel()
+            await lending
+
+    async def _lend_slot(self, lease: Lease) -> None:
+        """A handler that has delegated may wait for work that only this worker can do."""
+        await until(lease.stop, lease.has_delegated.wait())
+        try:
+            await self._fill_slot(lease.stop, lease.delivery.handoff.id)
+        except (ConflictError, NotFoundError):
+            log.debug("%s is no longer held", lease.delivery.handoff.id)
+
+
+def _faults(error: Exception) -> str:
+    if not isinstance(error, ValidationError):
+        return repr(error)
+    return "; ".join(f"/{'/'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())

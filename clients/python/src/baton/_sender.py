@@ -1,0 +1,85 @@
+"""What a client and a job have in common: sending."""
+
+from typing import Any, Unpack
+
+from google.protobuf.message import Message
+
+from baton import v1
+
+from ._connection import Connection
+from ._envelope import SendOptions, send_request
+from ._handoff import AsyncHandoff, Handoff, T
+from ._loop import block_on
+
+
+class AsyncSender:
+    _connection: Connection
+
+    async def send(
+        self,
+        to: str | v1.Route,
+        payload: Any = None,
+        *,
+        returns: type[T] | None = None,
+        **options: Unpack[SendOptions],
+    ) -> T:
+        """Hands over a task, and waits for its output."""
+        return await (await self.start(to, payload, returns=returns, **options)).result()
+
+    async def start(
+        self,
+        to: str | v1.Route,
+        payload: Any = None,
+        *,
+        returns: type[T] | None = None,
+        **options: Unpack[SendOptions],
+    ) -> AsyncHandoff[T]:
+        """Hands over a task, and returns once it is on disk."""
+        request = send_request(to, payload, returns, options)
+        request.idempotency_key = request.idempotency_key or self._default_key(request.envelope)
+        return self.handoff((await self.call(request)).handoff.id, returns=returns)
+
+    def handoff(self, handoff_id: str, *, returns: type[T] | None = None) -> AsyncHandoff[T]:
+        """A handle on a handoff that was sent earlier."""
+        return AsyncHandoff(self._connection, handoff_id, returns)
+
+    async def call(self, request: Message) -> Any:
+        """Makes the unary call that takes this `baton.v1` request, and gives its response."""
+        return await self._connection.call(request)
+
+    def _default_key(self, envelope: v1.Envelope) -> str:
+        return ""
+
+
+class Sender:
+    _async: AsyncSender
+
+    def send(
+        self,
+        to: str | v1.Route,
+        payload: Any = None,
+        *,
+        returns: type[T] | None = None,
+        **options: Unpack[SendOptions],
+    ) -> T:
+        """Hands over a task, and waits for its output."""
+        return block_on(self._async.send(to, payload, returns=returns, **options))
+
+    def start(
+        self,
+        to: str | v1.Route,
+        payload: Any = None,
+        *,
+        returns: type[T] | None = None,
+        **options: Unpack[SendOptions],
+    ) -> Handoff[T]:
+        """Hands over a task, and returns once it is on disk."""
+        return Handoff(block_on(self._async.start(to, payload, returns=returns, **options)))
+
+    def handoff(self, handoff_id: str, *, returns: type[T] | None = None) -> Handoff[T]:
+        """A handle on a handoff that was sent earlier."""
+        return Handoff(self._async.handoff(handoff_id, returns=returns))
+
+    def call(self, request: Message) -> Any:
+        """Makes the unary call that takes this `baton.v1` request, and gives its response."""
+        return block_on(self._async.call(request))

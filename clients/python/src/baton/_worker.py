@@ -1,0 +1,91 @@
+"""Makes a function a receiver."""
+
+import asyncio
+import signal
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+from ._client import AsyncClient, Client
+from ._handler import Handler
+from ._loop import network_loop
+from ._receiver import Receiver
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class Worker(Generic[P, R]):
+    """What `@worker` makes. Calling it calls the function, as a unit test would."""
+
+    def __init__(
+        self, function: Callable[P, R], concurrency: int, lease: float | None, grace: float
+    ) -> None:
+        if concurrency < 1:
+            raise ValueError("concurrency must be at least 1")
+        self._function = function
+        self._handler = Handler(function)
+        self._concurrency = concurrency
+        self._lease = lease
+        self._grace = grace
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._function(*args, **kwargs)
+
+    def run(self, client: Client | AsyncClient | None = None) -> None:
+        """Works until SIGTERM or SIGINT, and then gives its work back. For the main thread."""
+        asyncio.run(self._serve(client, (signal.SIGTERM, signal.SIGINT)))
+
+    async def serve(self, client: Client | AsyncClient | None = None) -> None:
+        """Works until it is cancelled, and then gives its work back. It leaves signals alone."""
+        await self._serve(client, ())
+
+    async def _serve(
+        self, client: Client | AsyncClient | None, signals: tuple[signal.Signals, ...]
+    ) -> None:
+        async with AsyncExitStack() as cleanup:
+            client = client or await cleanup.enter_async_context(AsyncClient())
+            connection = (client._async if isinstance(client, Client) else client)._connection
+            loop = asyncio.get_running_loop()
+            receiver = Receiver(connection, self._handler, loop, self._lease, self._grace)
+
+            def stop(*_: object) -> None:
+                network_loop().call_soon_threadsafe(receiver.stop.set)
+
+            work = receiver.serve(self._concurrency)
+            serving = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, network_loop()))
+            # Not the loop's signal handlers, which a handler that blocks the loop would hold up.
+            for number in signals:
+                cleanup.callback(signal.signal, number, signal.signal(number, stop))
+            try:
+                await asyncio.shield(serving)
+            except asyncio.CancelledError:
+                stop()
+                await serving
+                raise
+
+
+@overload
+def worker(function: Callable[P, R], /) -> Worker[P, R]: ...
+@overload
+def worker(
+    *, concurrency: int = 1, lease: float | None = None, grace: float = 5
+) -> Callable[[Callable[P, R]], Worker[P, R]]: ...
+def worker(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    concurrency: int = 1,
+    lease: float | None = None,
+    grace: float = 5,
+) -> Any:
+    """Decorates a function of `(payload)` or `(payload, job)`, plain or async.
+
+    `lease` is how many seconds a dead worker keeps its work, and `grace` how many a handler has to
+    end once the worker is stopped.
+    """
+
+    def decorate(function: Callable[P, R]) -> Worker[P, R]:
+        return Worker(function, concurrency, lease, grace)
+
+    return decorate(function) if function else decorate

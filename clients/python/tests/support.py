@@ -1,0 +1,116 @@
+"""A real server, and a proxy that cuts connections to it."""
+
+import os
+import re
+import socket
+import subprocess
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import baton
+from baton import v1
+
+ROOT = Path(__file__).parents[3]
+BINARY = os.environ.get("BATON_BIN", ROOT / "target/debug/baton")
+
+
+def documented(name):
+    """The code block in the manual that begins with this file name."""
+    manual = (ROOT / "docs/python.md").read_text()
+    return re.search(rf"```python\n(# {re.escape(name)}\n.*?)```", manual, re.DOTALL)[1]
+
+
+def until_event(handoff, reason):
+    return next(event for event in handoff.events() if event.reason == reason)
+
+
+def reasons(handoff):
+    return [event.reason for event in handoff.events()]
+
+
+class Server:
+    def __init__(self, data, flags):
+        self.data, self.flags, self.address = data, flags, "127.0.0.1:0"
+        self.tokens, self.clients = {}, []
+        self.start()
+        self.admin = baton.Client(self.address, token=(data / "admin.token").read_text())
+        self.clients.append(self.admin)
+
+    def start(self):
+        listen = ["--listen", self.address, "--http-listen", "127.0.0.1:0"]
+        self.process = subprocess.Popen(
+            [BINARY, "serve", *listen, "--log-format", "json", *self.flags],
+            env={**os.environ, "BATON_DATA": str(self.data)},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        for line in self.process.stdout:
+            if found := re.search(r'"serving".*"address":"([^"]+)"', line):
+                self.address = found[1]
+                threading.Thread(target=self.process.stdout.read, daemon=True).start()
+                return
+        raise RuntimeError("the server did not start")
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def close(self):
+        for client in self.clients:
+            client.close()
+        self.kill()
+
+    def token(self, agent):
+        if agent not in self.tokens:
+            request = v1.CreateAgentRequest(agent=v1.Agent(name=agent))
+            self.tokens[agent] = self.admin.call(request).secret
+        return self.tokens[agent]
+
+    def client(self, agent, address=None):
+        self.clients.append(baton.Client(address or self.address, token=self.token(agent)))
+        return self.clients[-1]
+
+    def variables(self, agent):
+        token, data = self.token(agent), str(self.data)
+        return {"BATON_ADDR": self.address, "BATON_TOKEN": token, "BATON_DATA": data}
+
+
+class Proxy:
+    """While `swallows` is set, replies are dropped. `cut` closes every connection."""
+
+    def __init__(self, server):
+        self.target = ("127.0.0.1", int(server.address.rpartition(":")[2]))
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
+        self.swallows, self.sockets = False, []
+        threading.Thread(target=self.accept, daemon=True).start()
+
+    def accept(self):
+        with suppress(OSError):
+            while True:
+                near, far = self.listener.accept()[0], socket.create_connection(self.target)
+                self.sockets += [near, far]
+                for ends in [(near, far, False), (far, near, True)]:
+                    threading.Thread(target=self.pump, args=ends, daemon=True).start()
+
+    def pump(self, source, sink, is_reply):
+        with source, suppress(OSError):
+            while data := source.recv(65536):
+                if not (is_reply and self.swallows):
+                    sink.sendall(data)
+
+    def cut(self):
+        sockets, self.sockets = self.sockets, []
+        for end in sockets:
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+        self.swallows = False
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.cut()
+        self.listener.close()
