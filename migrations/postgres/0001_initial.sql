@@ -68,6 +68,19 @@ CREATE TABLE registry (
 );
 CREATE INDEX registry_by_revision ON registry (revision);
 
+-- Webhooks that are yet to be delivered. A row is written with the event that it tells of.
+CREATE TABLE outbox (
+    id         TEXT COLLATE "C" PRIMARY KEY,
+    kind       TEXT COLLATE "C" NOT NULL,
+    handoff_id TEXT COLLATE "C" NOT NULL,
+    sequence   BIGINT NOT NULL,
+    origin     TEXT COLLATE "C" NOT NULL,
+    url        TEXT COLLATE "C" NOT NULL,
+    attempts   BIGINT NOT NULL,
+    due_at     BIGINT NOT NULL
+);
+CREATE INDEX outbox_by_timer ON outbox (due_at);
+
 -- One row, rewritten to find out whether the database takes writes.
 CREATE TABLE pulse (
     id BIGINT PRIMARY KEY,

@@ -67,6 +67,19 @@ CREATE TABLE registry (
 ) STRICT;
 CREATE INDEX registry_by_revision ON registry (revision);
 
+-- Webhooks that are yet to be delivered. A row is written with the event that it tells of.
+CREATE TABLE outbox (
+    id         TEXT PRIMARY KEY,
+    kind       TEXT NOT NULL,
+    handoff_id TEXT NOT NULL,
+    sequence   INTEGER NOT NULL,
+    origin     TEXT NOT NULL,
+    url        TEXT NOT NULL,
+    attempts   INTEGER NOT NULL,
+    due_at     INTEGER NOT NULL
+) STRICT;
+CREATE INDEX outbox_by_timer ON outbox (due_at);
+
 -- One row, rewritten to find out whether the database takes writes.
 CREATE TABLE pulse (
     id INTEGER PRIMARY KEY,

@@ -54,6 +54,7 @@ pub struct Key {
     pub id: String,
     pub(super) leases: hmac::Key,
     tokens: hmac::Key,
+    webhooks: hmac::Key,
     signing: Ed25519KeyPair,
     cipher: LessSafeKey,
 }
@@ -99,6 +100,7 @@ impl Key {
             id,
             leases: mac_key("leases"),
             tokens: mac_key("tokens"),
+            webhooks: mac_key("webhooks"),
             signing,
             cipher: LessSafeKey::new(cipher),
         })
@@ -106,6 +108,11 @@ impl Key {
 
     pub fn public_key(&self) -> &[u8] {
         self.signing.public_key().as_ref()
+    }
+
+    /// Each owner has its own, so that none can sign in another's name.
+    pub fn webhook_secret(&self, owner: &str) -> Vec<u8> {
+        hmac::sign(&self.webhooks, owner.as_bytes()).as_ref().to_vec()
     }
 
     pub fn sign(&self, message: &[u8]) -> Signature {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Broker, paging::Page, registry::Act, requests::new_id};
+use super::{Broker, paging::Page, registry::Act, requests::new_id, webhooks};
 use crate::{
     auth::{Caller, OPERATOR, secret_hash},
     directory::{Entry, kind},
@@ -30,9 +30,17 @@ impl Broker {
             issuer.iter().for_each(|issuer| check_issuer(path, issuer, &mut checks));
         }
         checks.finish()?;
+        if !settings.webhook_url.is_empty() {
+            self.check_destination(&settings.webhook_url, "namespace.webhook_url")?;
+        }
+        // The URL may hold a secret, which the log is not to keep.
+        let logged = Namespace {
+            webhook_url: webhooks::origin_of(&settings.webhook_url),
+            ..settings.clone()
+        };
         let act = self
             .act(caller, "put namespace", &settings.name, &request.request_id)?
-            .granting(&settings);
+            .granting(&logged);
         let changed = self.administer(
             caller,
             Act { namespace: settings.name.clone(), ..act },

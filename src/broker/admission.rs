@@ -65,6 +65,10 @@ impl Admission {
     }
 }
 
+pub fn take_room() -> Option<OwnedSemaphorePermit> {
+    ROOM.try_with(RefCell::take).ok().flatten()
+}
+
 fn shed(limit: &str, maximum: impl std::fmt::Display, retry_after: Duration) -> Error {
     Error::overloaded(
         format!("there is no room under the limit {limit} of {maximum}: try again later"),
@@ -104,7 +108,7 @@ impl Broker {
 
     /// The call has done with its request, and counts as a wait for as long as this is kept.
     pub(super) fn begin_wait(&self) -> Option<OwnedSemaphorePermit> {
-        _ = ROOM.try_with(RefCell::take);
+        take_room();
         self.admission.waits.clone().try_acquire_owned().ok()
     }
 
@@ -133,6 +137,7 @@ impl Broker {
             .clone();
         let (headroom, count_at) = &mut *backlog.headroom.lock().await;
         if *headroom == 0 && count_at.is_none_or(|at| at <= Instant::now()) {
+            self.vitals.outage.borrow().clone().map_or(Ok(()), Err)?;
             let (started, in_flight) =
                 (Instant::now(), Arc::strong_count(&backlog.in_flight) as u32 - 1);
             let free = maximum

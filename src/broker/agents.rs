@@ -30,6 +30,14 @@ impl Presence {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn waiting(&self) -> Vec<String> {
+        self.counts()
+            .iter()
+            .filter(|(_, count)| **count > 0)
+            .map(|(agent, _)| agent.clone())
+            .collect()
+    }
+
     pub fn enter(&self, agent: String) -> Waiting<'_> {
         *self.counts().entry(agent.clone()).or_default() += 1;
         Waiting(self, agent)

@@ -14,6 +14,7 @@ use crate::{
     error::{Error, Result},
     lifecycle::{Action, HolderAction, NewRoutes, Order, Outcome},
     proto::v1::{acknowledgment::Answer, *},
+    routing::qualified,
 };
 
 impl Broker {
@@ -166,6 +167,37 @@ impl Broker {
         self.hold(caller, &lease, &request.request_id, HolderAction::Transfer(Box::new(new)))
             .await?;
         Ok(TransferHandoffResponse {})
+    }
+
+    /// The handoff in which the caller is at work on a task, and its lease token.
+    pub async fn lease_on_task(
+        &self,
+        caller: &Caller,
+        task_id: &str,
+    ) -> Result<Option<(String, String)>> {
+        let id = match caller.lease() {
+            Some(lease) => Some(lease.handoff_id.clone()),
+            None if task_id.contains(char::is_control) => None,
+            None => self
+                .store
+                .reader()
+                .await?
+                .task_claims(vec![qualified(&caller.namespace, task_id)])
+                .await?
+                .pop()
+                .map(|(_, claim)| claim.handoff_id),
+        };
+        let Some(id) = id.filter(|_| !task_id.is_empty()) else { return Ok(None) };
+        let record = self.record(&id).await?;
+        Ok(self
+            .lease(&record)
+            .filter(|_| caller.holds(&record) && record.handoff().task_id == task_id)
+            .map(|lease| (id, lease.token)))
+    }
+
+    /// The handoff that a lease of the caller's is on.
+    pub fn handoff_under(&self, caller: &Caller, lease_token: &str) -> Result<String> {
+        self.lease_in(caller, lease_token, "").map(|lease| lease.handoff_id)
     }
 
     /// The lease that a call is about: the one that it names, or the one that is its credential.

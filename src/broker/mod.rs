@@ -27,10 +27,11 @@ mod streaming;
 mod sweeper;
 mod views;
 mod watchers;
+mod webhooks;
 
 use std::sync::Arc;
 
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::clock::Clock;
@@ -44,6 +45,7 @@ use crate::{
     error::{Error, Result},
     lifecycle::{Order, Outcome},
     limits::Limits,
+    outbound::Destination,
     routing::Breakers,
     store::Store,
 };
@@ -57,7 +59,9 @@ pub struct Broker {
     jobs: mpsc::UnboundedSender<Job>,
     breakers: watch::Sender<Arc<Breakers>>,
     admission: admission::Admission,
-    outbox: peers::Outbox,
+    unsent: peers::Unsent,
+    destinations: Vec<Destination>,
+    letters_posted: Notify,
     key_sets: KeySets,
     presence: Presence,
     checker: Checker,
@@ -75,6 +79,7 @@ impl Broker {
         store: Store,
         keyring: Keyring,
         limits: Limits,
+        destinations: Vec<Destination>,
         clock: Clock,
     ) -> Result<Arc<Self>> {
         let (jobs, inbox) = mpsc::unbounded_channel();
@@ -84,12 +89,14 @@ impl Broker {
             store,
             checker: Checker::new(limits.clone()),
             admission: admission::Admission::new(&limits),
-            outbox: peers::Outbox::default(),
+            unsent: peers::Unsent::default(),
             limits,
             keyring,
             clock,
             directory: watch::Sender::default(),
             jobs,
+            destinations,
+            letters_posted: Notify::new(),
             breakers: watch::Sender::default(),
             key_sets: KeySets::default(),
             presence: Presence::default(),
@@ -105,6 +112,7 @@ impl Broker {
         broker.tasks.spawn(sweeper::run(broker.clone()));
         broker.tasks.spawn(rerouting::run(broker.clone()));
         broker.tasks.spawn(peers::run(broker.clone()));
+        broker.tasks.spawn(webhooks::run(broker.clone()));
         Ok(broker)
     }
 
@@ -141,7 +149,7 @@ impl Broker {
     }
 
     /// This machine's time, for what no transaction depends on.
-    fn now_ms(&self) -> i64 {
+    pub fn now_ms(&self) -> i64 {
         self.clock.adjust(jiff::Timestamp::now().as_millisecond())
     }
 
@@ -161,7 +169,7 @@ impl Broker {
     /// The order is carried out whether or not anyone waits for its outcome.
     fn post(&self, order: Order) -> oneshot::Receiver<Result<Outcome>> {
         let (reply, outcome) = oneshot::channel();
-        self.enqueue(Job::Order(order, reply));
+        self.enqueue(Job::Order(order, reply, admission::take_room()));
         outcome
     }
 

@@ -23,12 +23,12 @@ const GATHERING: Duration = Duration::from_millis(2);
 const MAX_UNSENT: usize = 20_000;
 
 #[derive(Default)]
-pub struct Outbox {
+pub struct Unsent {
     hints: Mutex<BTreeSet<Hint>>,
     filled: Notify,
 }
 
-impl Outbox {
+impl Unsent {
     fn hints(&self) -> MutexGuard<'_, BTreeSet<Hint>> {
         self.hints.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -40,6 +40,7 @@ pub async fn run(broker: Arc<Broker>) {
     let polling = async {
         loop {
             sleep(POLL).await;
+            _ = broker.look_for_work(broker.presence.waiting()).await;
             _ = broker.look_for_changes(broker.watchers.watched()).await;
         }
     };
@@ -47,7 +48,7 @@ pub async fn run(broker: Arc<Broker>) {
         tokio::join!(broker.speak(database, &name), broker.listen(database, &name), polling)
     };
     broker.closing.run_until_cancelled(all).await;
-    let last = std::mem::take(&mut *broker.outbox.hints());
+    let last = std::mem::take(&mut *broker.unsent.hints());
     _ = tokio::time::timeout(Duration::from_millis(200), database.tell(&name, last)).await;
 }
 
@@ -55,11 +56,11 @@ impl Broker {
     /// Tells the other replicas, if there can be any.
     pub(super) fn hint(&self, hints: impl Iterator<Item = Hint>) {
         if self.store.shared().is_some() {
-            let mut unsent = self.outbox.hints();
+            let mut unsent = self.unsent.hints();
             let room = MAX_UNSENT.saturating_sub(unsent.len());
             unsent.extend(hints.take(room));
             if !unsent.is_empty() {
-                self.outbox.filled.notify_one();
+                self.unsent.filled.notify_one();
             }
         }
     }
@@ -74,8 +75,8 @@ impl Broker {
 
     async fn speak(&self, database: &Postgres, name: &str) {
         loop {
-            let is_idle = tokio::time::timeout(PULSE, self.outbox.filled.notified()).await.is_err();
-            let mut hints = std::mem::take(&mut *self.outbox.hints());
+            let is_idle = tokio::time::timeout(PULSE, self.unsent.filled.notified()).await.is_err();
+            let mut hints = std::mem::take(&mut *self.unsent.hints());
             hints.extend(is_idle.then_some(Hint::Registry));
             if !hints.is_empty() && database.tell(name, hints).await.is_err() {
                 sleep(POLL).await;
@@ -113,6 +114,19 @@ impl Broker {
             }
         }
         self.publish_stored(changed).await
+    }
+
+    async fn look_for_work(&self, waiting: Vec<String>) -> Result<()> {
+        if !waiting.is_empty() {
+            self.store
+                .reader()
+                .await?
+                .agents_with_work(waiting)
+                .await?
+                .into_iter()
+                .for_each(|agent| self.enqueue(Job::Stir(agent)));
+        }
+        Ok(())
     }
 
     /// `watched` has the last sequence number that was published for each handoff.

@@ -27,6 +27,9 @@ impl Broker {
         keep_out(&user_token, &request)?;
         let mut new = NewHandoff::new(id, self.checker.send(request, &space).await?, origin);
         let envelope = new.send.envelope();
+        if let Some(url) = envelope.return_contract().return_url() {
+            self.check_destination(url, "envelope.return_contract.return_path")?;
+        }
         let (mut steps, mut payload, mut policy) =
             (envelope::steps(envelope), &envelope.payload_json, envelope.policy());
         let mut is_covered = false;

@@ -121,6 +121,17 @@ impl Broker {
         self.learn(session.entries_after(revision).await?)
     }
 
+    /// A failover to a standby that was behind, or a restore, can have undone entries.
+    pub(super) async fn reload_directory(&self, session: &mut Session) -> Result<()> {
+        let mut directory = Directory::default();
+        for (revision, entry) in session.entries_after(0).await? {
+            directory.revision = revision;
+            directory.apply(&entry)?;
+        }
+        self.directory.send_replace(Arc::new(directory));
+        Ok(())
+    }
+
     fn learn(&self, entries: Vec<(i64, Entry)>) -> Result<Arc<Directory>> {
         let mut applied = Ok(());
         self.directory.send_if_modified(|directory| {

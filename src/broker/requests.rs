@@ -82,6 +82,6 @@ impl Broker {
 
 /// A lease period that a receiver asked for.
 pub fn lease_period(period: Option<prost_types::Duration>, checks: &mut Checks<'_>) -> Option<i64> {
-    checks.duration("lease_period", period, 1_000..=24 * 3_600_000);
+    checks.duration("lease_period", period, 1_000..=MAX_PERIOD_MS);
     period.map(duration_ms)
 }

@@ -217,8 +217,11 @@ impl Broker {
         checks.finish()?;
         let from = self.visible(caller, &handoff_id("handoff_id", &request.handoff_id)?).await?;
         caller.require_sender(&from, self.parent_of(&from).await?.as_deref())?;
+        self.check_rate(caller)?;
+        let mut _reservation = None;
         if from.parent_id().is_none() {
             caller.require(Right::Start)?;
+            _reservation = Some(self.reserve_backlog(caller).await?);
         }
         if from.handoff().is_erased {
             return Err(Error::new(

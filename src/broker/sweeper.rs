@@ -112,7 +112,11 @@ impl Broker {
         let vitals = &self.vitals;
         // A transaction, since a database that can only be read is not serving.
         let mut session = self.store.begin().await?;
-        let database_ms = session.moment().await?.0;
+        let known = self.directory().revision;
+        let (database_ms, revision) = session.moment().await?;
+        if revision.is_some_and(|stored| stored < known || vitals.is_down()) {
+            self.reload_directory(&mut session).await?;
+        }
         let now_ms = self.clock.adjust(database_ms);
         vitals.next_sweep_ms.store(now_ms + INTERVAL_MS, Relaxed);
         let timers = session.timers(TIMERS_PER_SWEEP).await?;

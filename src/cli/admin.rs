@@ -1,4 +1,4 @@
-//! `baton token` and `baton namespace`.
+//! `baton token`, `baton namespace` and `baton webhook-secret`.
 
 use clap::{Args, Subcommand};
 
@@ -134,5 +134,21 @@ impl Namespaces {
                 )
             }
         }
+    }
+}
+
+#[derive(Args)]
+pub struct WebhookSecret {
+    /// As an administrator: that of the namespace's own webhook
+    #[arg(long)]
+    of_namespace: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl WebhookSecret {
+    pub async fn run(self) -> Result<()> {
+        let request = GetWebhookSecretRequest { of_namespace: self.of_namespace };
+        print(self.connection.client()?.get_webhook_secret(request).await?.secret)
     }
 }

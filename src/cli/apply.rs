@@ -15,7 +15,7 @@ use crate::{
 };
 
 const SECTIONS: [&str; 3] = ["schemas", "roles", "agents"];
-const SETTINGS: [&str; 3] = ["warnings_are_errors", "agent_issuer", "user_issuer"];
+const SETTINGS: [&str; 4] = ["warnings_are_errors", "webhook_url", "agent_issuer", "user_issuer"];
 
 #[derive(Args)]
 pub struct Apply {
@@ -150,6 +150,8 @@ impl Setup {
                 |setting: &str| stored.filter(|_| !self.named.iter().any(|named| named == setting));
             kept("warnings_are_errors")
                 .inspect(|stored| namespace.warnings_are_errors = stored.warnings_are_errors);
+            kept("webhook_url")
+                .inspect(|stored| namespace.webhook_url.clone_from(&stored.webhook_url));
             kept("agent_issuer")
                 .inspect(|stored| namespace.agent_issuer.clone_from(&stored.agent_issuer));
             kept("user_issuer")

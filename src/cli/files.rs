@@ -7,6 +7,7 @@ use crate::{
     json::Json,
     packet,
     results::schema::is_schema_name,
+    text::decode,
 };
 
 /// Far over what any limit lets through, so that a wrong file is refused and not loaded.
@@ -39,12 +40,6 @@ pub fn read(path: &Path) -> Result<String> {
         return Err(cannot_read(&format!("it is past the limit of {MAX_BYTES} bytes for a file")));
     }
     decode(&bytes).ok_or_else(|| cannot_read(&"it is not UTF-8 text; save it with that encoding"))
-}
-
-/// UTF-8, or what a byte-order mark says.
-pub fn decode(bytes: &[u8]) -> Option<String> {
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    (!is_malformed).then(|| text.into_owned())
 }
 
 pub fn name(path: &Path) -> String {

@@ -178,36 +178,14 @@ pub async fn transfer_if_held(
         .await?
         .handoff
         .unwrap_or_default();
-    let envelope = send.envelope().clone();
+    let envelope = send.envelope();
     if held.task_id.is_empty()
         || held.task_id != envelope.task().id
         || !["", &held.agent].contains(&send.expected_sender.as_str())
     {
         return Ok(None);
     }
-    if envelope.return_contract.is_some()
-        || envelope.task().due.is_some()
-        || !send.user_token.is_empty()
-    {
-        return Err(Error::invalid(
-            "",
-            "this request is a transfer, which cannot change the schema, the reviewer, the deadline or the user",
-        ));
-    }
-    let reason = envelope.metadata().reason.clone();
-    let transfer = v1::Transfer {
-        reason,
-        state: envelope.state,
-        payload_json: envelope.payload_json,
-        ..Default::default()
-    };
-    let request = TransferHandoffRequest {
-        routes: envelope.route.into_iter().collect(),
-        policy: envelope.policy,
-        transfer: Some(transfer),
-        ..Default::default()
-    };
-    client.transfer_handoff(request).await.map(|_| Some(held.id))
+    client.transfer_handoff(packet::as_transfer(send)?).await.map(|_| Some(held.id))
 }
 
 #[derive(Args)]

@@ -51,6 +51,8 @@ enum Command {
     Apply(apply::Apply),
     /// Make, list and revoke agents' tokens
     Token(admin::Tokens),
+    /// Print the secret that signs the webhooks of what the caller sends
+    WebhookSecret(admin::WebhookSecret),
     /// Make and list namespaces
     Namespace(admin::Namespaces),
     /// Store, list and show named schemas
@@ -153,6 +155,7 @@ async fn run(command: Command) -> Result<Exit> {
         Command::Keyring(command) => command.run(),
         Command::Migrate(command) => command.run().await,
         Command::Backup(command) => command.run().await,
+        Command::WebhookSecret(command) => command.run().await,
         Command::Demo => demo::run().await,
         Command::Serve(command) => command.run().await,
         Command::Agent(command) => command.run().await,

@@ -16,7 +16,7 @@ use crate::{
 pub(super) const SILENCE: Duration = Duration::from_secs(30);
 
 /// A call that was open for this long, and then cut by something other than Baton, met an idle timeout.
-const IDLE: Duration = Duration::from_millis(500);
+pub(super) const IDLE: Duration = Duration::from_millis(500);
 
 /// Finds a request's wait, if it has one.
 type Wait<Request> = Option<fn(&mut Request) -> &mut Option<prost_types::Duration>>;

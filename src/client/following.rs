@@ -1,5 +1,7 @@
 //! Following a handoff for longer than one call lasts.
 
+use std::time::Instant;
+
 use futures_util::{Stream, TryStreamExt, stream};
 use prost::Message;
 use tonic::{Status, Streaming, codegen::http::uri::PathAndQuery};
@@ -7,7 +9,7 @@ use tonic_prost::ProstCodec;
 
 use super::{
     Client,
-    calls::{SILENCE, within},
+    calls::{IDLE, SILENCE, within},
     failure,
     retry::Retries,
 };
@@ -26,7 +28,7 @@ impl Client {
         &self,
         request: StreamProgressRequest,
     ) -> impl Stream<Item = Result<HandoffEvent>> + Send + use<> {
-        let cursor = Cursor { client: self.clone(), request, open: None };
+        let cursor = Cursor { client: self.clone(), request, open: None, was_open: false };
         stream::try_unfold(cursor, |mut cursor| async {
             Ok(cursor.next().await?.map(|event| (event, cursor)))
         })
@@ -116,6 +118,8 @@ struct Cursor {
     client: Client,
     request: StreamProgressRequest,
     open: Option<Streaming<StreamProgressResponse>>,
+    /// The last try got as far as the stream.
+    was_open: bool,
 }
 
 impl Cursor {
@@ -124,6 +128,7 @@ impl Cursor {
         let mut retries = Retries::new(&client);
         loop {
             // Silence for longer than keepalives take means a dead connection.
+            let started = Instant::now();
             match within(2 * SILENCE, self.message()).await {
                 Ok(None) => return Ok(None),
                 Ok(Some(StreamProgressResponse { event })) => {
@@ -133,6 +138,14 @@ impl Cursor {
                         return Ok(Some(event));
                     }
                 }
+                // A proxy with a shorter idle timeout than the keepalives' has cut it.
+                Err(status)
+                    if self.was_open
+                        && started.elapsed() >= IDLE
+                        && failure::from_server(&status).is_none() =>
+                {
+                    retries.succeeded()
+                }
                 Err(status) => retries.pause_after(&status).await?,
             }
         }
@@ -140,6 +153,7 @@ impl Cursor {
 
     /// The stream is kept only while it works.
     async fn message(&mut self) -> Result<Option<StreamProgressResponse>, Status> {
+        self.was_open = false;
         let mut open = match self.open.take() {
             Some(open) => open,
             None => {
@@ -148,6 +162,7 @@ impl Cursor {
                     .await?
             }
         };
+        self.was_open = true;
         let message = open.message().await?;
         self.open = Some(open);
         Ok(message)

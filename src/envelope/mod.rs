@@ -17,7 +17,7 @@ use crate::{
         Envelope, EnvelopeMetadata, ErrorReason, OutputFormat, Policy, ReturnContract, Route,
         SendHandoffRequest, Step, StringList, Task, TraceContext, task::Due,
     },
-    text::{clip, is_uri},
+    text::clip,
 };
 
 pub const SCHEMA_PATH: &str = "envelope.return_contract.output_schema_json";
@@ -92,6 +92,10 @@ pub fn route_path(envelope: &Envelope, step: usize, route: usize) -> String {
 }
 
 impl ReturnContract {
+    pub(crate) fn return_url(&self) -> Option<&str> {
+        Some(self.return_path.trim()).filter(|path| path.contains("://"))
+    }
+
     pub(crate) fn wants_json(&self) -> bool {
         self.format() == OutputFormat::Json || !self.output_schema_json.is_empty()
     }
@@ -202,11 +206,6 @@ fn check_contract(contract: &ReturnContract, checks: &mut Checks<'_>) {
         !is_prose || contract.output_schema_json.is_empty(),
         "envelope.return_contract.format",
         "must be json where there is an output schema",
-    );
-    checks.require(
-        !(is_uri(&contract.return_path) && contract.return_path.contains("://")),
-        "envelope.return_contract.return_path",
-        "this server delivers results to no URL: leave it out, and wait for the result",
     );
 }
 

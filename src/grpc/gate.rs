@@ -100,7 +100,8 @@ impl<S: Service<Request<Body>, Response = Response<Body>>> Gate<S> {
         let is_new_work = NEW_WORK.contains(&head.uri.path());
         // Reflection's requests come as a stream, which may wait for the response's head.
         let (bytes, body) = if head.uri.path().starts_with("/baton.") {
-            measure(body, self.broker.limits.max_envelope_bytes).await
+            measure(body, if is_new_work { 0 } else { 1024 }, self.broker.limits.max_envelope_bytes)
+                .await
         } else {
             (0, body)
         };
@@ -123,8 +124,8 @@ impl<S: Service<Request<Body>, Response = Response<Body>>> Gate<S> {
 }
 
 /// The size of a request's message, from the five bytes that it starts with. A compressed one may
-/// grow a thousandfold, and counts as that, up to `usual_maximum`.
-async fn measure(mut body: Body, usual_maximum: usize) -> (usize, Body) {
+/// grow a thousandfold, and counts as that, up to `usual_maximum`, unless it is as `tiny` as a heartbeat.
+async fn measure(mut body: Body, tiny: usize, usual_maximum: usize) -> (usize, Body) {
     let (mut frames, mut prefix) = (Vec::new(), Vec::new());
     while prefix.len() < 5
         && frames.len() < 16
@@ -138,7 +139,7 @@ async fn measure(mut body: Body, usual_maximum: usize) -> (usize, Body) {
     let bytes = match prefix[..] {
         [is_compressed, a, b, c, d, ..] => {
             let bytes = u32::from_be_bytes([a, b, c, d]) as usize;
-            if is_compressed == 0 {
+            if is_compressed == 0 || bytes <= tiny {
                 bytes
             } else {
                 bytes.saturating_mul(1000).min(usual_maximum).max(bytes)

@@ -1,15 +1,28 @@
-//! The HTTP port.
+//! The HTTP door: JSON packets in, the broker's calls, JSON out. `openapi.json` describes it.
+
+mod call;
+mod errors;
+mod receiver;
+mod sender;
+mod views;
 
 use std::{pin::Pin, sync::Arc};
 
-use axum::{Router, extract::State, http::StatusCode, routing::get, serve::Listener};
+use axum::{
+    Router,
+    extract::{State, connect_info::Connected},
+    http::{StatusCode, header::CONTENT_TYPE},
+    routing::{get, post},
+    serve::{IncomingStream, Listener},
+};
 use futures_util::{Stream, StreamExt};
 use tokio_util::sync::CancellationToken;
 
+use self::call::{Door, through};
 use crate::{
     broker::Broker,
     error::{Error, Result},
-    transport::{Connection, Peer},
+    transport::{Connection, Peer, Trust},
 };
 
 struct Connections(Pin<Box<dyn Stream<Item = Connection> + Send>>);
@@ -29,22 +42,47 @@ impl Listener for Connections {
     }
 }
 
+impl Connected<IncomingStream<'_, Connections>> for Peer {
+    fn connect_info(stream: IncomingStream<'_, Connections>) -> Self {
+        stream.remote_addr().clone()
+    }
+}
+
 /// Serves until `stop`, and then until the requests under way have ended.
 pub async fn serve(
     broker: Arc<Broker>,
     connections: impl Stream<Item = Connection> + Send + 'static,
+    trust: Trust,
     stop: CancellationToken,
 ) -> Result<()> {
     let routes = Router::new()
         .route("/livez", get("live\n"))
         .route("/readyz", get(readiness))
-        .with_state(broker);
-    let serving = axum::serve(Connections(Box::pin(connections)), routes)
+        .route(
+            "/v1/openapi.json",
+            get(([(CONTENT_TYPE, "application/json")], include_str!("openapi.json"))),
+        )
+        .route("/v1/handoff", post(through(sender::send)))
+        .route("/v1/handoff/{id}", get(through(sender::status)))
+        .route("/v1/handoff/{id}/events", get(through(sender::events)))
+        .route("/v1/handoff/{id}/input", post(through(sender::input)))
+        .route("/v1/handoff/{id}/cancel", post(through(sender::cancel)))
+        .route("/v1/agents/capable", get(through(sender::capable)))
+        .route("/v1/receive", post(through(receiver::receive)))
+        .route("/v1/handoff/{id}/acknowledge", post(through(receiver::acknowledge)))
+        .route("/v1/handoff/{id}/progress", post(through(receiver::progress)))
+        .route("/v1/handoff/{id}/result", post(through(receiver::result)))
+        .route("/v1/handoff/{id}/release", post(through(receiver::release)))
+        .fallback(async || errors::no_route(StatusCode::NOT_FOUND))
+        .method_not_allowed_fallback(async || errors::no_route(StatusCode::METHOD_NOT_ALLOWED))
+        .with_state(Door { broker, trust });
+    let service = routes.into_make_service_with_connect_info::<Peer>();
+    let serving = axum::serve(Connections(Box::pin(connections)), service)
         .with_graceful_shutdown(stop.cancelled_owned());
     serving.await.map_err(|error| Error::local("the HTTP server failed", error))
 }
 
-async fn readiness(State(broker): State<Arc<Broker>>) -> (StatusCode, &'static str) {
+async fn readiness(State(Door { broker, .. }): State<Door>) -> (StatusCode, &'static str) {
     if *broker.readiness().borrow() {
         (StatusCode::OK, "ready\n")
     } else {

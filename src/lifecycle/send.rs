@@ -362,5 +362,6 @@ fn plan(new: &NewHandoff, role: &Role) -> Plan {
         reachable_by_sender: role.send_to.clone(),
         has_fixed_result: envelope.delivery().fallback_result.is_some(),
         barred: Vec::new(),
+        return_url: envelope.return_contract().return_url().unwrap_or_default().to_owned(),
     }
 }

@@ -240,7 +240,7 @@ fn write_value(kind: &Kind, value: &Value) -> Result<Json> {
     })
 }
 
-fn write_message(message: &DynamicMessage) -> Result<Json> {
+pub fn write_message(message: &DynamicMessage) -> Result<Json> {
     fn typed<M: Message + Default>(message: &DynamicMessage) -> Result<M> {
         message.transcode_to().map_err(Error::internal)
     }

@@ -10,7 +10,7 @@ use crate::{
     json::Json,
     proto::{
         time::duration,
-        v1::{LineageEntry, SendHandoffRequest, task::Due},
+        v1::{LineageEntry, SendHandoffRequest, Transfer, TransferHandoffRequest, task::Due},
     },
     text::{clip, near_matches},
 };
@@ -218,6 +218,33 @@ impl Form {
                 .find_map(|key| Some(format!("{}{}", key.json, path.strip_prefix(key.field)?)))
         })
     }
+}
+
+/// A short request as it is meant when it comes from the task's holder.
+pub fn as_transfer(send: &SendHandoffRequest) -> Result<TransferHandoffRequest> {
+    let envelope = send.envelope().clone();
+    if envelope.return_contract.is_some()
+        || envelope.task().due.is_some()
+        || !send.user_token.is_empty()
+    {
+        return Err(Error::invalid(
+            "",
+            "this request is a transfer, which cannot change the schema, the reviewer, the deadline or the user",
+        ));
+    }
+    let reason = envelope.metadata().reason.clone();
+    Ok(TransferHandoffRequest {
+        routes: envelope.route.into_iter().collect(),
+        policy: envelope.policy,
+        transfer: Some(Transfer {
+            reason,
+            state: envelope.state,
+            payload_json: envelope.payload_json,
+            ..Default::default()
+        }),
+        request_id: send.idempotency_key.clone(),
+        ..Default::default()
+    })
 }
 
 /// The value at a dotted path, unless it is missing or null.

@@ -108,6 +108,12 @@ pub fn as_delivered(delivery: &Delivery) -> SendHandoffRequest {
     if handoff.steps_left > 0 {
         envelope.return_contract = None;
     }
+    // Baton delivers the result, and the URL may hold a secret of the sender's.
+    envelope
+        .return_contract
+        .iter_mut()
+        .filter(|contract| contract.return_url().is_some())
+        .for_each(|contract| contract.return_path.clear());
     if let Some(transfer) = &delivery.transfer {
         envelope.state = transfer.state.clone().or(envelope.state);
         envelope.metadata_mut().reason.clone_from(&transfer.reason);

@@ -1,5 +1,6 @@
 //! The JSON forms that people and models write, and their conversion to and from the contract.
 
+mod agentpub;
 mod artifact;
 mod field;
 mod forms;
@@ -13,7 +14,8 @@ mod result;
 mod tests;
 
 pub use self::{
-    forms::Form,
+    agentpub::{Acknowledged, read_acknowledgment, read_error},
+    forms::{Form, as_transfer},
     handoff::{Repair, write as write_handoff, write_delivery},
     mapping::{join, members, unknown_key},
     result::{
@@ -23,7 +25,7 @@ pub use self::{
 use crate::{
     error::{Error, Result},
     json::{Json, Parser},
-    proto::descriptor,
+    proto::{descriptor, dynamic},
 };
 
 /// Reads the text of a packet file, which may have been copied from a chat with its code fence.
@@ -42,4 +44,9 @@ pub fn parse(text: &str) -> Result<Json> {
 /// Reads any message of the contract as packets write it. `path` is where it stands in its file.
 pub fn read_message<M: prost::Name + Default>(value: &Json, path: &str) -> Result<M> {
     field::read_message(&descriptor::<M>()?, value, path)?.transcode_to().map_err(Error::internal)
+}
+
+/// Writes any message of the contract as packets do.
+pub fn write_message(message: &impl prost::Name) -> Result<Json> {
+    field::write_message(&dynamic(message)?)
 }

@@ -66,6 +66,7 @@ words!(
  Right "RIGHT_",
  ToolDecision "TOOL_DECISION_",
  WaitFor "WAIT_FOR_",
+    ErrorReason "ERROR_REASON_",
     Classification "CLASSIFICATION_",
     EventReason "EVENT_REASON_",
     Priority "PRIORITY_",
@@ -85,6 +86,7 @@ macro_rules! opaque_debug {
 }
 opaque_debug!(
     Lease,
+    GetWebhookSecretResponse,
     SendHandoffRequest,
     ProvideInputRequest,
     RedriveHandoffRequest,

@@ -26,6 +26,7 @@ macro_rules! unary_rpcs {
             describe_agent(DescribeAgent, DescribeAgentRequest, DescribeAgentResponse) [key request_id] [];
             get_schema(GetSchema, GetSchemaRequest, GetSchemaResponse) [] [];
             list_schemas(ListSchemas, ListSchemasRequest, ListSchemasResponse) [] [];
+            get_webhook_secret(GetWebhookSecret, GetWebhookSecretRequest, GetWebhookSecretResponse) [] [];
             get_agent(GetAgent, GetAgentRequest, GetAgentResponse) [] [];
             list_agents(ListAgents, ListAgentsRequest, ListAgentsResponse) [] [];
         }

@@ -95,7 +95,14 @@ impl Server {
             options.keyring.clone().unwrap_or_else(|| folder.path.join(KEYRING_FILE));
         let keys = keys::for_database(&keyring_path, store.has_keys().await?)?;
         let keyring = Keyring::new(&keys).map_err(|error| error.within("the keyring"))?;
-        let broker = Broker::start(store, keyring, options.limits.clone(), clock).await?;
+        let broker = Broker::start(
+            store,
+            keyring,
+            options.limits.clone(),
+            options.webhook_allow.clone(),
+            clock,
+        )
+        .await?;
         folder.write_admin_token(&keys.operator_token)?;
         tracing::info!(%address, http = %http_address, data = %folder.path.display(), "serving");
 
@@ -114,6 +121,7 @@ impl Server {
         let http = http::serve(
             broker.clone(),
             transport::accept(http_listener, tls.clone()),
+            trust,
             closing.clone(),
         );
         let stopped = stop.clone();

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, builder::BoolishValueParser};
 
-use crate::{limits::Limits, store::PostgresOptions, transport::TlsOptions};
+use crate::{limits::Limits, outbound::Destination, store::PostgresOptions, transport::TlsOptions};
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:7470";
 const DRAIN_TIMEOUT: humantime::Duration = humantime::Duration::new(Duration::from_secs(5));
@@ -30,6 +30,9 @@ pub struct Options {
     /// Take a SPIFFE id from x-forwarded-client-cert, on connections from loopback
     #[arg(long, env = "BATON_TRUST_SIDECAR", value_parser = BoolishValueParser::new())]
     pub trust_sidecar: bool,
+    /// A host, or a URL and what is under it, that webhooks may go to; may be repeated [default: none]
+    #[arg(long, env = "BATON_WEBHOOK_ALLOW", value_name = "DESTINATION", value_delimiter = ',')]
+    pub webhook_allow: Vec<Destination>,
     /// After this long a client is asked to connect anew, so that new replicas get their share
     #[arg(long, env = "BATON_MAX_CONNECTION_AGE", value_name = "TIME", default_value_t = CONNECTION_AGE)]
     pub max_connection_age: humantime::Duration,
@@ -57,6 +60,7 @@ impl Options {
             http_listen: None,
             allow_plaintext: false,
             trust_sidecar: false,
+            webhook_allow: Vec::new(),
             max_connection_age: CONNECTION_AGE,
             drain_delay: Duration::ZERO.into(),
             drain_timeout: DRAIN_TIMEOUT,

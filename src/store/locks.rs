@@ -12,8 +12,11 @@ use crate::error::Result;
 /// The key of the tree that the handoff `id` is in. The seeds keep each kind's keys apart.
 const TREE: &str = "hashtextextended(COALESCE((SELECT root_id FROM handoffs h WHERE h.id = wanted.id), wanted.id), 1)";
 
+const NAME: &str = "hashtextextended(wanted.id, 2)";
+const AGENT: &str = "hashtextextended(wanted.id, 3)";
+
 impl Session {
-    fn is_shared(&self) -> bool {
+    pub fn is_shared(&self) -> bool {
         matches!(self.0, Link::Postgres(_))
     }
 
@@ -23,12 +26,12 @@ impl Session {
 
     /// Another replica's migration may take long.
     pub(super) async fn lock_format(&mut self) -> Result<()> {
-        self.script("", "SET LOCAL lock_timeout = '10min'; SELECT pg_advisory_xact_lock(hashtextextended('format', 0))").await
+        self.script("", "SET LOCAL lock_timeout = '10min'; SET LOCAL statement_timeout = 0; SELECT pg_advisory_xact_lock(hashtextextended('format', 0))").await
     }
 
     /// Request keys and task ids.
     pub async fn lock_names(&mut self, names: Vec<String>) -> Result<()> {
-        self.lock("hashtextextended(wanted.id, 2)", names).await
+        self.lock(NAME, names).await
     }
 
     /// The whole trees that these handoffs are in.
@@ -38,17 +41,35 @@ impl Session {
 
     /// Agents whose leases are to be counted against a limit.
     pub async fn lock_agents(&mut self, agents: Vec<String>) -> Result<()> {
-        self.lock("hashtextextended(wanted.id, 3)", agents).await
+        self.lock(AGENT, agents).await
     }
 
     /// The first `count` of these handoffs whose trees can be locked without waiting.
-    pub async fn claim_trees(&mut self, mut ids: Vec<String>, count: usize) -> Result<Vec<String>> {
+    pub async fn claim_trees(&mut self, ids: Vec<String>, count: usize) -> Result<Vec<String>> {
+        self.claim(TREE, ids, count).await
+    }
+
+    /// Those that can be locked without waiting, which is safe out of order.
+    pub async fn claim_names(&mut self, names: Vec<String>) -> Result<Vec<String>> {
+        self.claim(NAME, names, usize::MAX).await
+    }
+
+    pub async fn claim_agents(&mut self, agents: Vec<String>) -> Result<Vec<String>> {
+        self.claim(AGENT, agents, usize::MAX).await
+    }
+
+    async fn claim(
+        &mut self,
+        key: &str,
+        mut ids: Vec<String>,
+        count: usize,
+    ) -> Result<Vec<String>> {
         if !self.is_shared() || ids.is_empty() || count == 0 {
             ids.truncate(count);
             return Ok(ids);
         }
         let sql = format!(
-            "SELECT wanted.id FROM unnest(?) AS wanted (id) WHERE pg_try_advisory_xact_lock({TREE}) LIMIT ?"
+            "SELECT wanted.id FROM unnest(?) AS wanted (id) WHERE pg_try_advisory_xact_lock({key}) LIMIT ?"
         );
         self.query(&sql, params![ids, count]).await?.iter().map(|row| row.get(0)).collect()
     }

@@ -5,6 +5,7 @@ mod handoffs;
 mod list;
 mod locks;
 mod migrate;
+mod outbox;
 mod postgres;
 mod queue;
 mod registry;
@@ -17,6 +18,7 @@ use std::path::Path;
 pub use self::{
     events::EventRow,
     list::{Filter, Tag},
+    outbox::Letter,
     postgres::{Hint, Postgres, PostgresOptions},
     session::Session,
     sqlite::copy as copy_sqlite,

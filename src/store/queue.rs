@@ -75,6 +75,12 @@ impl Session {
         self.heads("AND rank < 0", params![agent, limit]).await
     }
 
+    /// Those of these agents whose queues are not empty. Only PostgreSQL is asked this.
+    pub async fn agents_with_work(&mut self, agents: Vec<String>) -> Result<Vec<String>> {
+        let sql = "SELECT name FROM unnest(?) AS name, LATERAL (SELECT 1 FROM queue WHERE agent = name LIMIT 1) AS work";
+        self.query(sql, params![agents]).await?.iter().map(|row| row.get(0)).collect()
+    }
+
     pub async fn queue_length(&mut self, agent: &str, at_most: usize) -> Result<u32> {
         let sql = "SELECT COUNT(*) FROM (SELECT 1 FROM queue WHERE agent = ? LIMIT ?) AS front";
         self.query(sql, params![agent, at_most]).await?.first().map_or(Ok(0), |row| row.count(0))

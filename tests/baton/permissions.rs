@@ -68,6 +68,8 @@ fn table(
         ),
         ("AuthorizeToolCall", "", and(json!({ "tool": "a", "callId": "1" }), held), HOLDERS),
         ("DescribeAgent", "", json!({}), "++-+++!-+?"),
+        ("GetWebhookSecret", "", json!({}), "++-+++!-++"),
+        ("GetWebhookSecret", "", json!({ "ofNamespace": true }), ADMIN),
         ("GetAgent", "", json!({ "name": "analyst" }), ANYONE),
         ("ListAgents", "", json!({}), ANYONE),
         ("GetSchema", "", json!({ "name": "any@1" }), "+++++?!+++"),

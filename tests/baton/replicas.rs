@@ -266,3 +266,42 @@ async fn it_works_behind_pgbouncer_in_transaction_mode() {
     };
     join_all((0..40).map(|_| round_trip())).await;
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn a_receive_that_waits_on_two_replicas_gets_one_delivery() {
+    let w = World::new().await;
+    let (_server, other) = w.replica(&[]).await;
+    let receivers = [&w.admin, &other].map(|admin| admin.acting_as("analyst").unwrap());
+    let receiving = receivers.iter().map(|receiver| {
+        receiver.receive(json!({ "wait": "60s", "accept": true, "requestId": "once" }))
+    });
+    let (taken, ()) = tokio::join!(join_all(receiving), async {
+        for admin in [&w.admin, &other] {
+            until(async || {
+                admin
+                    .get_agent(msg! { "name": "analyst" })
+                    .await
+                    .unwrap()
+                    .agent
+                    .unwrap()
+                    .status
+                    .unwrap()
+                    .waiting_receivers
+                    > 0
+            })
+            .await;
+        }
+        join_all([w.send(json!({})), w.send(json!({}))]).await;
+    });
+    assert_eq!(taken[0].as_ref().unwrap().token, taken[1].as_ref().unwrap().token);
+    assert_ne!(w.analyst.take().await.id, taken[0].as_ref().unwrap().id);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn a_replica_forgets_what_a_restore_has_undone() {
+    let w = World::new().await;
+    w.sql("", "DELETE FROM registry WHERE revision = (SELECT MAX(revision) FROM registry)").await;
+    until(async || w.analyst.list_agents(msg! {}).await.is_err()).await;
+}

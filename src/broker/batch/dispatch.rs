@@ -52,7 +52,14 @@ pub async fn run(
         }
     }
     let limited = lines.iter().filter(|line| line.is_limited && !line.heads.is_empty());
-    session.lock_agents(limited.map(|line| line.agent.clone()).collect()).await?;
+    let counted = session.claim_agents(limited.map(|line| line.agent.clone()).collect()).await?;
+    for line in lines
+        .iter_mut()
+        .filter(|line| line.is_limited && !line.heads.is_empty() && !counted.contains(&line.agent))
+    {
+        (line.heads, line.is_whole_queue) = (VecDeque::new(), false);
+    }
+    let doubtful = set_repeats_aside(session, &mut lines, &lobby.newcomers).await?;
     let mut claimed = Vec::new();
     for line in &mut lines {
         claimed.extend(line.claim(session, world).await?);
@@ -87,6 +94,7 @@ pub async fn run(
         )
     };
     let findings: Vec<_> = lines.into_iter().map(finding).collect();
+    lobby.plans.doubtful = doubtful;
     lobby.plans.involved.extend(served.iter().map(|(ticket, _)| ticket.clone()));
     for (is_drained, is_full, agent, last_sender, turn) in findings {
         if let Some((desk, last_sender)) = lobby.desks.get_mut(&agent).zip(last_sender) {
@@ -99,6 +107,37 @@ pub async fn run(
         }
     }
     Ok(())
+}
+
+/// A call that was cut may still wait here while its repeat is served by another replica. Takes the
+/// waiters for which that may be so out of their lines, so that their requests are looked up again.
+async fn set_repeats_aside(
+    session: &mut Session,
+    lines: &mut [Line<'_>],
+    looked_up: &[Ticket],
+) -> Result<Vec<Ticket>> {
+    if !session.is_shared() {
+        return Ok(Vec::new());
+    }
+    let looked_up: HashSet<_> = looked_up.iter().map(|ticket| ticket.serial).collect();
+    let key_of = |waiter: &Waiter| {
+        waiter.request_key.clone().filter(|_| !looked_up.contains(&waiter.ticket.serial))
+    };
+    lines.iter_mut().for_each(|line| line.waiters.truncate(line.heads.len()));
+    let keys =
+        lines.iter().flat_map(|line| &line.waiters).filter_map(|waiter| key_of(waiter)).collect();
+    let claimed = session.claim_names(keys).await?;
+    let served = session.requests(claimed.clone()).await?;
+    let fresh: HashSet<_> = claimed.into_iter().filter(|key| !served.contains_key(key)).collect();
+    let mut doubtful = Vec::new();
+    for line in lines {
+        line.waiters.retain(|waiter| {
+            let is_fresh = key_of(waiter).is_none_or(|key| fresh.contains(&key));
+            doubtful.extend((!is_fresh).then(|| waiter.ticket.clone()));
+            is_fresh
+        });
+    }
+    Ok(doubtful)
 }
 
 impl Line<'_> {

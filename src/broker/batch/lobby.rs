@@ -60,6 +60,8 @@ pub struct Plans {
     pub looked_up: bool,
     pub drained: Vec<String>,
     pub full: Vec<String>,
+    /// Waiters whose requests must be looked up again.
+    pub doubtful: Vec<Ticket>,
     pub involved: Vec<Ticket>,
 }
 
@@ -104,7 +106,7 @@ impl Lobby {
     /// Takes in what a committed transaction found and did.
     pub fn settle(&mut self, world: &World) {
         if self.plans.looked_up {
-            self.newcomers.clear();
+            self.newcomers = std::mem::take(&mut self.plans.doubtful);
         }
         for agent in std::mem::take(&mut self.plans.drained) {
             self.desks.entry(agent.clone()).or_default().is_drained = true;

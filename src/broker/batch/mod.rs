@@ -8,7 +8,7 @@ mod transaction;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
 
 pub use self::lobby::{Ticket, Waiter};
 use self::{lobby::Lobby, transaction::Committed};
@@ -29,7 +29,8 @@ const MAX_JOBS: usize = 256;
 type Reply = oneshot::Sender<Result<Outcome>>;
 
 pub enum Job {
-    Order(Order, Reply),
+    /// With the room that its request takes, which a caller that gives up does not free.
+    Order(Order, Reply, Option<OwnedSemaphorePermit>),
     Wait(Waiter),
     /// The waiter gets this batch's try at the queue, and no later one.
     Withdraw(Ticket),
@@ -91,16 +92,23 @@ impl Broker {
 
 impl Loop {
     async fn take(&mut self, jobs: Vec<Job>) {
-        let (mut orders, mut withdrawn) = (Vec::new(), Vec::new());
+        let (mut orders, mut withdrawn, mut rooms) = (Vec::new(), Vec::new(), Vec::new());
         for job in jobs {
             match job {
-                Job::Order(order, reply) => orders.push((order, reply)),
-                Job::Wait(waiter) => self.lobby.admit(waiter),
+                Job::Order(order, reply, room) => {
+                    orders.push((order, reply));
+                    rooms.extend(room);
+                }
+                Job::Wait(waiter) => {
+                    // Another replica may have queued work a moment ago, and its hint be on its way.
+                    if self.broker.store.shared().is_some() {
+                        self.lobby.stir(&waiter.ticket.agent);
+                    }
+                    self.lobby.admit(waiter);
+                }
                 Job::Withdraw(ticket) => withdrawn.push(ticket),
                 Job::Retry => {}
-                Job::Poll => self
-                    .lobby
-                    .stir_where(|desk| desk.is_full || self.broker.store.shared().is_some()),
+                Job::Poll => self.lobby.stir_where(|desk| desk.is_full),
                 Job::Stir(agent) => self.lobby.stir(&agent),
             }
         }

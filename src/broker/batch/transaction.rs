@@ -12,7 +12,7 @@ use super::{
 use crate::{
     audit,
     auth::Keyring,
-    broker::Broker,
+    broker::{Broker, webhooks},
     error::{Error, Result},
     lifecycle::{Action, Appended, Env, Order, Outcome, World},
     proto::v1::HandoffEvent,
@@ -92,8 +92,19 @@ pub async fn run(
         pass_down(&mut session, &mut world, env).await?;
     }
 
+    let told = world
+        .appended
+        .iter()
+        .filter_map(|appended| Some((&appended.event, world.get(&appended.event.handoff_id)?)));
+    let letters: Vec<_> =
+        told.flat_map(|(event, record)| webhooks::letters(event, record, &directory)).collect();
+    let has_letters = !letters.is_empty();
+    session.post_letters(letters, now_ms).await?;
     let events = write(&mut session, &mut world, &broker.keyring).await?;
     session.commit().await?;
+    if has_letters {
+        broker.letters_posted.notify_one();
+    }
     Ok(Committed { world, events, outcomes, served })
 }
 

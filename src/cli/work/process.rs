@@ -21,10 +21,9 @@ use tokio::{
 
 use super::reporter::Reporter;
 use crate::{
-    cli::files,
     error::{Error, Result},
     proto::v1::TaskFailure,
-    text::clip,
+    text::{clip, decode},
 };
 
 /// More than a server takes, whatever its limit on results.
@@ -160,7 +159,7 @@ fn judge<I>(status: ExitStatus, output: &[u8], last_lines: Vec<String>) -> Endin
         let lines = std::iter::once(format!("the command ended with {status}")).chain(last_lines);
         return failed("command_failed", lines.collect::<Vec<_>>().join("\n"), None);
     }
-    match files::decode(output) {
+    match decode(output) {
         Some(text) => Ending::Wrote(text),
         None => {
             failed("result_not_taken", "the command's output is not UTF-8 text".into(), Some(false))

@@ -23,6 +23,8 @@ use crate::{
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL lock_timeout = '3s';
     SET LOCAL idle_in_transaction_session_timeout = '5s';
+    SET LOCAL statement_timeout = '5s';
+    SET LOCAL tcp_user_timeout = '5s';
     SET LOCAL enable_seqscan = off;
     SET LOCAL plan_cache_mode = force_generic_plan;
     SET LOCAL jit = off;

@@ -5,7 +5,10 @@ use std::sync::{
     atomic::{AtomicU32, Ordering},
 };
 
-use futures_util::{StreamExt, TryStreamExt, future::join_all, stream};
+use std::{collections::HashMap, pin::pin};
+
+use futures_util::{TryStreamExt, future::join_all};
+use prost::Message;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use tokio::sync::watch;
 
@@ -171,9 +174,22 @@ impl Workload {
             handoffs.extend(page.handoffs);
             token = Some(page.next_page_token).filter(|token| !token.is_empty());
         }
-        let read = async |handoff: Handoff| {
+        // A stream stops at the first end, so the logs are read whole, from the export.
+        let (mut logs, mut entries) =
+            (HashMap::<_, Vec<_>>::new(), pin!(admin.export_audit(msg! {}).await.unwrap()));
+        while let Some(entry) = entries.try_next().await.unwrap() {
+            if let Some(audit_entry::Entry::Event(sealed)) = entry.entry {
+                let content = SaltedContent::decode(sealed.content.as_slice()).unwrap().content;
+                let event = HandoffEvent {
+                    content,
+                    ..EventLink::decode(sealed.link.as_slice()).unwrap().event.unwrap()
+                };
+                logs.entry(event.handoff_id.clone()).or_default().push(Event::from(&event));
+            }
+        }
+        let read = |handoff: Handoff| {
             let stored = Stored {
-                events: events_of(&admin, &handoff.id).await,
+                events: logs.remove(&handoff.id).unwrap_or_default(),
                 key: handoff.idempotency_key,
                 parent: handoff.parent_id,
                 tools: handoff.policy.unwrap().allowed_tools.unwrap_or_default().values,
@@ -181,7 +197,7 @@ impl Workload {
             };
             (handoff.id, stored)
         };
-        let stored = stream::iter(handoffs).map(read).buffer_unordered(32).collect().await;
+        let stored = handoffs.into_iter().map(read).collect();
         History { seen: std::mem::take(&mut self.seen.lock().unwrap()), stored, export_verifies }
     }
 }

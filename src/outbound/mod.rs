@@ -1,10 +1,13 @@
-//! What the server reads from outside itself: issuers' key sets, where the operator says they are.
+//! What the server reaches outside itself, where the operator says so: issuers' keys, and webhooks.
 
-use std::time::Duration;
+mod destinations;
+
+use std::{sync::LazyLock, time::Duration};
 
 use reqwest::{Client, Url, redirect::Policy};
 use tokio::io::AsyncReadExt;
 
+pub use self::destinations::Destination;
 use crate::text::is_loopback;
 
 const MAX_BYTES: usize = 1 << 20;
@@ -21,6 +24,42 @@ pub fn is_safe_source(source: &str) -> bool {
     source.starts_with('/') || Url::parse(source).is_ok_and(is_safe)
 }
 
+/// It follows no redirect, which could lead anywhere.
+fn client_for(url: &str) -> Result<&'static Client, &'static str> {
+    fn builder() -> reqwest::ClientBuilder {
+        Client::builder()
+            .redirect(Policy::none())
+            .user_agent(concat!("baton/", env!("CARGO_PKG_VERSION")))
+    }
+    static SECURE: LazyLock<Option<Client>> = LazyLock::new(|| builder().build().ok());
+    static PLAIN: LazyLock<Option<Client>> =
+        LazyLock::new(|| builder().no_proxy().tls_certs_only([]).build().ok());
+    let is_secure = url.get(..6).is_some_and(|scheme| scheme.eq_ignore_ascii_case("https:"));
+    if is_secure { &SECURE } else { &PLAIN }
+        .as_ref()
+        .ok_or("the system's certificate authorities cannot be read")
+}
+
+/// Posts JSON, and gives the response's status. No error quotes the URL, which may hold a secret.
+pub async fn post(
+    url: &str,
+    headers: [(&'static str, String); 3],
+    body: String,
+    timeout: Duration,
+) -> Result<u16, String> {
+    let request = client_for(url)?
+        .post(url)
+        .timeout(timeout)
+        .header("content-type", "application/json")
+        .body(body);
+    let sent = headers
+        .into_iter()
+        .fold(request, |request, (name, value)| request.header(name, value))
+        .send()
+        .await;
+    sent.map(|response| response.status().as_u16()).map_err(|error| error.without_url().to_string())
+}
+
 /// Reads a file or a URL.
 pub async fn read(source: &str) -> Result<Vec<u8>, String> {
     let reading = async {
@@ -32,13 +71,7 @@ pub async fn read(source: &str) -> Result<Vec<u8>, String> {
                 .read_to_end(&mut bytes)
                 .await?;
         } else {
-            let client = Client::builder().redirect(Policy::none());
-            let client = if source.starts_with("https:") {
-                client
-            } else {
-                client.no_proxy().tls_certs_only([])
-            };
-            let mut response = client.build()?.get(source).send().await?.error_for_status()?;
+            let mut response = client_for(source)?.get(source).send().await?.error_for_status()?;
             while bytes.len() <= MAX_BYTES
                 && let Some(chunk) = response.chunk().await?
             {

@@ -1,0 +1,274 @@
+//! Delivers the outbox, signed as Standard Webhooks. A receiver that is slow or dead holds up only
+//! what goes to its own origin.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use aws_lc_rs::hmac;
+use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
+use tokio::task::JoinSet;
+
+use super::Broker;
+use crate::{
+    auth::Caller,
+    directory::Directory,
+    error::{Error, Result},
+    json::Json,
+    outbound::{self, Destination},
+    packet,
+    proto::{SYSTEM, storage::Record, time, v1::*},
+    routing::qualified,
+    store::Letter,
+};
+
+const RESULT: &str = "result";
+const APPROVAL: &str = "approval";
+const DEAD_LETTER: &str = "dead_letter";
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// A letter whose server died while sending it is due again after this long.
+const CLAIM_MS: i64 = 15_000;
+const MAX_BACKOFF_MS: i64 = 3_600_000;
+/// About three days.
+const MAX_ATTEMPTS: u32 = 100;
+const PER_ORIGIN: usize = 8;
+const MAX_IN_FLIGHT: usize = 128;
+
+pub fn origin_of(url: &str) -> String {
+    url::Url::parse(url).map(|url| url.origin().ascii_serialization()).unwrap_or_default()
+}
+
+/// What is to be told of an event.
+pub fn letters(event: &HandoffEvent, record: &Record, directory: &Directory) -> Vec<Letter> {
+    let has_entered = |is_kind: fn(HandoffState) -> bool| {
+        event.state != event.previous_state && is_kind(event.state())
+    };
+    let of_namespace =
+        directory.spaces.get(&record.namespace).map_or("", |space| &space.settings.webhook_url);
+    let wanted = [
+        (RESULT, record.plan().return_url.as_str(), has_entered(HandoffState::is_ready)),
+        (APPROVAL, of_namespace, event.reason() == EventReason::ApprovalRequested),
+        (
+            DEAD_LETTER,
+            of_namespace,
+            record.handoff().dead_letter && has_entered(HandoffState::is_final),
+        ),
+    ];
+    wanted
+        .into_iter()
+        .filter(|(_, url, applies)| *applies && !url.is_empty())
+        .map(|(kind, url, _)| Letter {
+            kind: kind.into(),
+            handoff_id: event.handoff_id.clone(),
+            sequence: event.sequence,
+            origin: origin_of(url),
+            url: url.into(),
+            attempts: 0,
+        })
+        .collect()
+}
+
+pub async fn run(broker: Arc<Broker>) {
+    let (mut sending, mut in_flight) = (JoinSet::new(), HashMap::<String, usize>::new());
+    let delivering = async {
+        loop {
+            let busy = in_flight
+                .iter()
+                .filter(|(_, count)| **count >= PER_ORIGIN)
+                .map(|(origin, _)| origin.clone())
+                .collect();
+            let letters = broker
+                .claim_letters(busy, PER_ORIGIN.min(MAX_IN_FLIGHT - sending.len()))
+                .await
+                .unwrap_or_default();
+            if letters.is_empty() {
+                let first = tokio::select! {
+                    Some(sent) = sending.join_next() => Some(sent),
+                    () = broker.letters_posted.notified() => None,
+                    () = tokio::time::sleep(Duration::from_secs(1)) => None,
+                };
+                let ended: Vec<(Letter, bool)> = first
+                    .into_iter()
+                    .chain(std::iter::from_fn(|| sending.try_join_next()))
+                    .flatten()
+                    .collect();
+                ended.iter().for_each(|(letter, _)| {
+                    *in_flight.entry(letter.origin.clone()).or_insert(1) -= 1
+                });
+                in_flight.retain(|_, count| *count > 0);
+                // If this fails, the claims run out and the letters go again.
+                _ = broker.settle_letters(ended).await;
+            }
+            for letter in letters {
+                *in_flight.entry(letter.origin.clone()).or_default() += 1;
+                sending.spawn(broker.clone().attempt(letter));
+            }
+        }
+    };
+    broker.closing.run_until_cancelled(delivering).await;
+}
+
+impl Broker {
+    pub async fn get_webhook_secret(
+        &self,
+        caller: &Arc<Caller>,
+        request: GetWebhookSecretRequest,
+    ) -> Result<GetWebhookSecretResponse> {
+        caller.require_own_token()?;
+        let owner = if request.of_namespace {
+            caller.require_administrator().map(|()| SYSTEM)?
+        } else {
+            &caller.name
+        };
+        let secret = self.keyring.active().webhook_secret(&qualified(&caller.namespace, owner));
+        Ok(GetWebhookSecretResponse { secret: format!("whsec_{}", BASE64.encode(secret)) })
+    }
+
+    pub(super) fn check_destination(&self, url: &str, path: &str) -> Result<()> {
+        let refusal = || {
+            Error::invalid(
+                path,
+                "is no URL that the operator allows webhooks to go to (--webhook-allow)",
+            )
+        };
+        Destination::admit(&self.destinations, url).map(drop).ok_or_else(refusal)
+    }
+
+    async fn claim_letters(&self, busy: Vec<String>, limit: usize) -> Result<Vec<Letter>> {
+        if self.destinations.is_empty() || limit == 0 {
+            return Ok(Vec::new());
+        }
+        let mut reader = self.store.reader().await?;
+        let now_ms = self.clock.adjust(reader.moment().await?.0);
+        if reader.due_letters(now_ms, busy.clone(), 1).await?.is_empty() {
+            return Ok(Vec::new());
+        }
+        drop(reader);
+        let mut session = self.store.begin().await?;
+        session.lock_names(vec!["outbox".into()]).await?;
+        let letters = session.due_letters(now_ms, busy, limit).await?;
+        session
+            .defer_letters(letters.iter().map(Letter::id).collect(), 0, now_ms + CLAIM_MS)
+            .await?;
+        session.commit().await.map(|()| letters)
+    }
+
+    /// Each letter comes with whether it is done with.
+    async fn settle_letters(&self, ended: Vec<(Letter, bool)>) -> Result<()> {
+        if ended.is_empty() {
+            return Ok(());
+        }
+        let mut session = self.store.begin().await?;
+        session.lock_names(vec!["outbox".into()]).await?;
+        let now_ms = self.clock.adjust(session.moment().await?.0);
+        let (done, failed): (Vec<_>, Vec<_>) = ended.into_iter().partition(|(_, is_done)| *is_done);
+        session.remove_letters(done.iter().map(|(letter, _)| letter.id()).collect()).await?;
+        for (letter, _) in failed {
+            let ceiling_ms = (1000 << letter.attempts.min(20)).min(MAX_BACKOFF_MS);
+            session
+                .defer_letters(
+                    vec![letter.id()],
+                    1,
+                    now_ms + rand::random_range(ceiling_ms / 2..=ceiling_ms),
+                )
+                .await?;
+        }
+        session.commit().await
+    }
+
+    async fn attempt(self: Arc<Self>, letter: Letter) -> (Letter, bool) {
+        const GONE: u16 = 410;
+        let (cause, is_hopeless) = match self.send_letter(&letter).await {
+            Ok(None | Some(200..300)) => return (letter, true),
+            Ok(Some(status)) => (format!("it answered {status}"), status == GONE),
+            Err(cause) => (cause, false),
+        };
+        let gives_up = is_hopeless || letter.attempts + 1 >= MAX_ATTEMPTS;
+        tracing::warn!(
+            webhook = letter.id(),
+            letter.origin,
+            cause,
+            gives_up,
+            "a webhook was not delivered"
+        );
+        (letter, gives_up)
+    }
+
+    /// Gives the response's status, or `None` if there is no longer anything to tell.
+    async fn send_letter(&self, letter: &Letter) -> Result<Option<u16>, String> {
+        let url = Destination::admit(&self.destinations, &letter.url)
+            .ok_or("its destination is no longer allowed")?;
+        let (owner, body) = match self.compose(letter).await {
+            Ok(Some(composed)) => composed,
+            Err(error) if error.reason() != ErrorReason::NotFound => return Err(error.to_string()),
+            _ => return Ok(None),
+        };
+        // The receiver compares this with its own clock, so it is the real time.
+        let (id, timestamp) = (letter.id(), jiff::Timestamp::now().as_second().to_string());
+        let signed = format!("{id}.{timestamp}.{body}");
+        let sign = |secret: Vec<u8>| {
+            format!(
+                "v1,{}",
+                BASE64.encode(hmac::sign(
+                    &hmac::Key::new(hmac::HMAC_SHA256, &secret),
+                    signed.as_bytes()
+                ))
+            )
+        };
+        let signatures: Vec<_> =
+            self.keyring.keys().map(|key| sign(key.webhook_secret(&owner))).collect();
+        let headers = [
+            ("webhook-id", id),
+            ("webhook-timestamp", timestamp),
+            ("webhook-signature", signatures.join(" ")),
+        ];
+        outbound::post(url.as_str(), headers, body, TIMEOUT).await.map(Some)
+    }
+
+    /// Whose secret signs a letter, and its body.
+    async fn compose(&self, letter: &Letter) -> Result<Option<(String, String)>> {
+        let record = self.record(&letter.handoff_id).await?;
+        let (handoff, event) = (
+            self.status(&record, View::Unspecified).await?,
+            self.event_at(record.id(), letter.sequence).await?,
+        );
+        let result = || packet::write_result(&packet::result_of(&handoff));
+        let notice = |kind: &str, data| {
+            let timestamp = time::format(event.time.unwrap_or_default());
+            (
+                SYSTEM,
+                Json::object([
+                    ("type", kind.into()),
+                    ("timestamp", Json::String(timestamp)),
+                    ("data", data),
+                ]),
+            )
+        };
+        let is_still_so = handoff.state == event.state
+            && event
+                .content()
+                .turns
+                .iter()
+                .all(|turn| turn.question_number == handoff.open_question);
+        let approval = handoff
+            .approvals
+            .iter()
+            .find(|approval| approval.id == format!("{}.{}", handoff.id, letter.sequence));
+        let (owner, body) = match (letter.kind.as_str(), approval) {
+            _ if handoff.is_erased => return Ok(None),
+            (RESULT, _) if is_still_so => (handoff.sender.as_str(), result()?),
+            (APPROVAL, Some(approval)) => {
+                notice("approval.requested", packet::write_message(approval)?)
+            }
+            (DEAD_LETTER, _) => {
+                let facts = [
+                    ("handoff_id", handoff.id.as_str().into()),
+                    ("sender", handoff.sender.as_str().into()),
+                    ("result", result()?),
+                ];
+                notice("handoff.dead_letter", Json::object(facts))
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some((qualified(&record.namespace, owner), body.to_string())))
+    }
+}

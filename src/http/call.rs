@@ -1,0 +1,196 @@
+//! What every route shares: who calls, room for the request, and its parts as plain values.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use axum::{
+    body::{HttpBody, to_bytes},
+    extract::{ConnectInfo, Request, State},
+    http::HeaderMap,
+    response::Response,
+};
+use futures_util::future::{BoxFuture, FutureExt};
+
+use super::errors;
+use crate::{
+    auth::Caller,
+    broker::Broker,
+    error::{Error, Result},
+    json::Json,
+    packet,
+    text::{clip, decode},
+    transport::{Peer, Trust},
+};
+
+/// A body that comes more slowly than this would keep others out of its room.
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
+/// A larger body is parsed off the threads that serve calls.
+const INLINE_BYTES: usize = 16 << 10;
+
+#[derive(Clone)]
+pub struct Door {
+    pub broker: Arc<Broker>,
+    pub trust: Trust,
+}
+
+pub struct Call {
+    pub broker: Arc<Broker>,
+    pub caller: Arc<Caller>,
+    /// The handoff in the path, if there is one.
+    pub id: String,
+    pub body: String,
+    query: String,
+    headers: HeaderMap,
+}
+
+/// Makes a route's handler out of a function of the call.
+pub fn through<Answer>(
+    answer: fn(Call) -> Answer,
+) -> impl Fn(State<Door>, Request) -> BoxFuture<'static, Response> + Clone
+where
+    Answer: Future<Output = Result<Response>> + Send + 'static,
+{
+    move |State(door), request| {
+        let id = request
+            .uri()
+            .path()
+            .strip_prefix("/v1/handoff/")
+            .and_then(|rest| rest.split('/').next())
+            .unwrap_or_default()
+            .to_owned();
+        async move {
+            door.pass(request, id.clone(), answer)
+                .await
+                .unwrap_or_else(|error| errors::response(error, &id, None))
+        }
+        .boxed()
+    }
+}
+
+impl Door {
+    async fn pass<Answer: Future<Output = Result<Response>>>(
+        self,
+        request: Request,
+        id: String,
+        answer: fn(Call) -> Answer,
+    ) -> Result<Response> {
+        let (mut head, body) = request.into_parts();
+        let peer = head.extensions.remove().map_or_else(Peer::default, |ConnectInfo(peer)| peer);
+        let caller = self.broker.authenticate(self.trust.presented(&peer, &head.headers)?).await?;
+        let maximum = self.broker.limits.max_message_bytes;
+        let too_large = || Error::limit("", "max_message_bytes", maximum).within("the request");
+        let bytes = body
+            .size_hint()
+            .exact()
+            .map_or(maximum, |bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
+        if bytes > maximum {
+            return Err(too_large());
+        }
+        if head.headers.get("content-encoding").is_some_and(|encoding| encoding != "identity") {
+            return Err(Error::invalid("Content-Encoding", "a compressed body is not taken"));
+        }
+        let (broker, is_new_work) = (self.broker.clone(), head.uri.path() == "/v1/handoff");
+        let answering = async {
+            let read = tokio::time::timeout(READ_TIMEOUT, to_bytes(body, maximum))
+                .await
+                .map_err(|_| Error::invalid("", "the body came too slowly"))?;
+            let body = decode(&read.map_err(|_| too_large())?)
+                .ok_or_else(|| Error::invalid("", "the body is not UTF-8 text"))?;
+            let query = head.uri.query().unwrap_or_default().to_owned();
+            answer(Call { broker, caller, id, body, query, headers: head.headers }).await
+        };
+        self.broker.admit(is_new_work, bytes, answering).await?
+    }
+}
+
+impl Call {
+    /// Each parameter's value, in the order of `names`. Any other parameter is refused.
+    pub fn parameters<const N: usize>(&self, names: [&str; N]) -> Result<[Option<String>; N]> {
+        let mut given = HashMap::new();
+        for (name, value) in url::form_urlencoded::parse(self.query.as_bytes()) {
+            if !names.contains(&name.as_ref()) {
+                let known = if N == 0 { "none".to_owned() } else { names.join(", ") };
+                return Err(Error::invalid(
+                    &clip(&name, 64),
+                    format!("unknown parameter; this route takes {known}"),
+                ));
+            }
+            if given.insert(name.clone(), value).is_some() {
+                return Err(Error::invalid(&name, "is given twice"));
+            }
+        }
+        Ok(names.map(|name| given.remove(name).map(Into::into)))
+    }
+
+    /// Empty if it is not given.
+    pub fn header(&self, name: &str) -> Result<String> {
+        let text = self.headers.get(name).map_or(Ok(""), |value| value.to_str());
+        text.map(|text| text.trim().to_owned()).map_err(|_| Error::invalid(name, "is not ASCII"))
+    }
+
+    /// Its draft standard quotes it, and most clients do not.
+    pub fn idempotency_key(&self) -> Result<String> {
+        Ok(self.header("Idempotency-Key")?.trim_matches('"').to_owned())
+    }
+
+    /// The lease token for a route that names a handoff, which must be the one that it is on.
+    /// Empty where it is the bearer token.
+    pub fn lease_token(&self) -> Result<String> {
+        let token = self.header("Baton-Lease")?;
+        if token.is_empty() && self.caller.lease().is_none() {
+            return Err(Error::invalid(
+                "Baton-Lease",
+                "is required, unless the lease token is the bearer token",
+            ));
+        }
+        if !self.broker.handoff_under(&self.caller, &token)?.eq_ignore_ascii_case(&self.id) {
+            return Err(Error::denied("the lease is on another handoff"));
+        }
+        Ok(token)
+    }
+
+    /// Takes the body, and makes something of it.
+    pub async fn read<T: Send + 'static>(
+        &mut self,
+        read: impl FnOnce(String) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let body = std::mem::take(&mut self.body);
+        if body.len() <= INLINE_BYTES {
+            read(body)
+        } else {
+            tokio::task::spawn_blocking(|| read(body)).await.map_err(Error::internal)?
+        }
+    }
+
+    /// The body as a request of the contract, without the keys that the path and the headers give.
+    pub async fn request<M: prost::Name + Default + 'static>(
+        &mut self,
+        prepare: fn(&mut Json),
+    ) -> Result<M> {
+        self.parameters([])?;
+        self.read(move |body| {
+            let mut value = packet::parse(if body.trim().is_empty() { "{}" } else { &body })?;
+            if let Some(key) = ["handoff_id", "lease_token", "request_id"]
+                .into_iter()
+                .find(|key| value.get(key).is_some())
+            {
+                return Err(Error::invalid(key, "belongs in the path or in a header"));
+            }
+            prepare(&mut value);
+            packet::read_message(&value, "")
+        })
+        .await
+    }
+}
+
+/// `30s`, or a number of seconds.
+pub fn period(name: &str, text: Option<String>) -> Result<Option<prost_types::Duration>> {
+    let read = |text: String| {
+        let seconds =
+            text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let period = seconds
+            .or_else(|| humantime::parse_duration(&text).ok())
+            .and_then(|period| period.try_into().ok());
+        period.ok_or_else(|| Error::invalid(name, "expected a duration, such as 30s"))
+    };
+    text.map(read).transpose()
+}

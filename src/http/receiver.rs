@@ -1,0 +1,174 @@
+//! The routes that a receiver calls.
+
+use axum::{
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+
+use super::{
+    call::{Call, period},
+    errors,
+    views::{self, ok, reply},
+};
+use crate::{
+    error::{Error, Result},
+    json::Json,
+    limits::MAX_PERIOD_MS,
+    packet::{self, Acknowledged},
+    proto::{
+        Word,
+        time::{duration, timestamp_ms},
+        v1::{acknowledgment::Answer, submit_result_request::Submission, *},
+    },
+};
+
+pub async fn receive(call: Call) -> Result<Response> {
+    let [wait, lease, accept] = call.parameters(["wait", "lease", "accept"])?;
+    let request = ReceiveHandoffRequest {
+        wait: period("wait", wait)?,
+        lease_period: period("lease", lease)?,
+        accept: accept
+            .map_or(Ok(true), |text| text.parse())
+            .map_err(|_| Error::invalid("accept", "must be true or false"))?,
+        request_id: call.idempotency_key()?,
+        ..Default::default()
+    };
+    match call.broker.receive_handoff(&call.caller, request).await?.delivery {
+        Some(delivery) => ok(&views::delivery(&delivery)?),
+        None => Ok(StatusCode::NO_CONTENT.into_response()),
+    }
+}
+
+pub async fn acknowledge(mut call: Call) -> Result<Response> {
+    call.parameters([])?;
+    let Acknowledged { answer, receiver, handoff_id } =
+        call.read(|body| packet::read_acknowledgment(&packet::parse(&body)?)).await?;
+    if handoff_id.is_some_and(|id| !id.eq_ignore_ascii_case(&call.id)) {
+        return Err(Error::invalid("handoff_id", "is not the one in the path"));
+    }
+    if receiver.is_some_and(|receiver| receiver != call.caller.name) {
+        return Err(Error::at(
+            ErrorReason::PermissionDenied,
+            "receiver_agent_id",
+            format!("is not the caller, {}", call.caller.name),
+        ));
+    }
+    let (broker, caller, request_id) = (&call.broker, &call.caller, call.idempotency_key()?);
+    let mut offer = None;
+    let lease_token = if caller.lease().is_some() || !call.header("Baton-Lease")?.is_empty() {
+        call.lease_token()?
+    } else {
+        // Receives share one space of keys, so this one's is made the handoff's own.
+        let request_id =
+            if request_id.is_empty() { String::new() } else { format!("{}/{request_id}", call.id) };
+        let received = broker.receive_handoff(
+            caller,
+            ReceiveHandoffRequest { handoff_id: call.id.clone(), request_id, ..Default::default() },
+        );
+        let lapsed = || {
+            Error::new(
+                ErrorReason::LeaseLost,
+                "this was acknowledged before, and that lease has ended",
+            )
+        };
+        offer.insert(received.await?.delivery.ok_or_else(lapsed)?).lease().token.clone()
+    };
+    let estimate = if let Answer::Accept(acceptance) = &answer {
+        acceptance.estimated_completion_time
+    } else {
+        None
+    };
+    let acknowledgment = Some(Acknowledgment { answer: Some(answer) });
+    let answered = broker.acknowledge_handoff(
+        caller,
+        AcknowledgeHandoffRequest { lease_token: lease_token.clone(), acknowledgment, request_id },
+    );
+    if answered.await?.lease.is_none() {
+        return ok(&Json::object([
+            ("handoff_id", call.id.as_str().into()),
+            ("status", "rejected".into()),
+        ]));
+    }
+
+    // These receivers send no heartbeats. An estimate that has passed says nothing of when they will be done.
+    let (handoff, now_ms) = (call.handoff(None).await?, broker.now_ms());
+    let until_ms = estimate
+        .into_iter()
+        .chain(handoff.deadline)
+        .map(timestamp_ms)
+        .filter(|at| *at > now_ms)
+        .min()
+        .unwrap_or(now_ms);
+    let lease_period = Some(duration((until_ms - now_ms).clamp(1000, MAX_PERIOD_MS)));
+    let renewed = broker
+        .report_progress(
+            caller,
+            ReportProgressRequest { lease_token, lease_period, ..Default::default() },
+        )
+        .await?;
+    let lease = renewed
+        .lease
+        .ok_or_else(|| Error::new(ErrorReason::LeaseLost, "the handoff has just ended"))?;
+    let mut body =
+        Json::object([("handoff_id", handoff.id.as_str().into()), ("status", "accepted".into())]);
+    let user_token =
+        offer.as_ref().map(|offer| offer.lease().user_token.clone()).unwrap_or_default();
+    *body.entry("lease") = packet::write_message(&Lease { user_token, ..lease })?;
+    if let Some(offer) = offer {
+        *body.entry("packet") =
+            packet::write_delivery(&Delivery { handoff: Some(handoff), ..offer }, None)?;
+    }
+    ok(&body)
+}
+
+pub async fn progress(mut call: Call) -> Result<Response> {
+    let request = ReportProgressRequest {
+        lease_token: call.lease_token()?,
+        request_id: call.idempotency_key()?,
+        ..call.request(|_| ()).await?
+    };
+    let response = call.broker.report_progress(&call.caller, request).await?;
+    let mut body = packet::write_message(&response)?;
+    *body.entry("stop") = Json::Bool(response.stop);
+    ok(&body)
+}
+
+pub async fn result(mut call: Call) -> Result<Response> {
+    call.parameters([])?;
+    let (lease_token, request_id) = (call.lease_token()?, call.idempotency_key()?);
+    let reading = call.read(|body| {
+        let error = body
+            .contains("handoff_error")
+            .then(|| packet::parse(&body).ok())
+            .flatten()
+            .and_then(|value| packet::read_error(&value));
+        error.unwrap_or(Ok(SubmitResultRequest {
+            submission: Some(Submission::RawText(body)),
+            ..Default::default()
+        }))
+    });
+    let request = SubmitResultRequest { lease_token, request_id, ..reading.await? };
+    let response = call.broker.submit_result(&call.caller, request).await?;
+    let Some(refusal) = &response.refusal else {
+        return ok(&views::in_brief(&call.id, response.state()));
+    };
+    let mut body =
+        errors::shape(&format!("result_{}", refusal.kind().word()), &refusal.repair_text, &call.id);
+    *body.entry("fields") = errors::fields(
+        refusal.violations.iter().map(|fault| (fault.pointer.as_str(), fault.message.as_str())),
+    );
+    *body.entry("status") = Json::String(response.state().word());
+    Ok(reply(StatusCode::UNPROCESSABLE_ENTITY, &body))
+}
+
+pub async fn release(mut call: Call) -> Result<Response> {
+    let request = ReleaseHandoffRequest {
+        lease_token: call.lease_token()?,
+        request_id: call.idempotency_key()?,
+        ..call.request(|_| ()).await?
+    };
+    ok(&views::in_brief(
+        &call.id,
+        call.broker.release_handoff(&call.caller, request).await?.state(),
+    ))
+}

@@ -1,0 +1,187 @@
+//! The routes that a sender calls.
+
+use std::convert::Infallible;
+
+use axum::{
+    http::{StatusCode, header},
+    response::{IntoResponse, Response, Sse, sse::Event},
+};
+use futures_util::{StreamExt, future::ready};
+
+use super::{
+    call::{Call, period},
+    errors,
+    views::{self, ok, reply},
+};
+use crate::{
+    error::{Error, Result},
+    json::Json,
+    packet::{self, Form},
+    proto::v1::*,
+};
+
+pub async fn send(mut call: Call) -> Result<Response> {
+    let [to, capability, wait] = call.parameters(["to", "capability", "wait"])?;
+    let reading = call.read(|body| {
+        let value = packet::parse(&body)?;
+        let (form, state) = (
+            Form::of(&value)?,
+            ["task_payload", "state"]
+                .into_iter()
+                .find_map(|key| value.get(key))
+                .map(Json::to_string),
+        );
+        Ok((form, state, form.read(value)?))
+    });
+    let (form, state, mut request) = reading.await?;
+    if to.is_some() || capability.is_some() {
+        request.envelope_mut().route = Some(Route {
+            capabilities: capability.into_iter().collect(),
+            ..Route::to(to.unwrap_or_default())
+        });
+        request.envelope_mut().delivery.iter_mut().for_each(|delivery| delivery.steps.clear());
+    }
+    (request.wait, request.lease_token) = (period("wait", wait)?, call.header("Baton-Lease")?);
+    if let key = call.idempotency_key()?
+        && !key.is_empty()
+    {
+        request.idempotency_key = key;
+    }
+    if let traceparent = call.header("traceparent")?
+        && !traceparent.is_empty()
+        && request.trace().traceparent.is_empty()
+    {
+        (request.trace_mut().traceparent, request.trace_mut().tracestate) =
+            (traceparent, call.header("tracestate")?);
+    }
+    match hand_over(&call, form, request).await {
+        Ok(body) => {
+            let mut response = reply(StatusCode::ACCEPTED, &body);
+            let location = body
+                .get("handoff_id")
+                .and_then(Json::as_str)
+                .and_then(|id| format!("/v1/handoff/{id}").parse().ok());
+            response.headers_mut().extend(location.map(|location| (header::LOCATION, location)));
+            Ok(response)
+        }
+        Err(error) if error.reason() == ErrorReason::HandoffStateConflict => {
+            let state = state.as_deref().map_or(Ok(Json::Null), packet::parse)?;
+            Ok(errors::response(form.in_its_terms(error), "", Some(state)))
+        }
+        Err(error) => Err(form.in_its_terms(error)),
+    }
+}
+
+async fn hand_over(call: &Call, form: Form, request: SendHandoffRequest) -> Result<Json> {
+    let is_own = ["", &call.caller.name].contains(&request.expected_sender.as_str());
+    if form == Form::ShortRequest
+        && is_own
+        && let Some((id, current)) =
+            call.broker.lease_on_task(&call.caller, &request.envelope().task().id).await?
+    {
+        let lease_token =
+            if request.lease_token.is_empty() { current } else { request.lease_token.clone() };
+        call.broker
+            .transfer_handoff(
+                &call.caller,
+                TransferHandoffRequest { lease_token, ..packet::as_transfer(&request)? },
+            )
+            .await?;
+        return Ok(views::in_brief(&id, HandoffState::Queued));
+    }
+    let sent = call.broker.send_handoff(&call.caller, request).await?;
+    let mut body = views::status(&sent.handoff.unwrap_or_default())?;
+    *body.entry("is_repeat") = Json::Bool(sent.is_repeat);
+    let warning = |warning: &SendWarning| {
+        Json::String(
+            form.in_its_terms(Error::invalid(&warning.field, &warning.message)).to_string(),
+        )
+    };
+    *body.entry("warnings") = Json::Array(sent.warnings.iter().map(warning).collect());
+    Ok(body)
+}
+
+impl Call {
+    pub async fn handoff(&self, wait: Option<prost_types::Duration>) -> Result<Handoff> {
+        let request = GetStatusRequest { handoff_id: self.id.clone(), wait, ..Default::default() };
+        Ok(self.broker.get_status(&self.caller, request).await?.handoff.unwrap_or_default())
+    }
+}
+
+pub async fn status(call: Call) -> Result<Response> {
+    let [wait] = call.parameters(["wait"])?;
+    ok(&views::status(&call.handoff(period("wait", wait)?).await?)?)
+}
+
+pub async fn events(call: Call) -> Result<Response> {
+    call.parameters([])?;
+    let after_sequence = match call.header("Last-Event-ID")?.as_str() {
+        "" => 0,
+        last => {
+            last.parse().map_err(|_| Error::invalid("Last-Event-ID", "must be an event's id"))?
+        }
+    };
+    let is_final = call.handoff(None).await?.is_final;
+    let request =
+        StreamProgressRequest { handoff_id: call.id, after_sequence, ..Default::default() };
+    let mut stream = Box::pin(call.broker.stream_progress(&call.caller, request).await?.peekable());
+    // This is what tells a browser not to connect again.
+    if is_final && stream.as_mut().peek().await.is_none() {
+        return Ok(StatusCode::NO_CONTENT.into_response());
+    }
+    let frame = |response: Result<StreamProgressResponse>| match response?.event {
+        Some(event) => Ok(Event::default()
+            .id(event.sequence.to_string())
+            .data(packet::write_message(&event)?.to_string())),
+        None => Ok::<_, Error>(Event::default().comment("")),
+    };
+    // A stream that fails just ends. The client comes back with its last id, and hears the cause then.
+    let frames = stream
+        .map(frame)
+        .take_while(|frame| ready(frame.is_ok()))
+        .map(|frame| Ok::<_, Infallible>(frame.unwrap_or_default()));
+    Ok(([("x-accel-buffering", "no")], Sse::new(frames)).into_response())
+}
+
+pub async fn input(mut call: Call) -> Result<Response> {
+    let answer_as_part = |value: &mut Json| {
+        if value.get("parts").is_none()
+            && let Some(answer) = value.remove("answer")
+        {
+            *value.entry("parts") = Json::Array(vec![Json::object([("content", answer)])]);
+        }
+    };
+    let mut request: ProvideInputRequest = call.request(answer_as_part).await?;
+    if request.question_number == 0 {
+        request.question_number = call.handoff(None).await?.open_question.max(1);
+    }
+    (request.handoff_id, request.request_id) = (call.id.clone(), call.idempotency_key()?);
+    let handoff =
+        call.broker.provide_input(&call.caller, request).await?.handoff.unwrap_or_default();
+    ok(&views::in_brief(&handoff.id, handoff.state()))
+}
+
+pub async fn cancel(mut call: Call) -> Result<Response> {
+    let request = CancelHandoffRequest {
+        handoff_id: call.id.clone(),
+        request_id: call.idempotency_key()?,
+        ..call.request(|_| ()).await?
+    };
+    let handoff =
+        call.broker.cancel_handoff(&call.caller, request).await?.handoff.unwrap_or_default();
+    ok(&views::in_brief(&handoff.id, handoff.state()))
+}
+
+pub async fn capable(call: Call) -> Result<Response> {
+    let [task_type] = call.parameters(["task_type"])?;
+    let request = ListAgentsRequest {
+        capability: task_type.unwrap_or_default(),
+        page_size: u32::MAX,
+        ..Default::default()
+    };
+    let mut agents = call.broker.list_agents(&call.caller, request).await?.agents;
+    agents.sort_by_key(|agent| {
+        (agent.status().breaker() != BreakerState::Closed, agent.status().load)
+    });
+    ok(&Json::object([("agents", Json::Array(agents.iter().map(views::agent).collect()))]))
+}

@@ -1,0 +1,90 @@
+//! Webhooks that are yet to be delivered. A row says what to tell of, and holds no content.
+
+use super::{
+    Session,
+    session::{Row, Table, params},
+};
+use crate::error::Result;
+
+const OUTBOX: Table = Table {
+    target: "outbox (id, kind, handoff_id, sequence, origin, url, attempts, due_at)",
+    on_conflict: "",
+};
+
+#[derive(Debug, Clone)]
+pub struct Letter {
+    pub kind: String,
+    pub handoff_id: String,
+    /// The event that it tells of.
+    pub sequence: u32,
+    /// The URL's scheme, host and port.
+    pub origin: String,
+    pub url: String,
+    pub attempts: u32,
+}
+
+impl Letter {
+    /// The same at every attempt, so that a receiver can tell a repeat. It has no dot, since a
+    /// signature joins it to the rest with one.
+    pub fn id(&self) -> String {
+        format!("{}_{}_{}", self.kind, self.handoff_id, self.sequence)
+    }
+}
+
+impl Session {
+    pub async fn post_letters(&mut self, letters: Vec<Letter>, due_at_ms: i64) -> Result<()> {
+        let row = |letter: Letter| {
+            params![
+                letter.id(),
+                letter.kind,
+                letter.handoff_id,
+                letter.sequence,
+                letter.origin,
+                letter.url,
+                letter.attempts,
+                due_at_ms
+            ]
+        };
+        self.insert(&OUTBOX, letters.into_iter().map(row).collect()).await
+    }
+
+    /// The earliest that are due, leaving out those for origins that are busy.
+    pub async fn due_letters(
+        &mut self,
+        now_ms: i64,
+        busy: Vec<String>,
+        limit: usize,
+    ) -> Result<Vec<Letter>> {
+        let sql = "SELECT kind, handoff_id, sequence, origin, url, attempts FROM outbox
+            WHERE due_at <= ? AND NOT (origin IN ?) ORDER BY due_at LIMIT ?";
+        let read = |row: &Row| {
+            Ok(Letter {
+                kind: row.get(0)?,
+                handoff_id: row.get(1)?,
+                sequence: row.count(2)?,
+                origin: row.get(3)?,
+                url: row.get(4)?,
+                attempts: row.count(5)?,
+            })
+        };
+        self.query(sql, params![now_ms, busy, limit]).await?.iter().map(read).collect()
+    }
+
+    /// Puts off each letter's next attempt, counting `attempts` more of them.
+    pub async fn defer_letters(
+        &mut self,
+        ids: Vec<String>,
+        attempts: u32,
+        due_at_ms: i64,
+    ) -> Result<()> {
+        self.execute(
+            "UPDATE outbox SET attempts = attempts + ?, due_at = ? WHERE id IN ?",
+            params![attempts, due_at_ms, ids],
+        )
+        .await
+    }
+
+    pub async fn remove_letters(&mut self, ids: Vec<String>) -> Result<()> {
+        self.execute("DELETE FROM outbox WHERE id IN ?", params![ids]).await
+    }
+}

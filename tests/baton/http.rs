@@ -1,0 +1,402 @@
+//! The HTTP door. Every response here is also checked against the OpenAPI description.
+
+use std::{collections::BTreeSet, sync::LazyLock};
+
+use crate::support::*;
+
+static DESCRIPTION: LazyLock<Value> =
+    LazyLock::new(|| serde_json::from_str(include_str!("../../src/http/openapi.json")).unwrap());
+
+struct Http {
+    url: String,
+    token: String,
+    headers: Vec<(&'static str, String)>,
+}
+
+impl Http {
+    async fn of(w: &World, agent: &str) -> Self {
+        let token = w.admin.create_token(msg! { "agent": agent }).await.unwrap().secret;
+        Self { url: w.server.as_ref().unwrap().http_url(), token, headers: Vec::new() }
+    }
+
+    fn with(&self, name: &'static str, value: &str) -> Self {
+        Self {
+            url: self.url.clone(),
+            token: self.token.clone(),
+            headers: [&self.headers[..], &[(name, value.to_owned())]].concat(),
+        }
+    }
+
+    fn under(&self, answer: &Value) -> Self {
+        self.with("baton-lease", answer["lease"]["token"].as_str().unwrap())
+    }
+
+    async fn open(&self, method: &str, path: &str, body: Vec<u8>) -> reqwest::Response {
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let request = client
+            .request(method.to_uppercase().parse().unwrap(), format!("{}{path}", self.url))
+            .bearer_auth(&self.token)
+            .body(body);
+        soon(
+            self.headers
+                .iter()
+                .fold(request, |request, (name, value)| request.header(*name, value))
+                .send(),
+        )
+        .await
+        .unwrap()
+    }
+
+    async fn call(&self, method: &str, path: &str, body: Vec<u8>) -> (u16, Value) {
+        let response = self.open(method, path, body).await;
+        let (status, text) = (response.status().as_u16(), response.text().await.unwrap());
+        let route: Vec<_> = path.split('?').next().unwrap().split('/').collect();
+        let route: Vec<_> = route
+            .iter()
+            .enumerate()
+            .map(|(index, part)| if index == 3 && route[2] == "handoff" { "{id}" } else { part })
+            .collect();
+        let described = match DESCRIPTION["paths"][route.join("/")][method]["responses"]
+            .get(status.to_string())
+        {
+            None if status >= 400 => &DESCRIPTION["components"]["responses"]["Error"],
+            described => {
+                described.unwrap_or_else(|| panic!("{status} from {path} is not described"))
+            }
+        };
+        let Some(schema) = described.pointer("/content/application~1json/schema") else {
+            return (status, text.into());
+        };
+        let schema = and(schema.clone(), json!({ "components": DESCRIPTION["components"] }));
+        let body = serde_json::from_str(&text).unwrap();
+        jsonschema::validate(&schema, &body)
+            .unwrap_or_else(|error| panic!("{path}: {error} in {text}"));
+        (status, body)
+    }
+
+    async fn get(&self, path: &str) -> (u16, Value) {
+        self.call("get", path, Vec::new()).await
+    }
+
+    async fn post(&self, path: &str, body: impl ToString) -> (u16, Value) {
+        self.call("post", path, body.to_string().into_bytes()).await
+    }
+
+    async fn send(&self, query: &str, packet: impl ToString) -> String {
+        let (status, body) = self.post(&format!("/v1/handoff{query}"), packet).await;
+        assert_eq!(status, 202, "{body}");
+        format!("/v1/handoff/{}", body["handoff_id"].as_str().unwrap())
+    }
+}
+
+fn sample(name: &str) -> Value {
+    serde_json::from_slice(
+        &std::fs::read(root().join(format!("examples/packets/{name}.json"))).unwrap(),
+    )
+    .unwrap()
+}
+
+#[track_caller]
+fn is_error((status, body): (u16, Value), expected: u16, code: &str, text: &str) -> Value {
+    assert_eq!((status, body["error_code"].as_str()), (expected, Some(code)), "{body}");
+    assert!(body["error_message"].as_str().unwrap().contains(text), "{body}");
+    body
+}
+
+#[tokio::test]
+async fn agentpubs_routes_work_as_its_users_write_them() {
+    let w = World::new().await;
+    w.admin
+        .put_agent(msg! { "agent": { "name": "analyst", "capabilities": ["tax"] } })
+        .await
+        .unwrap();
+    let (supervisor, analyst) = (Http::of(&w, "supervisor").await, Http::of(&w, "analyst").await);
+    let agents = supervisor.get("/v1/agents/capable?task_type=tax").await.1;
+    assert_eq!(
+        (agents["agents"].as_array().unwrap().len(), &agents["agents"][0]["agent_id"]),
+        (1, &json!("analyst"))
+    );
+    let keyed = supervisor.with("idempotency-key", "\"k\"");
+    let handoff = keyed.send("", sample("request")).await;
+    assert_eq!(keyed.send("", sample("request")).await, handoff);
+    let conflict = is_error(
+        supervisor.post("/v1/handoff", sample("request")).await,
+        409,
+        "HANDOFF_STATE_CONFLICT",
+        "is held",
+    );
+    assert_eq!(
+        (&conflict["rollback_required"], &conflict["original_task_state"]),
+        (&json!(true), &sample("request")["task_payload"])
+    );
+
+    let (id, estimate) =
+        (handoff.rsplit('/').next().unwrap(), jiff::Timestamp::from_second(in_hours(2)).unwrap());
+    let accepting = json!({
+        "type": "handoff_acknowledgment", "handoff_id": id, "status": "accepted", "receiver_agent_id": "analyst", "estimated_completion_time": estimate.to_string(),
+    });
+    let acknowledge = format!("{handoff}/acknowledge");
+    is_error(
+        supervisor.post(&acknowledge, &accepting).await,
+        403,
+        "PERMISSION_DENIED",
+        "receiver_agent_id",
+    );
+    let (status, accepted) =
+        analyst.with("idempotency-key", "a").post(&acknowledge, &accepting).await;
+    assert_eq!((status, &accepted["packet"]["payload"]), (200, &sample("request")["task_payload"]));
+    assert_eq!(
+        analyst.with("idempotency-key", "a").post(&acknowledge, &accepting).await.1["lease"]["token"],
+        accepted["lease"]["token"]
+    );
+    is_error(analyst.post(&acknowledge, &accepting).await, 409, "WRONG_STATE", "working");
+    let expiry: jiff::Timestamp =
+        accepted["lease"]["expire_time"].as_str().unwrap().parse().unwrap();
+    assert!((expiry.as_second() - estimate.as_second()).abs() < 60);
+
+    let passing = json!({ "task_id": "invoices-2026-11", "current_agent": "analyst", "target_agent": "supervisor", "handoff_reason": "yours" });
+    assert_eq!(analyst.send("", passing).await, handoff);
+    let accepted = supervisor.post(&acknowledge, json!({ "status": "accepted" })).await.1;
+    let expiry: jiff::Timestamp =
+        accepted["lease"]["expire_time"].as_str().unwrap().parse().unwrap();
+    assert!((expiry.as_second() - w.status(id).await.deadline.unwrap().seconds).abs() < 60);
+    let error = json!({ "type": "handoff_error", "handoff_id": id, "error_code": "NO_RULES", "error_message": "none", "rollback_required": true, "original_task_state": { "step": 2 } });
+    assert_eq!(
+        supervisor.under(&accepted).post(&format!("{handoff}/result"), error).await.1["status"],
+        "failed"
+    );
+    let ended = supervisor.get(&handoff).await.1;
+    assert_eq!(
+        (
+            &ended["result"]["error"]["code"],
+            &ended["checkpoint"]["step"],
+            &ended["rollback"]["work_began"]
+        ),
+        (&json!("NO_RULES"), &json!(2), &json!(true))
+    );
+
+    let rejected = supervisor.send("?to=analyst", sample("contract")).await;
+    assert_eq!(
+        analyst.post(&format!("{rejected}/acknowledge"), json!({ "status": "rejected" })).await.1["status"],
+        "rejected"
+    );
+    assert_eq!(supervisor.get(&rejected).await.1["reason"], "rejected");
+}
+
+#[tokio::test]
+async fn a_whole_handoff_goes_over_http_and_its_events_resume() {
+    let w = World::new().await;
+    let (supervisor, analyst) = (Http::of(&w, "supervisor").await, Http::of(&w, "analyst").await);
+    assert_eq!(analyst.post("/v1/receive?wait=0.01", "").await.0, 204);
+    let handoff = supervisor.send("?to=analyst", format!("\u{feff}{}", sample("packet"))).await;
+    let to = |route: &str| format!("{handoff}/{route}");
+    let mut live = supervisor.open("get", &to("events"), Vec::new()).await;
+    assert!(
+        String::from_utf8_lossy(&soon(live.chunk()).await.unwrap().unwrap())
+            .starts_with("id: 1\ndata: {")
+    );
+
+    let holder = analyst.under(&analyst.post("/v1/receive?wait=30s", "").await.1);
+    assert_eq!(
+        holder
+            .post(
+                &to("progress"),
+                json!({ "fraction": 0.5, "note": "a\n\ndata: b", "checkpoint": [1] })
+            )
+            .await
+            .1["stop"],
+        false
+    );
+    holder.post(&to("result"), json!({ "packet_schema": "handoff-result/v1", "status": "needs_input", "result": { "question": "Which?" } })).await;
+    assert_eq!(
+        supervisor.get(&format!("{handoff}?wait=30s")).await.1["result"]["result"]["question"],
+        "Which?"
+    );
+    assert_eq!(
+        supervisor.post(&to("input"), json!({ "answer": "Tuesday" })).await.1["status"],
+        "queued"
+    );
+    is_error(holder.post(&to("result"), "late").await, 409, "LEASE_LOST", "queued");
+    assert_eq!(
+        analyst.under(&analyst.post("/v1/receive", "").await.1).post(&to("release"), "").await.1["status"],
+        "queued"
+    );
+
+    let taken = analyst.post("/v1/receive", "").await.1;
+    assert_eq!(taken["packet"]["attempt"]["dialogue"][1]["parts"][0]["content"], "Tuesday");
+    let refusal = is_error(
+        analyst.under(&taken).post(&to("result"), "So: {cause: 1}").await,
+        422,
+        "RESULT_SCHEMA",
+        "/cause",
+    );
+    assert_eq!(refusal["status"], "working");
+    assert_eq!(
+        analyst.under(&taken).post(&to("result"), sample("result")).await.1["status"],
+        "completed"
+    );
+    assert_eq!(
+        supervisor.get(&handoff).await.1["result"]["result"]["artifacts"][0]["content"]["failed_orders"],
+        2
+    );
+
+    let ids = |text: String| {
+        text.lines()
+            .filter_map(|line| line.strip_prefix("id: ")?.parse().ok())
+            .collect::<Vec<u32>>()
+    };
+    assert_eq!(ids(soon(live.text()).await.unwrap()), (2..=10).collect::<Vec<_>>());
+    assert_eq!(
+        ids(supervisor
+            .with("last-event-id", "8")
+            .get(&to("events"))
+            .await
+            .1
+            .as_str()
+            .unwrap()
+            .into()),
+        [9, 10]
+    );
+    assert_eq!(supervisor.with("last-event-id", "10").get(&to("events")).await.0, 204);
+    let other = supervisor.send("?to=analyst", sample("contract")).await;
+    assert_eq!(supervisor.post(&format!("{other}/cancel"), "").await.1["status"], "canceled");
+}
+
+#[tokio::test]
+async fn bad_input_gets_a_4xx_with_the_field_and_the_cause() {
+    let w = World::with(&["--max-send-rate", "1"]).await;
+    let (supervisor, analyst, held) =
+        (Http::of(&w, "supervisor").await, Http::of(&w, "analyst").await, w.begin(json!({})).await);
+    let handoff = format!("/v1/handoff/{}", held.id);
+    let misspelt =
+        sample("request").to_string().replace("\"priority\":\"normal\"", "\"priorty\":\"normal\"");
+    assert_eq!(
+        is_error(
+            supervisor.post("/v1/handoff", misspelt).await,
+            400,
+            "UNKNOWN_FIELD",
+            "`priority`"
+        )["fields"][0]["field"],
+        "priorty"
+    );
+    is_error(
+        supervisor.post("/v1/handoff", "{\n\"a\" 1}").await,
+        400,
+        "INVALID_REQUEST",
+        "line 2, column 5",
+    );
+    is_error(
+        supervisor.call("post", "/v1/handoff", vec![b'{', 0xe9]).await,
+        400,
+        "INVALID_REQUEST",
+        "UTF-8",
+    );
+    is_error(
+        supervisor.post("/v1/handoff?too=analyst", "{}").await,
+        400,
+        "INVALID_REQUEST",
+        "too: unknown parameter",
+    );
+    is_error(
+        supervisor.get(&format!("{handoff}?wait=2h")).await,
+        400,
+        "LIMIT_EXCEEDED",
+        "max_wait",
+    );
+    is_error(
+        supervisor.with("last-event-id", "x").get(&format!("{handoff}/events")).await,
+        400,
+        "INVALID_REQUEST",
+        "Last-Event-ID",
+    );
+    is_error(supervisor.get("/v1/handoff/nothing").await, 404, "NOT_FOUND", "no handoff");
+    is_error(supervisor.get("/v1/receive").await, 405, "NOT_FOUND", "openapi.json");
+    is_error(
+        Http::of(&w, "supervisor").await.with("baton-as", "analyst").get(&handoff).await,
+        403,
+        "PERMISSION_DENIED",
+        "administrator",
+    );
+    is_error(
+        Http { token: "wrong".into(), ..supervisor.with("a", "b") }.get(&handoff).await,
+        401,
+        "UNAUTHENTICATED",
+        "token",
+    );
+    is_error(
+        analyst.post(&format!("{handoff}/result"), "done").await,
+        400,
+        "INVALID_REQUEST",
+        "Baton-Lease",
+    );
+    let holder = analyst.with("baton-lease", &held.token);
+    is_error(
+        holder.post(&format!("{handoff}/progress"), json!({ "fraction": 2 })).await,
+        400,
+        "INVALID_REQUEST",
+        "fraction",
+    );
+    is_error(
+        holder.post(&format!("{handoff}/result"), "x".repeat(1_100_000)).await,
+        413,
+        "LIMIT_EXCEEDED",
+        "max_result_bytes",
+    );
+    is_error(
+        holder.post(&format!("/v1/handoff/{}/result", w.send(json!({})).await), "done").await,
+        403,
+        "PERMISSION_DENIED",
+        "another handoff",
+    );
+    until(async || {
+        let response = supervisor
+            .open("post", "/v1/handoff?to=analyst", sample("contract").to_string().into())
+            .await;
+        response.status() == 429 && response.headers()["retry-after"] == "1"
+    })
+    .await;
+    assert_eq!(w.status(&held.id).await.last_sequence, 2);
+}
+
+#[tokio::test]
+async fn the_description_has_every_route_and_no_other() {
+    let routed = include_str!("../../src/http/mod.rs").split(".route(").skip(1).map(|rest| {
+        let (path, rest) = rest.trim_start()[1..].split_once('"').unwrap();
+        (path.to_owned(), rest[1..].trim_start().split('(').next().unwrap().to_owned())
+    });
+    let paths = DESCRIPTION["paths"].as_object().unwrap().iter();
+    let described = paths.flat_map(|(path, item)| {
+        item.as_object().unwrap().keys().map(move |method| (path.clone(), method.clone()))
+    });
+    assert_eq!(routed.collect::<BTreeSet<_>>(), described.collect());
+    let w = World::new().await;
+    assert_eq!(
+        Http { token: String::new(), ..Http::of(&w, "analyst").await }
+            .get("/v1/openapi.json")
+            .await,
+        (200, DESCRIPTION.clone())
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs curl and jq; scripts/test runs it"]
+async fn the_docs_walk_through_runs_as_written() {
+    let page = std::fs::read_to_string(root().join("docs/http.md")).unwrap();
+    let script = page.split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
+    let (folder, http) = (tempfile::tempdir().unwrap(), own_address());
+    let cli = Cli::new(folder.path(), &own_address());
+    let _server = cli.serve(&["--http-listen", &http]).await;
+    let shown = finish(
+        cli.program("sh").env("BATON_HTTP", format!("http://{http}")).args(["-ec", script]),
+        b"",
+    )
+    .await
+    .ok();
+    for text in [
+        r#""agent_id":"analyst""#,
+        "\nAll 41 invoices are taxed at 19%.\nid: 3\n",
+        "result_accepted",
+    ] {
+        assert!(shown.contains(text), "{shown}");
+    }
+}

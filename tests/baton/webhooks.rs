@@ -1,0 +1,150 @@
+//! Webhooks, to a receiver on loopback.
+
+use axum::{
+    Router,
+    http::{HeaderMap, StatusCode, Uri},
+};
+use nix::sys::signal::SIGKILL;
+use tokio::sync::{mpsc, oneshot};
+
+use crate::support::*;
+
+struct Receiver {
+    url: String,
+    posts: mpsc::UnboundedReceiver<Post>,
+}
+
+/// It is not answered until its status is sent.
+struct Post {
+    path: String,
+    headers: HeaderMap,
+    body: String,
+    status: oneshot::Sender<StatusCode>,
+}
+
+impl Receiver {
+    async fn new() -> Self {
+        let (listener, (posted, posts)) = (
+            tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(),
+            mpsc::unbounded_channel(),
+        );
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let take = async move |uri: Uri, headers: HeaderMap, body: String| {
+            let (status, answer) = oneshot::channel();
+            _ = posted.send(Post { path: uri.path().into(), headers, body, status });
+            (answer.await.unwrap_or(StatusCode::OK), [("location", "/elsewhere")])
+        };
+        tokio::spawn(axum::serve(listener, Router::new().fallback(take)).into_future());
+        Self { url, posts }
+    }
+
+    async fn next(&mut self) -> Post {
+        soon(self.posts.recv()).await.unwrap()
+    }
+
+    fn as_return_path(&self) -> Value {
+        json!({ "returnContract": { "returnPath": format!("{}/results", self.url) } })
+    }
+}
+
+impl Post {
+    fn verified(&self, secret: &str) -> Option<Value> {
+        standardwebhooks::Webhook::new(secret)
+            .unwrap()
+            .verify(self.body.as_bytes(), &self.headers)
+            .ok()?;
+        Some(serde_json::from_str(&self.body).unwrap())
+    }
+}
+
+#[tokio::test]
+async fn a_webhook_outlives_a_crash_and_the_standard_library_verifies_it() {
+    let (folder, mut receiver, database) =
+        (tempfile::tempdir().unwrap(), Receiver::new().await, new_database().await);
+    let cli = Cli::new(folder.path(), &own_address());
+    let flags: Vec<_> = database
+        .iter()
+        .flat_map(|url| ["--database", url])
+        .chain(["--webhook-allow", "127.0.0.1"])
+        .collect();
+    let mut server = cli.serve(&flags).await;
+    let (supervisor, analyst) =
+        (cli.admin().register("supervisor").await, cli.admin().register("analyst").await);
+    let secret = cli.run(&["webhook-secret", "--as", "supervisor"]).await.ok();
+    supervisor.send(and(receiver.as_return_path(), with_schema())).await.unwrap();
+    analyst.take().await.submit(r#"{"n": 9007199254740993}"#).await.unwrap();
+
+    let unanswered = receiver.next().await;
+    server.end(SIGKILL).await;
+    cli.run(&["keyring", "rotate"]).await.ok();
+    let _server = cli.serve(&flags).await;
+    let post = receiver.next().await;
+    assert_eq!(post.headers["webhook-id"], unanswered.headers["webhook-id"]);
+    assert_eq!(
+        post.verified(&secret).unwrap()["result"]["artifacts"][0]["content"]["n"],
+        9007199254740993_u64
+    );
+    assert_eq!(post.verified(&analyst.get_webhook_secret(msg! {}).await.unwrap().secret), None);
+}
+
+#[tokio::test]
+async fn a_url_that_is_not_allowed_is_refused_and_a_redirect_is_not_followed() {
+    let mut receiver = Receiver::new().await;
+    let w = World::new().await;
+    refused(
+        w.supervisor.send(receiver.as_return_path()).await,
+        ErrorReason::InvalidRequest,
+        "return_path",
+    );
+    refused(
+        w.admin
+            .put_namespace(msg! { "namespace": { "name": "default", "webhookUrl": receiver.url } })
+            .await,
+        ErrorReason::InvalidRequest,
+        "--webhook-allow",
+    );
+
+    let w = World::with(&["--webhook-allow", &receiver.url]).await;
+    w.supervisor.cancel(&w.send(receiver.as_return_path()).await).await.unwrap();
+    for status in
+        [StatusCode::TEMPORARY_REDIRECT, StatusCode::INTERNAL_SERVER_ERROR, StatusCode::NO_CONTENT]
+    {
+        let post = receiver.next().await;
+        assert_eq!(post.path, "/results");
+        post.status.send(status).unwrap();
+    }
+    until(async || w.count("SELECT COUNT(*) FROM outbox").await == 0).await;
+}
+
+#[tokio::test]
+async fn a_namespace_hears_of_approvals_and_dead_letters_while_another_receiver_hangs() {
+    let (mut slow, mut receiver) = (Receiver::new().await, Receiver::new().await);
+    let w = World::with(&["--webhook-allow", "127.0.0.1"]).await;
+    w.cli()
+        .feed(
+            &["apply", "-"],
+            format!("namespaces.default.webhook_url = '{}'", receiver.url).as_bytes(),
+        )
+        .await
+        .ok();
+    let secret = w.cli().run(&["webhook-secret", "--of-namespace"]).await.ok();
+    for _ in 0..150 {
+        w.supervisor.cancel(&w.send(slow.as_return_path()).await).await.unwrap();
+    }
+    let _hanging = slow.next().await;
+
+    let held = w.begin(json!({ "policy": { "allowedTools": { "values": ["pay"] }, "approvalRequired": ["pay"] } })).await;
+    let approval_id = held.authorize("pay", "[20]", "a").await.approval_id;
+    let notice = receiver.next().await.verified(&secret).unwrap();
+    assert_eq!(
+        (&notice["type"], &notice["data"]["id"], &notice["data"]["arguments"]),
+        (&json!("approval.requested"), &json!(approval_id), &json!([20]))
+    );
+    held.give(json!({ "status": "RESULT_STATUS_FAILED", "failure": { "message": "no funds", "retryable": false } })).await;
+    let notice = receiver.next().await.verified(&secret).unwrap();
+    assert_eq!(
+        (&notice["type"], &notice["data"]["result"]["error"]["message"]),
+        (&json!("handoff.dead_letter"), &json!("no funds"))
+    );
+    assert!(slow.posts.len() < 100, "the hanging receiver took every slot");
+}
