@@ -1,6 +1,7 @@
 """Turns values into JSON and back, without rounding a number."""
 
 import json
+import math
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -20,18 +21,21 @@ def schema(kind: Any) -> str:
 
 def encode(value: Any) -> str:
     plain = adapter(Any).dump_python(value, mode="json", by_alias=True)
-    exact = _with_decimals(plain, adapter(Any).dump_python(value, by_alias=True))
+    exact = _with_numbers(plain, adapter(Any).dump_python(value, by_alias=True))
     return simplejson.dumps(exact, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
 
-def _with_decimals(plain: Any, rich: Any) -> Any:
+def _with_numbers(plain: Any, rich: Any) -> Any:
     """Pydantic writes a Decimal as a string, where other languages expect a number."""
     if isinstance(rich, Decimal) and rich.is_finite() and plain == str(rich):
         return rich
+    # It writes NaN and infinity as null, which would change the value without a word.
+    if isinstance(rich, float) and not math.isfinite(rich) and plain is None:
+        return rich
     if isinstance(plain, dict) and isinstance(rich, dict) and len(plain) == len(rich):
-        return dict(zip(plain, map(_with_decimals, plain.values(), rich.values()), strict=True))
+        return dict(zip(plain, map(_with_numbers, plain.values(), rich.values()), strict=True))
     if isinstance(plain, list) and isinstance(rich, list | tuple) and len(plain) == len(rich):
-        return list(map(_with_decimals, plain, rich))
+        return list(map(_with_numbers, plain, rich))
     return plain
 
 
