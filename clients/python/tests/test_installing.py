@@ -50,6 +50,8 @@ def test_the_manuals_sender_and_worker_run_as_written(tmp_path, checkout, spawn,
     pip = [sys.executable, "-m", "pip", "--python", python]
     run(*pip, "install", "--quiet", "--no-compile", source(checkout), cwd=tmp_path)
     shutil.rmtree(checkout)
+    # So this also shows that the package works without its optional imports.
+    assert not list(tmp_path.glob("venv/lib/*/site-packages/opentelemetry*"))
 
     for name in ["models.py", "worker.py", "sender.py"]:
         assert len(documented(name).splitlines()) <= 10

@@ -31,7 +31,11 @@ class Attempt:
         while True:
             # The offer was made before the attempt had its number.
             status = await self._lease.agent.call(v1.GetStatusRequest(handoff_id=self._id))
-            self._lease.delivery.handoff.CopyFrom(status.handoff)
+            delivered = self._lease.delivery.handoff
+            # The handler's parent span is the one that the delivery named.
+            if delivered.HasField("trace"):
+                status.handoff.trace.CopyFrom(delivered.trace)
+            delivered.CopyFrom(status.handoff)
             if self._lease.stop.is_set():
                 return await self._give_back()
             self._has_begun = True

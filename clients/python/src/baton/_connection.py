@@ -21,6 +21,7 @@ from ._errors import BatonError, InvalidRequestError, Stopped, UnavailableError
 from ._link import Link
 from ._loop import next_or_none, on_network_loop, until
 from ._retry import Backoff, from_elsewhere, from_server
+from ._tracing import current_trace
 
 # A call that takes this much longer than its wait is taken for lost, and made again.
 _SILENCE = 30.0
@@ -56,7 +57,10 @@ class Connection:
         return replace(self, patience=patience)
 
     async def call(self, request: Message) -> Any:
-        return await on_network_loop(self._call_until_stopped(copy.deepcopy(request)))
+        request = copy.deepcopy(request)
+        if isinstance(request, v1.SendHandoffRequest) and not request.HasField("trace"):
+            request.MergeFrom(v1.SendHandoffRequest(trace=current_trace()))
+        return await on_network_loop(self._call_until_stopped(request))
 
     async def long_poll(self, request: v1.GetStatusRequest | v1.ReceiveHandoffRequest) -> Any:
         """Makes a call with a long wait, or with the longest that the server allows."""

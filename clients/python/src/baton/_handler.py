@@ -9,11 +9,11 @@ from typing import Any, get_type_hints
 
 from baton import v1
 
-from . import _json
+from . import _json, _tracing
 from ._errors import Stopped
 from ._job import AsyncJob, Job
 from ._lease import Lease
-from ._loop import on_network_loop
+from ._loop import network_loop
 
 
 class Handler:
@@ -44,16 +44,21 @@ class Handler:
 
         def run_blocking() -> None:
             try:
-                outcome.set_result(call(Job(lease, refusal)))
+                with _tracing.within(lease.delivery.handoff.trace):
+                    output = call(Job(lease, refusal))
+                outcome.set_result(output)
             except BaseException as error:
                 outcome.set_exception(error)
 
         async def run_async() -> None:
             task = asyncio.current_task()
-            stopping = asyncio.create_task(on_network_loop(lease.stop.wait()))
+            waiting = asyncio.run_coroutine_threadsafe(lease.stop.wait(), network_loop())
+            stopping = asyncio.wrap_future(waiting)
             stopping.add_done_callback(lambda _: task and task.cancel())
             try:
-                outcome.set_result(await call(AsyncJob(lease, refusal)))
+                with _tracing.within(lease.delivery.handoff.trace):
+                    output = await call(AsyncJob(lease, refusal))
+                outcome.set_result(output)
             except asyncio.CancelledError:
                 outcome.set_exception(Stopped())
             except BaseException as error:
