@@ -90,6 +90,15 @@ impl Error {
         Self::new(ErrorReason::Unspecified, format!("{doing}: {cause}"))
     }
 
+    /// The cause of a fault in the server goes to its log, and not to the caller.
+    pub(crate) fn for_caller(self) -> Self {
+        if !matches!(self.reason(), ErrorReason::Internal | ErrorReason::Unspecified) {
+            return self;
+        }
+        tracing::error!(error = %self, "a call failed");
+        Self::internal("a fault in the server; its log has the cause")
+    }
+
     pub(crate) fn with(mut self, key: &str, value: impl fmt::Display) -> Self {
         self.0.metadata.insert(key.to_owned(), value.to_string());
         self

@@ -29,6 +29,7 @@
 
 #![warn(missing_docs)]
 
+mod a2a;
 mod audit;
 mod auth;
 mod broker;
@@ -42,6 +43,7 @@ mod http;
 mod json;
 mod lifecycle;
 mod limits;
+mod mcp;
 mod outbound;
 mod packet;
 mod policy;

@@ -37,6 +37,8 @@ pub enum Proof {
     Jwt(i64),
     Spiffe(String),
     Lease(LeaseId),
+    /// None: the operator lets calls from this machine act as one agent.
+    Anonymous,
     /// Baton's own timers and rules.
     System,
 }
@@ -66,7 +68,7 @@ impl Caller {
         match space.agents.get(&self.name) {
             Some(agent) => space.role(&agent.role, "").cloned().map(Some),
             None if self.is_operator() => Ok(None),
-            None => Err(Error::unauthenticated("the token's agent is not registered")),
+            None => Err(Error::unauthenticated("the caller's agent is not registered")),
         }
     }
 
@@ -112,7 +114,7 @@ impl Caller {
                     .get(self.administrator.as_ref().unwrap_or(&self.name));
                 agent.is_some_and(|agent| agent.spiffe_id == *id)
             }
-            Proof::Lease(_) => true,
+            Proof::Lease(_) | Proof::Anonymous => true,
             Proof::System => return Ok(()),
         };
         let role = self.current_role(directory).ok().filter(|_| is_valid);

@@ -24,6 +24,8 @@ pub struct Presented<'a> {
     pub bearer: Option<&'a str>,
     /// From a verified certificate, or from a sidecar that is trusted.
     pub spiffe_id: Option<&'a str>,
+    /// The agent that a call with no credential acts as.
+    pub anonymous: Option<&'a str>,
     pub namespace: Option<&'a str>,
     pub act_as: Option<&'a str>,
 }
@@ -36,6 +38,9 @@ pub fn identify(
 ) -> Result<Caller> {
     if let (None, Some(spiffe_id)) = (presented.bearer, presented.spiffe_id) {
         return workload(spiffe_id, presented.namespace, directory);
+    }
+    if let (None, Some(agent)) = (presented.bearer, presented.anonymous) {
+        return Ok(Caller::new(DEFAULT_NAMESPACE, agent, Proof::Anonymous));
     }
     let bearer = presented.bearer.filter(|bearer| !bearer.is_empty()).ok_or_else(|| {
         Error::unauthenticated("a token is required: send `authorization: Bearer TOKEN`")

@@ -10,6 +10,7 @@ use crate::{
     error::{Error, Result},
     lifecycle::{Action, AskedCall, HolderAction},
     limits::Limits,
+    policy,
     proto::{
         storage::{ApprovalRecord, Record},
         v1::*,
@@ -81,6 +82,26 @@ impl Broker {
             call.set_denial_reason(DenialReason::ApprovalUsed);
         }
         Ok(answer(&call))
+    }
+
+    pub async fn list_permitted_tools(
+        &self,
+        caller: &Arc<Caller>,
+        request: ListPermittedToolsRequest,
+    ) -> Result<ListPermittedToolsResponse> {
+        let lease = self.lease_in(caller, &request.lease_token, "")?;
+        let (record, space) = (self.record(&lease.handoff_id).await?, self.space(caller)?);
+        lease.require_current(&record)?;
+        let (policy, agent) = (record.handoff().policy(), space.agent(&caller.name, "")?);
+        let permitted =
+            |tool: &&String| policy::denial(tool, policy, agent, &caller.role).is_none();
+        Ok(ListPermittedToolsResponse {
+            tools: StringList::entries(&policy.allowed_tools)
+                .iter()
+                .filter(permitted)
+                .cloned()
+                .collect(),
+        })
     }
 
     pub async fn list_approvals(

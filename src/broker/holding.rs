@@ -6,7 +6,7 @@ use prost::Message;
 
 use super::{
     Broker,
-    requests::{lease_key, lease_period},
+    requests::{handoff_id, lease_key, lease_period},
 };
 use crate::{
     auth::{Caller, LeaseId},
@@ -193,6 +193,15 @@ impl Broker {
             .lease(&record)
             .filter(|_| caller.holds(&record) && record.handoff().task_id == task_id)
             .map(|lease| (id, lease.token)))
+    }
+
+    /// The token of a lease that the caller holds, for a door that keeps tokens from its clients.
+    pub async fn lease_numbered(&self, caller: &Caller, id: &str, number: u32) -> Result<String> {
+        let record = self.visible(caller, &handoff_id("work_id", id)?).await?;
+        let is_held = caller.holds(&record)
+            && record.tenure.as_ref().is_some_and(|tenure| tenure.number == number);
+        let lost = || Error::new(ErrorReason::LeaseLost, "this work is no longer yours: stop it");
+        self.lease(&record).filter(|_| is_held).map(|lease| lease.token).ok_or_else(lost)
     }
 
     /// The handoff that a lease of the caller's is on.

@@ -110,7 +110,7 @@ impl Broker {
         Ok(ListHandoffsResponse { handoffs, next_page_token })
     }
 
-    fn filter<'a>(
+    pub(super) fn filter<'a>(
         &self,
         caller: &'a Caller,
         request: &'a ListHandoffsRequest,

@@ -7,7 +7,7 @@ use aws_lc_rs::hmac;
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 use tokio::task::JoinSet;
 
-use super::Broker;
+use super::{Broker, pushing};
 use crate::{
     auth::Caller,
     directory::Directory,
@@ -32,6 +32,13 @@ const MAX_BACKOFF_MS: i64 = 3_600_000;
 const MAX_ATTEMPTS: u32 = 100;
 const PER_ORIGIN: usize = 8;
 const MAX_IN_FLIGHT: usize = 128;
+
+pub struct Composed {
+    /// Whose secret signs it.
+    pub signer: String,
+    pub headers: Vec<(&'static str, String)>,
+    pub body: String,
+}
 
 pub fn origin_of(url: &str) -> String {
     url::Url::parse(url).map(|url| url.origin().ascii_serialization()).unwrap_or_default()
@@ -197,7 +204,17 @@ impl Broker {
     async fn send_letter(&self, letter: &Letter) -> Result<Option<u16>, String> {
         let url = Destination::admit(&self.destinations, &letter.url)
             .ok_or("its destination is no longer allowed")?;
-        let (owner, body) = match self.compose(letter).await {
+        let composing = async {
+            let record = self.record(&letter.handoff_id).await?;
+            let composed = match letter.kind.starts_with(pushing::KIND) {
+                true => self.compose_push(letter, &record).await?,
+                false => self.compose(letter, &record).await?,
+            };
+            Ok::<_, Error>(
+                composed.map(|composed| (qualified(&record.namespace, &composed.signer), composed)),
+            )
+        };
+        let (owner, Composed { mut headers, body, .. }) = match composing.await {
             Ok(Some(composed)) => composed,
             Err(error) if error.reason() != ErrorReason::NotFound => return Err(error.to_string()),
             _ => return Ok(None),
@@ -216,19 +233,17 @@ impl Broker {
         };
         let signatures: Vec<_> =
             self.keyring.keys().map(|key| sign(key.webhook_secret(&owner))).collect();
-        let headers = [
+        headers.extend([
             ("webhook-id", id),
             ("webhook-timestamp", timestamp),
             ("webhook-signature", signatures.join(" ")),
-        ];
+        ]);
         outbound::post(url.as_str(), headers, body, TIMEOUT).await.map(Some)
     }
 
-    /// Whose secret signs a letter, and its body.
-    async fn compose(&self, letter: &Letter) -> Result<Option<(String, String)>> {
-        let record = self.record(&letter.handoff_id).await?;
+    async fn compose(&self, letter: &Letter, record: &Record) -> Result<Option<Composed>> {
         let (handoff, event) = (
-            self.status(&record, View::Unspecified).await?,
+            self.status(record, View::Unspecified).await?,
             self.event_at(record.id(), letter.sequence).await?,
         );
         let result = || packet::write_result(&packet::result_of(&handoff));
@@ -269,6 +284,7 @@ impl Broker {
             }
             _ => return Ok(None),
         };
-        Ok(Some((qualified(&record.namespace, owner), body.to_string())))
+        let headers = vec![("content-type", "application/json".into())];
+        Ok(Some(Composed { signer: owner.to_owned(), headers, body: body.to_string() }))
     }
 }

@@ -7,9 +7,11 @@ mod apply;
 mod approvals;
 mod audit;
 mod bench;
+mod bridge;
 mod connection;
 mod demo;
 mod files;
+mod gateway;
 mod handoffs;
 mod holder;
 mod offline;
@@ -61,6 +63,12 @@ enum Command {
     Send(send::Send),
     /// Make a program a receiver: the packet on its stdin, the result on its stdout
     Work(work::Work),
+    /// Make a remote agent a receiver
+    Bridge(bridge::Bridge),
+    /// Serve Baton's tools to an MCP client, on stdio
+    Mcp(connection::Connection),
+    /// Under `baton work`: hold an MCP server's tools to the handoff's policy
+    Gateway(gateway::Gateway),
     /// Under `baton work`: save where a later attempt can resume
     Checkpoint(holder::Checkpoint),
     /// Under `baton work`: ask the sender a question, which ends the lease
@@ -127,7 +135,13 @@ pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     let runtime =
         tokio::runtime::Runtime::new().map_err(|error| Error::local("cannot start", error));
-    match runtime.and_then(|runtime| runtime.block_on(run(command))) {
+    let ran = runtime.and_then(|runtime| {
+        let ran = runtime.block_on(run(command));
+        // A read of stdin cannot be interrupted, and must not hold up the exit.
+        runtime.shutdown_background();
+        ran
+    });
+    match ran {
         Ok(Exit::Done) => ExitCode::SUCCESS,
         Ok(Exit::Failed) => ExitCode::FAILURE,
         Err(error) => {
@@ -143,6 +157,11 @@ async fn run(command: Command) -> Result<Exit> {
         Command::Wait(command) => return command.run().await,
         Command::Watch(command) => return command.run().await,
         Command::Work(command) => return command.run().await,
+        Command::Bridge(command) => return command.run().await,
+        Command::Gateway(command) => return command.run().await,
+        Command::Mcp(connection) => {
+            crate::mcp::serve_stdio(connection.client()?, stop_signal()?).await
+        }
         Command::Extract(command) => return command.run(),
         Command::Prompt(command) => command.run(),
         Command::Schema(command) => command.run().await,

@@ -25,8 +25,12 @@ use crate::{
     transport::{Peer, Trust},
 };
 
-const NEW_WORK: [&str; 2] =
-    ["/baton.v1.HandoffService/SendHandoff", "/baton.v1.HandoffService/RedriveHandoff"];
+const NEW_WORK: [&str; 4] = [
+    "/baton.v1.HandoffService/SendHandoff",
+    "/baton.v1.HandoffService/RedriveHandoff",
+    "/lf.a2a.v1.A2AService/SendMessage",
+    "/lf.a2a.v1.A2AService/SendStreamingMessage",
+];
 
 #[derive(Clone)]
 pub struct Gate<S> {
@@ -99,7 +103,7 @@ impl<S: Service<Request<Body>, Response = Response<Body>>> Gate<S> {
         head.extensions.insert(caller);
         let is_new_work = NEW_WORK.contains(&head.uri.path());
         // Reflection's requests come as a stream, which may wait for the response's head.
-        let (bytes, body) = if head.uri.path().starts_with("/baton.") {
+        let (bytes, body) = if !head.uri.path().starts_with("/grpc.") {
             measure(body, if is_new_work { 0 } else { 1024 }, self.broker.limits.max_envelope_bytes)
                 .await
         } else {

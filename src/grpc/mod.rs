@@ -3,9 +3,9 @@
 pub mod codec;
 mod gate;
 mod services;
-mod status;
+pub mod status;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use futures_util::{Stream, StreamExt};
 use tokio_util::sync::CancellationToken;
@@ -25,7 +25,7 @@ use crate::{
     broker::Broker,
     error::{Error, Result},
     proto::CONTRACT,
-    transport::{Connection, Trust},
+    transport::Connection,
 };
 
 mod generated {
@@ -48,12 +48,12 @@ const MAX_STREAMS_PER_CONNECTION: u32 = 20_000;
 
 /// Serves until `stop`, and then until the calls under way have ended.
 pub async fn serve(
-    broker: Arc<Broker>,
+    entrance: crate::http::Door,
     connections: impl Stream<Item = Connection>,
-    trust: Trust,
     max_connection_age: Duration,
     stop: CancellationToken,
 ) -> Result<()> {
+    let (broker, trust) = (entrance.broker.clone(), entrance.trust.clone());
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_service_status(LIVENESS, ServingStatus::Serving).await;
     report(&reporter, true).await;
@@ -81,13 +81,18 @@ pub async fn serve(
         .http2_keepalive_interval(Some(Duration::from_secs(30)))
         // Long polls are often canceled, which is no sign of an attack.
         .http2_max_pending_accept_reset_streams(Some(1024))
-        .layer(tower::layer::layer_fn(move |inner| Gate { broker: gated.clone(), trust, inner }))
+        .layer(tower::layer::layer_fn(move |inner| Gate {
+            broker: gated.clone(),
+            trust: trust.clone(),
+            inner,
+        }))
         .add_service(health)
         .add_service(reflection().build_v1().map_err(Error::internal)?)
         .add_service(reflection().build_v1alpha().map_err(Error::internal)?)
         .add_service(door!(HandoffServiceServer))
         .add_service(door!(AgentServiceServer))
         .add_service(door!(AdminServiceServer))
+        .add_service(crate::a2a::grpc_service(entrance))
         .serve_with_incoming_shutdown(incoming, follow_health(&broker, reporter, &stop))
         .await
         .map_err(|error| Error::local("the server failed", error))

@@ -17,8 +17,9 @@ const MAX_MESSAGE_BYTES: usize = 700;
 const MAX_FIELDS_BYTES: usize = 2048;
 const MAX_TEXT_BYTES: usize = 400;
 
-pub fn status(mut error: Error) -> Status {
+pub fn status(error: Error) -> Status {
     use ErrorReason::*;
+    let error = error.for_caller();
     let code = match error.reason() {
         InvalidRequest | UnknownField | UnsupportedVersion | InvalidSchema | InvalidPayload
         | LimitExceeded => Code::InvalidArgument,
@@ -30,11 +31,7 @@ pub fn status(mut error: Error) -> Status {
         WrongState | LeaseLost | NoCandidate | BudgetSpent => Code::FailedPrecondition,
         Unavailable => Code::Unavailable,
         Overloaded => Code::ResourceExhausted,
-        Internal | Unspecified => {
-            tracing::error!(%error, "a call failed");
-            error = Error::internal("a fault in the server; its log has the cause");
-            Code::Internal
-        }
+        Internal | Unspecified => Code::Internal,
     };
     let metadata: HashMap<_, _> = error
         .metadata()

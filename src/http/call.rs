@@ -3,34 +3,25 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use axum::{
-    body::{HttpBody, to_bytes},
-    extract::{ConnectInfo, Request, State},
+    extract::{Request, State},
     http::HeaderMap,
     response::Response,
 };
 use futures_util::future::{BoxFuture, FutureExt};
 
-use super::errors;
+use super::{Door, errors};
 use crate::{
     auth::Caller,
     broker::Broker,
     error::{Error, Result},
     json::Json,
     packet,
+    proto::v1::SendHandoffRequest,
     text::{clip, decode},
-    transport::{Peer, Trust},
 };
 
-/// A body that comes more slowly than this would keep others out of its room.
-const READ_TIMEOUT: Duration = Duration::from_secs(30);
 /// A larger body is parsed off the threads that serve calls.
 const INLINE_BYTES: usize = 16 << 10;
-
-#[derive(Clone)]
-pub struct Door {
-    pub broker: Arc<Broker>,
-    pub trust: Trust,
-}
 
 pub struct Call {
     pub broker: Arc<Broker>,
@@ -39,7 +30,7 @@ pub struct Call {
     pub id: String,
     pub body: String,
     query: String,
-    headers: HeaderMap,
+    pub headers: HeaderMap,
 }
 
 /// Makes a route's handler out of a function of the call.
@@ -73,32 +64,16 @@ impl Door {
         id: String,
         answer: fn(Call) -> Answer,
     ) -> Result<Response> {
-        let (mut head, body) = request.into_parts();
-        let peer = head.extensions.remove().map_or_else(Peer::default, |ConnectInfo(peer)| peer);
-        let caller = self.broker.authenticate(self.trust.presented(&peer, &head.headers)?).await?;
-        let maximum = self.broker.limits.max_message_bytes;
-        let too_large = || Error::limit("", "max_message_bytes", maximum).within("the request");
-        let bytes = body
-            .size_hint()
-            .exact()
-            .map_or(maximum, |bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
-        if bytes > maximum {
-            return Err(too_large());
-        }
-        if head.headers.get("content-encoding").is_some_and(|encoding| encoding != "identity") {
-            return Err(Error::invalid("Content-Encoding", "a compressed body is not taken"));
-        }
-        let (broker, is_new_work) = (self.broker.clone(), head.uri.path() == "/v1/handoff");
-        let answering = async {
-            let read = tokio::time::timeout(READ_TIMEOUT, to_bytes(body, maximum))
-                .await
-                .map_err(|_| Error::invalid("", "the body came too slowly"))?;
-            let body = decode(&read.map_err(|_| too_large())?)
-                .ok_or_else(|| Error::invalid("", "the body is not UTF-8 text"))?;
+        let (head, body) = request.into_parts();
+        let (broker, caller) = (self.broker.clone(), self.caller(&head).await?);
+        let is_new_work = head.uri.path() == "/v1/handoff";
+        self.with_body(head, body, is_new_work, |head, body| async move {
+            let body =
+                decode(&body).ok_or_else(|| Error::invalid("", "the body is not UTF-8 text"))?;
             let query = head.uri.query().unwrap_or_default().to_owned();
             answer(Call { broker, caller, id, body, query, headers: head.headers }).await
-        };
-        self.broker.admit(is_new_work, bytes, answering).await?
+        })
+        .await
     }
 }
 
@@ -179,6 +154,15 @@ impl Call {
             packet::read_message(&value, "")
         })
         .await
+    }
+}
+
+/// The W3C trace context in a request's headers, unless the packet has one.
+pub fn add_trace(send: &mut SendHandoffRequest, headers: &HeaderMap) {
+    let text = |name| Some(headers.get(name)?.to_str().ok()?.trim().to_owned());
+    if let Some(traceparent) = text("traceparent").filter(|_| send.trace().traceparent.is_empty()) {
+        (send.trace_mut().traceparent, send.trace_mut().tracestate) =
+            (traceparent, text("tracestate").unwrap_or_default());
     }
 }
 

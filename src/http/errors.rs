@@ -35,10 +35,9 @@ pub fn fields<'a>(faults: impl Iterator<Item = (&'a str, &'a str)>) -> Json {
     )
 }
 
-/// `rollback` is the state that a sender keeps, where its task could not be handed over.
-pub fn response(mut error: Error, handoff_id: &str, rollback: Option<Json>) -> Response {
+pub fn status_of(error: &Error) -> StatusCode {
     use ErrorReason::*;
-    let status = match error.reason() {
+    match error.reason() {
         LimitExceeded
             if error.metadata().get("limit").is_some_and(|limit| limit.ends_with("_bytes")) =>
         {
@@ -55,12 +54,13 @@ pub fn response(mut error: Error, handoff_id: &str, rollback: Option<Json>) -> R
         IdempotencyKeyReused | NoCandidate => StatusCode::UNPROCESSABLE_ENTITY,
         Overloaded => StatusCode::TOO_MANY_REQUESTS,
         Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-        Internal | Unspecified => {
-            tracing::error!(%error, "a call failed");
-            error = Error::internal("a fault in the server; its log has the cause");
-            StatusCode::INTERNAL_SERVER_ERROR
-        }
-    };
+        Internal | Unspecified => StatusCode::INTERNAL_SERVER_ERROR,
+    }
+}
+
+/// `rollback` is the state that a sender keeps, where its task could not be handed over.
+pub fn response(error: Error, handoff_id: &str, rollback: Option<Json>) -> Response {
+    let error = error.for_caller();
     let handoff_id = error.metadata().get("handoff_id").map_or(handoff_id, String::as_str);
     let mut body = shape(&error.reason().word(), &error.to_string(), handoff_id);
     if let Some(state) = rollback {
@@ -71,13 +71,17 @@ pub fn response(mut error: Error, handoff_id: &str, rollback: Option<Json>) -> R
     *body.entry("metadata") = Json::object(
         error.metadata().iter().map(|(key, value)| (key.as_str(), value.as_str().into())),
     );
-    let mut response = reply(status, &body);
+    with_advice(reply(status_of(&error), &body), &error)
+}
+
+/// Adds the headers that say when and how to call again.
+pub fn with_advice(mut response: Response, error: &Error) -> Response {
     if let Some(delay) = error.retry_after() {
         response
             .headers_mut()
             .insert(header::RETRY_AFTER, (delay.as_secs_f64().ceil() as u64).into());
     }
-    if status == StatusCode::UNAUTHORIZED {
+    if response.status() == StatusCode::UNAUTHORIZED {
         response
             .headers_mut()
             .insert(header::WWW_AUTHENTICATE, header::HeaderValue::from_static("Bearer"));

@@ -1,28 +1,31 @@
 //! The HTTP door: JSON packets in, the broker's calls, JSON out. `openapi.json` describes it.
 
 mod call;
-mod errors;
+mod door;
+pub mod errors;
 mod receiver;
 mod sender;
-mod views;
+pub mod views;
 
-use std::{pin::Pin, sync::Arc};
+use std::pin::Pin;
 
 use axum::{
     Router,
-    extract::{State, connect_info::Connected},
+    extract::{Request, State, connect_info::Connected},
     http::{StatusCode, header::CONTENT_TYPE},
+    middleware::{self, Next},
+    response::Response,
     routing::{get, post},
     serve::{IncomingStream, Listener},
 };
 use futures_util::{Stream, StreamExt};
 use tokio_util::sync::CancellationToken;
 
-use self::call::{Door, through};
+use self::call::through;
+pub use self::{call::add_trace, door::Door};
 use crate::{
-    broker::Broker,
     error::{Error, Result},
-    transport::{Connection, Peer, Trust},
+    transport::{Connection, Peer},
 };
 
 struct Connections(Pin<Box<dyn Stream<Item = Connection> + Send>>);
@@ -50,14 +53,12 @@ impl Connected<IncomingStream<'_, Connections>> for Peer {
 
 /// Serves until `stop`, and then until the requests under way have ended.
 pub async fn serve(
-    broker: Arc<Broker>,
+    door: Door,
+    other_doors: Router<Door>,
     connections: impl Stream<Item = Connection> + Send + 'static,
-    trust: Trust,
     stop: CancellationToken,
 ) -> Result<()> {
     let routes = Router::new()
-        .route("/livez", get("live\n"))
-        .route("/readyz", get(readiness))
         .route(
             "/v1/openapi.json",
             get(([(CONTENT_TYPE, "application/json")], include_str!("openapi.json"))),
@@ -75,11 +76,24 @@ pub async fn serve(
         .route("/v1/handoff/{id}/release", post(through(receiver::release)))
         .fallback(async || errors::no_route(StatusCode::NOT_FOUND))
         .method_not_allowed_fallback(async || errors::no_route(StatusCode::METHOD_NOT_ALLOWED))
-        .with_state(Door { broker, trust });
+        .merge(other_doors)
+        .layer(middleware::from_fn_with_state(door.clone(), check_site))
+        // Probes come under any name, and learn nothing.
+        .route("/livez", get("live\n"))
+        .route("/readyz", get(readiness))
+        .with_state(door);
     let service = routes.into_make_service_with_connect_info::<Peer>();
     let serving = axum::serve(Connections(Box::pin(connections)), service)
         .with_graceful_shutdown(stop.cancelled_owned());
     serving.await.map_err(|error| Error::local("the HTTP server failed", error))
+}
+
+async fn check_site(State(door): State<Door>, request: Request, next: Next) -> Response {
+    let (head, body) = request.into_parts();
+    match door.site.check(&head) {
+        Ok(()) => next.run(Request::from_parts(head, body)).await,
+        Err(error) => errors::response(error, "", None),
+    }
 }
 
 async fn readiness(State(Door { broker, .. }): State<Door>) -> (StatusCode, &'static str) {

@@ -9,7 +9,7 @@ use axum::{
 use futures_util::{StreamExt, future::ready};
 
 use super::{
-    call::{Call, period},
+    call::{Call, add_trace, period},
     errors,
     views::{self, ok, reply},
 };
@@ -34,26 +34,14 @@ pub async fn send(mut call: Call) -> Result<Response> {
         Ok((form, state, form.read(value)?))
     });
     let (form, state, mut request) = reading.await?;
-    if to.is_some() || capability.is_some() {
-        request.envelope_mut().route = Some(Route {
-            capabilities: capability.into_iter().collect(),
-            ..Route::to(to.unwrap_or_default())
-        });
-        request.envelope_mut().delivery.iter_mut().for_each(|delivery| delivery.steps.clear());
-    }
+    request.envelope_mut().readdress(to, capability);
     (request.wait, request.lease_token) = (period("wait", wait)?, call.header("Baton-Lease")?);
     if let key = call.idempotency_key()?
         && !key.is_empty()
     {
         request.idempotency_key = key;
     }
-    if let traceparent = call.header("traceparent")?
-        && !traceparent.is_empty()
-        && request.trace().traceparent.is_empty()
-    {
-        (request.trace_mut().traceparent, request.trace_mut().tracestate) =
-            (traceparent, call.header("tracestate")?);
-    }
+    add_trace(&mut request, &call.headers);
     match hand_over(&call, form, request).await {
         Ok(body) => {
             let mut response = reply(StatusCode::ACCEPTED, &body);

@@ -23,6 +23,7 @@ impl Step<'_> {
         (record.content, record.end_user) = (None, None);
         record.envelope_digest.clear();
         record.approvals.clear();
+        record.push_targets.clear();
         record.plan =
             Some(Plan { steps: std::mem::take(&mut record.plan_mut().steps), ..Plan::default() });
         let mut kept = std::mem::take(record.handoff_mut());

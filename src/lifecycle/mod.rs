@@ -37,7 +37,7 @@ use crate::{
     error::Error,
     limits::Limits,
     proto::{
-        storage::EndUser,
+        storage::{EndUser, PushTarget},
         v1::{Acknowledgment, BreakerState, EventContent, Review, WaitFor},
     },
     results::Judged,
@@ -95,6 +95,8 @@ pub enum Action {
         note: String,
     },
     Erase,
+    /// Sets or removes the push target with this id.
+    Push(String, Option<PushTarget>),
     Receive(Terms),
     /// An act of a lease's holder.
     Held(LeaseId, Box<HolderAction>),

@@ -7,11 +7,13 @@ use super::{
 use crate::{
     error::{Error, Result},
     proto::{
-        storage::EndUser,
+        storage::{EndUser, PushTarget},
         time::timestamp,
         v1::{DialogueTurn, EventContent, EventReason, HandoffState, Part},
     },
 };
+
+const MAX_PUSH_TARGETS: usize = 8;
 
 #[derive(Debug, Clone)]
 pub struct Answer {
@@ -105,6 +107,23 @@ impl Step<'_> {
             HandoffState::Canceled => {}
             state if state.is_final() => return Err(self.wrong_state("it has already ended")),
             _ => self.call_off(EventReason::Canceled, note),
+        }
+        Ok(())
+    }
+
+    /// It is no event, since it changes nothing about the work.
+    pub(super) fn set_push_target(&mut self, id: &str, target: Option<&PushTarget>) -> Result<()> {
+        self.caller.require_sender(&self.record, self.parent())?;
+        if self.record.handoff().is_erased {
+            return Err(self.wrong_state("it was erased"));
+        }
+        self.record.push_targets.retain(|known| known.id != id);
+        self.record.push_targets.extend(target.cloned());
+        if self.record.push_targets.len() > MAX_PUSH_TARGETS {
+            return Err(Error::invalid(
+                "",
+                format!("a task has at most {MAX_PUSH_TARGETS} push configurations"),
+            ));
         }
         Ok(())
     }

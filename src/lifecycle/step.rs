@@ -13,7 +13,7 @@ use crate::{
     policy::{self, budget},
     proto::{
         Word,
-        storage::{EndUser, Pointer, Record},
+        storage::{Chunks, EndUser, Pointer, Record},
         time::timestamp,
         v1::{
             Disposition, ErrorReason, EventContent, EventReason, HandoffEvent, HandoffState,
@@ -137,6 +137,7 @@ impl<'a> Step<'a> {
             handoff.set_state(state);
             handoff.set_reason(reason);
             handoff.is_final = state.is_final();
+            handoff.state_time = time;
             handoff.end_time = time.filter(|_| state.is_final());
         }
         if state != HandoffState::NeedsInput {
@@ -162,7 +163,16 @@ impl<'a> Step<'a> {
         if !content.checkpoint_json.is_empty() {
             self.record.position_mut().idle_releases = 0;
         }
+        let attempt = self.record.handoff().attempt;
         let pointers = self.record.content_mut();
+        if content.chunk.is_some() {
+            let earlier = pointers.chunks.filter(|chunks| chunks.attempt == attempt);
+            pointers.chunks = Some(Chunks {
+                attempt,
+                first: earlier.map_or(sequence, |chunks| chunks.first),
+                last: sequence,
+            });
+        }
         if let Some(envelope) = &content.envelope {
             pointers.envelope = Some(pointer(envelope.encoded_len()));
         }

@@ -25,7 +25,7 @@ pub fn is_safe_source(source: &str) -> bool {
 }
 
 /// It follows no redirect, which could lead anywhere.
-fn client_for(url: &str) -> Result<&'static Client, &'static str> {
+pub fn client_for(url: &str) -> Result<&'static Client, &'static str> {
     fn builder() -> reqwest::ClientBuilder {
         Client::builder()
             .redirect(Policy::none())
@@ -43,15 +43,11 @@ fn client_for(url: &str) -> Result<&'static Client, &'static str> {
 /// Posts JSON, and gives the response's status. No error quotes the URL, which may hold a secret.
 pub async fn post(
     url: &str,
-    headers: [(&'static str, String); 3],
+    headers: Vec<(&'static str, String)>,
     body: String,
     timeout: Duration,
 ) -> Result<u16, String> {
-    let request = client_for(url)?
-        .post(url)
-        .timeout(timeout)
-        .header("content-type", "application/json")
-        .body(body);
+    let request = client_for(url)?.post(url).timeout(timeout).body(body);
     let sent = headers
         .into_iter()
         .fold(request, |request, (name, value)| request.header(name, value))

@@ -1,5 +1,6 @@
 //! The JSON forms that people and models write, and their conversion to and from the contract.
 
+pub mod a2a;
 mod agentpub;
 mod artifact;
 mod field;
@@ -16,7 +17,7 @@ mod tests;
 pub use self::{
     agentpub::{Acknowledged, read_acknowledgment, read_error},
     forms::{Form, as_transfer},
-    handoff::{Repair, write as write_handoff, write_delivery},
+    handoff::{Repair, as_delivered, write as write_handoff, write_delivery},
     mapping::{join, members, unknown_key},
     result::{
         FORM as RESULT_FORM, is_result, read as read_result, result_of, write as write_result,

@@ -92,6 +92,7 @@ opaque_debug!(
     RedriveHandoffRequest,
     TransferHandoffRequest,
     AuthorizeToolCallRequest,
+    ListPermittedToolsRequest,
     AcknowledgeHandoffRequest,
     ReportProgressRequest,
     SubmitResultRequest,
@@ -154,6 +155,32 @@ impl v1::StringList {
     /// Whether a list that allows anything while it is unset allows `name`.
     pub(crate) fn allows(list: &Option<Self>, name: &str) -> bool {
         list.as_ref().is_none_or(|list| list.values.iter().any(|entry| entry == name))
+    }
+}
+
+impl v1::Envelope {
+    /// Replaces the route and the steps, if an agent or a capability is given.
+    pub(crate) fn readdress(
+        &mut self,
+        agent: Option<String>,
+        capabilities: impl IntoIterator<Item = String>,
+    ) {
+        let route = v1::Route {
+            capabilities: capabilities.into_iter().collect(),
+            ..v1::Route::to(agent.unwrap_or_default())
+        };
+        if route != v1::Route::default() {
+            self.route = Some(route);
+            self.delivery.iter_mut().for_each(|delivery| delivery.steps.clear());
+        }
+    }
+}
+
+impl v1::ResultPacket {
+    pub(crate) fn failed(code: &str, message: &str, retryable: Option<bool>) -> Self {
+        let failure =
+            v1::TaskFailure { code: code.to_owned(), message: message.to_owned(), retryable };
+        Self { status: v1::ResultStatus::Failed.into(), failure: Some(failure), ..Self::default() }
     }
 }
 

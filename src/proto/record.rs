@@ -60,6 +60,12 @@ impl Record {
         others.chain([&self.handoff().sender])
     }
 
+    /// Whether it was sent to an agent by name, or has been in its hands.
+    pub fn is_for(&self, agent: &str) -> bool {
+        let routes = self.plan().steps.iter().flat_map(|step| &step.routes);
+        routes.map(|route| &route.agent).chain(&self.holders).any(|name| name == agent)
+    }
+
     pub fn pending_approvals(&self) -> impl Iterator<Item = &ApprovalRecord> {
         self.approvals
             .iter()

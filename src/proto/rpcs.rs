@@ -18,6 +18,7 @@ macro_rules! unary_rpcs {
             submit_result(SubmitResult, SubmitResultRequest, SubmitResultResponse) [key request_id] [];
             transfer_handoff(TransferHandoff, TransferHandoffRequest, TransferHandoffResponse) [key request_id] [];
             authorize_tool_call(AuthorizeToolCall, AuthorizeToolCallRequest, AuthorizeToolCallResponse) [key call_id] [];
+            list_permitted_tools(ListPermittedTools, ListPermittedToolsRequest, ListPermittedToolsResponse) [] [];
             release_handoff(ReleaseHandoff, ReleaseHandoffRequest, ReleaseHandoffResponse) [key request_id] [];
         }
     };

@@ -4,7 +4,7 @@ mod data;
 mod keys;
 mod options;
 
-use std::{net::SocketAddr, path::PathBuf};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 use futures_util::future::try_join;
 use tokio::{net::TcpListener, task::JoinHandle};
@@ -17,12 +17,13 @@ pub(crate) use self::{
     options::Options,
 };
 use crate::{
+    a2a,
     auth::Keyring,
     broker::{Broker, Clock},
     error::{Error, Result},
-    grpc, http,
+    grpc, http, mcp,
     store::{PostgresOptions, Store},
-    transport::{self, Tls, Trust},
+    transport::{self, Site, Tls, Trust},
 };
 
 /// A running Baton server. Dropping it begins to stop it; [`Server::stop`] also waits.
@@ -110,20 +111,26 @@ impl Server {
         let trust = Trust {
             needs_certificate: options.tls.tls_client_ca.is_some(),
             trusts_sidecar: options.trust_sidecar,
+            anonymous: options.anonymous.as_deref().map(Into::into),
         };
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let site = Arc::new(Site {
+            scheme,
+            http: http_address,
+            grpc_port: address.port(),
+            grpc_url: options.grpc_url.clone(),
+            names: options.allow_host.clone(),
+        });
+        let door = http::Door { broker: broker.clone(), trust, site };
         let grpc = grpc::serve(
-            broker.clone(),
+            door.clone(),
             transport::accept(grpc_listener, tls.clone()),
-            trust,
             *options.max_connection_age,
             closing.clone(),
         );
-        let http = http::serve(
-            broker.clone(),
-            transport::accept(http_listener, tls.clone()),
-            trust,
-            closing.clone(),
-        );
+        let other_doors = a2a::routes().merge(mcp::routes(&door));
+        let http =
+            http::serve(door, other_doors, transport::accept(http_listener, tls), closing.clone());
         let stopped = stop.clone();
         let running = tokio::spawn(async move {
             let overdue = async {
@@ -142,7 +149,7 @@ impl Server {
             drop(folder);
             tracing::info!("stopped");
         });
-        let url = |address| format!("{}://{address}", if tls.is_some() { "https" } else { "http" });
+        let url = |address| format!("{scheme}://{address}");
         Ok(Self {
             url: url(address),
             http_url: url(http_address),
@@ -157,10 +164,11 @@ async fn listen(wanted: &str, flag: &str, options: &Options) -> Result<(TcpListe
     let cannot_listen = |cause: String| Error::local(format!("cannot listen on {wanted}"), cause);
     let failed = |error| cannot_listen(format!("{error}; choose another with {flag}"));
     let addresses: Vec<_> = tokio::net::lookup_host(wanted).await.map_err(failed)?.collect();
-    if !addresses.iter().all(|address| address.ip().is_loopback())
-        && options.tls.tls_cert.is_none()
-        && !options.allow_plaintext
-    {
+    let is_loopback = addresses.iter().all(|address| address.ip().is_loopback());
+    if !is_loopback && options.anonymous.is_some() {
+        return Err(cannot_listen("--anonymous is for loopback only".into()));
+    }
+    if !is_loopback && options.tls.tls_cert.is_none() && !options.allow_plaintext {
         return Err(cannot_listen("beyond loopback, tokens would travel in the clear: give --tls-cert and --tls-key, or --allow-plaintext".into()));
     }
     let listener = TcpListener::bind(&addresses[..]).await.map_err(failed)?;

@@ -30,6 +30,15 @@ pub struct Options {
     /// Take a SPIFFE id from x-forwarded-client-cert, on connections from loopback
     #[arg(long, env = "BATON_TRUST_SIDECAR", value_parser = BoolishValueParser::new())]
     pub trust_sidecar: bool,
+    /// Let calls without credentials act as this agent of the default namespace; on loopback only
+    #[arg(long, env = "BATON_ANONYMOUS", value_name = "AGENT", conflicts_with = "trust_sidecar")]
+    pub anonymous: Option<String>,
+    /// A name that the HTTP port is reached under; may be repeated [default: localhost, and any IP address]
+    #[arg(long, env = "BATON_ALLOW_HOST", value_name = "NAME", value_delimiter = ',')]
+    pub allow_host: Vec<String>,
+    /// The gRPC address on A2A cards [default: the name that a card is fetched under, and gRPC's port]
+    #[arg(long, env = "BATON_GRPC_URL", value_name = "URL")]
+    pub grpc_url: Option<String>,
     /// A host, or a URL and what is under it, that webhooks may go to; may be repeated [default: none]
     #[arg(long, env = "BATON_WEBHOOK_ALLOW", value_name = "DESTINATION", value_delimiter = ',')]
     pub webhook_allow: Vec<Destination>,
@@ -60,6 +69,9 @@ impl Options {
             http_listen: None,
             allow_plaintext: false,
             trust_sidecar: false,
+            anonymous: None,
+            allow_host: Vec::new(),
+            grpc_url: None,
             webhook_allow: Vec::new(),
             max_connection_age: CONNECTION_AGE,
             drain_delay: Duration::ZERO.into(),

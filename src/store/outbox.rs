@@ -8,7 +8,7 @@ use crate::error::Result;
 
 const OUTBOX: Table = Table {
     target: "outbox (id, kind, handoff_id, sequence, origin, url, attempts, due_at)",
-    on_conflict: "",
+    on_conflict: "ON CONFLICT DO NOTHING",
 };
 
 #[derive(Debug, Clone)]

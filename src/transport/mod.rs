@@ -1,6 +1,7 @@
 //! What the doors share: sockets, TLS, and what a call says of its caller.
 
 mod peer;
+mod site;
 mod tls;
 
 use std::{
@@ -22,6 +23,7 @@ use tonic::transport::server::{Connected, TcpIncoming};
 
 pub use self::{
     peer::{Peer, Trust},
+    site::Site,
     tls::{Tls, TlsOptions},
 };
 

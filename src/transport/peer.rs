@@ -21,10 +21,11 @@ pub struct Peer {
 }
 
 /// What the operator has said about peers.
-#[derive(Clone, Copy)]
+#[derive(Clone, Default)]
 pub struct Trust {
     pub needs_certificate: bool,
     pub trusts_sidecar: bool,
+    pub anonymous: Option<Arc<str>>,
 }
 
 impl Peer {
@@ -45,7 +46,11 @@ impl Peer {
 }
 
 impl Trust {
-    pub fn presented<'a>(self, peer: &'a Peer, headers: &'a HeaderMap) -> Result<Presented<'a>> {
+    pub fn presented<'a>(
+        &'a self,
+        peer: &'a Peer,
+        headers: &'a HeaderMap,
+    ) -> Result<Presented<'a>> {
         if self.needs_certificate && !peer.has_certificate {
             return Err(Error::unauthenticated("a client certificate is required"));
         }
@@ -66,6 +71,10 @@ impl Trust {
                 .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
                 .map(|(_, token)| token.trim()),
             spiffe_id: forwarded.map_or(peer.spiffe_id.as_deref(), forwarded_id),
+            anonymous: self
+                .anonymous
+                .as_deref()
+                .filter(|_| peer.is_loopback && !headers.contains_key("authorization")),
             namespace: text(NAMESPACE_HEADER)?,
             act_as: text(ACT_AS_HEADER)?,
         })
@@ -106,7 +115,7 @@ fn only_a_trusted_sidecars_last_element_names_the_caller() {
             header.parse().unwrap(),
         )]);
         let peer = Peer::new(address.parse().unwrap(), None);
-        Trust { needs_certificate: false, trusts_sidecar }
+        Trust { trusts_sidecar, ..Trust::default() }
             .presented(&peer, &headers)
             .unwrap()
             .spiffe_id

@@ -66,6 +66,7 @@ fn table(
             and(json!({ "routes": [{ "agent": "stranger" }] }), held.clone()),
             HOLDERS,
         ),
+        ("ListPermittedTools", "", held.clone(), HOLDERS),
         ("AuthorizeToolCall", "", and(json!({ "tool": "a", "callId": "1" }), held), HOLDERS),
         ("DescribeAgent", "", json!({}), "++-+++!-+?"),
         ("GetWebhookSecret", "", json!({}), "++-+++!-++"),

@@ -45,7 +45,10 @@ async fn the_readmes_walk_through_works() {
 /// From the top. A module may use those in its own layer and below, but not the crates named.
 const LAYERS: [(&[&str], &[&str]); 6] = [
     (&["lib", "main", "testing", "cli", "server"], &["sqlx"]),
-    (&["grpc", "http", "transport", "client"], &["sqlx", "lifecycle", "store", "routing"]),
+    (
+        &["grpc", "http", "a2a", "mcp", "console", "transport", "client"],
+        &["sqlx", "lifecycle", "store", "routing"],
+    ),
     (&["broker"], &["sqlx", "tonic", "http"]),
     (&["store", "outbound"], &["tonic", "http"]),
     (&["lifecycle", "routing", "policy", "auth", "audit"], PURE),

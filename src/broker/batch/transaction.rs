@@ -12,7 +12,7 @@ use super::{
 use crate::{
     audit,
     auth::Keyring,
-    broker::{Broker, webhooks},
+    broker::{Broker, pushing, webhooks},
     error::{Error, Result},
     lifecycle::{Action, Appended, Env, Order, Outcome, World},
     proto::v1::HandoffEvent,
@@ -96,8 +96,11 @@ pub async fn run(
         .appended
         .iter()
         .filter_map(|appended| Some((&appended.event, world.get(&appended.event.handoff_id)?)));
-    let letters: Vec<_> =
-        told.flat_map(|(event, record)| webhooks::letters(event, record, &directory)).collect();
+    let pushes = world.changes().flat_map(|(before, record)| pushing::letters(before, record));
+    let letters: Vec<_> = told
+        .flat_map(|(event, record)| webhooks::letters(event, record, &directory))
+        .chain(pushes)
+        .collect();
     let has_letters = !letters.is_empty();
     session.post_letters(letters, now_ms).await?;
     let events = write(&mut session, &mut world, &broker.keyring).await?;

@@ -1,0 +1,92 @@
+//! The one place where an error becomes one of A2A's.
+
+use a2a::{A2AError, FieldViolation, PROTOCOL_DOMAIN, TypedDetail, error_code, error_reason};
+use axum::response::Response;
+use tonic::{Code, Status};
+use tonic_types::{ErrorDetails, StatusExt};
+
+use crate::{
+    error::Error,
+    grpc::status::status,
+    http::{errors, views::reply},
+    json::Json,
+    proto::v1::ErrorReason,
+    text::clip,
+};
+
+pub type Answer<T> = Result<T, Fault>;
+
+pub enum Fault {
+    Protocol(A2AError),
+    /// A2A leaves identity, rights and load to the transport.
+    Transport(Error),
+}
+
+impl From<A2AError> for Fault {
+    fn from(error: A2AError) -> Self {
+        Self::Protocol(error)
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        use ErrorReason::*;
+        let code = match error.reason() {
+            NotFound => error_code::TASK_NOT_FOUND,
+            WrongState => error_code::UNSUPPORTED_OPERATION,
+            InvalidRequest | UnknownField | UnsupportedVersion | InvalidSchema | InvalidPayload
+            | LimitExceeded | AlreadyExists | IdempotencyKeyReused | HandoffStateConflict
+            | NoCandidate | BudgetSpent => error_code::INVALID_PARAMS,
+            Unauthenticated | PermissionDenied | AuthorityExceeded | LeaseLost | UnknownAgent
+            | Unavailable | Overloaded | Internal | Unspecified => {
+                return Self::Transport(error);
+            }
+        };
+        let named = error
+            .fields()
+            .filter(|(field, _)| !field.is_empty() && code == error_code::INVALID_PARAMS);
+        let fields: Vec<_> = named
+            .map(|(field, cause)| FieldViolation { field: field.into(), description: cause.into() })
+            .collect();
+        let details = (!fields.is_empty()).then(|| vec![TypedDetail::bad_request(fields)]);
+        Self::Protocol(A2AError { code, message: clip(&error.to_string(), 4000), details })
+    }
+}
+
+impl From<Fault> for Status {
+    fn from(fault: Fault) -> Self {
+        let error = match fault {
+            Fault::Protocol(error) => error,
+            Fault::Transport(error) => return status(error),
+        };
+        let code = match error.code {
+            error_code::TASK_NOT_FOUND => Code::NotFound,
+            error_code::INVALID_PARAMS | error_code::INVALID_REQUEST => Code::InvalidArgument,
+            _ => Code::FailedPrecondition,
+        };
+        let details = ErrorDetails::with_error_info(error_reason(error.code), PROTOCOL_DOMAIN, []);
+        Status::with_error_details(code, clip(&error.message, 700), details)
+    }
+}
+
+/// A refusal at the level of HTTP, in the shape of the HTTP+JSON binding.
+pub fn response(error: Error) -> Response {
+    let error = error.for_caller();
+    let code = errors::status_of(&error);
+    let name = match code.as_u16() {
+        401 => "UNAUTHENTICATED",
+        403 => "PERMISSION_DENIED",
+        404 => "NOT_FOUND",
+        409 => "FAILED_PRECONDITION",
+        429 => "RESOURCE_EXHAUSTED",
+        500 => "INTERNAL",
+        503 => "UNAVAILABLE",
+        _ => "INVALID_ARGUMENT",
+    };
+    let facts = [
+        ("code", Json::number(code.as_u16())),
+        ("status", name.into()),
+        ("message", Json::String(error.to_string())),
+    ];
+    errors::with_advice(reply(code, &Json::object([("error", Json::object(facts))])), &error)
+}

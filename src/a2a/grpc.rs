@@ -1,0 +1,115 @@
+//! The gRPC binding. A request's tenant names the agent.
+
+use std::sync::Arc;
+
+use a2a_pb::{
+    pbconv::*,
+    proto::{
+        a2a_service_server::{A2aService, A2aServiceServer},
+        *,
+    },
+};
+use a2a_server::middleware::check_a2a_version;
+use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
+use tonic::{Request, Response, Status, codec::CompressionEncoding::Gzip};
+
+use super::{
+    Call,
+    fault::{Answer, Fault},
+    methods::Events,
+};
+use crate::{auth::Caller, error::Error, http::Door};
+
+pub struct Service(Door);
+
+pub fn service(door: Door) -> A2aServiceServer<Service> {
+    let max_bytes = door.broker.limits.max_message_bytes;
+    A2aServiceServer::new(Service(door))
+        .accept_compressed(Gzip)
+        .max_decoding_message_size(max_bytes)
+}
+
+impl Service {
+    async fn open<M>(&self, request: Request<M>, tenant: fn(&M) -> &str) -> Answer<(Arc<Call>, M)> {
+        let (metadata, mut extensions, message) = request.into_parts();
+        let (headers, broker) = (metadata.into_headers(), &self.0.broker);
+        let version = headers.get("a2a-version").and_then(|version| version.to_str().ok());
+        check_a2a_version(
+            &version
+                .map(|version| ("a2a-version".to_owned(), vec![version.to_owned()]))
+                .into_iter()
+                .collect(),
+        )?;
+        let caller: Arc<Caller> =
+            extensions.remove().ok_or_else(|| Error::internal("a call passed no gate"))?;
+        let agent = match tenant(&message) {
+            "" => broker
+                .only_fellow(&caller)
+                .ok_or_else(|| Error::invalid("tenant", "must name the agent"))?,
+            name => broker.agent_on_card(Some(&caller), name).await?.name.clone(),
+        };
+        Ok((
+            Arc::new(Call {
+                url: self.0.site.own_url(),
+                door: self.0.clone(),
+                caller,
+                agent,
+                headers,
+            }),
+            message,
+        ))
+    }
+}
+
+type Stream = BoxStream<'static, Result<StreamResponse, Status>>;
+
+fn stream(events: Events) -> Stream {
+    events.map_ok(|event| to_proto_stream_response(&event)).map_err(Status::from).boxed()
+}
+
+fn message(request: &SendMessageRequest) -> Answer<a2a::SendMessageRequest> {
+    from_proto_send_message_request(request)
+        .map_err(|fault| Fault::from(Error::invalid(&fault.field, fault.description)))
+}
+
+macro_rules! serve {
+    ($($rpc:ident($request:ty) -> $response:ty = $method:ident(|$given:ident| $read:expr) |$answer:ident| $write:expr;)*) => {
+        #[tonic::async_trait]
+        impl A2aService for Service {
+            type SendStreamingMessageStream = Stream;
+            type SubscribeToTaskStream = Stream;
+            $(async fn $rpc(&self, request: Request<$request>) -> Result<Response<$response>, Status> {
+                let (call, $given) = self.open(request, |request| &request.tenant).await?;
+                call.$method($read).await.map(|$answer| Response::new($write)).map_err(Status::from)
+            })*
+        }
+    };
+}
+
+serve! {
+    send_message(SendMessageRequest) -> SendMessageResponse
+        = send_message(|given| message(&given)?) |answer| to_proto_send_message_response(&answer);
+    send_streaming_message(SendMessageRequest) -> Stream
+        = send_streaming_message(|given| message(&given)?) |answer| stream(answer);
+    get_task(GetTaskRequest) -> Task
+        = get_task(|given| from_proto_get_task_request(&given)) |answer| to_proto_task(&answer);
+    list_tasks(ListTasksRequest) -> ListTasksResponse
+        = list_tasks(|given| from_proto_list_tasks_request(&given)) |answer| to_proto_list_tasks_response(&answer);
+    cancel_task(CancelTaskRequest) -> Task
+        = cancel_task(|given| from_proto_cancel_task_request(&given)) |answer| to_proto_task(&answer);
+    subscribe_to_task(SubscribeToTaskRequest) -> Stream
+        = subscribe_to_task(|given| from_proto_subscribe_to_task_request(&given)) |answer| stream(answer);
+    create_task_push_notification_config(TaskPushNotificationConfig) -> TaskPushNotificationConfig
+        = create_push_config(|given| from_proto_task_push_notification_config(&given))
+        |answer| to_proto_task_push_notification_config(&answer);
+    get_task_push_notification_config(GetTaskPushNotificationConfigRequest) -> TaskPushNotificationConfig
+        = get_push_config(|given| from_proto_get_task_push_notification_config_request(&given))
+        |answer| to_proto_task_push_notification_config(&answer);
+    list_task_push_notification_configs(ListTaskPushNotificationConfigsRequest) -> ListTaskPushNotificationConfigsResponse
+        = list_push_configs(|given| from_proto_list_task_push_notification_configs_request(&given))
+        |answer| to_proto_list_task_push_notification_configs_response(&answer);
+    delete_task_push_notification_config(DeleteTaskPushNotificationConfigRequest) -> ()
+        = delete_push_config(|given| from_proto_delete_task_push_notification_config_request(&given)) |answer| answer;
+    get_extended_agent_card(GetExtendedAgentCardRequest) -> AgentCard
+        = get_extended_agent_card(|given| from_proto_get_extended_agent_card_request(&given)) |answer| to_proto_agent_card(&answer);
+}

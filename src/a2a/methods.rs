@@ -1,0 +1,357 @@
+//! A2A's eleven methods, as calls to the broker.
+
+use std::sync::Arc;
+
+use a2a::*;
+use futures_util::{
+    StreamExt, TryStreamExt,
+    stream::{self, BoxStream},
+};
+use prost::Message as _;
+
+use super::{
+    Call, card,
+    fault::{Answer, Fault},
+};
+use crate::{
+    broker::Broker,
+    error::Error,
+    http::add_trace,
+    packet::a2a::{Snapshot, Updates, answer_in, message_key, send_in, state_of},
+    proto::{
+        storage::PushTarget,
+        time::timestamp_ms,
+        v1::{self, ErrorReason, Handoff, HandoffState},
+    },
+};
+
+pub type Events = BoxStream<'static, Answer<StreamResponse>>;
+
+fn history_length(length: Option<i32>) -> Answer<Option<i32>> {
+    match length {
+        Some(..0) => Err(Error::invalid("historyLength", "cannot be negative").into()),
+        _ => Ok(length),
+    }
+}
+
+impl Call {
+    fn broker(&self) -> &Arc<Broker> {
+        &self.door.broker
+    }
+
+    async fn task(&self, id: &str) -> Answer<Snapshot> {
+        Ok(self.broker().task(&self.caller, &self.agent, id).await?)
+    }
+
+    pub async fn send_message(
+        self: Arc<Self>,
+        request: SendMessageRequest,
+    ) -> Answer<SendMessageResponse> {
+        let configuration = request.configuration.as_ref();
+        let length = history_length(configuration.and_then(|given| given.history_length))?;
+        let is_immediate =
+            configuration.is_some_and(|given| given.return_immediately == Some(true));
+        let id = self.take(request).await?.id;
+        let snapshot = if is_immediate {
+            self.task(&id).await?
+        } else {
+            self.broker().task_when_ready(&self.caller, &id).await?
+        };
+        Ok(SendMessageResponse::Task(snapshot.task(length)?))
+    }
+
+    pub async fn send_streaming_message(
+        self: Arc<Self>,
+        request: SendMessageRequest,
+    ) -> Answer<Events> {
+        let length =
+            history_length(request.configuration.as_ref().and_then(|given| given.history_length))?;
+        let taken = self.take(request).await?;
+        let mut snapshot = self.task(&taken.id).await?;
+        // The stream starts where the message left the task, so that a quick worker's progress is in it.
+        if !taken.state().is_ready() && taken.last_sequence < snapshot.handoff.last_sequence {
+            let Handoff { envelope, mut dialogue, .. } = snapshot.handoff;
+            dialogue
+                .retain(|turn| turn.time.map(timestamp_ms) <= taken.state_time.map(timestamp_ms));
+            dialogue.pop_if(|turn| !turn.is_answer);
+            if taken.start_time.is_none() {
+                snapshot.streamed.clear();
+            }
+            snapshot.handoff = Handoff { envelope, dialogue, ..taken };
+        }
+        self.follow(snapshot, length, HandoffState::is_ready).await
+    }
+
+    pub async fn subscribe_to_task(
+        self: Arc<Self>,
+        request: SubscribeToTaskRequest,
+    ) -> Answer<Events> {
+        let snapshot = self.task(&request.id).await?;
+        if snapshot.handoff.is_final {
+            return Err(
+                A2AError::unsupported_operation("the task has ended: get it instead").into()
+            );
+        }
+        self.follow(snapshot, None, HandoffState::is_final).await
+    }
+
+    async fn follow(
+        self: Arc<Self>,
+        snapshot: Snapshot,
+        length: Option<i32>,
+        ends: fn(HandoffState) -> bool,
+    ) -> Answer<Events> {
+        let first = stream::iter([Ok(StreamResponse::Task(snapshot.task(length)?))]);
+        if ends(snapshot.handoff.state()) {
+            return Ok(first.boxed());
+        }
+        let request = v1::StreamProgressRequest {
+            handoff_id: snapshot.handoff.id.clone(),
+            after_sequence: snapshot.handoff.last_sequence,
+            view: 0,
+        };
+        let events = self.broker().stream_progress(&self.caller, request).await?;
+        let batches = stream::try_unfold(
+            Some((self, events, Updates::after(&snapshot))),
+            move |open| async move {
+                let Some((call, mut events, mut updates)) = open else { return Ok(None) };
+                let Some(response) = events.try_next().await? else { return Ok(None) };
+                let batch = match &response.event {
+                    Some(event) if event.state().is_final() => {
+                        updates.at_end(&call.task(&event.handoff_id).await?)?
+                    }
+                    Some(event) => updates.of(event),
+                    None => Vec::new(),
+                };
+                let goes_on = response.event.is_none_or(|event| !ends(event.state()));
+                Ok::<_, Fault>(Some((
+                    stream::iter(batch).map(Ok),
+                    goes_on.then_some((call, events, updates)),
+                )))
+            },
+        );
+        Ok(first.chain(batches.try_flatten()).boxed())
+    }
+
+    /// Starts a task or answers its question, and gives the handoff as that left it.
+    async fn take(&self, mut request: SendMessageRequest) -> Answer<Handoff> {
+        let push =
+            request.configuration.take().and_then(|given| given.task_push_notification_config);
+        let target = push.map(|config| self.push_target(&config)).transpose()?;
+        let handoff = match request.message.task_id.as_deref().filter(|id| !id.is_empty()) {
+            Some(id) => self.answer(id, &request.message).await?,
+            None => {
+                let (sender, agent) = (self.caller.name.clone(), self.agent.clone());
+                let reading =
+                    tokio::task::spawn_blocking(move || send_in(&request, &sender, &agent));
+                let mut send = reading.await.map_err(Error::internal)??;
+                add_trace(&mut send, &self.headers);
+                self.broker().send_handoff(&self.caller, send).await?.handoff
+            }
+        }
+        .unwrap_or_default();
+        if let Some(target) = target {
+            self.broker()
+                .set_push_target(
+                    &self.caller,
+                    &self.agent,
+                    &handoff.id,
+                    &target.id.clone(),
+                    Some(target),
+                )
+                .await?;
+        }
+        Ok(handoff)
+    }
+
+    async fn answer(&self, task_id: &str, message: &Message) -> Answer<Option<Handoff>> {
+        let (turn, handoff) = (
+            v1::DialogueTurn { parts: answer_in(message)?, ..Default::default() },
+            self.task(task_id).await?.handoff,
+        );
+        if message
+            .context_id
+            .as_deref()
+            .is_some_and(|given| !["", handoff.context_id()].contains(&given))
+        {
+            return Err(Error::invalid("message.contextId", "is not the task's").into());
+        }
+        let request = v1::ProvideInputRequest {
+            // With no question open, only a repeat gets through.
+            question_number: handoff.open_question.max(1),
+            handoff_id: handoff.id,
+            request_id: message_key(&message.message_id, &turn),
+            parts: turn.parts,
+            ..Default::default()
+        };
+        Ok(self.broker().provide_input(&self.caller, request).await?.handoff)
+    }
+
+    pub async fn get_task(self: Arc<Self>, request: GetTaskRequest) -> Answer<Task> {
+        let length = history_length(request.history_length)?;
+        Ok(self.task(&request.id).await?.task(length)?)
+    }
+
+    pub async fn list_tasks(
+        self: Arc<Self>,
+        request: ListTasksRequest,
+    ) -> Answer<ListTasksResponse> {
+        let (length, page_size) =
+            (history_length(request.history_length)?, request.page_size.unwrap_or(50));
+        if !(1..=100).contains(&page_size) {
+            return Err(Error::invalid("pageSize", "must be from 1 to 100").into());
+        }
+        let read_token = |token: &str| {
+            let place = token
+                .split_once('.')
+                .and_then(|(ms, id)| Some((ms.parse::<i64>().ok()?, id.to_owned())));
+            place.ok_or_else(|| Error::invalid("pageToken", "is not from this list"))
+        };
+        let last = request
+            .page_token
+            .as_deref()
+            .filter(|token| !token.is_empty())
+            .map(read_token)
+            .transpose()?;
+        let since_ms =
+            request.status_timestamp_after.map_or(i64::MIN, |time| time.timestamp_millis());
+        let wanted = request.status.filter(|state| *state != TaskState::Unspecified);
+        let handoffs = self
+            .broker()
+            .tasks(&self.caller, &self.agent, request.context_id.unwrap_or_default())
+            .await?;
+        let matching = handoffs
+            .into_iter()
+            .filter(|handoff| wanted.as_ref().is_none_or(|wanted| *wanted == state_of(handoff)));
+        let mut places: Vec<_> = matching
+            .map(|handoff| (handoff.state_time.map_or(0, timestamp_ms), handoff.id))
+            .filter(|(ms, _)| *ms >= since_ms)
+            .collect();
+        places.sort_unstable_by(|a, b| b.cmp(a));
+
+        let total_size = places.len() as i32;
+        let mut page = ListTasksResponse {
+            tasks: Vec::new(),
+            next_page_token: String::new(),
+            page_size,
+            total_size,
+        };
+        let (mut bytes, mut token) = (0, String::new());
+        for (ms, id) in
+            places.into_iter().filter(|place| last.as_ref().is_none_or(|last| place < last))
+        {
+            let snapshot = self.task(&id).await?;
+            bytes += snapshot.handoff.encoded_len()
+                + snapshot.streamed.iter().map(|artifact| artifact.encoded_len()).sum::<usize>();
+            if page.tasks.len() == page_size as usize
+                || (bytes > self.broker().limits.max_message_bytes / 2 && !page.tasks.is_empty())
+            {
+                page.next_page_token = token;
+                break;
+            }
+            let task = snapshot.task(length)?;
+            page.tasks.push(Task {
+                artifacts: task.artifacts.filter(|_| request.include_artifacts == Some(true)),
+                ..task
+            });
+            token = format!("{ms}.{id}");
+        }
+        Ok(page)
+    }
+
+    pub async fn cancel_task(self: Arc<Self>, request: CancelTaskRequest) -> Answer<Task> {
+        let id = self.task(&request.id).await?.handoff.id;
+        let cancel = v1::CancelHandoffRequest { handoff_id: id.clone(), ..Default::default() };
+        match self.broker().cancel_handoff(&self.caller, cancel).await {
+            Err(error) if error.reason() == ErrorReason::WrongState => {
+                Err(A2AError::task_not_cancelable(&id).into())
+            }
+            Err(error) => Err(error.into()),
+            Ok(_) => Ok(self.task(&id).await?.task(None)?),
+        }
+    }
+
+    fn require_pushes(&self) -> Answer<()> {
+        if self.broker().can_push() {
+            Ok(())
+        } else {
+            Err(A2AError::push_notification_not_supported().into())
+        }
+    }
+
+    fn push_target(&self, config: &TaskPushNotificationConfig) -> Answer<PushTarget> {
+        self.require_pushes()?;
+        Ok(self.broker().push_target(config)?)
+    }
+
+    async fn push_configs(&self, task_id: &str) -> Answer<Vec<TaskPushNotificationConfig>> {
+        self.require_pushes()?;
+        Ok(self.broker().push_configs(&self.caller, &self.agent, task_id).await?)
+    }
+
+    pub async fn create_push_config(
+        self: Arc<Self>,
+        config: TaskPushNotificationConfig,
+    ) -> Answer<TaskPushNotificationConfig> {
+        self.push_configs(&config.task_id).await?;
+        let target = self.push_target(&config)?;
+        let id = target.id.clone();
+        self.broker()
+            .set_push_target(&self.caller, &self.agent, &config.task_id, &id, Some(target))
+            .await?;
+        self.get_push_config(GetTaskPushNotificationConfigRequest {
+            task_id: config.task_id,
+            id,
+            tenant: None,
+        })
+        .await
+    }
+
+    pub async fn get_push_config(
+        self: Arc<Self>,
+        request: GetTaskPushNotificationConfigRequest,
+    ) -> Answer<TaskPushNotificationConfig> {
+        let found = self
+            .push_configs(&request.task_id)
+            .await?
+            .into_iter()
+            .find(|config| config.id.as_ref() == Some(&request.id));
+        found.ok_or_else(|| {
+            A2AError::new(error_code::TASK_NOT_FOUND, "the task has no such push configuration")
+                .into()
+        })
+    }
+
+    pub async fn list_push_configs(
+        self: Arc<Self>,
+        request: ListTaskPushNotificationConfigsRequest,
+    ) -> Answer<ListTaskPushNotificationConfigsResponse> {
+        let mut configs = self.push_configs(&request.task_id).await?;
+        configs.retain(|config| config.id > request.page_token);
+        let size =
+            request.page_size.filter(|size| *size > 0).map_or(usize::MAX, |size| size as usize);
+        let has_more = configs.len() > size;
+        configs.truncate(size);
+        let next_page_token = configs.last().filter(|_| has_more).and_then(|last| last.id.clone());
+        Ok(ListTaskPushNotificationConfigsResponse { configs, next_page_token })
+    }
+
+    pub async fn delete_push_config(
+        self: Arc<Self>,
+        request: DeleteTaskPushNotificationConfigRequest,
+    ) -> Answer<()> {
+        self.require_pushes()?;
+        Ok(self
+            .broker()
+            .set_push_target(&self.caller, &self.agent, &request.task_id, &request.id, None)
+            .await?)
+    }
+
+    pub async fn get_extended_agent_card(
+        self: Arc<Self>,
+        _: GetExtendedAgentCardRequest,
+    ) -> Answer<AgentCard> {
+        let agent = self.broker().agent_on_card(Some(&self.caller), &self.agent).await?;
+        Ok(card::of(&agent, &self.door, &self.url, true)?)
+    }
+}

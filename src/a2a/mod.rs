@@ -1,0 +1,24 @@
+//! The A2A door. Its three bindings lead to one set of methods, in `methods`.
+
+mod card;
+mod fault;
+mod grpc;
+mod methods;
+mod web;
+
+use std::sync::Arc;
+
+use axum::http::HeaderMap;
+
+pub use self::{grpc::service as grpc_service, web::routes};
+use crate::{auth::Caller, http::Door};
+
+/// One call to one agent.
+struct Call {
+    door: Door,
+    caller: Arc<Caller>,
+    agent: String,
+    /// Where the caller reaches the HTTP port.
+    url: String,
+    headers: HeaderMap,
+}

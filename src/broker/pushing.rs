@@ -1,0 +1,170 @@
+//! Where A2A clients want to be told of their tasks, and what they are told.
+
+use std::sync::Arc;
+
+use a2a::{AuthenticationInfo, StreamResponse, TaskPushNotificationConfig as Config, TaskState};
+
+use super::{
+    Broker,
+    webhooks::{Composed, origin_of},
+};
+use crate::{
+    audit,
+    auth::Caller,
+    envelope::Checks,
+    error::{Error, Result},
+    lifecycle::Action,
+    packet::a2a::state_of,
+    proto::storage::{PushTarget, Record},
+    store::Letter,
+};
+
+pub const KIND: &str = "push";
+const MAX_TEXT_BYTES: usize = 4096;
+
+fn short_hash(text: &str) -> String {
+    hex::encode(&audit::hash(text.as_bytes())[..8])
+}
+
+fn kind_for(target: &PushTarget) -> String {
+    format!("{KIND}{}", short_hash(&target.id))
+}
+
+/// A target that comes late is told where the task stands, so that it misses no end.
+pub fn letters<'a>(before: Option<&'a Record>, record: &'a Record) -> impl Iterator<Item = Letter> {
+    let standing = |record: &Record| (state_of(record.handoff()), record.handoff().open_question);
+    let is_due = move |target: &&PushTarget| {
+        let is_known =
+            |before: &Record| before.push_targets.iter().any(|known| known.id == target.id);
+        standing(record).0 != TaskState::Submitted
+            && before.is_none_or(|before| standing(before) != standing(record) || !is_known(before))
+    };
+    record.push_targets.iter().filter(is_due).map(|target| Letter {
+        kind: kind_for(target),
+        handoff_id: record.id().to_owned(),
+        sequence: record.handoff().last_sequence,
+        origin: origin_of(&target.url),
+        url: target.url.clone(),
+        attempts: 0,
+    })
+}
+
+impl Broker {
+    pub fn can_push(&self) -> bool {
+        !self.destinations.is_empty()
+    }
+
+    /// Checks a configuration, and encrypts its secrets.
+    pub fn push_target(&self, config: &Config) -> Result<PushTarget> {
+        self.check_destination(&config.url, "url")?;
+        let authentication = config.authentication.as_ref();
+        let secrets = [
+            config.token.as_deref(),
+            authentication.map(|given| given.scheme.as_str()),
+            authentication.and_then(|given| given.credentials.as_deref()),
+        ]
+        .map(Option::unwrap_or_default);
+        let id = config
+            .id
+            .clone()
+            .filter(|id| !id.is_empty())
+            .unwrap_or_else(|| short_hash(&config.url));
+        let mut checks = Checks::new(&self.limits);
+        checks.key("id", &id);
+        checks.require(config.url.len() <= MAX_TEXT_BYTES, "url", "is over 4 KiB");
+        for (path, text) in ["token", "authentication.scheme", "authentication.credentials"]
+            .into_iter()
+            .zip(secrets)
+        {
+            let is_header = text.len() <= MAX_TEXT_BYTES
+                && text.bytes().all(|byte| (b' '..=b'~').contains(&byte));
+            checks.require(is_header, path, "must be at most 4 KiB of printable ASCII");
+        }
+        checks.finish()?;
+        let key = self.keyring.active();
+        let encrypted_secrets = key.encrypt(&secrets.join("\n"), rand::random())?;
+        Ok(PushTarget { id, url: config.url.clone(), key_id: key.id.clone(), encrypted_secrets })
+    }
+
+    /// Sets a task's target or, with `None`, removes it.
+    pub async fn set_push_target(
+        &self,
+        caller: &Arc<Caller>,
+        agent: &str,
+        task_id: &str,
+        id: &str,
+        target: Option<PushTarget>,
+    ) -> Result<()> {
+        let record = self.task_record(caller, agent, task_id).await?;
+        self.change(caller, "push", record.id(), "", Action::Push(id.to_owned(), target))
+            .await
+            .map(drop)
+    }
+
+    /// By id, and without their credentials.
+    pub async fn push_configs(
+        &self,
+        caller: &Caller,
+        agent: &str,
+        task_id: &str,
+    ) -> Result<Vec<Config>> {
+        let record = self.task_record(caller, agent, task_id).await?;
+        caller.require_sender(&record, self.parent_of(&record).await?.as_deref())?;
+        let shown = |target: &PushTarget| {
+            let [token, scheme, _] = self.secrets_of(target);
+            Config {
+                url: target.url.clone(),
+                id: Some(target.id.clone()),
+                task_id: record.id().to_owned(),
+                token,
+                authentication: scheme
+                    .map(|scheme| AuthenticationInfo { scheme, credentials: None }),
+                tenant: None,
+            }
+        };
+        let mut configs: Vec<_> = record.push_targets.iter().map(shown).collect();
+        configs.sort_by(|a, b| a.id.cmp(&b.id));
+        Ok(configs)
+    }
+
+    fn secrets_of(&self, target: &PushTarget) -> [Option<String>; 3] {
+        let text = self
+            .keyring
+            .key(&target.key_id)
+            .and_then(|key| key.decrypt(&target.encrypted_secrets))
+            .unwrap_or_default();
+        let mut lines = text.split('\n');
+        [(); 3].map(|()| lines.next().filter(|line| !line.is_empty()).map(str::to_owned))
+    }
+
+    pub(super) async fn compose_push(
+        &self,
+        letter: &Letter,
+        record: &Record,
+    ) -> Result<Option<Composed>> {
+        let target = record
+            .push_targets
+            .iter()
+            .find(|target| kind_for(target) == letter.kind && target.url == letter.url);
+        let Some([token, scheme, credentials]) = target.map(|target| self.secrets_of(target))
+        else {
+            return Ok(None);
+        };
+        let task = StreamResponse::Task(self.snapshot(record).await?.task(None)?);
+        let headers = [
+            ("content-type", Some("application/a2a+json".into())),
+            ("x-a2a-notification-token", token),
+            (
+                "authorization",
+                scheme
+                    .zip(credentials)
+                    .map(|(scheme, credentials)| format!("{scheme} {credentials}")),
+            ),
+        ];
+        Ok(Some(Composed {
+            signer: record.handoff().sender.clone(),
+            headers: headers.into_iter().filter_map(|(name, value)| Some((name, value?))).collect(),
+            body: a2a_pb::protojson_conv::to_value(&task).map_err(Error::internal)?.to_string(),
+        }))
+    }
+}

@@ -1,0 +1,121 @@
+//! Handoffs as the tasks of one agent, which is how A2A sees them.
+
+use std::{sync::Arc, time::Duration};
+
+use prost::Message;
+
+use super::{Broker, requests::handoff_id, stopping};
+use crate::{
+    auth::Caller,
+    directory::DEFAULT_NAMESPACE,
+    error::{Error, Result},
+    packet::a2a::Snapshot,
+    proto::{storage::Record, v1::*},
+    text::clip,
+};
+
+const MAX_STREAMED_BYTES: usize = 1 << 20;
+const MAX_LISTED: usize = 5000;
+
+impl Broker {
+    /// An agent as its card shows it. Without a caller, only the default namespace is seen.
+    pub async fn agent_on_card(&self, caller: Option<&Caller>, name: &str) -> Result<Arc<Agent>> {
+        let namespace = caller.map_or(DEFAULT_NAMESPACE, |caller| &caller.namespace);
+        let known = || self.directory().spaces.get(namespace)?.agents.get(name).cloned();
+        if known().is_none() && caller.is_some() {
+            self.catch_up().await?;
+        }
+        known().ok_or_else(|| {
+            Error::new(ErrorReason::UnknownAgent, format!("there is no agent {:?}", clip(name, 64)))
+        })
+    }
+
+    /// The caller's fellow agent, if it has exactly one.
+    pub fn only_fellow(&self, caller: &Caller) -> Option<String> {
+        let space = self.space(caller).ok()?;
+        let mut others = space.agents.keys().filter(|name| **name != caller.name);
+        others.next().filter(|_| others.next().is_none()).cloned()
+    }
+
+    pub(super) async fn task_record(
+        &self,
+        caller: &Caller,
+        agent: &str,
+        id: &str,
+    ) -> Result<Arc<Record>> {
+        let record = self.visible(caller, &handoff_id("id", id)?).await?;
+        if record.is_for(agent) { Ok(record) } else { Err(Error::no_handoff(id)) }
+    }
+
+    pub async fn task(&self, caller: &Caller, agent: &str, id: &str) -> Result<Snapshot> {
+        self.snapshot(&*self.task_record(caller, agent, id).await?).await
+    }
+
+    /// The task once it has ended or has a question, however long that takes.
+    pub async fn task_when_ready(&self, caller: &Caller, id: &str) -> Result<Snapshot> {
+        let (mut watch, record) = self.follow(caller, id).await?;
+        let record = self.until_ready(caller, &mut watch, record, Duration::MAX).await?;
+        if record.state().is_ready() { self.snapshot(&record).await } else { Err(stopping()) }
+    }
+
+    /// The newest that the caller may see, without their content.
+    pub async fn tasks(
+        &self,
+        caller: &Caller,
+        agent: &str,
+        context_id: String,
+    ) -> Result<Vec<Handoff>> {
+        caller.require_own_token()?;
+        let request = ListHandoffsRequest {
+            agent: agent.to_owned(),
+            conversation_id: context_id,
+            ..Default::default()
+        };
+        let mut filter = self.filter(caller, &request, caller.has(Right::Observe))?;
+        let (mut tasks, mut read) = (Vec::new(), 0);
+        while read < MAX_LISTED
+            && let Some(records) = self.next_page(&mut filter).await?
+        {
+            read += records.len();
+            let seen = records.into_iter().filter(|record| {
+                record.is_for(agent) && caller.require_sight(record, None).is_ok()
+            });
+            tasks.extend(seen.filter_map(|record| record.handoff));
+        }
+        tasks.truncate(MAX_LISTED);
+        Ok(tasks)
+    }
+
+    pub(super) async fn snapshot(&self, record: &Record) -> Result<Snapshot> {
+        let chunks = record.content().chunks.unwrap_or_default();
+        let (mut streamed, mut bytes) = (Vec::<Artifact>::new(), 0);
+        let (mut places, mut seen) =
+            (std::collections::HashMap::new(), chunks.first.saturating_sub(1));
+        while seen < chunks.last && bytes <= MAX_STREAMED_BYTES {
+            for event in self.events_after(record, seen).await? {
+                seen = event.sequence;
+                let Some(piece) =
+                    event.content().chunk.as_ref().and_then(|chunk| chunk.artifact.as_ref())
+                else {
+                    continue;
+                };
+                bytes += piece.encoded_len();
+                if bytes > MAX_STREAMED_BYTES {
+                    break;
+                }
+                let place = *places.entry(piece.id.clone()).or_insert(streamed.len());
+                match streamed.get_mut(place) {
+                    Some(artifact) => artifact.parts.extend(piece.parts.iter().cloned()),
+                    None => streamed.push(piece.clone()),
+                }
+            }
+        }
+        let handoff = self.status(record, View::Full).await?;
+        Ok(Snapshot {
+            handoff,
+            streamed,
+            streamed_in: chunks.attempt,
+            is_cut: bytes > MAX_STREAMED_BYTES,
+        })
+    }
+}

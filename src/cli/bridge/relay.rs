@@ -1,0 +1,454 @@
+//! One lease, carried out as a task of the remote agent.
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use a2a::{self as wire, StreamResponse, TaskState};
+use futures_util::{StreamExt, TryStreamExt, future::ready};
+use serde::{Deserialize, Serialize};
+
+use super::{Remote, remote::Events};
+use crate::{
+    cli::{
+        output::say,
+        work::{Holding, Interruption},
+    },
+    error::{Error, Result},
+    packet::{
+        Repair,
+        a2a::{OUTPUT, artifact_in, json_part, part_out},
+        prompt,
+    },
+    proto::v1::{part::Content, result_packet::Output, submit_result_request::Submission, *},
+    text::clip,
+};
+
+const POLL: Duration = Duration::from_millis(500);
+/// A stream that is silent for this long may be dead, so the task is read again.
+const SILENCE: Duration = Duration::from_secs(120);
+/// A remote agent that is out of reach for this long fails the attempt. The next follows the same task.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Where the work is. It is the handoff's checkpoint, under the key `a2a`.
+#[derive(Default, Clone, Serialize, Deserialize)]
+struct Place {
+    agent: String,
+    task_id: Option<String>,
+    context_id: Option<String>,
+    /// How many remote tasks have ended before this one.
+    generation: u32,
+    /// The remote status that was last passed on as a question.
+    question: Option<String>,
+    is_answered: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Checkpoint {
+    a2a: Place,
+}
+
+struct Relay<'a> {
+    holding: &'a Holding<'a>,
+    remote: &'a Arc<Remote>,
+    place: Mutex<Place>,
+}
+
+/// Gives the event that ended the lease, if something other than this ended it.
+pub async fn relay(
+    holding: &Holding<'_>,
+    remote: &Arc<Remote>,
+) -> Result<Option<Box<HandoffEvent>>> {
+    let saved = serde_json::from_str::<Checkpoint>(&holding.delivery.handoff().checkpoint_json)
+        .map(|saved| saved.a2a);
+    let place = saved
+        .ok()
+        .filter(|place| place.agent == remote.name)
+        .unwrap_or(Place { agent: remote.name.clone(), ..Place::default() });
+    let relay = Relay { holding, remote, place: Mutex::new(place) };
+    let interruption = tokio::select! {
+        worked = relay.work() => return worked.map(|()| None),
+        interruption = holding.interruption() => interruption,
+    };
+    match interruption {
+        Interruption::WorkerStops => holding.release("the bridge was stopped").await.map(|()| None),
+        Interruption::LeaseEnded(event) => {
+            relay.cancel_if_called_off(&*event.clone()?).await;
+            event.map(Some)
+        }
+    }
+}
+
+fn text_of(parts: &[wire::Part]) -> String {
+    let text = |part: &wire::Part| match &part.content {
+        wire::PartContent::Text(text) => Some(text.clone()),
+        wire::PartContent::Data(value) => Some(value.to_string()),
+        _ => None,
+    };
+    parts.iter().filter_map(text).collect::<Vec<_>>().join("\n")
+}
+
+fn note_of(status: &wire::TaskStatus) -> String {
+    status.message.as_ref().map(|message| text_of(&message.parts)).unwrap_or_default()
+}
+
+/// Tells one question from the next.
+fn mark_of(status: &wire::TaskStatus) -> String {
+    format!(
+        "{:?} {}",
+        status.timestamp,
+        clip(status.message.as_ref().map_or("", |message| &message.message_id), 200)
+    )
+}
+
+fn asks(state: &TaskState) -> bool {
+    matches!(state, TaskState::InputRequired | TaskState::AuthRequired)
+}
+
+impl Relay<'_> {
+    fn place(&self) -> MutexGuard<'_, Place> {
+        self.place.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn checkpoint(&self) -> Result<String> {
+        serde_json::to_string(&Checkpoint { a2a: self.place().clone() }).map_err(Error::internal)
+    }
+
+    async fn work(&self) -> Result<()> {
+        let mut refused: Option<(String, Refusal)> = None;
+        loop {
+            let repair = refused.as_ref().map(|(output, refusal)| Repair { output, refusal });
+            let (submission, output) =
+                match self.until_settled(repair).await.and_then(|task| self.submission(&task)) {
+                    Ok(outcome) => outcome,
+                    Err(error) if error.reason() == ErrorReason::LeaseLost => return Err(error),
+                    Err(error) => (
+                        Submission::Result(ResultPacket::failed(
+                            "remote_error",
+                            &error.to_string(),
+                            None,
+                        )),
+                        String::new(),
+                    ),
+                };
+            self.holding.reporter.flush().await;
+            if self.place().question.is_some() && !self.place().is_answered {
+                self.cancel_if_never_answered();
+            }
+            let Some(refusal) = self.holding.submit(submission, &self.checkpoint()?).await? else {
+                return Ok(());
+            };
+            if self.holding.is_at_most_once() {
+                return self.holding.fail("result_not_taken", &refusal.repair_text, None).await;
+            }
+            refused = Some((output, refusal));
+        }
+    }
+
+    /// Starts or follows the remote task, until it has ended or has a new question.
+    async fn until_settled(&self, repair: Option<Repair<'_>>) -> Result<wire::Task> {
+        let (mut reached, mut may_start) = (Instant::now(), true);
+        loop {
+            let Place { task_id, question, is_answered, .. } = self.place().clone();
+            let Some(id) = task_id else {
+                if !std::mem::take(&mut may_start) {
+                    return Err(Error::local("the remote agent", "gave no task that it knows"));
+                }
+                match self.pass_on(self.remote.send(self.first_message(repair)?).await?).await? {
+                    Some(answered_at_once) => return Ok(answered_at_once),
+                    None => continue,
+                }
+            };
+            let task = match self.remote.task(&id).await {
+                Err(error) if error.reason() == ErrorReason::NotFound => {
+                    self.leave_task();
+                    continue;
+                }
+                Err(error) if error.retry_after().is_some() && reached.elapsed() < PATIENCE => {
+                    tokio::time::sleep(POLL).await;
+                    continue;
+                }
+                task => task?,
+            };
+            let is_old_question = question == Some(mark_of(&task.status));
+            if task.status.state.is_terminal() || (asks(&task.status.state) && !is_old_question) {
+                return Ok(task);
+            }
+            if asks(&task.status.state) && !is_answered {
+                let events = self.remote.send(self.answer(&task)).await?;
+                self.place().is_answered = true;
+                self.save().await?;
+                self.pass_on(events).await?;
+            } else if let Ok(events) = self.remote.subscribe(&id).await
+                && !asks(&task.status.state)
+            {
+                // Polling stands behind the stream, so it is no matter why one fails.
+                _ = self.pass_on(events).await;
+                tokio::time::sleep(POLL / 5).await;
+            } else {
+                tokio::time::sleep(POLL).await;
+            }
+            reached = Instant::now();
+        }
+    }
+
+    /// Reports what a stream tells, until the task settles. A message in place of a task is given as one.
+    async fn pass_on(&self, mut events: Events) -> Result<Option<wire::Task>> {
+        while let Ok(Some(event)) = tokio::time::timeout(SILENCE, events.next()).await {
+            let (task_id, context_id, status) = match event {
+                Err(_) if self.place().task_id.is_some() => break,
+                Err(error) => return Err(error),
+                Ok(StreamResponse::Message(message)) => {
+                    let context_id = message.context_id.clone().unwrap_or_default();
+                    let status = wire::TaskStatus {
+                        state: TaskState::Completed,
+                        message: Some(message),
+                        timestamp: None,
+                    };
+                    return Ok(Some(wire::Task {
+                        id: String::new(),
+                        context_id,
+                        status,
+                        artifacts: None,
+                        history: None,
+                        metadata: None,
+                    }));
+                }
+                Ok(StreamResponse::Task(task)) => (
+                    task.id,
+                    task.context_id,
+                    Some(wire::TaskStatus { message: None, ..task.status }),
+                ),
+                Ok(StreamResponse::StatusUpdate(update)) => {
+                    (update.task_id, update.context_id, Some(update.status))
+                }
+                Ok(StreamResponse::ArtifactUpdate(update)) => {
+                    let chunk = ArtifactChunk {
+                        artifact: artifact_in(&update.artifact).ok(),
+                        is_last: update.last_chunk == Some(true),
+                    };
+                    // The result has every artifact whole, so a chunk that is refused loses nothing.
+                    _ = self
+                        .report(ReportProgressRequest { chunk: Some(chunk), ..Default::default() })
+                        .await;
+                    (update.task_id, update.context_id, None)
+                }
+            };
+            if self.place().task_id.is_none() {
+                let generation = self.place().generation;
+                *self.place() = Place {
+                    agent: self.remote.name.clone(),
+                    task_id: Some(task_id),
+                    context_id: Some(context_id),
+                    generation,
+                    ..Place::default()
+                };
+                self.save().await?;
+            }
+            match status {
+                Some(status)
+                    if status.state.is_terminal()
+                        || (asks(&status.state) && status.message.is_some()) =>
+                {
+                    break;
+                }
+                Some(status) if !note_of(&status).is_empty() => {
+                    self.holding.reporter.report(clip(&note_of(&status), 4000)).await
+                }
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    async fn report(&self, request: ReportProgressRequest) -> Result<()> {
+        let lease_token = self.holding.delivery.lease().token.clone();
+        self.holding.reporter.flush().await;
+        self.holding
+            .worker
+            .client
+            .report_progress(ReportProgressRequest { lease_token, ..request })
+            .await
+            .map(drop)
+    }
+
+    async fn save(&self) -> Result<()> {
+        self.report(ReportProgressRequest {
+            checkpoint_json: self.checkpoint()?,
+            ..Default::default()
+        })
+        .await
+    }
+
+    fn leave_task(&self) {
+        let mut place = self.place();
+        (place.task_id, place.question, place.generation) =
+            (None, None, place.generation.saturating_add(1));
+    }
+
+    fn message(&self, name: &str, parts: Vec<wire::Part>) -> wire::Message {
+        let (handoff, Place { task_id, context_id, generation, .. }) =
+            (self.holding.delivery.handoff(), self.place().clone());
+        // A bridge that dies before it saves the task's id sends the same message id again.
+        let message_id = format!("{}.{}.{generation}.{name}", handoff.id, handoff.lineage.len());
+        wire::Message {
+            message_id,
+            task_id,
+            context_id,
+            ..wire::Message::new(wire::Role::User, parts)
+        }
+    }
+
+    fn first_message(&self, repair: Option<Repair<'_>>) -> Result<wire::Message> {
+        let mut delivery = self.holding.delivery.clone();
+        if serde_json::from_str::<Checkpoint>(&delivery.handoff().checkpoint_json).is_ok() {
+            delivery.handoff_mut().checkpoint_json.clear();
+        }
+        let mut parts = vec![wire::Part::text(prompt::render_delivery(&delivery, repair)?)];
+        let delivered = crate::packet::as_delivered(&delivery).envelope.unwrap_or_default();
+        parts.extend(
+            (!delivered.payload_json.is_empty()).then(|| json_part(&delivered.payload_json)),
+        );
+        parts.extend(
+            delivered
+                .state()
+                .artifacts
+                .iter()
+                .flat_map(|artifact| &artifact.parts)
+                .filter(|part| is_file(part))
+                .map(part_out),
+        );
+        Ok(self.message("task", parts))
+    }
+
+    fn answer(&self, task: &wire::Task) -> wire::Message {
+        let turn = self.holding.delivery.handoff().dialogue.last().cloned().unwrap_or_default();
+        let message = self.message(
+            &format!("answer{}", turn.question_number),
+            turn.parts.iter().map(part_out).collect(),
+        );
+        wire::Message { context_id: Some(task.context_id.clone()), ..message }
+    }
+
+    /// What to submit for a task that has settled, and the text of its output.
+    fn submission(&self, task: &wire::Task) -> Result<(Submission, String)> {
+        let (note, state) = (note_of(&task.status), &task.status.state);
+        let or = |usual: &str| if note.trim().is_empty() { usual.to_owned() } else { note.clone() };
+        if asks(state) {
+            let mut place = self.place();
+            (place.question, place.is_answered) = (Some(mark_of(&task.status)), false);
+            let question = or("The remote agent needs more input.");
+            return Ok((
+                Submission::Result(ResultPacket {
+                    status: ResultStatus::NeedsInput.into(),
+                    question,
+                    ..Default::default()
+                }),
+                note,
+            ));
+        }
+        self.leave_task();
+        let failure = match state {
+            TaskState::Completed => None,
+            TaskState::Rejected => {
+                Some(("remote_rejected", "the remote agent rejected the task", Some(false)))
+            }
+            TaskState::Canceled => Some(("remote_canceled", "the remote task was canceled", None)),
+            _ => Some(("remote_failed", "the remote task failed", None)),
+        };
+        if let Some((code, usual, retryable)) = failure {
+            return Ok((
+                Submission::Result(ResultPacket::failed(code, &or(usual), retryable)),
+                note,
+            ));
+        }
+        let (output, artifacts) = outcome_of(task)?;
+        let packet = ResultPacket {
+            output: Some(Output::OutputText(output.clone())),
+            artifacts,
+            ..Default::default()
+        };
+        Ok((
+            if packet.artifacts.is_empty() {
+                Submission::RawText(output.clone())
+            } else {
+                Submission::Result(packet)
+            },
+            output,
+        ))
+    }
+
+    async fn cancel_if_called_off(&self, event: &HandoffEvent) {
+        let task_id = self.place().task_id.clone();
+        cancel(self.remote, task_id.filter(|_| event.state().is_final())).await;
+    }
+
+    /// Nobody holds a handoff that waits for an answer, so its end is watched for apart from any lease.
+    fn cancel_if_never_answered(&self) {
+        let handoff = self.holding.delivery.handoff();
+        let request = StreamProgressRequest {
+            handoff_id: handoff.id.clone(),
+            after_sequence: handoff.last_sequence,
+            view: 0,
+        };
+        let (events, remote, task_id) = (
+            self.holding.worker.client.stream_progress(request),
+            self.remote.clone(),
+            self.place().task_id.clone(),
+        );
+        tokio::spawn(async move {
+            let is_past = |event: &HandoffEvent| {
+                event.state().is_final() || event.reason() == EventReason::InputProvided
+            };
+            let past = events.try_filter(|event| ready(is_past(event))).boxed().try_next().await;
+            cancel(
+                &remote,
+                task_id.filter(|_| matches!(past, Ok(Some(event)) if event.state().is_final())),
+            )
+            .await;
+        });
+    }
+}
+
+async fn cancel(remote: &Remote, task_id: Option<String>) {
+    if let Some(id) = task_id
+        && let Err(error) = remote.cancel(&id).await
+    {
+        say(format!("the remote task {id} was not canceled: {error}"));
+    }
+}
+
+fn is_file(part: &Part) -> bool {
+    matches!(part.content, Some(Content::Data(_) | Content::Uri(_)))
+}
+
+/// A completed task's text and data as its output, and what else it made.
+fn outcome_of(task: &wire::Task) -> Result<(String, Vec<Artifact>)> {
+    let mut artifacts: Vec<_> =
+        task.artifacts.iter().flatten().map(artifact_in).collect::<Result<_>>()?;
+    if artifacts.iter().flat_map(|artifact| &artifact.parts).all(is_file) {
+        let last = task.history.iter().flatten().rfind(|message| message.role == wire::Role::Agent);
+        let said =
+            task.status.message.as_ref().or(last).into_iter().flat_map(|message| &message.parts);
+        let parts =
+            said.map(|part| crate::packet::a2a::part_in(part, "message")).collect::<Result<_>>()?;
+        artifacts.push(Artifact { id: "message".into(), parts, ..Artifact::default() });
+    }
+    let has_named = artifacts.iter().any(|artifact| artifact.id == OUTPUT);
+    let mut texts = Vec::new();
+    for artifact in artifacts.iter_mut().filter(|artifact| !has_named || artifact.id == OUTPUT) {
+        let text = |part: Part| match part.content {
+            Some(Content::Json(json)) => format!("{json}\n"),
+            Some(Content::Text(text)) => text,
+            _ => String::new(),
+        };
+        // An artifact's text parts are the pieces that it was streamed in.
+        texts.push(
+            artifact.parts.extract_if(.., |part| !is_file(part)).map(text).collect::<String>(),
+        );
+    }
+    texts.retain(|text| !text.is_empty());
+    artifacts.retain(|artifact| !artifact.parts.is_empty());
+    Ok((texts.join("\n").trim_end_matches('\n').to_owned(), artifacts))
+}

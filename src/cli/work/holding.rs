@@ -1,0 +1,165 @@
+//! One lease, whatever does the work under it.
+
+use std::{pin::pin, time::Duration};
+
+use futures_util::TryStreamExt;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    attempt,
+    reporter::Reporter,
+    worker::{Performer, Worker, is_passing},
+};
+use crate::{
+    cli::{Exit, bridge, output::say, show},
+    error::{Error, Result},
+    proto::v1::{submit_result_request::Submission, *},
+};
+
+pub struct Holding<'a> {
+    pub worker: &'a Worker,
+    pub delivery: Delivery,
+    pub reporter: Reporter,
+    /// The sequence number of the event that offered the work.
+    offered_at: u32,
+    /// Set off once the handoff has a child.
+    has_delegated: &'a CancellationToken,
+}
+
+/// Why work was stopped.
+pub enum Interruption {
+    WorkerStops,
+    LeaseEnded(Result<Box<HandoffEvent>>),
+}
+
+/// Fails only where the worker cannot go on.
+pub async fn run(
+    worker: &Worker,
+    delivery: Delivery,
+    has_delegated: &CancellationToken,
+) -> Result<Exit> {
+    let id = delivery.handoff().id.clone();
+    say(format!("{id} accepted: {}", delivery.handoff().title));
+    let reporter = Reporter::start(worker.client.clone(), &delivery);
+    let offered_at = delivery.handoff().last_sequence;
+    let mut holding = Holding { worker, delivery, offered_at, reporter, has_delegated };
+    let worked = match &worker.performer {
+        Performer::Program(program) => attempt::work(&mut holding, program).await,
+        Performer::Remote(remote) => Box::pin(bridge::relay(&holding, remote)).await,
+    };
+    let ending = match worked {
+        Ok(Some(event)) => Ok(event),
+        Err(error) if error.reason() != ErrorReason::LeaseLost => Err(error),
+        _ => holding.until_stopped(holding.lease_end()).await,
+    };
+    match ending {
+        Ok(event) => {
+            say(format!("{id} {}", show::event(&event)));
+            Ok(Exit::done_if(
+                event.content().failures.is_empty() && event.state() != HandoffState::Canceled,
+            ))
+        }
+        Err(error) if is_passing(&error) => {
+            say(format!("{id} abandoned: {error}"));
+            Ok(Exit::Failed)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+impl Holding<'_> {
+    /// Waits for the event that ends the lease.
+    pub async fn lease_end(&self) -> Result<Box<HandoffEvent>> {
+        let request = StreamProgressRequest {
+            handoff_id: self.delivery.handoff().id.clone(),
+            after_sequence: self.offered_at,
+            view: 0,
+        };
+        // Leases outlive an outage of the server, so the work does too.
+        let mut events =
+            pin!(self.worker.client.with_patience(Duration::MAX).stream_progress(request));
+        while let Some(event) = events.try_next().await? {
+            if event.reason() == EventReason::Delegated {
+                self.has_delegated.cancel();
+            }
+            if event.state() != HandoffState::Working {
+                return Ok(Box::new(event));
+            }
+        }
+        Err(Error::new(ErrorReason::LeaseLost, "the handoff has ended"))
+    }
+
+    pub async fn interruption(&self) -> Interruption {
+        self.worker
+            .stop
+            .run_until_cancelled(self.lease_end())
+            .await
+            .map_or(Interruption::WorkerStops, Interruption::LeaseEnded)
+    }
+
+    /// Gives the refusal, if the result may be repaired.
+    pub async fn submit(
+        &self,
+        submission: Submission,
+        checkpoint: &str,
+    ) -> Result<Option<Refusal>> {
+        match self.deliver(submission, checkpoint).await {
+            // The same output would be refused again.
+            Err(error)
+                if matches!(
+                    error.reason(),
+                    ErrorReason::LimitExceeded | ErrorReason::InvalidRequest
+                ) =>
+            {
+                self.fail("result_not_taken", &error.to_string(), Some(false)).await.map(|()| None)
+            }
+            response => response.map(|response| {
+                response.refusal.clone().filter(|_| response.state() == HandoffState::Working)
+            }),
+        }
+    }
+
+    pub async fn fail(&self, code: &str, message: &str, retryable: Option<bool>) -> Result<()> {
+        self.deliver(Submission::Result(ResultPacket::failed(code, message, retryable)), "")
+            .await
+            .map(drop)
+    }
+
+    async fn deliver(
+        &self,
+        submission: Submission,
+        checkpoint: &str,
+    ) -> Result<SubmitResultResponse> {
+        let request = SubmitResultRequest {
+            lease_token: self.delivery.lease().token.clone(),
+            submission: Some(submission),
+            checkpoint_json: checkpoint.to_owned(),
+            ..Default::default()
+        };
+        self.until_stopped(self.worker.client.with_patience(Duration::MAX).submit_result(request))
+            .await
+    }
+
+    pub async fn release(&self, note: &str) -> Result<()> {
+        let lease_token = self.delivery.lease().token.clone();
+        let request =
+            ReleaseHandoffRequest { lease_token, note: note.to_owned(), ..Default::default() };
+        self.until_stopped(self.worker.client.release_handoff(request)).await.map(drop)
+    }
+
+    /// A worker that is stopping does not wait long for a server that is down.
+    pub async fn until_stopped<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let overdue = async {
+            self.worker.stop.cancelled().await;
+            tokio::time::sleep(Duration::from_secs(5)).await;
+        };
+        tokio::select! {
+            outcome = call => outcome,
+            () = overdue => Err(Error::unavailable("the server did not answer before the worker stopped")),
+        }
+    }
+
+    pub fn is_at_most_once(&self) -> bool {
+        self.delivery.envelope().delivery().retry().at_most_once
+    }
+}

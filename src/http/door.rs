@@ -1,0 +1,65 @@
+//! What every door on the HTTP port does first: it finds the caller, and room for the request.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    body::{Body, Bytes, HttpBody, to_bytes},
+    extract::ConnectInfo,
+    http::request::Parts,
+};
+
+use crate::{
+    auth::Caller,
+    broker::Broker,
+    error::{Error, Result},
+    transport::{Peer, Site, Trust},
+};
+
+/// A body that comes more slowly than this would keep others out of its room.
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub struct Door {
+    pub broker: Arc<Broker>,
+    pub trust: Trust,
+    pub site: Arc<Site>,
+}
+
+impl Door {
+    pub async fn caller(&self, head: &Parts) -> Result<Arc<Caller>> {
+        let peer = head
+            .extensions
+            .get()
+            .map_or_else(Peer::default, |ConnectInfo::<Peer>(peer)| peer.clone());
+        self.broker.authenticate(self.trust.presented(&peer, &head.headers)?).await
+    }
+
+    /// Reads a body and answers it, if it is within the limits and there is room for it.
+    pub async fn with_body<T, Answer: Future<Output = Result<T>>>(
+        &self,
+        head: Parts,
+        body: Body,
+        is_new_work: bool,
+        answer: impl FnOnce(Parts, Bytes) -> Answer,
+    ) -> Result<T> {
+        let maximum = self.broker.limits.max_message_bytes;
+        let too_large = || Error::limit("", "max_message_bytes", maximum).within("the request");
+        let bytes = body
+            .size_hint()
+            .exact()
+            .map_or(maximum, |bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
+        if bytes > maximum {
+            return Err(too_large());
+        }
+        if head.headers.get("content-encoding").is_some_and(|encoding| encoding != "identity") {
+            return Err(Error::invalid("Content-Encoding", "a compressed body is not taken"));
+        }
+        let answering = async {
+            let read = tokio::time::timeout(READ_TIMEOUT, to_bytes(body, maximum))
+                .await
+                .map_err(|_| Error::invalid("", "the body came too slowly"))?;
+            answer(head, read.map_err(|_| too_large())?).await
+        };
+        self.broker.admit(is_new_work, bytes, answering).await?
+    }
+}

@@ -1,0 +1,85 @@
+//! Whom the tools call: the broker in this process, or a server over gRPC.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use tokio::sync::Mutex;
+
+use crate::{
+    auth::Caller,
+    broker::Broker,
+    client::Client,
+    error::{Error, Result},
+    proto::v1::*,
+};
+
+pub enum Backend {
+    Broker(Arc<Broker>, Arc<Caller>),
+    /// With the lease token of each work id.
+    Remote(Client, Mutex<HashMap<String, String>>),
+}
+
+macro_rules! calls {
+    ($($method:ident($request:ty) -> $response:ty;)*) => {
+        impl Backend {$(
+            pub async fn $method(&self, request: $request) -> Result<$response> {
+                match self {
+                    Self::Broker(broker, caller) => broker.$method(caller, request).await,
+                    Self::Remote(client, _) => client.$method(request).await,
+                }
+            }
+        )*}
+    };
+}
+
+calls! {
+    list_agents(ListAgentsRequest) -> ListAgentsResponse;
+    send_handoff(SendHandoffRequest) -> SendHandoffResponse;
+    get_status(GetStatusRequest) -> GetStatusResponse;
+    provide_input(ProvideInputRequest) -> ProvideInputResponse;
+    cancel_handoff(CancelHandoffRequest) -> CancelHandoffResponse;
+    receive_handoff(ReceiveHandoffRequest) -> ReceiveHandoffResponse;
+    report_progress(ReportProgressRequest) -> ReportProgressResponse;
+    submit_result(SubmitResultRequest) -> SubmitResultResponse;
+}
+
+impl Backend {
+    /// Names a lease without giving its token to a model.
+    pub async fn work_id(&self, delivery: &Delivery) -> String {
+        let id = format!("{}.{}", delivery.handoff().id, delivery.handoff().last_sequence);
+        if let Self::Remote(_, tokens) = self {
+            tokens.lock().await.insert(id.clone(), delivery.lease().token.clone());
+        }
+        id
+    }
+
+    pub async fn lease_token(&self, work_id: &str) -> Result<String> {
+        let unknown = || Error::invalid("work_id", "is not from take_work");
+        match self {
+            Self::Remote(_, tokens) => {
+                tokens.lock().await.get(work_id).cloned().ok_or_else(unknown)
+            }
+            Self::Broker(broker, caller) => {
+                let (id, number) = work_id.split_once('.').ok_or_else(unknown)?;
+                broker.lease_numbered(caller, id, number.parse().map_err(|_| unknown())?).await
+            }
+        }
+    }
+
+    pub async fn forget(&self, work_id: &str) {
+        if let Self::Remote(_, tokens) = self {
+            tokens.lock().await.remove(work_id);
+        }
+    }
+
+    pub async fn release_all(&self) {
+        let Self::Remote(client, tokens) = self else { return };
+        let client = client.with_patience(Duration::from_secs(1));
+        for (_, lease_token) in tokens.lock().await.drain() {
+            let note = "the MCP client has left".into();
+            // A lease that cannot be given back runs out.
+            _ = client
+                .release_handoff(ReleaseHandoffRequest { lease_token, note, ..Default::default() })
+                .await;
+        }
+    }
+}

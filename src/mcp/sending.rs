@@ -1,0 +1,177 @@
+//! The tools with which an assistant delegates.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Arguments, Backend, json_text, wait_of};
+use crate::{
+    error::{Error, Result},
+    http::views,
+    json::Json,
+    packet::{self, Form},
+    proto::v1::*,
+};
+
+/// Lists the agents that you can hand a task to: what each does, the payload that it takes, and its load.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FindAgents {
+    /// Only agents with this capability.
+    capability: Option<String>,
+}
+
+impl Arguments for FindAgents {
+    async fn run(self, backend: &Backend) -> Result<Vec<String>> {
+        let request = ListAgentsRequest {
+            capability: self.capability.unwrap_or_default(),
+            page_size: u32::MAX,
+            ..Default::default()
+        };
+        let described = |agent: &Agent| {
+            let mut shown = views::agent(agent);
+            let schemas = agent
+                .description()
+                .input_schemas
+                .iter()
+                .map(|(task_type, text)| Ok((task_type.as_str(), packet::parse(text)?)));
+            *shown.entry("input_schemas") = Json::object(schemas.collect::<Result<Vec<_>>>()?);
+            Ok(shown)
+        };
+        let agents = backend
+            .list_agents(request)
+            .await?
+            .agents
+            .iter()
+            .map(described)
+            .collect::<Result<_>>()?;
+        Ok(vec![Json::object([("agents", Json::Array(agents))]).to_string()])
+    }
+}
+
+/// Hands a task to another agent, and waits a little for the result. The task goes on after this call
+/// returns: unless `is_final` is true, call `wait` with its `handoff_id`.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HandOff {
+    /// The agent, by name.
+    to: Option<String>,
+    /// In place of `to`: any agent with this capability.
+    capability: Option<String>,
+    /// What is to be done. The agent sees nothing of your conversation, so say all that it needs.
+    goal: Option<String>,
+    /// Structured input, which must fit the agent's input schema.
+    payload: Option<Value>,
+    /// A JSON Schema that the result must fit.
+    output_schema: Option<Value>,
+    /// A whole handoff/v1 packet, for a deadline, a policy or a reviewer. The other arguments override it.
+    packet: Option<Value>,
+    /// Makes the call safe to repeat: the same key gives the same handoff.
+    key: Option<String>,
+    /// If the task is part of work that you took: that work's `work_id`.
+    parent_work_id: Option<String>,
+    /// How long to wait for the result: 10 if unset, and at most 50.
+    wait_seconds: Option<u32>,
+}
+
+impl Arguments for HandOff {
+    async fn run(self, backend: &Backend) -> Result<Vec<String>> {
+        let mut request = match json_text(self.packet, "packet")?.as_str() {
+            "" => SendHandoffRequest::default(),
+            text => packet::parse(text).and_then(|value| Form::of(&value)?.read(value))?,
+        };
+        let envelope = request.envelope_mut();
+        envelope.readdress(self.to, self.capability);
+        self.goal.into_iter().for_each(|goal| envelope.task_mut().goal = goal);
+        if self.payload.is_some() {
+            envelope.payload_json = json_text(self.payload, "payload")?;
+        }
+        if self.output_schema.is_some() {
+            envelope.return_contract_mut().output_schema_json =
+                json_text(self.output_schema, "output_schema")?;
+        }
+        self.key.into_iter().for_each(|key| request.idempotency_key = key);
+        if let Some(work_id) = self.parent_work_id {
+            request.lease_token = backend.lease_token(&work_id).await?;
+        }
+        request.wait = wait_of(self.wait_seconds, 10);
+        shown(backend.send_handoff(request).await?.handoff)
+    }
+}
+
+fn shown(handoff: Option<Handoff>) -> Result<Vec<String>> {
+    Ok(vec![views::status(&handoff.unwrap_or_default())?.to_string()])
+}
+
+fn in_brief(handoff: Option<Handoff>) -> Vec<String> {
+    handoff
+        .iter()
+        .map(|handoff| views::in_brief(&handoff.id, handoff.state()).to_string())
+        .collect()
+}
+
+/// Waits until a task that you handed off has ended or has a question, and gives its status with the
+/// result or the question. If it is still under way, call this again.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Wait {
+    handoff_id: String,
+    /// How long to wait: 30 if unset, and at most 50.
+    wait_seconds: Option<u32>,
+}
+
+impl Arguments for Wait {
+    async fn run(self, backend: &Backend) -> Result<Vec<String>> {
+        let request = GetStatusRequest {
+            handoff_id: self.handoff_id,
+            wait: wait_of(self.wait_seconds, 30),
+            view: 0,
+        };
+        shown(backend.get_status(request).await?.handoff)
+    }
+}
+
+/// Answers the question of a task whose status is `needs_input`. Its work then goes on.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Answer {
+    handoff_id: String,
+    answer: String,
+}
+
+impl Arguments for Answer {
+    async fn run(self, backend: &Backend) -> Result<Vec<String>> {
+        let status = GetStatusRequest { handoff_id: self.handoff_id.clone(), ..Default::default() };
+        let question_number =
+            backend.get_status(status).await?.handoff.map_or(0, |handoff| handoff.open_question);
+        if question_number == 0 {
+            return Err(Error::new(ErrorReason::WrongState, "the handoff has no open question"));
+        }
+        let request = ProvideInputRequest {
+            handoff_id: self.handoff_id,
+            question_number,
+            parts: vec![Part::text(self.answer)],
+            ..Default::default()
+        };
+        Ok(in_brief(backend.provide_input(request).await?.handoff))
+    }
+}
+
+/// Calls off a task that you handed off, with all that it has delegated.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Cancel {
+    handoff_id: String,
+    reason: Option<String>,
+}
+
+impl Arguments for Cancel {
+    async fn run(self, backend: &Backend) -> Result<Vec<String>> {
+        let request = CancelHandoffRequest {
+            handoff_id: self.handoff_id,
+            note: self.reason.unwrap_or_default(),
+            ..Default::default()
+        };
+        Ok(in_brief(backend.cancel_handoff(request).await?.handoff))
+    }
+}
