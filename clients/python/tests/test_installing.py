@@ -1,5 +1,6 @@
 """The manual's sender and worker, on packages that are installed outside the checkout."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -39,7 +40,8 @@ def git_url(checkout):
     run("git", "add", ".", cwd=checkout)
     author = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
     run("git", *author, "commit", "--quiet", "--no-gpg-sign", "--message=Test", cwd=checkout)
-    return f"git+{checkout.as_uri()}#subdirectory=clients/python"
+    requirement = re.search(r'pip install "(.* @ git.*)"', (ROOT / "docs/python.md").read_text())[1]
+    return requirement.replace("$PWD", str(checkout)).replace("[openai-agents]", "")
 
 
 @pytest.mark.timeout(300)
