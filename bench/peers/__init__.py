@@ -1,0 +1,1 @@
+"""Measures round trips through Baton and its peers. Run it with bench/compare."""

@@ -1,0 +1,1 @@
+"""One module a system: how to start it, and what its sender does."""

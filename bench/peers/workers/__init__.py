@@ -1,0 +1,1 @@
+"""The programs that answer tasks, each in a process of its own."""
