@@ -2,11 +2,11 @@ import asyncio
 import pickle
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
 import pytest
-from pydantic import BaseModel, Field, field_validator
+from pydantic import AwareDatetime, BaseModel, Field, field_validator
 from support import Proxy, until_event
 
 import baton
@@ -59,6 +59,24 @@ def test_untyped_numbers_are_floats_unless_that_would_round(sender, serve):
     assert type(output["short"]) is float
 
 
+def test_a_time_needs_an_offset_only_if_its_model_does(sender, analyst):
+    class Times(BaseModel):
+        naive: datetime
+        aware: datetime | None
+        clock: time
+
+    noon = datetime(2030, 1, 2, 12, 0, 0, 500)
+    times = Times(naive=noon, aware=noon.replace(tzinfo=UTC), clock=noon.time())
+    handoff = sender.start("analyst", goal="Date", returns=Times)
+    submit(analyst, times.model_dump_json())
+    assert handoff.result(wait=0) == times
+
+    for returns, text in [(AwareDatetime, noon.isoformat()), (datetime, "at noon")]:
+        handoff = sender.start("analyst", goal="Date", returns=returns)
+        submit(analyst, f'"{text}"')
+        assert handoff.status().state == v1.HANDOFF_STATE_WORKING
+
+
 def test_the_async_client_serves_one_loop_after_another(server, serve):
     serve(lambda number: number * 2, concurrency=4)
     client = baton.AsyncClient(server.address, token=server.token("sender"))
@@ -106,6 +124,29 @@ def test_bad_arguments_are_refused_without_quoting_a_secret(server, sender):
         assert "hunter" not in str(refused.value)
 
 
+def test_one_tool_may_be_given_as_a_string(sender, analyst):
+    sender.start("analyst", goal="Refund", tools="refund")
+    assert take(analyst).envelope.policy.allowed_tools.values == ["refund"]
+
+
+FORKS = """
+import baton, os
+
+baton.Client().call(baton.v1.ListAgentsRequest())
+if os.fork() == 0:
+    try:
+        baton.Client().call(baton.v1.ListAgentsRequest())
+    except RuntimeError as error:
+        print(error)
+    os._exit(0)
+os.wait()
+"""
+
+
+def test_a_call_after_a_fork_raises_instead_of_hanging(spawn):
+    assert "use spawn" in spawn("sender", "-c", FORKS).communicate(timeout=60)[0]
+
+
 def test_an_address_that_never_answered_is_given_up_on():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -120,8 +161,11 @@ def test_endings_without_a_result_raise(sender, analyst):
     assert pickle.loads(pickle.dumps(late.value)).reason == "DEADLINE_PASSED"
 
     handoff = sender.start("analyst", goal="Count")
-    with pytest.raises(TimeoutError):
-        handoff.result(wait=0.1)
+    for wait in (0, 0.1):
+        with pytest.raises(TimeoutError):
+            handoff.result(wait)
+    with pytest.raises(baton.ConflictError, match="no open question"):
+        handoff.answer("Unasked")
     handoff.cancel()
     with pytest.raises(baton.CanceledError):
         handoff.result()

@@ -3,6 +3,9 @@ import queue
 import signal
 import threading
 import time
+from enum import StrEnum
+from functools import partial
+from typing import Literal
 
 import pytest
 from pydantic import BaseModel
@@ -49,14 +52,15 @@ def test_a_retry_resumes_from_the_checkpoint(sender, serve):
     assert (failure.code, failure.message) == ("ValueError", "the disk is full")
 
 
-def test_a_task_error_can_rule_out_a_retry(sender, serve):
+@pytest.mark.parametrize("code", ["no_order", 404])
+def test_a_task_error_can_rule_out_a_retry(sender, serve, code):
     def refuse(_):
-        raise baton.TaskError("no such order", code="no_order", retryable=False)
+        raise baton.TaskError("no such order", code=code, retryable=False)
 
     serve(refuse)
     with pytest.raises(baton.FailedError, match="no such order") as failed:
         sender.send("analyst", goal="Refund")
-    assert [failure.code for failure in failed.value.status.failures] == ["no_order"]
+    assert [failure.code for failure in failed.value.status.failures] == [str(code)]
 
 
 def test_a_payload_that_does_not_fit_is_rejected_unrun(sender, serve):
@@ -128,6 +132,55 @@ def test_a_packet_gives_a_partial_result_or_a_draft(sender, serve):
 def test_a_handler_may_return_nothing(sender, serve):
     serve(lambda _: None)
     assert sender.send("analyst", goal="Tidy") is None
+
+
+class Label(StrEnum):
+    SPAM = "spam"
+    HAM = "ham"
+
+
+def test_a_string_is_the_value_where_the_schema_wants_a_string(sender, serve):
+    serve(lambda text: Label.HAM if text is None else text)
+    for text, returns, expected in [
+        ("spam", Literal["spam", "ham"], "spam"),
+        ("spam", Label | None, Label.SPAM),
+        ('It is\n```json\n"spam"\n```', Label, Label.SPAM),
+        (None, Label, Label.HAM),
+        (None, str, "ham"),
+        ('say "hi"', str | None, 'say "hi"'),
+        ("42", str | None, "42"),
+        ('"quoted"', str | None, "quoted"),
+        ("42", int, 42),
+    ]:
+        assert sender.send("analyst", text, goal="Label", returns=returns) == expected
+
+
+def test_a_lazy_output_may_call_the_job(sender, serve):
+    serve(lambda n: n * n, "squarer")
+    serve(lambda count, job: (job.send("squarer", n) for n in range(count)))
+    assert sender.start("analyst", 3).result(wait=30) == [0, 1, 4]
+
+
+def test_a_handler_may_be_any_callable(sender, serve):
+    class Adder:
+        async def __call__(self, count: "Count"):
+            return count.n + 1
+
+    def add(count: "Count", job: "OnlyForTypeCheckers", more):  # noqa: F821
+        return count.n + more
+
+    serve(Adder(), "object")
+    serve(partial(add, more=2), "partial")
+    assert [sender.send(agent, Count(n=1)) for agent in ("object", "partial")] == [2, 3]
+
+
+def test_a_handler_that_could_never_run_is_refused():
+    def streams(_):
+        yield "part"
+
+    for handler in [streams, lambda: 1, lambda payload, *, job: 1]:
+        with pytest.raises(TypeError, match="a handler"):
+            baton.worker(handler)
 
 
 def test_an_agent_delegates_to_itself_with_one_slot(sender, serve):

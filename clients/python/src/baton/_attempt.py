@@ -3,13 +3,11 @@
 import asyncio
 import traceback
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any
 
 from baton import v1
 
-from . import _json
 from ._errors import InvalidRequestError, Stopped, TaskError
+from ._handler import Outcome
 from ._job import Asked
 from ._lease import Lease, log
 from ._loop import until
@@ -18,7 +16,7 @@ _MESSAGE_CHARACTERS = 2000
 
 
 class Attempt:
-    def __init__(self, lease: Lease, start: Callable[[v1.Refusal | None], Future[Any]]) -> None:
+    def __init__(self, lease: Lease, start: Callable[[v1.Refusal | None], Outcome]) -> None:
         self._lease = lease
         self._start = start
         self._id = lease.delivery.handoff.id
@@ -51,9 +49,9 @@ class Attempt:
             if self._is_at_most_once:
                 return await self._fail(TaskError(refusal.repair_text, code="result_refused"))
 
-    def _submission(self, outcome: Future[Any]) -> v1.SubmitResultRequest | None:
+    def _submission(self, outcome: Outcome) -> v1.SubmitResultRequest | None:
         try:
-            return _success(outcome.result())
+            return outcome.result()
         except BaseException as raised:
             error = raised
         # A task group wraps what its tasks raise.
@@ -107,16 +105,8 @@ class Attempt:
         return v1.SubmitResultRequest(result=packet)
 
 
-async def _settled(outcome: Future[Any]) -> None:
+async def _settled(outcome: Outcome) -> None:
     """Waits without raising what the handler raised, which could be SystemExit."""
     loop, settled = asyncio.get_running_loop(), asyncio.Event()
     outcome.add_done_callback(lambda _: loop.call_soon_threadsafe(settled.set))
     await settled.wait()
-
-
-def _success(output: Any) -> v1.SubmitResultRequest:
-    if isinstance(output, v1.ResultPacket):
-        return v1.SubmitResultRequest(result=output)
-    if isinstance(output, str):
-        return v1.SubmitResultRequest(raw_text=output)
-    return v1.SubmitResultRequest(result=v1.ResultPacket(output_json=_json.encode(output)))

@@ -41,7 +41,8 @@ def send_request(
     if "timeout" in options:
         envelope.task.timeout.FromTimedelta(timedelta(seconds=options["timeout"]))
     if "tools" in options:
-        envelope.policy.allowed_tools.CopyFrom(v1.StringList(values=options["tools"]))
+        tools = [options["tools"]] if isinstance(options["tools"], str) else options["tools"]
+        envelope.policy.allowed_tools.CopyFrom(v1.StringList(values=tools))
     if "labels" in options:
         envelope.metadata.labels.update(options["labels"])
     return request

@@ -84,10 +84,13 @@ class NeedsInputError(HandoffError):
 class TaskError(Exception):
     """Raise this in a handler to fail the attempt with a code, or to rule out a retry."""
 
-    def __init__(self, message: str, *, code: str = "", retryable: bool | None = None) -> None:
+    def __init__(
+        self, message: str, *, code: str | int = "", retryable: bool | None = None
+    ) -> None:
         super().__init__(message)
-        self.code = code
-        self.retryable = retryable
+        # A wrong type would otherwise show outside the handler, and end the worker.
+        self.code = str(code)
+        self.retryable = None if retryable is None else bool(retryable)
 
 
 class Stopped(BaseException):

@@ -5,25 +5,37 @@ import inspect
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
+from types import SimpleNamespace
 from typing import Any, get_type_hints
 
 from baton import v1
 
-from . import _json, _tracing
+from . import _json, _output, _tracing
 from ._errors import Stopped
 from ._job import AsyncJob, Job
 from ._lease import Lease
 from ._loop import network_loop
 
+Outcome = Future[v1.SubmitResultRequest]
+
 
 class Handler:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._parameters = list(inspect.signature(function).parameters)
-        if len(self._parameters) not in (1, 2):
+        body = _body(function)
+        if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
+            raise TypeError("a handler returns its output: report on the way with job.progress")
+        self._is_async = inspect.iscoroutinefunction(body)
+        self._parameters = [
+            parameter
+            for parameter in inspect.signature(function).parameters.values()
+            if parameter.kind != parameter.KEYWORD_ONLY or parameter.default is parameter.empty
+        ]
+        by_name = any(parameter.kind == parameter.KEYWORD_ONLY for parameter in self._parameters)
+        if len(self._parameters) not in (1, 2) or by_name:
             raise TypeError("a handler takes (payload) or (payload, job)")
-        hints = get_type_hints(function, include_extras=True)
-        self._payload_type = hints.get(self._parameters[0], Any)
+        self._payload_type = _annotation(self._parameters[0], body)
         # A type that Pydantic cannot read is refused now, and not at the first delivery.
         _json.adapter(self._payload_type)
 
@@ -33,9 +45,12 @@ class Handler:
 
     def start(
         self, lease: Lease, refusal: v1.Refusal | None, loop: asyncio.AbstractEventLoop
-    ) -> Future[Any]:
-        """An async function runs on `loop`, and a plain one on a thread of its own."""
-        outcome: Future[Any] = Future()
+    ) -> Outcome:
+        """An async function runs on `loop`, and a plain one on a thread of its own.
+
+        So does the writing of its output, which can run the user's serializers and iterators.
+        """
+        outcome: Outcome = Future()
         outcome.set_running_or_notify_cancel()
 
         def call(job: Job | AsyncJob) -> Any:
@@ -46,7 +61,7 @@ class Handler:
             try:
                 with _tracing.within(lease.delivery.handoff.trace):
                     output = call(Job(lease, refusal))
-                outcome.set_result(output)
+                    outcome.set_result(_output.submission(output, lease.delivery))
             except BaseException as error:
                 outcome.set_exception(error)
 
@@ -58,7 +73,7 @@ class Handler:
             try:
                 with _tracing.within(lease.delivery.handoff.trace):
                     output = await call(AsyncJob(lease, refusal))
-                outcome.set_result(output)
+                    outcome.set_result(_output.submission(output, lease.delivery))
             except asyncio.CancelledError:
                 outcome.set_exception(Stopped())
             except BaseException as error:
@@ -66,9 +81,24 @@ class Handler:
             finally:
                 stopping.cancel()
 
-        if inspect.iscoroutinefunction(self._function):
+        if self._is_async:
             asyncio.run_coroutine_threadsafe(run_async(), loop)
         else:
             # A daemon, so that a handler which never returns cannot keep a stopped worker alive.
             threading.Thread(target=run_blocking, name="baton-handler", daemon=True).start()
         return outcome
+
+
+def _body(function: Callable[..., Any]) -> Callable[..., Any]:
+    while isinstance(function, partial):
+        function = function.func
+    return function if inspect.isroutine(function) else type(function).__call__
+
+
+def _annotation(parameter: inspect.Parameter, body: Callable[..., Any]) -> Any:
+    """The other annotations may name what is imported only for a type checker."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    alone = SimpleNamespace(__annotations__={"payload": parameter.annotation})
+    names = getattr(inspect.unwrap(body), "__globals__", {})
+    return get_type_hints(alone, names, include_extras=True)["payload"]

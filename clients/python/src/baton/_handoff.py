@@ -34,15 +34,19 @@ class AsyncHandoff(Generic[T]):
     async def result(self, wait: float | None = None) -> T:
         """Waits for the output. Raises a HandoffError if there is none, or a question.
 
-        After `wait` seconds it raises TimeoutError, and the handoff goes on.
+        After `wait` seconds it raises TimeoutError, and the handoff goes on. 0 asks once.
         """
         request = v1.GetStatusRequest(handoff_id=self.id)
-        async with asyncio.timeout(wait):
+        asks_once = wait is not None and wait <= 0
+        ask = self._connection.call if asks_once else self._connection.long_poll
+        async with asyncio.timeout(None if asks_once else wait):
             while True:
-                status = (await self._connection.long_poll(request)).handoff
+                status = (await ask(request)).handoff
                 if status.is_final or status.state == v1.HANDOFF_STATE_NEEDS_INPUT:
                     output: T = _output(self._seen(status), self._returns)
                     return output
+                if asks_once:
+                    raise TimeoutError
 
     def events(self, after: int = 0) -> AsyncGenerator[v1.HandoffEvent, None]:
         """Its events up to the one that ends it, without gap or repeat."""
@@ -66,7 +70,8 @@ class AsyncHandoff(Generic[T]):
 
     async def _provide(self, request: v1.ProvideInputRequest) -> None:
         request.handoff_id = self.id
-        request.question_number = self._question_seen or (await self.status()).open_question
+        # With no open question, any number gets the error that says so.
+        request.question_number = self._question_seen or (await self.status()).open_question or 1
         await self._connection.call(request)
         self._question_seen = 0
 
@@ -115,6 +120,8 @@ def _read(status: v1.Handoff, returns: Any) -> Any:
     text, json = status.result.output_text, status.result.output_json
     if status.is_erased:
         raise OutputError("was erased", status)
+    if returns is str and json.startswith('"'):
+        return _json.decode(json)
     if returns is str or (returns is None and not json):
         return text or json
     try:

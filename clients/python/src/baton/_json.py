@@ -8,6 +8,11 @@ from typing import Any
 
 import simplejson
 from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core.core_schema import DatetimeSchema, TimeSchema
+
+_DATE = "[0-9]{4}-(0[1-9]|1[0-2])-(0[1-9]|[12][0-9]|3[01])"
+_TIME = "([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]([.][0-9]+)?"
 
 
 @lru_cache(maxsize=256)
@@ -15,8 +20,27 @@ def adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
+class _Schema(GenerateJsonSchema):
+    """Baton enforces `format`, which wants an offset that a plain `datetime` need not have."""
+
+    def datetime_schema(self, schema: DatetimeSchema) -> JsonSchemaValue:
+        return _or_naive(super().datetime_schema(schema), schema, f"{_DATE}T{_TIME}")
+
+    def time_schema(self, schema: TimeSchema) -> JsonSchemaValue:
+        return _or_naive(super().time_schema(schema), schema, _TIME)
+
+
+def _or_naive(
+    aware: JsonSchemaValue, schema: DatetimeSchema | TimeSchema, pattern: str
+) -> JsonSchemaValue:
+    naive = {"type": "string", "pattern": f"^{pattern}$"}
+    if "format" not in aware or schema.get("tz_constraint") not in (None, "naive"):
+        return aware
+    return naive if schema.get("tz_constraint") else {"anyOf": [aware, naive]}
+
+
 def schema(kind: Any) -> str:
-    return encode(adapter(kind).json_schema())
+    return encode(adapter(kind).json_schema(schema_generator=_Schema))
 
 
 def encode(value: Any) -> str:

@@ -1,6 +1,7 @@
 """The thread on which all calls and heartbeats run, so that no handler can hold them up."""
 
 import asyncio
+import os
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Coroutine, Generator
 from typing import Any, TypeVar
@@ -9,13 +10,17 @@ T = TypeVar("T")
 
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
+_loop_pid = 0
 
 
 def network_loop() -> asyncio.AbstractEventLoop:
-    global _loop
+    global _loop, _loop_pid
+    # A fork copies no thread, so a call would wait for ever.
+    if _loop_pid not in (0, os.getpid()):
+        raise RuntimeError("this process was forked after a call to Baton: use spawn instead")
     with _lock:
         if _loop is None:
-            _loop = asyncio.new_event_loop()
+            _loop, _loop_pid = asyncio.new_event_loop(), os.getpid()
             threading.Thread(target=_loop.run_forever, name="baton", daemon=True).start()
         return _loop
 
