@@ -92,6 +92,13 @@ def test_a_remote_agent_is_a_handoff_target_with_typed_input(client, serve, stre
     assert (result.last_agent.name, goals) == ("billing", ["Refund me"])
 
 
+def test_a_blocking_client_will_do(sender, serve):
+    serve(lambda _, job: job.goal, "billing")
+    assert (
+        asyncio.run(Runner.run(remote_agent("billing", client=sender), "Hi")).final_output == "Hi"
+    )
+
+
 def test_a_local_model_cannot_answer_for_a_remote_agent(client):
     config = RunConfig(model=ScriptedModel([says("Made up")]))
     with pytest.raises(UserError, match="in place of"):

@@ -28,7 +28,7 @@ from openai.types.responses import (
 from pydantic import BaseModel, ValidationError
 
 from .. import _json
-from .._client import AsyncClient
+from .._client import AsyncClient, Client
 from .._envelope import SendOptions
 from .._errors import HandoffError, NeedsInputError
 from .._job import AsyncJob
@@ -46,13 +46,16 @@ def _default_client() -> AsyncClient:
 class _Remote:
     to: str
     returns: Any
-    client: AsyncClient | AsyncJob | None
+    client: Client | AsyncClient | AsyncJob | None
     options: SendOptions
 
-    async def send(self, payload: Any, goal: str = "") -> str:
+    def sender(self) -> AsyncClient | AsyncJob:
         sender = current_job.get() or self.client or _default_client()
+        return sender._async if isinstance(sender, Client) else sender
+
+    async def send(self, payload: Any, goal: str = "") -> str:
         options: SendOptions = {"goal": goal, **self.options} if goal else self.options
-        output = await sender.send(self.to, payload, returns=self.returns, **options)
+        output = await self.sender().send(self.to, payload, returns=self.returns, **options)
         return output if self.returns is str else _json.encode(output)
 
 
@@ -63,7 +66,7 @@ def remote_tool(
     returns: Any = str,
     name: str | None = None,
     description: str = "",
-    client: AsyncClient | AsyncJob | None = None,
+    client: Client | AsyncClient | AsyncJob | None = None,
     **options: Unpack[SendOptions],
 ) -> FunctionTool:
     """A tool whose arguments are a handoff's payload. The model reads the output, or why not."""
@@ -78,8 +81,7 @@ def remote_tool(
             return await remote.send(payload)
         except NeedsInputError as error:
             # A tool cannot be resumed, so the question must not stay open.
-            sender = current_job.get() or client or _default_client()
-            await sender.handoff(error.status.id).cancel("its question went to a model")
+            await remote.sender().handoff(error.status.id).cancel("its question went to a model")
             return f"Call again with the answer to this: {error.question}"
         except HandoffError as error:
             return f"There is no result: {error}"
@@ -97,7 +99,7 @@ def remote_agent(
     *,
     returns: Any = str,
     description: str | None = None,
-    client: AsyncClient | AsyncJob | None = None,
+    client: Client | AsyncClient | AsyncJob | None = None,
     **options: Unpack[SendOptions],
 ) -> Agent[Any]:
     """A target for `handoff()`. Its input is the payload, and the last user message the goal."""
