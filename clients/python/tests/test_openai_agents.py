@@ -149,6 +149,14 @@ def test_a_served_agent_waits_for_approval(server, sender, serve, refund, refund
     assert refunds == ([7] if approve else [])
 
 
+@pytest.mark.parametrize("arguments", ['{"order":', '{"order":NaN}'])
+def test_arguments_that_are_no_json_go_back_to_the_model(sender, serve, refund, arguments):
+    model = ScriptedModel([calls("refund", arguments), says("Done")])
+    serve(agent_handler(Agent(name="clerk", model=model, tools=[refund])))
+    assert sender.send("analyst", goal="Refund", tools=["refund"]) == "Done"
+    assert "refused" in tool_outputs(model)[-1]
+
+
 def test_a_served_agent_delegates_repairs_and_reports_tokens(server, sender, serve):
     model = ScriptedModel([calls("billing", ORDER), says('{"id": "x"}'), says(f"It is {ORDER}")])
     model.set_default_usage(Usage(requests=1, input_tokens=10, output_tokens=2))

@@ -1,7 +1,6 @@
 """Copies an agent, so that Baton is asked before each of its tool calls."""
 
 import copy
-import json
 from typing import Any
 
 from agents import (
@@ -62,7 +61,7 @@ def _guarded_tool(tool: Tool) -> Tool:
         try:
             arguments = _json.decode(call.context.tool_arguments or "{}")
             await job.authorize(tool.qualified_name, arguments)
-        except (DeniedError, InvalidRequestError, json.JSONDecodeError) as error:
+        except (DeniedError, InvalidRequestError, ValueError) as error:
             return ToolGuardrailFunctionOutput.reject_content(f"The call was refused: {error}")
         return ToolGuardrailFunctionOutput.allow()
 
