@@ -35,6 +35,7 @@ mod auth;
 mod broker;
 mod cli;
 mod client;
+mod console;
 mod directory;
 mod envelope;
 mod error;
@@ -49,9 +50,11 @@ mod packet;
 mod policy;
 mod proto;
 mod results;
+mod rollup;
 mod routing;
 mod server;
 mod store;
+mod telemetry;
 #[cfg(feature = "testing")]
 #[doc(hidden)]
 pub mod testing;

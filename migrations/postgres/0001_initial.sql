@@ -81,6 +81,17 @@ CREATE TABLE outbox (
 );
 CREATE INDEX outbox_by_timer ON outbox (due_at);
 
+-- Statistics. A transaction that ends handoffs adds a row with a period of zero, so that writers
+-- share no row. Those are soon folded into one row for each minute, hour and day, with an empty id.
+CREATE TABLE rollups (
+    period    BIGINT NOT NULL,
+    namespace TEXT COLLATE "C" NOT NULL,
+    start_at  BIGINT NOT NULL,
+    id        TEXT COLLATE "C" NOT NULL,
+    rollup    BYTEA NOT NULL,
+    PRIMARY KEY (period, namespace, start_at, id)
+);
+
 -- One row, rewritten to find out whether the database takes writes.
 CREATE TABLE pulse (
     id BIGINT PRIMARY KEY,
@@ -90,3 +101,4 @@ CREATE TABLE pulse (
 -- Rows here live for moments, so vacuum must come by the count of dead ones, and not by their share.
 ALTER TABLE queue SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, vacuum_truncate = false);
 ALTER TABLE handoffs SET (autovacuum_vacuum_scale_factor = 0.02);
+ALTER TABLE rollups SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 2000, vacuum_truncate = false);

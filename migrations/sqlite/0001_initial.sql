@@ -80,6 +80,17 @@ CREATE TABLE outbox (
 ) STRICT;
 CREATE INDEX outbox_by_timer ON outbox (due_at);
 
+-- Statistics. A transaction that ends handoffs adds a row with a period of zero, so that writers
+-- share no row. Those are soon folded into one row for each minute, hour and day, with an empty id.
+CREATE TABLE rollups (
+    period    INTEGER NOT NULL,
+    namespace TEXT NOT NULL,
+    start_at  INTEGER NOT NULL,
+    id        TEXT NOT NULL,
+    rollup    BLOB NOT NULL,
+    PRIMARY KEY (period, namespace, start_at, id)
+) STRICT;
+
 -- One row, rewritten to find out whether the database takes writes.
 CREATE TABLE pulse (
     id INTEGER PRIMARY KEY,

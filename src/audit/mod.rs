@@ -23,6 +23,12 @@ pub struct Sealed {
     pub signature: Option<Signature>,
 }
 
+impl From<Sealed> for SealedEvent {
+    fn from(Sealed { link, content, signature }: Sealed) -> Self {
+        Self { link, content: content.unwrap_or_default(), signature }
+    }
+}
+
 pub fn hash(bytes: &[u8]) -> Vec<u8> {
     digest(&SHA256, bytes).as_ref().to_vec()
 }

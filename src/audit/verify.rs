@@ -50,6 +50,15 @@ impl Verifier {
         }
     }
 
+    /// Verifies keys and logs that come straight from the database, and so have no seal.
+    pub fn unsealed(entries: Vec<Entry>) -> Check<Summary> {
+        let mut verifier = Self::new(None);
+        entries
+            .into_iter()
+            .try_for_each(|entry| verifier.take(&AuditEntry { entry: Some(entry) }))?;
+        verifier.end_log().map(|()| verifier.summary)
+    }
+
     pub fn take(&mut self, entry: &AuditEntry) -> Check {
         match &entry.entry {
             _ if self.is_sealed => return Err("something follows the seal".into()),

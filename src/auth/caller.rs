@@ -68,7 +68,10 @@ impl Caller {
         match space.agents.get(&self.name) {
             Some(agent) => space.role(&agent.role, "").cloned().map(Some),
             None if self.is_operator() => Ok(None),
-            None => Err(Error::unauthenticated("the caller's agent is not registered")),
+            None if matches!(self.proof, Proof::Anonymous) => {
+                Err(Error::unauthenticated("the agent in --anonymous is not registered"))
+            }
+            None => Err(Error::unauthenticated("the token's agent is not registered")),
         }
     }
 

@@ -53,6 +53,7 @@ pub struct Key {
     /// The start of the public key, in hex.
     pub id: String,
     pub(super) leases: hmac::Key,
+    pub(super) passes: hmac::Key,
     tokens: hmac::Key,
     webhooks: hmac::Key,
     signing: Ed25519KeyPair,
@@ -99,6 +100,7 @@ impl Key {
         Ok(Self {
             id,
             leases: mac_key("leases"),
+            passes: mac_key("passes"),
             tokens: mac_key("tokens"),
             webhooks: mac_key("webhooks"),
             signing,

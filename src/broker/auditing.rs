@@ -8,7 +8,7 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use super::{Broker, log::PAGE_BYTES, requests::handoff_id, stopping};
 use crate::{
-    audit::{self, Sealed, Tally},
+    audit::{self, Tally},
     auth::Caller,
     envelope::{Checks, check_labels},
     error::{Error, Result},
@@ -156,12 +156,12 @@ impl Export {
         }
         if let Some(top) = top {
             let mut parents = vec![top.id().to_owned()];
-            self.handoff(&top).await?;
+            self.log(top.log_head()).await?;
             while let Some(id) = parents.pop() {
                 let mut children = Filter::tagged(&caller.namespace, [Tag::Parent(&id)]);
                 while let Some(records) = broker.next_page(&mut children).await? {
                     for record in records {
-                        self.handoff(&record).await?;
+                        self.log(record.log_head()).await?;
                         parents
                             .extend(record.family().has_children.then(|| record.id().to_owned()));
                     }
@@ -181,20 +181,11 @@ impl Export {
             let mut all = Filter::tagged(&caller.namespace, []);
             while let Some(records) = broker.next_page(&mut all).await? {
                 for record in records {
-                    self.handoff(&record).await?;
+                    self.log(record.log_head()).await?;
                 }
             }
         }
         self.put(Entry::Seal(broker.keyring.active().sign(&self.tally.statement()))).await
-    }
-
-    async fn handoff(&mut self, record: &Record) -> Result<()> {
-        self.log(LogHead {
-            log_id: record.id().to_owned(),
-            last_sequence: record.handoff().last_sequence,
-            hash: record.chain_head.clone(),
-        })
-        .await
     }
 
     /// Whatever the database holds goes out as it is: judging it is the verifier's job.
@@ -212,15 +203,8 @@ impl Export {
             if page.is_empty() {
                 break;
             }
-            for Sealed { link, content, signature } in
-                page.into_iter().take((head.last_sequence - sent) as usize)
-            {
-                self.put(Entry::Event(SealedEvent {
-                    link,
-                    content: content.unwrap_or_default(),
-                    signature,
-                }))
-                .await?;
+            for sealed in page.into_iter().take((head.last_sequence - sent) as usize) {
+                self.put(Entry::Event(sealed.into())).await?;
                 sent += 1;
             }
         }

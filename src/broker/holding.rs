@@ -6,13 +6,14 @@ use prost::Message;
 
 use super::{
     Broker,
-    requests::{handoff_id, lease_key, lease_period},
+    requests::{caller_key, handoff_id, lease_key, lease_period},
 };
 use crate::{
     auth::{Caller, LeaseId},
     envelope::{self, Checks},
     error::{Error, Result},
     lifecycle::{Action, HolderAction, NewRoutes, Order, Outcome},
+    packet,
     proto::v1::{acknowledgment::Answer, *},
     routing::qualified,
 };
@@ -127,6 +128,40 @@ impl Broker {
         caller: &Arc<Caller>,
         request: TransferHandoffRequest,
     ) -> Result<TransferHandoffResponse> {
+        self.transfer(caller, request, None).await.map(|()| TransferHandoffResponse {})
+    }
+
+    /// A send from the agent that is at work on its task passes that handoff on. Gives its id if so.
+    pub async fn transfer_task(
+        &self,
+        caller: &Arc<Caller>,
+        send: &SendHandoffRequest,
+    ) -> Result<Option<String>> {
+        let task_id = &send.envelope().task().id;
+        // The key outlives the lease, since a repeat comes when the caller has none.
+        let key = caller_key(caller, "transfer", "", &send.idempotency_key)
+            .filter(|key| !key.contains(char::is_control));
+        let known = self.store.reader().await?.requests(key.iter().cloned().collect()).await?;
+        if let Some((id, _)) = known.into_values().next()
+            && self.record(&id).await?.handoff().task_id == *task_id
+        {
+            return Ok(Some(id));
+        }
+        let Some((id, current)) = self.lease_on_task(caller, task_id).await? else {
+            return Ok(None);
+        };
+        let lease_token =
+            if send.lease_token.is_empty() { current } else { send.lease_token.clone() };
+        let request = TransferHandoffRequest { lease_token, ..packet::as_transfer(send)? };
+        self.transfer(caller, request, key).await.map(|()| Some(id))
+    }
+
+    async fn transfer(
+        &self,
+        caller: &Arc<Caller>,
+        request: TransferHandoffRequest,
+        key: Option<String>,
+    ) -> Result<()> {
         let lease = self.lease_in(caller, &request.lease_token, &request.request_id)?;
         self.screen(&lease, &request).await?;
         let bytes = request.encoded_len();
@@ -164,13 +199,19 @@ impl Broker {
             .checker
             .misfits(&routes, &record.handoff().task_type, payload, &self.space(caller)?)
             .await;
-        self.hold(caller, &lease, &request.request_id, HolderAction::Transfer(Box::new(new)))
-            .await?;
-        Ok(TransferHandoffResponse {})
+        let mut order =
+            held_order(caller, &lease, &request.request_id, HolderAction::Transfer(Box::new(new)));
+        order.request_key = key.or(order.request_key);
+        let Outcome { record, .. } = self.carry_out(order).await?;
+        if record.id() == lease.handoff_id {
+            return Ok(());
+        }
+        let cause = format!("was used to transfer the handoff {}", record.id());
+        Err(Error::at(ErrorReason::IdempotencyKeyReused, "idempotency_key", cause))
     }
 
     /// The handoff in which the caller is at work on a task, and its lease token.
-    pub async fn lease_on_task(
+    async fn lease_on_task(
         &self,
         caller: &Caller,
         task_id: &str,
@@ -253,13 +294,7 @@ impl Broker {
         request_id: &str,
         action: HolderAction,
     ) -> Result<Outcome> {
-        self.carry_out(Order {
-            caller: caller.clone(),
-            handoff_id: lease.handoff_id.clone(),
-            request_key: lease_key(lease, action.name(), request_id),
-            action: Action::Held(lease.clone(), Box::new(action)),
-        })
-        .await
+        self.carry_out(held_order(caller, lease, request_id, action)).await
     }
 
     /// Replies are made from the event, so a repeat gets what the first call got.
@@ -270,7 +305,21 @@ impl Broker {
     }
 }
 
-fn check_acknowledgment(acknowledgment: &Acknowledgment, mut checks: Checks<'_>) -> Result<()> {
+fn held_order(
+    caller: &Arc<Caller>,
+    lease: &LeaseId,
+    request_id: &str,
+    action: HolderAction,
+) -> Order {
+    Order {
+        caller: caller.clone(),
+        handoff_id: lease.handoff_id.clone(),
+        request_key: lease_key(lease, action.name(), request_id),
+        action: Action::Held(lease.clone(), Box::new(action)),
+    }
+}
+
+pub fn check_acknowledgment(acknowledgment: &Acknowledgment, mut checks: Checks<'_>) -> Result<()> {
     match &acknowledgment.answer {
         None => checks.fail(Error::invalid("acknowledgment", "must accept or reject")),
         Some(Answer::Accept(acceptance)) => {

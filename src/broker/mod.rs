@@ -11,7 +11,10 @@ mod checker;
 mod clock;
 mod holding;
 mod identity;
+mod inspecting;
 mod log;
+mod logins;
+mod observing;
 mod paging;
 mod peers;
 mod preparing;
@@ -36,11 +39,11 @@ use std::sync::Arc;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub use self::clock::Clock;
 use self::{
     agents::Presence, batch::Job, checker::Checker, identity::KeySets, log::EventCache,
     sweeper::Vitals, watchers::Watchers,
 };
+pub use self::{clock::Clock, holding::check_acknowledgment, inspecting::Inspection};
 use crate::{
     auth::{Caller, Keyring, Proof},
     directory::{Directory, Space},
@@ -50,9 +53,22 @@ use crate::{
     outbound::Destination,
     routing::Breakers,
     store::Store,
+    telemetry::{Metrics, Tracer},
 };
 
+pub struct Settings {
+    pub limits: Limits,
+    /// Where webhooks may go.
+    pub destinations: Vec<Destination>,
+    pub http_port: u16,
+    pub tracer: Option<Tracer>,
+    pub clock: Clock,
+}
+
 pub struct Broker {
+    pub metrics: Metrics,
+    tracer: Option<Arc<Tracer>>,
+    http_port: u16,
     store: Store,
     pub limits: Arc<Limits>,
     keyring: Keyring,
@@ -80,14 +96,15 @@ impl Broker {
     pub async fn start(
         store: Store,
         keyring: Keyring,
-        limits: Limits,
-        destinations: Vec<Destination>,
-        clock: Clock,
+        Settings { limits, destinations, http_port, tracer, clock }: Settings,
     ) -> Result<Arc<Self>> {
         let (jobs, inbox) = mpsc::unbounded_channel();
         let now_ms = clock.adjust(store.reader().await?.moment().await?.0);
         let limits = Arc::new(limits);
         let broker = Arc::new(Self {
+            metrics: Metrics::default(),
+            tracer: tracer.map(Arc::new),
+            http_port,
             store,
             checker: Checker::new(limits.clone()),
             admission: admission::Admission::new(&limits),
@@ -140,6 +157,9 @@ impl Broker {
         self.tasks.close();
         self.tasks.wait().await;
         self.store.close().await;
+        if let Some(tracer) = self.tracer.clone() {
+            _ = tokio::task::spawn_blocking(move || tracer.close()).await;
+        }
     }
 
     fn directory(&self) -> Arc<Directory> {

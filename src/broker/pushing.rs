@@ -34,8 +34,9 @@ fn kind_for(target: &PushTarget) -> String {
 pub fn letters<'a>(before: Option<&'a Record>, record: &'a Record) -> impl Iterator<Item = Letter> {
     let standing = |record: &Record| (state_of(record.handoff()), record.handoff().open_question);
     let is_due = move |target: &&PushTarget| {
-        let is_known =
-            |before: &Record| before.push_targets.iter().any(|known| known.id == target.id);
+        let is_known = |before: &Record| {
+            before.push_targets.iter().any(|known| known.id == target.id && known.url == target.url)
+        };
         standing(record).0 != TaskState::Submitted
             && before.is_none_or(|before| standing(before) != standing(record) || !is_known(before))
     };

@@ -182,7 +182,7 @@ impl Broker {
     }
 }
 
-async fn record(
+pub(super) async fn record(
     session: &mut Session,
     caller: &Caller,
     act: &Act,

@@ -1,4 +1,5 @@
-//! Fires the timers that are due, and removes what is past its retention. Its regular look at the database is also the health check.
+//! Fires the timers that are due, and does the chores: retention, and folding the statistics. Its
+//! regular look at the database is also the health check.
 
 use std::{
     sync::{
@@ -21,8 +22,8 @@ use crate::{
 const INTERVAL_MS: i64 = 1_000;
 /// A longer gap between sweeps means that this process was suspended, and could renew no lease.
 const OUTAGE_MS: i64 = 5_000;
-/// Leaves the writer to other work between two removals.
-const REMOVAL_PAUSE_MS: i64 = 10;
+/// Leaves the writer to other work between two rounds of chores.
+const CHORE_PAUSE_MS: i64 = 10;
 const TIMERS_PER_SWEEP: usize = 128;
 
 pub struct Vitals {
@@ -37,6 +38,7 @@ pub struct Vitals {
     seen_at_ms: AtomicI64,
     next_sweep_ms: AtomicI64,
     next_removal_ms: AtomicI64,
+    next_fold_ms: AtomicI64,
 }
 
 impl Vitals {
@@ -46,6 +48,7 @@ impl Vitals {
             is_ready: watch::Sender::new(true),
             is_retired: false.into(),
             next_removal_ms: 0.into(),
+            next_fold_ms: 0.into(),
             is_in_doubt: false.into(),
             resumed_at_ms: now_ms.into(),
             seen_at_ms: i64::MAX.into(),
@@ -107,6 +110,21 @@ impl Broker {
         Ok(has_removed)
     }
 
+    /// Says whether more rows are waiting for that.
+    async fn fold_rollups(&self, now_ms: i64) -> Result<bool> {
+        if now_ms < self.vitals.next_fold_ms.load(Relaxed) {
+            return Ok(false);
+        }
+        self.vitals.next_fold_ms.store(now_ms + INTERVAL_MS, Relaxed);
+        let mut session = self.store.begin().await?;
+        let has_more = session.fold_rollups(now_ms).await?;
+        session.commit().await?;
+        if has_more {
+            self.vitals.next_fold_ms.store(now_ms, Relaxed);
+        }
+        Ok(has_more)
+    }
+
     /// Returns how long until the next sweep.
     async fn sweep(&self) -> Result<i64> {
         let vitals = &self.vitals;
@@ -131,12 +149,13 @@ impl Broker {
             vitals.resumed_at_ms.store(now_ms, Relaxed);
         }
         let (due, later): (Vec<_>, Vec<_>) = timers.into_iter().partition(|(_, at)| *at <= now_ms);
-        let removal = self.apply_retention(now_ms).await;
-        let has_more_to_remove = removal
-            .inspect_err(|error| tracing::warn!(%error, "cannot remove old handoffs"))
-            .unwrap_or(false);
+        let chores = [self.apply_retention(now_ms).await, self.fold_rollups(now_ms).await];
+        for error in chores.iter().filter_map(|chore| chore.as_ref().err()) {
+            tracing::warn!(%error, "cannot remove old handoffs, or fold the statistics");
+        }
+        let has_chores = chores.iter().any(|chore| matches!(chore, Ok(true)));
         if due.is_empty() {
-            let pause_ms = if has_more_to_remove { REMOVAL_PAUSE_MS } else { INTERVAL_MS };
+            let pause_ms = if has_chores { CHORE_PAUSE_MS } else { INTERVAL_MS };
             let next_ms = later.first().map_or(i64::MAX, |(_, at)| *at).min(now_ms + pause_ms);
             vitals.next_sweep_ms.fetch_min(next_ms, Relaxed);
             return Ok(next_ms - now_ms);

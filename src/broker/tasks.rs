@@ -51,6 +51,11 @@ impl Broker {
         self.snapshot(&*self.task_record(caller, agent, id).await?).await
     }
 
+    /// For a send that will wait or stream. It comes first, so that a refusal leaves no task.
+    pub fn check_room_for_task(&self) -> Result<()> {
+        self.check_room_to_wait()
+    }
+
     /// The task once it has ended or has a question, however long that takes.
     pub async fn task_when_ready(&self, caller: &Caller, id: &str) -> Result<Snapshot> {
         let (mut watch, record) = self.follow(caller, id).await?;

@@ -196,7 +196,8 @@ fn as_it_stands(mut result: ResultPacket, record: &Record, view: View) -> Result
     if record.state() == HandoffState::Completed {
         result.question.clear();
     }
-    result.review_score = record.review_score;
+    let is_approved = record.handoff().reason() == EventReason::ReviewApproved;
+    result.review_score = record.handoff().telemetry().review_score.filter(|_| is_approved);
     if view != View::Full {
         result.raw_text.clear();
     }

@@ -185,11 +185,16 @@ impl Broker {
     async fn attempt(self: Arc<Self>, letter: Letter) -> (Letter, bool) {
         const GONE: u16 = 410;
         let (cause, is_hopeless) = match self.send_letter(&letter).await {
-            Ok(None | Some(200..300)) => return (letter, true),
+            Ok(None) => return (letter, true),
+            Ok(Some(200..300)) => {
+                self.metrics.webhook("delivered");
+                return (letter, true);
+            }
             Ok(Some(status)) => (format!("it answered {status}"), status == GONE),
             Err(cause) => (cause, false),
         };
         let gives_up = is_hopeless || letter.attempts + 1 >= MAX_ATTEMPTS;
+        self.metrics.webhook(if gives_up { "abandoned" } else { "failed" });
         tracing::warn!(
             webhook = letter.id(),
             letter.origin,

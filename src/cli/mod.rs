@@ -14,6 +14,7 @@ mod files;
 mod gateway;
 mod handoffs;
 mod holder;
+mod observing;
 mod offline;
 mod output;
 mod schemas;
@@ -42,7 +43,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Show a supervisor and two specialists at work, on a private server
-    Demo,
+    Demo(demo::Demo),
     /// Run the server
     Serve(Box<serve::Serve>),
     /// Register, describe, list and remove agents
@@ -97,6 +98,10 @@ enum Command {
     Watch(watch::Watch),
     /// List handoffs, newest first
     List(handoffs::List),
+    /// Show times, failure rates, retries and spend
+    Stats(observing::Stats),
+    /// Print a link that logs a browser in to the console
+    Console(observing::Console),
     /// Call a handoff off
     Cancel(handoffs::Note),
     /// Answer a handoff's question, or take its draft
@@ -175,7 +180,9 @@ async fn run(command: Command) -> Result<Exit> {
         Command::Migrate(command) => command.run().await,
         Command::Backup(command) => command.run().await,
         Command::WebhookSecret(command) => command.run().await,
-        Command::Demo => demo::run().await,
+        Command::Demo(command) => command.run().await,
+        Command::Stats(command) => command.run().await,
+        Command::Console(command) => command.run().await,
         Command::Serve(command) => command.run().await,
         Command::Agent(command) => command.run().await,
         Command::Token(command) => command.run().await,

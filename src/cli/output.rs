@@ -56,14 +56,24 @@ pub fn print_json<M: Name>(message: &M) -> Result<()> {
 
 /// Prints aligned columns. The last is not padded, so free text belongs there.
 pub fn print_table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
-    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| printable(&cell))).collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
+    print_columns(rows.into_iter().map(Vec::from).collect())
+}
+
+/// The same, for rows whose common length is not a constant.
+pub fn print_columns(mut rows: Vec<Vec<String>>) -> Result<()> {
+    rows.iter_mut().flatten().for_each(|cell| *cell = printable(cell));
+    let width = |column| {
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell: &String| cell.chars().count())
+            .max()
+            .unwrap_or(0)
+    };
+    let widths: Vec<_> =
+        (1..rows.first().map_or(0, Vec::len)).map(|next| width(next - 1)).chain([0]).collect();
     rows.iter().try_for_each(|row| {
-        let (padded, last) = row.split_at(N - 1);
-        let cells = padded.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
-        print(cells.chain(last.to_vec()).collect::<String>().trim_end())
+        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
+        print(cells.collect::<String>().trim_end())
     })
 }
 

@@ -107,12 +107,11 @@ impl Send {
     fn with_flags(&self, mut request: SendHandoffRequest) -> Result<SendHandoffRequest> {
         replace(&mut request.user_token, &self.user_token.read()?);
         replace(&mut request.idempotency_key, &self.key);
+        let variable = |name| std::env::var(name).unwrap_or_default();
+        request.inherit_trace(&variable("TRACEPARENT"), &variable("TRACESTATE"));
         let envelope = request.envelope_mut();
         replace(&mut envelope.payload_json, &self.payload);
-        if let Some(route) = route(&self.to, &self.capabilities) {
-            envelope.route = Some(route);
-            envelope.delivery.iter_mut().for_each(|delivery| delivery.steps.clear());
-        }
+        envelope.readdress(self.to.clone(), self.capabilities.clone());
         if !self.tools.is_empty() {
             envelope.policy_mut().allowed_tools = Some(StringList { values: self.tools.clone() });
         }

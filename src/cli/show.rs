@@ -1,19 +1,19 @@
-//! Handoffs and events in words.
+//! A handoff in words.
 
 use super::output::time;
 use crate::{
     proto::{
         Word,
-        v1::{acknowledgment::Answer, result_packet::Output, *},
+        v1::{result_packet::Output, *},
+        wording::{self, MAX_CELL_BYTES, elapsed, percent, sentence},
     },
     text::clip,
 };
 
-const MAX_CELL_BYTES: usize = 2000;
-
 /// The rows of `baton status`.
 pub fn facts(handoff: &Handoff) -> Vec<[String; 2]> {
     let number = |count: u32| if count == 0 { String::new() } else { count.to_string() };
+    let telemetry = handoff.telemetry();
     let mut rows = vec![
         ("id", handoff.id.clone()),
         ("state", format!("{} ({})", handoff.state().word(), handoff.reason().word())),
@@ -31,7 +31,15 @@ pub fn facts(handoff: &Handoff) -> Vec<[String; 2]> {
         ("parent", handoff.parent_id.clone()),
         ("live children", number(handoff.live_children)),
         ("steps left", number(handoff.steps_left)),
+        ("time queued", telemetry.time_queued.map(|time| elapsed(Some(time))).unwrap_or_default()),
+        (
+            "time working",
+            telemetry.time_working.map(|time| elapsed(Some(time))).unwrap_or_default(),
+        ),
+        ("repairs", number(telemetry.repairs)),
+        ("retries", wording::retries(telemetry)),
         ("spent", spent(handoff.spend())),
+        ("trace", handoff.trace().trace_id.clone()),
         ("redrive of", handoff.redrive_of.clone()),
         ("redriven as", handoff.redriven_as.clone()),
         ("checkpoint", handoff.checkpoint_json.clone()),
@@ -86,7 +94,7 @@ pub fn outcome(handoff: &Handoff) -> String {
 fn spent(spend: &Spend) -> String {
     let usage = spend.usage();
     let counts = [
-        (usage.input_tokens.saturating_add(usage.output_tokens), "tokens"),
+        (usage.tokens(), "tokens"),
         (usage.tool_calls.into(), "tool calls"),
         (spend.retries.into(), "retries"),
     ];
@@ -112,58 +120,4 @@ fn next_step(handoff: &Handoff) -> String {
         _ if handoff.dead_letter => format!("run `baton redrive {id}` to try again"),
         _ => String::new(),
     }
-}
-
-/// What happened, without the time or the state.
-pub fn event(event: &HandoffEvent) -> String {
-    let content = event.content();
-    let mut details = vec![content.fraction.map(percent).unwrap_or_default(), content.note.clone()];
-    if event.reason() == EventReason::Accepted {
-        details.push(format!("attempt {}", event.attempt));
-    }
-    if let Some(Answer::Accept(acceptance)) =
-        content.acknowledgment.as_ref().and_then(|a| a.answer.as_ref())
-    {
-        details.extend(acceptance.queries.iter().cloned());
-    }
-    if !content.checkpoint_json.is_empty() {
-        details.push("checkpoint saved".into());
-    }
-    details.extend(
-        content
-            .chunk
-            .iter()
-            .flat_map(|chunk| &chunk.artifact)
-            .map(|artifact| format!("a chunk of {}", artifact.id)),
-    );
-    details.extend([content.child_id.clone(), content.approval_id.clone()]);
-    details.extend(
-        content.tool_call.iter().flat_map(|call| [call.tool.clone(), call.approval_id.clone()]),
-    );
-    details.extend(content.transfer.iter().map(|transfer| transfer.reason.clone()));
-    details.extend(content.turns.iter().map(DialogueTurn::text));
-    match &content.refusal {
-        Some(refusal) => details.extend(
-            refusal
-                .violations
-                .iter()
-                .map(|v| sentence([v.pointer.clone(), v.message.clone()], ": ")),
-        ),
-        None => details.extend(content.failures.iter().map(|failure| failure.message.clone())),
-    }
-    sentence(
-        [
-            event.reason().word().replace('_', " "),
-            clip(&sentence(details, ", ").replace('\n', " / "), MAX_CELL_BYTES),
-        ],
-        ": ",
-    )
-}
-
-fn percent(fraction: f64) -> String {
-    format!("{:.0}%", fraction * 100.0)
-}
-
-fn sentence(parts: impl IntoIterator<Item = String>, separator: &str) -> String {
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(separator)
 }

@@ -14,12 +14,11 @@ use super::{
     Exit,
     connection::Connection,
     output::{print, printable, time},
-    show,
 };
 use crate::{
     client::Client,
     error::{Error, Result},
-    proto::{Word, dynamic, v1::*},
+    proto::{Word, dynamic, v1::*, wording},
 };
 
 #[derive(Args)]
@@ -82,7 +81,7 @@ pub async fn narrate(
         }
         bar.set_prefix(event.state().word());
         bar.set_message(printable(&content.note));
-        let line = format!("{}  {:<12}  {}", heading(&event), event.actor, show::event(&event));
+        let line = format!("{}  {:<12}  {}", heading(&event), event.actor, wording::event(&event));
         bar.suspend(|| print(printable(&line)))?;
     }
     bar.finish_and_clear();

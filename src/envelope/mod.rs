@@ -8,7 +8,7 @@ pub mod warnings;
 use aws_lc_rs::digest::{SHA256, digest};
 use prost::Message;
 
-pub use self::checks::Checks;
+pub use self::{checks::Checks, trace::Traceparent};
 use crate::{
     error::{Error, Result},
     json::Json,
@@ -93,7 +93,9 @@ pub fn route_path(envelope: &Envelope, step: usize, route: usize) -> String {
 
 impl ReturnContract {
     pub(crate) fn return_url(&self) -> Option<&str> {
-        Some(self.return_path.trim()).filter(|path| path.contains("://"))
+        Some(self.return_path.trim()).filter(|path| {
+            path.contains("://") || path.starts_with("http:") || path.starts_with("https:")
+        })
     }
 
     pub(crate) fn wants_json(&self) -> bool {
@@ -109,6 +111,14 @@ fn check_version(version: &str) -> Result<()> {
     }
     let cause = format!("this server speaks 1.x, not {:?}", clip(version, 20));
     Err(Error::at(ErrorReason::UnsupportedVersion, "envelope.metadata.protocol_version", cause))
+}
+
+/// The protocol version that an envelope was written for.
+pub fn version(envelope: &Envelope) -> String {
+    match envelope.metadata().protocol_version.as_str() {
+        "" | "1" => "1.0".into(),
+        stated => clip(stated, 20),
+    }
 }
 
 fn check_envelope(envelope: &Envelope, checks: &mut Checks<'_>) {

@@ -1,5 +1,5 @@
 //! The tower layer that every call passes. Before a request is read, it checks the caller and finds
-//! room for the request's size. It also keeps the client's deadline, and writes a line in the log.
+//! room for the request's size. It also keeps the client's deadline, and counts and logs the call.
 
 use std::{
     sync::Arc,
@@ -22,6 +22,7 @@ use super::status::status;
 use crate::{
     broker::Broker,
     error::{Error, Result},
+    proto,
     transport::{Peer, Trust},
 };
 
@@ -72,6 +73,7 @@ where
         let gate = std::mem::replace(self, unpolled);
         let (uri, started) = (request.uri().clone(), Instant::now());
         let deadline = timeout(request.headers()).and_then(|timeout| started.checked_add(timeout));
+        let broker = gate.broker.clone();
         Box::pin(async move {
             // tonic keeps the deadline too, a moment later, but reports it as CANCELLED.
             let passed = match deadline {
@@ -83,12 +85,11 @@ where
                 Ok(Err(error)) => status(error).into_http(),
                 Err(_) => Status::deadline_exceeded("the call's deadline passed").into_http(),
             };
-            tracing::debug!(
-                method = uri.path(),
-                code = ?Status::from_header_map(response.headers()).map_or(Code::Ok, |failure| failure.code()),
-                elapsed_ms = started.elapsed().as_millis(),
-                "call"
-            );
+            let code = Status::from_header_map(response.headers())
+                .map_or(Code::Ok, |failure| failure.code());
+            let (method, elapsed) = (method_name(uri.path()), started.elapsed());
+            broker.metrics.call("grpc", method, format!("{code:?}"), elapsed);
+            tracing::debug!(method = uri.path(), ?code, elapsed_ms = elapsed.as_millis(), "call");
             Ok(response)
         })
     }
@@ -152,6 +153,15 @@ async fn measure(mut body: Body, tiny: usize, usual_maximum: usize) -> (usize, B
         _ => usual_maximum,
     };
     (bytes, Body::new(StreamBody::new(stream::iter(frames).chain(BodyStream::new(body)))))
+}
+
+/// A caller can make a path up, and must not make a metric's label with it.
+fn method_name(path: &str) -> &str {
+    match path.rsplit_once('/') {
+        Some((_, method)) if proto::is_rpc(path) => method,
+        Some(("/lf.a2a.v1.A2AService", _)) => "a2a",
+        _ => "other",
+    }
 }
 
 fn timeout(headers: &HeaderMap) -> Option<Duration> {

@@ -49,9 +49,9 @@ where
             .unwrap_or_default()
             .to_owned();
         async move {
-            door.pass(request, id.clone(), answer)
-                .await
-                .unwrap_or_else(|error| errors::response(error, &id, None))
+            door.pass(request, id.clone(), answer).await.unwrap_or_else(|error| {
+                errors::response(error.renaming_fields(as_written), &id, None)
+            })
         }
         .boxed()
     }
@@ -148,7 +148,10 @@ impl Call {
                 .into_iter()
                 .find(|key| value.get(key).is_some())
             {
-                return Err(Error::invalid(key, "belongs in the path or in a header"));
+                return Err(Error::invalid(
+                    "",
+                    format!("{key} belongs in the path or in a header"),
+                ));
             }
             prepare(&mut value);
             packet::read_message(&value, "")
@@ -159,11 +162,20 @@ impl Call {
 
 /// The W3C trace context in a request's headers, unless the packet has one.
 pub fn add_trace(send: &mut SendHandoffRequest, headers: &HeaderMap) {
-    let text = |name| Some(headers.get(name)?.to_str().ok()?.trim().to_owned());
-    if let Some(traceparent) = text("traceparent").filter(|_| send.trace().traceparent.is_empty()) {
-        (send.trace_mut().traceparent, send.trace_mut().tracestate) =
-            (traceparent, text("tracestate").unwrap_or_default());
-    }
+    let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    send.inherit_trace(text("traceparent"), text("tracestate"));
+}
+
+/// Fields of the contract that this door takes from elsewhere.
+fn as_written(field: &str) -> Option<String> {
+    let name = match field {
+        "request_id" => "Idempotency-Key",
+        "lease_token" => "Baton-Lease",
+        "after_sequence" => "Last-Event-ID",
+        "acknowledgment.reject.message" => "message",
+        _ => return None,
+    };
+    Some(name.into())
 }
 
 /// `30s`, or a number of seconds.

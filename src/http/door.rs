@@ -9,7 +9,7 @@ use axum::{
 };
 
 use crate::{
-    auth::Caller,
+    auth::{Caller, Presented},
     broker::Broker,
     error::{Error, Result},
     transport::{Peer, Site, Trust},
@@ -27,11 +27,13 @@ pub struct Door {
 
 impl Door {
     pub async fn caller(&self, head: &Parts) -> Result<Arc<Caller>> {
-        let peer = head
-            .extensions
-            .get()
-            .map_or_else(Peer::default, |ConnectInfo::<Peer>(peer)| peer.clone());
-        self.broker.authenticate(self.trust.presented(&peer, &head.headers)?).await
+        self.broker.authenticate(self.presented(head)?).await
+    }
+
+    pub fn presented<'a>(&'a self, head: &'a Parts) -> Result<Presented<'a>> {
+        let ConnectInfo::<Peer>(peer) =
+            head.extensions.get().ok_or_else(|| Error::internal("a request has no peer"))?;
+        self.trust.presented(peer, &head.headers)
     }
 
     /// Reads a body and answers it, if it is within the limits and there is room for it.

@@ -7,21 +7,21 @@ mod receiver;
 mod sender;
 pub mod views;
 
-use std::pin::Pin;
+use std::{pin::Pin, time::Instant};
 
 use axum::{
     Router,
-    extract::{Request, State, connect_info::Connected},
+    extract::{MatchedPath, Request, State, connect_info::Connected},
     http::{StatusCode, header::CONTENT_TYPE},
     middleware::{self, Next},
-    response::Response,
+    response::{IntoResponse, Response},
     routing::{get, post},
     serve::{IncomingStream, Listener},
 };
 use futures_util::{Stream, StreamExt};
 use tokio_util::sync::CancellationToken;
 
-use self::call::through;
+use self::call::{Call, through};
 pub use self::{call::add_trace, door::Door};
 use crate::{
     error::{Error, Result},
@@ -63,6 +63,7 @@ pub async fn serve(
             "/v1/openapi.json",
             get(([(CONTENT_TYPE, "application/json")], include_str!("openapi.json"))),
         )
+        .route("/metrics", get(through(metrics)))
         .route("/v1/handoff", post(through(sender::send)))
         .route("/v1/handoff/{id}", get(through(sender::status)))
         .route("/v1/handoff/{id}/events", get(through(sender::events)))
@@ -78,6 +79,7 @@ pub async fn serve(
         .method_not_allowed_fallback(async || errors::no_route(StatusCode::METHOD_NOT_ALLOWED))
         .merge(other_doors)
         .layer(middleware::from_fn_with_state(door.clone(), check_site))
+        .layer(middleware::from_fn_with_state(door.clone(), count))
         // Probes come under any name, and learn nothing.
         .route("/livez", get("live\n"))
         .route("/readyz", get(readiness))
@@ -94,6 +96,19 @@ async fn check_site(State(door): State<Door>, request: Request, next: Next) -> R
         Ok(()) => next.run(Request::from_parts(head, body)).await,
         Err(error) => errors::response(error, "", None),
     }
+}
+
+async fn count(State(door): State<Door>, request: Request, next: Next) -> Response {
+    let (route, started) = (request.extensions().get::<MatchedPath>().cloned(), Instant::now());
+    let response = next.run(request).await;
+    let route = route.as_ref().map_or("other", MatchedPath::as_str);
+    door.broker.metrics.call("http", route, response.status().as_str().into(), started.elapsed());
+    response
+}
+
+async fn metrics(call: Call) -> Result<Response> {
+    const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+    Ok(([(CONTENT_TYPE, OPEN_METRICS)], call.broker.scrape(&call.caller).await?).into_response())
 }
 
 async fn readiness(State(Door { broker, .. }): State<Door>) -> (StatusCode, &'static str) {

@@ -11,6 +11,8 @@ use super::{
     views::{self, ok, reply},
 };
 use crate::{
+    broker::check_acknowledgment,
+    envelope::Checks,
     error::{Error, Result},
     json::Json,
     limits::MAX_PERIOD_MS,
@@ -24,6 +26,12 @@ use crate::{
 
 pub async fn receive(call: Call) -> Result<Response> {
     let [wait, lease, accept] = call.parameters(["wait", "lease", "accept"])?;
+    if !["", "{}"].contains(&call.body.trim()) {
+        return Err(Error::invalid(
+            "",
+            "this route takes no body: give wait, lease and accept in the query",
+        ));
+    }
     let request = ReceiveHandoffRequest {
         wait: period("wait", wait)?,
         lease_period: period("lease", lease)?,
@@ -54,6 +62,16 @@ pub async fn acknowledge(mut call: Call) -> Result<Response> {
         ));
     }
     let (broker, caller, request_id) = (&call.broker, &call.caller, call.idempotency_key()?);
+    let (estimate, is_rejection) = match &answer {
+        Answer::Accept(acceptance) => (acceptance.estimated_completion_time, false),
+        Answer::Reject(_) => (None, true),
+    };
+    let rejected = || {
+        ok(&Json::object([("handoff_id", call.id.as_str().into()), ("status", "rejected".into())]))
+    };
+    // Before the receive, which would leave an offer open that nobody knows of.
+    let acknowledgment = Acknowledgment { answer: Some(answer) };
+    check_acknowledgment(&acknowledgment, Checks::new(&broker.limits))?;
     let mut offer = None;
     let lease_token = if caller.lease().is_some() || !call.header("Baton-Lease")?.is_empty() {
         call.lease_token()?
@@ -65,29 +83,24 @@ pub async fn acknowledge(mut call: Call) -> Result<Response> {
             caller,
             ReceiveHandoffRequest { handoff_id: call.id.clone(), request_id, ..Default::default() },
         );
-        let lapsed = || {
-            Error::new(
-                ErrorReason::LeaseLost,
-                "this was acknowledged before, and that lease has ended",
-            )
-        };
-        offer.insert(received.await?.delivery.ok_or_else(lapsed)?).lease().token.clone()
+        match received.await?.delivery {
+            Some(delivery) => offer.insert(delivery).lease().token.clone(),
+            None if is_rejection => return rejected(),
+            None => {
+                return Err(Error::new(
+                    ErrorReason::LeaseLost,
+                    "this was acknowledged before, and that lease has ended",
+                ));
+            }
+        }
     };
-    let estimate = if let Answer::Accept(acceptance) = &answer {
-        acceptance.estimated_completion_time
-    } else {
-        None
-    };
-    let acknowledgment = Some(Acknowledgment { answer: Some(answer) });
+    let acknowledgment = Some(acknowledgment);
     let answered = broker.acknowledge_handoff(
         caller,
         AcknowledgeHandoffRequest { lease_token: lease_token.clone(), acknowledgment, request_id },
     );
     if answered.await?.lease.is_none() {
-        return ok(&Json::object([
-            ("handoff_id", call.id.as_str().into()),
-            ("status", "rejected".into()),
-        ]));
+        return rejected();
     }
 
     // These receivers send no heartbeats. An estimate that has passed says nothing of when they will be done.
@@ -137,10 +150,16 @@ pub async fn result(mut call: Call) -> Result<Response> {
     call.parameters([])?;
     let (lease_token, request_id) = (call.lease_token()?, call.idempotency_key()?);
     let reading = call.read(|body| {
-        let error = body
-            .contains("handoff_error")
-            .then(|| packet::parse(&body).ok())
-            .flatten()
+        // A failure that is badly written must not pass for a result in plain text.
+        let names_error = body.match_indices("handoff_error").any(|(at, _)| {
+            body[..at]
+                .trim_end_matches(|c: char| c.is_whitespace() || "\"':".contains(c))
+                .ends_with("type")
+                && body[..at].ends_with(['"', '\''])
+        });
+        let error = names_error
+            .then(|| packet::parse(&body))
+            .transpose()?
             .and_then(|value| packet::read_error(&value));
         error.unwrap_or(Ok(SubmitResultRequest {
             submission: Some(Submission::RawText(body)),

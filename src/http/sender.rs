@@ -64,17 +64,8 @@ async fn hand_over(call: &Call, form: Form, request: SendHandoffRequest) -> Resu
     let is_own = ["", &call.caller.name].contains(&request.expected_sender.as_str());
     if form == Form::ShortRequest
         && is_own
-        && let Some((id, current)) =
-            call.broker.lease_on_task(&call.caller, &request.envelope().task().id).await?
+        && let Some(id) = call.broker.transfer_task(&call.caller, &request).await?
     {
-        let lease_token =
-            if request.lease_token.is_empty() { current } else { request.lease_token.clone() };
-        call.broker
-            .transfer_handoff(
-                &call.caller,
-                TransferHandoffRequest { lease_token, ..packet::as_transfer(&request)? },
-            )
-            .await?;
         return Ok(views::in_brief(&id, HandoffState::Queued));
     }
     let sent = call.broker.send_handoff(&call.caller, request).await?;

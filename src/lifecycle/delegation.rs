@@ -2,6 +2,7 @@
 
 use super::{Action, Consequence, Order, Origin, step::Step};
 use crate::{
+    envelope::Traceparent,
     error::{Error, Result},
     policy::{self, budget},
     proto::{
@@ -123,10 +124,13 @@ impl Step<'_> {
             own.conversation_id.clone_from(&held.conversation_id);
         }
         // A child may name its own span, but cannot leave the trace.
-        if held.trace.is_some()
-            && (own.trace().traceparent.is_empty() || own.trace().trace_id != held.trace().trace_id)
-        {
-            own.trace.clone_from(&held.trace);
+        if let Some(trace) = &held.trace {
+            let id = |trace: &TraceContext| Some(Traceparent::parse(&trace.traceparent)?.trace_id);
+            if id(own.trace()).is_some() && id(own.trace()) == id(trace) {
+                own.trace_mut().trace_id.clone_from(&trace.trace_id);
+            } else {
+                own.trace = Some(trace.clone());
+            }
         }
         own.lineage.clone_from(&held.lineage);
         if let Some(tenure) = &parent.tenure {

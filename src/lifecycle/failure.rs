@@ -75,8 +75,10 @@ impl Step<'_> {
                 "",
                 "there is no budget for another attempt",
             );
-            self.give_up(EventReason::BudgetSpent, content);
-        } else if stays {
+            return self.give_up(EventReason::BudgetSpent, content);
+        }
+        self.count_retry(reason);
+        if stays {
             self.record.ready_at_ms =
                 self.env.now_ms + self.backoff_ms(attempts, initial_ms, max_ms);
             self.prefer_others();
@@ -119,7 +121,7 @@ impl Step<'_> {
 
     pub(super) fn next_route(&mut self, reason: EventReason, content: EventContent) {
         let Position { step, route, .. } = *self.record.position();
-        self.record.fell_back = true;
+        self.count_fallback();
         self.move_to(step, route + 1, reason, content);
     }
 
@@ -147,6 +149,7 @@ impl Step<'_> {
     pub(super) fn give_up(&mut self, reason: EventReason, content: EventContent) {
         self.record.content_mut().result = None;
         if self.record.plan().has_fixed_result {
+            self.count_fallback();
             self.end(HandoffState::Partial, reason, content);
             return self.record.handoff_mut().set_disposition(Disposition::Fallback);
         }

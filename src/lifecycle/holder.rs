@@ -7,7 +7,6 @@ use super::{
 use crate::{
     auth::LeaseId,
     error::Result,
-    policy::budget::add_usage,
     proto::v1::{EventContent, EventReason, HandoffState, Spend, Usage, WaitFor},
 };
 
@@ -103,7 +102,7 @@ impl Step<'_> {
             output_tokens: reported.output_tokens.saturating_sub(counted.output_tokens),
             tool_calls: reported.tool_calls.saturating_sub(counted.tool_calls),
         };
-        add_usage(counted, fresh);
+        *counted = counted.plus(fresh);
         self.spend(Spend { usage: Some(fresh), retries: 0 });
     }
 }

@@ -13,6 +13,7 @@ mod review;
 mod send;
 mod sender;
 mod step;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 mod timers;
@@ -53,6 +54,8 @@ pub struct Env<'a> {
     pub limits: &'a Limits,
     pub directory: &'a Directory,
     pub breakers: &'a Breakers,
+    /// Set if this server exports traces.
+    pub sampler: Option<telemetry::Sampler<'a>>,
 }
 
 impl Env<'_> {

@@ -45,7 +45,6 @@ impl Step<'_> {
         };
         let content = EventContent { review: Some(verdict.clone()), ..EventContent::default() };
         if verdict.is_approved {
-            self.record.review_score = verdict.score;
             self.complete(EventReason::ReviewApproved, content);
         } else {
             let feedback = format!("the reviewer sent the draft back: {}", verdict.feedback);

@@ -18,6 +18,7 @@ use crate::{
         time::{duration_ms, timestamp, timestamp_ms},
         v1::{task::Due, *},
     },
+    results::schema,
     routing::{Misfits, Needs},
     text::clip,
 };
@@ -117,6 +118,7 @@ impl Step<'_> {
             self.claim_task(key, expected_revision)?;
         }
         self.readdress();
+        self.open_span();
         content.envelope = Some(envelope.clone());
         if new.parent_id().is_some() || new.inheritance().is_some() {
             content.policy.clone_from(&self.record.handoff().policy);
@@ -219,6 +221,11 @@ impl Step<'_> {
             create_time: Some(timestamp(now)),
             deadline: Some(timestamp(deadline_ms)),
             budget: envelope.budget,
+            telemetry: Some(Telemetry {
+                protocol_version: envelope::version(envelope),
+                output_schema: schema::label(&envelope.return_contract().output_schema_json),
+                ..Telemetry::default()
+            }),
             ..Handoff::default()
         }
     }

@@ -17,7 +17,7 @@ use crate::{
         time::timestamp,
         v1::{
             Disposition, ErrorReason, EventContent, EventReason, HandoffEvent, HandoffState,
-            Policy, Review, Spend,
+            Policy, Review, Spend, Usage,
         },
     },
 };
@@ -35,7 +35,7 @@ pub struct Step<'a> {
     /// A fresh token that is on its way to the root.
     pub renewed_user: Option<EndUser>,
     events: Vec<HandoffEvent>,
-    random: SmallRng,
+    pub random: SmallRng,
 }
 
 /// What a step did.
@@ -105,6 +105,12 @@ impl<'a> Step<'a> {
     pub fn spend(&mut self, spend: Spend) {
         budget::add(self.record.handoff_mut().spend_mut(), spend);
         budget::add(&mut self.effects.spent, spend);
+        if let Some(usage) = spend.usage.filter(|usage| *usage != Usage::default()) {
+            let agent = self.record.handoff().agent.clone();
+            let own =
+                self.record.handoff_mut().telemetry_mut().usage_by_agent.entry(agent).or_default();
+            *own = own.plus(usage);
+        }
     }
 
     pub fn has_tokens_left(&self) -> bool {
@@ -126,6 +132,7 @@ impl<'a> Step<'a> {
     pub fn emit(&mut self, state: HandoffState, reason: EventReason, content: EventContent) {
         let (sequence, previous_state) = (self.next_sequence(), self.record.state());
         self.point_at(sequence, &content);
+        self.measure(state, reason, &content);
         let agent = self.record.holder().unwrap_or_default().to_owned();
         if !matches!(state, HandoffState::Offered | HandoffState::Working) {
             self.record.tenure = None;

@@ -5,7 +5,7 @@ use prost::Message;
 use super::step::{Step, noting};
 use crate::{
     error::{Error, Result},
-    policy::{self, budget::add_usage},
+    policy,
     proto::{
         Word,
         storage::{ApprovalRecord, Pointer},
@@ -68,7 +68,7 @@ impl Step<'_> {
         self.record
             .tenure
             .iter_mut()
-            .for_each(|tenure| add_usage(tenure.usage.get_or_insert_default(), one));
+            .for_each(|tenure| tenure.usage = Some(tenure.usage.unwrap_or_default().plus(one)));
         self.spend(Spend { usage: Some(one), retries: 0 });
         call.set_decision(ToolDecision::Allow);
         self.record_call(EventReason::ToolCallAllowed, call);

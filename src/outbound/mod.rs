@@ -53,7 +53,12 @@ pub async fn post(
         .fold(request, |request, (name, value)| request.header(name, value))
         .send()
         .await;
-    sent.map(|response| response.status().as_u16()).map_err(|error| error.without_url().to_string())
+    sent.map(|response| response.status().as_u16()).map_err(|error| {
+        let error = error.without_url();
+        let causes =
+            std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+        causes.last().map(ToString::to_string).unwrap_or_default()
+    })
 }
 
 /// Reads a file or a URL.

@@ -20,7 +20,7 @@ pub use self::{
     handoff::{Repair, as_delivered, write as write_handoff, write_delivery},
     mapping::{join, members, unknown_key},
     result::{
-        FORM as RESULT_FORM, is_result, read as read_result, result_of, write as write_result,
+        FORMS as RESULT_FORMS, is_result, read as read_result, result_of, write as write_result,
     },
 };
 use crate::{

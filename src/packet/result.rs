@@ -3,7 +3,7 @@
 
 use super::mapping::{self, Key, key, wrong_kind};
 use crate::{
-    error::Result,
+    error::{Error, Result},
     json::Json,
     proto::{
         Word,
@@ -15,6 +15,8 @@ use crate::{
 };
 
 pub const FORM: &str = "handoff-result/v1";
+/// What the name of any version starts with.
+pub const FORMS: &str = "handoff-result/";
 
 /// Says that neither an artifact nor the summary is the output.
 pub const NO_OUTPUT: &str = "no_output";
@@ -46,11 +48,13 @@ pub const KEYS: &[Key] = &[
 ];
 
 pub fn is_result(value: &Json) -> bool {
-    value.get("packet_schema").and_then(Json::as_str) == Some(FORM)
+    value.get("packet_schema").and_then(Json::as_str).is_some_and(|form| form.starts_with(FORMS))
 }
 
 pub fn read(mut value: Json) -> Result<ResultPacket> {
-    value.remove("packet_schema");
+    if value.remove("packet_schema").is_some_and(|form| form.as_str() != Some(FORM)) {
+        return Err(Error::invalid("packet_schema", format!("must be {FORM}")));
+    }
     value.remove("$schema");
     let has_output = match value.remove(NO_OUTPUT) {
         None | Some(Json::Null) => true,

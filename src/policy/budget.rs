@@ -3,7 +3,7 @@
 use super::exceeded;
 use crate::{
     error::Result,
-    proto::v1::{Budget, Spend, Usage},
+    proto::v1::{Budget, Spend},
 };
 
 /// The budget in force for a child. Asking for more than its parent's is refused.
@@ -48,12 +48,6 @@ pub fn left(budget: &Budget, spend: &Spend) -> Budget {
 pub fn add(total: &mut Spend, more: Spend) {
     total.retries = total.retries.saturating_add(more.retries);
     if let Some(usage) = more.usage {
-        add_usage(total.usage_mut(), usage);
+        total.usage = Some(total.usage().plus(usage));
     }
-}
-
-pub fn add_usage(total: &mut Usage, more: Usage) {
-    total.input_tokens = total.input_tokens.saturating_add(more.input_tokens);
-    total.output_tokens = total.output_tokens.saturating_add(more.output_tokens);
-    total.tool_calls = total.tool_calls.saturating_add(more.tool_calls);
 }

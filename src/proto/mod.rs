@@ -3,8 +3,9 @@
 mod record;
 pub mod rpcs;
 pub mod time;
+pub mod wording;
 
-use std::{fmt, sync::LazyLock};
+use std::{collections::HashSet, fmt, sync::LazyLock};
 
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
 
@@ -39,6 +40,17 @@ pub fn descriptor<M: prost::Name>() -> crate::error::Result<MessageDescriptor> {
         .ok_or_else(|| crate::error::Error::internal(format!("no descriptor for {}", M::NAME)))
 }
 
+/// Whether the contract has an RPC at this path.
+pub fn is_rpc(path: &str) -> bool {
+    static PATHS: LazyLock<HashSet<String>> = LazyLock::new(|| {
+        let methods = POOL.services().flat_map(|service| service.methods().collect::<Vec<_>>());
+        methods
+            .map(|method| format!("/{}/{}", method.parent_service().full_name(), method.name()))
+            .collect()
+    });
+    PATHS.contains(path)
+}
+
 pub fn dynamic<M: prost::Name>(message: &M) -> crate::error::Result<DynamicMessage> {
     let mut dynamic = DynamicMessage::new(descriptor::<M>()?);
     dynamic.transcode_from(message).map_err(crate::error::Error::internal)?;
@@ -62,10 +74,11 @@ macro_rules! words {
 words!(
     HandoffState "HANDOFF_STATE_",
     ApprovalState "APPROVAL_STATE_",
- BreakerState "BREAKER_STATE_",
- Right "RIGHT_",
- ToolDecision "TOOL_DECISION_",
- WaitFor "WAIT_FOR_",
+    BreakerState "BREAKER_STATE_",
+    Disposition "DISPOSITION_",
+    Right "RIGHT_",
+    ToolDecision "TOOL_DECISION_",
+    WaitFor "WAIT_FOR_",
     ErrorReason "ERROR_REASON_",
     Classification "CLASSIFICATION_",
     EventReason "EVENT_REASON_",
@@ -86,6 +99,7 @@ macro_rules! opaque_debug {
 }
 opaque_debug!(
     Lease,
+    CreateConsoleLinkResponse,
     GetWebhookSecretResponse,
     SendHandoffRequest,
     ProvideInputRequest,
@@ -143,6 +157,30 @@ impl v1::Delivery {
             "" => &self.envelope().return_contract().output_schema_json,
             bundled => bundled,
         }
+    }
+}
+
+impl v1::Telemetry {
+    pub(crate) fn usage(&self) -> v1::Usage {
+        self.usage_by_agent.values().fold(v1::Usage::default(), |total, more| total.plus(*more))
+    }
+
+    pub(crate) fn retry_count(&self) -> u32 {
+        self.retries.values().sum()
+    }
+}
+
+impl v1::Usage {
+    pub(crate) fn plus(self, more: Self) -> Self {
+        Self {
+            input_tokens: self.input_tokens.saturating_add(more.input_tokens),
+            output_tokens: self.output_tokens.saturating_add(more.output_tokens),
+            tool_calls: self.tool_calls.saturating_add(more.tool_calls),
+        }
+    }
+
+    pub(crate) fn tokens(&self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
     }
 }
 
@@ -229,6 +267,7 @@ parts!(v1::Handoff {
     policy, policy_mut: v1::Policy;
     budget, budget_mut: v1::Budget;
     spend, spend_mut: v1::Spend;
+    telemetry, telemetry_mut: v1::Telemetry;
     trace, trace_mut: v1::TraceContext;
 });
 parts!(v1::Spend { usage, usage_mut: v1::Usage; });

@@ -4,7 +4,7 @@ use super::{
     parts,
     storage::{ApprovalRecord, Family, Plan, Pointers, Position, Record},
     time::timestamp_ms,
-    v1::{ApprovalState, Handoff, HandoffState, Route},
+    v1::{ApprovalState, Handoff, HandoffState, LogHead, Route},
 };
 
 parts!(Record {
@@ -31,6 +31,14 @@ impl Record {
     /// Whether it has an event that `other`, a record of the same handoff, lacks.
     pub fn is_after(&self, other: &Self) -> bool {
         self.handoff().last_sequence > other.handoff().last_sequence
+    }
+
+    pub fn log_head(&self) -> LogHead {
+        LogHead {
+            log_id: self.id().to_owned(),
+            last_sequence: self.handoff().last_sequence,
+            hash: self.chain_head.clone(),
+        }
     }
 
     pub fn deadline_ms(&self) -> i64 {

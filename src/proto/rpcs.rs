@@ -28,6 +28,7 @@ macro_rules! unary_rpcs {
             get_schema(GetSchema, GetSchemaRequest, GetSchemaResponse) [] [];
             list_schemas(ListSchemas, ListSchemasRequest, ListSchemasResponse) [] [];
             get_webhook_secret(GetWebhookSecret, GetWebhookSecretRequest, GetWebhookSecretResponse) [] [];
+            create_console_link(CreateConsoleLink, CreateConsoleLinkRequest, CreateConsoleLinkResponse) [] [];
             get_agent(GetAgent, GetAgentRequest, GetAgentResponse) [] [];
             list_agents(ListAgents, ListAgentsRequest, ListAgentsResponse) [] [];
         }
@@ -50,6 +51,7 @@ macro_rules! unary_rpcs {
             decide_approval(DecideApproval, DecideApprovalRequest, DecideApprovalResponse) [key request_id] [];
             erase_handoffs(EraseHandoffs, EraseHandoffsRequest, EraseHandoffsResponse) [] [];
             list_public_keys(ListPublicKeys, ListPublicKeysRequest, ListPublicKeysResponse) [] [];
+            get_statistics(GetStatistics, GetStatisticsRequest, GetStatisticsResponse) [] [];
             dismiss_handoff(DismissHandoff, DismissHandoffRequest, DismissHandoffResponse) [key request_id] [];
         }
     };

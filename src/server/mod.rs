@@ -19,10 +19,12 @@ pub(crate) use self::{
 use crate::{
     a2a,
     auth::Keyring,
-    broker::{Broker, Clock},
+    broker::{Broker, Clock, Settings},
+    console,
     error::{Error, Result},
     grpc, http, mcp,
     store::{PostgresOptions, Store},
+    telemetry::Tracer,
     transport::{self, Site, Tls, Trust},
 };
 
@@ -96,14 +98,14 @@ impl Server {
             options.keyring.clone().unwrap_or_else(|| folder.path.join(KEYRING_FILE));
         let keys = keys::for_database(&keyring_path, store.has_keys().await?)?;
         let keyring = Keyring::new(&keys).map_err(|error| error.within("the keyring"))?;
-        let broker = Broker::start(
-            store,
-            keyring,
-            options.limits.clone(),
-            options.webhook_allow.clone(),
+        let settings = Settings {
+            limits: options.limits.clone(),
+            destinations: options.webhook_allow.clone(),
+            http_port: http_address.port(),
+            tracer: if options.may_export_traces { Tracer::from_environment()? } else { None },
             clock,
-        )
-        .await?;
+        };
+        let broker = Broker::start(store, keyring, settings).await?;
         folder.write_admin_token(&keys.operator_token)?;
         tracing::info!(%address, http = %http_address, data = %folder.path.display(), "serving");
 
@@ -128,7 +130,7 @@ impl Server {
             *options.max_connection_age,
             closing.clone(),
         );
-        let other_doors = a2a::routes().merge(mcp::routes(&door));
+        let other_doors = a2a::routes().merge(mcp::routes(&door)).merge(console::routes());
         let http =
             http::serve(door, other_doors, transport::accept(http_listener, tls), closing.clone());
         let stopped = stop.clone();

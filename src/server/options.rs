@@ -51,6 +51,9 @@ pub struct Options {
     /// How long calls under way may then take to finish
     #[arg(long, env = "BATON_DRAIN_TIMEOUT", value_name = "TIME", default_value_t = DRAIN_TIMEOUT)]
     pub drain_timeout: humantime::Duration,
+    /// Whether the `OTEL_*` variables are heeded.
+    #[arg(skip = true)]
+    pub may_export_traces: bool,
     #[command(flatten)]
     pub postgres: PostgresOptions,
     #[command(flatten)]
@@ -76,6 +79,7 @@ impl Options {
             max_connection_age: CONNECTION_AGE,
             drain_delay: Duration::ZERO.into(),
             drain_timeout: DRAIN_TIMEOUT,
+            may_export_traces: false,
             postgres: PostgresOptions::default(),
             tls: TlsOptions::default(),
             limits: Limits::default(),

@@ -90,6 +90,12 @@ impl Session {
         self.list(&filter, usize::MAX).await
     }
 
+    /// The oldest handoffs under a root.
+    pub async fn descendants(&mut self, root_id: &str, limit: usize) -> Result<Vec<Record>> {
+        let sql = "SELECT record FROM handoffs WHERE root_id = ? AND root_id IS NOT NULL ORDER BY id LIMIT ?";
+        records(&self.query(sql, params![root_id, limit]).await?)
+    }
+
     pub(super) async fn mirror_tags(&mut self, changes: &[Change<'_>]) -> Result<()> {
         let mut added = Vec::new();
         for (before, record) in changes {
@@ -123,7 +129,11 @@ impl Session {
         let mut tags = filter.tags.iter().map(|tag| tag.text(filter.namespace));
         // `~` sorts after every id.
         let before = filter.before.as_deref().unwrap_or("~");
-        let (mut sql, mut params, id) = match tags.next() {
+        // Most handoffs have completed, so any other one state is likely rarer than an agent's tag.
+        let is_state_rarer = filter.states.len() == 1
+            && !filter.states.contains(&HandoffState::Completed.into())
+            && matches!(filter.tags.first(), Some(Tag::Agent(_) | Tag::Viewer(_)));
+        let (mut sql, mut params, id) = match (!is_state_rarer).then(|| tags.next()).flatten() {
             Some(tag) => (
                 "SELECT h.record FROM tags t CROSS JOIN handoffs h \
                  WHERE t.tag = ? AND t.handoff_id < ? AND h.id = t.handoff_id"

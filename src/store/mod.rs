@@ -10,6 +10,7 @@ mod postgres;
 mod queue;
 mod registry;
 mod retention;
+mod rollups;
 mod session;
 mod sqlite;
 
@@ -20,6 +21,7 @@ pub use self::{
     list::{Filter, Tag},
     outbox::Letter,
     postgres::{Hint, Postgres, PostgresOptions},
+    rollups::{PERIODS, start_of},
     session::Session,
     sqlite::copy as copy_sqlite,
 };

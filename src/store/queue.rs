@@ -86,6 +86,13 @@ impl Session {
         self.query(sql, params![agent, at_most]).await?.first().map_or(Ok(0), |row| row.count(0))
     }
 
+    /// Each queue that is not empty: its agent, its length and the id of its oldest handoff.
+    pub async fn queues(&mut self) -> Result<Vec<(String, u32, String)>> {
+        let sql = "SELECT agent, COUNT(*), MIN(handoff_id) FROM queue GROUP BY agent";
+        let rows = self.query(sql, Vec::new()).await?;
+        rows.iter().map(|row| Ok((row.get(0)?, row.count(1)?, row.get(2)?))).collect()
+    }
+
     /// Hops from sender to sender within one priority, starting after the last one served and
     /// wrapping round once.
     async fn heads_in_turn(

@@ -15,8 +15,7 @@ struct Http {
 
 impl Http {
     async fn of(w: &World, agent: &str) -> Self {
-        let token = w.admin.create_token(msg! { "agent": agent }).await.unwrap().secret;
-        Self { url: w.server.as_ref().unwrap().http_url(), token, headers: Vec::new() }
+        Self { url: w.http_url(""), token: w.token_of(agent).await, headers: Vec::new() }
     }
 
     fn with(&self, name: &'static str, value: &str) -> Self {
@@ -32,8 +31,7 @@ impl Http {
     }
 
     async fn open(&self, method: &str, path: &str, body: Vec<u8>) -> reqwest::Response {
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        let request = client
+        let request = web()
             .request(method.to_uppercase().parse().unwrap(), format!("{}{path}", self.url))
             .bearer_auth(&self.token)
             .body(body);
@@ -155,11 +153,27 @@ async fn agentpubs_routes_work_as_its_users_write_them() {
     assert!((expiry.as_second() - estimate.as_second()).abs() < 60);
 
     let passing = json!({ "task_id": "invoices-2026-11", "current_agent": "analyst", "target_agent": "supervisor", "handoff_reason": "yours" });
-    assert_eq!(analyst.send("", passing).await, handoff);
+    for _ in 0..2 {
+        assert_eq!(analyst.with("idempotency-key", "t").send("", &passing).await, handoff);
+    }
     let accepted = supervisor.post(&acknowledge, json!({ "status": "accepted" })).await.1;
     let expiry: jiff::Timestamp =
         accepted["lease"]["expire_time"].as_str().unwrap().parse().unwrap();
     assert!((expiry.as_second() - w.status(id).await.deadline.unwrap().seconds).abs() < 60);
+    let malformed = r#"{"type": "handoff_error", "error_code": "X", "error_message": "a "b""}"#;
+    is_error(
+        supervisor.under(&accepted).post(&format!("{handoff}/result"), malformed).await,
+        400,
+        "INVALID_REQUEST",
+        "column",
+    );
+    let future = json!({ "packet_schema": "handoff-result/v2", "status": "failed" });
+    is_error(
+        supervisor.under(&accepted).post(&format!("{handoff}/result"), future).await,
+        422,
+        "RESULT_SCHEMA",
+        "handoff-result/v1",
+    );
     let error = json!({ "type": "handoff_error", "handoff_id": id, "error_code": "NO_RULES", "error_message": "none", "rollback_required": true, "original_task_state": { "step": 2 } });
     assert_eq!(
         supervisor.under(&accepted).post(&format!("{handoff}/result"), error).await.1["status"],
@@ -175,11 +189,18 @@ async fn agentpubs_routes_work_as_its_users_write_them() {
         (&json!("NO_RULES"), &json!(2), &json!(true))
     );
 
-    let rejected = supervisor.send("?to=analyst", sample("contract")).await;
-    assert_eq!(
-        analyst.post(&format!("{rejected}/acknowledge"), json!({ "status": "rejected" })).await.1["status"],
-        "rejected"
-    );
+    let rejected =
+        supervisor.with("traceparent", "junk").send("?to=analyst", sample("contract")).await;
+    let (acknowledge, keyed) =
+        (format!("{rejected}/acknowledge"), analyst.with("idempotency-key", "r"));
+    let wordy = json!({ "status": "rejected", "message": "x".repeat(20_000) });
+    assert_eq!(analyst.post(&acknowledge, wordy).await.1["fields"][0]["field"], "message");
+    for _ in 0..2 {
+        assert_eq!(
+            keyed.post(&acknowledge, json!({ "status": "rejected" })).await.1["status"],
+            "rejected"
+        );
+    }
     assert_eq!(supervisor.get(&rejected).await.1["reason"], "rejected");
 }
 

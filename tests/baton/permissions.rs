@@ -92,6 +92,8 @@ fn table(
         ("DismissHandoff", "fails", named.clone(), ADMIN),
         ("EraseHandoffs", "fails", named.clone(), ADMIN),
         ("ExportAudit", "", named, ADMIN),
+        ("GetStatistics", "", json!({}), "------!-++"),
+        ("CreateConsoleLink", "", json!({}), "++-+++!-++"),
         ("ListPublicKeys", "", json!({}), ADMIN),
     ]
 }

@@ -50,8 +50,8 @@ const LAYERS: [(&[&str], &[&str]); 6] = [
         &["sqlx", "lifecycle", "store", "routing"],
     ),
     (&["broker"], &["sqlx", "tonic", "http"]),
-    (&["store", "outbound"], &["tonic", "http"]),
-    (&["lifecycle", "routing", "policy", "auth", "audit"], PURE),
+    (&["store", "outbound", "telemetry"], &["tonic", "http"]),
+    (&["lifecycle", "routing", "policy", "auth", "audit", "rollup"], PURE),
     (
         &["directory", "envelope", "error", "json", "limits", "packet", "proto", "results", "text"],
         PURE,

@@ -156,8 +156,8 @@ impl Loop {
 
     fn announce(&mut self, committed: Committed, orders: Vec<(Order, Reply)>) {
         let (broker, Committed { world, events, outcomes, served }) = (&self.broker, committed);
+        broker.observe(&world, events.iter().map(|(event, _)| event.as_ref()));
         for (event, bytes) in events {
-            tracing::debug!(handoff = event.handoff_id, event.sequence, reason = ?event.reason(), "event");
             if let Some(record) = world.get(&event.handoff_id) {
                 broker.heed(record, &event);
             }

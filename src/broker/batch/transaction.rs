@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeSet, HashMap},
     sync::Arc,
+    time::Instant,
 };
 
 use super::{
@@ -50,13 +51,17 @@ pub async fn run(
     let keys: Vec<_> = keys.cloned().collect();
     let tasks: Vec<_> = orders.iter().filter_map(|order| order.task_needed()).collect();
 
+    let started = Instant::now();
     let mut session = broker.store.begin().await?;
     session.lock_names([&keys[..], &tasks].concat()).await?;
     let mut requests = session.requests(keys).await?;
     let mut world = load(&mut session, &orders, &requests, tasks).await?;
     let (now_ms, directory) = broker.moment(&mut session).await?;
     let breakers = broker.breakers();
+    let sampler =
+        broker.tracer.as_ref().map(|tracer| |trace_id, parent| tracer.samples(trace_id, parent));
     let env = Env {
+        sampler: sampler.as_ref().map(|sampler| sampler as _),
         now_ms,
         resumed_at_ms: broker.vitals.resumed_at_ms(),
         limits: &broker.limits,
@@ -103,8 +108,11 @@ pub async fn run(
         .collect();
     let has_letters = !letters.is_empty();
     session.post_letters(letters, now_ms).await?;
-    let events = write(&mut session, &mut world, &broker.keyring).await?;
+    let events = write(&mut session, &mut world, &broker.keyring, now_ms).await?;
     session.commit().await?;
+    if !outcomes.is_empty() || !served.is_empty() {
+        broker.metrics.batch(outcomes.len() + served.len(), started.elapsed());
+    }
     if has_letters {
         broker.letters_posted.notify_one();
     }
@@ -191,8 +199,11 @@ async fn write(
     session: &mut Session,
     world: &mut World,
     keyring: &Keyring,
+    now_ms: i64,
 ) -> Result<Vec<(Arc<HandoffEvent>, usize)>> {
-    session.put_records(&world.changes().collect::<Vec<_>>()).await?;
+    let changes: Vec<_> = world.changes().collect();
+    session.put_records(&changes).await?;
+    session.roll_up(&changes, now_ms).await?;
     session.put_task_claims(&world.claimed).await?;
     let (mut rows, mut events) = (Vec::new(), Vec::new());
     for Appended { event, mut sealed, request_key } in std::mem::take(&mut world.appended) {

@@ -53,6 +53,8 @@ struct Relay<'a> {
     holding: &'a Holding<'a>,
     remote: &'a Arc<Remote>,
     place: Mutex<Place>,
+    /// The progress that was last passed on, which a poll would find again.
+    noted: Mutex<String>,
 }
 
 /// Gives the event that ended the lease, if something other than this ended it.
@@ -60,13 +62,15 @@ pub async fn relay(
     holding: &Holding<'_>,
     remote: &Arc<Remote>,
 ) -> Result<Option<Box<HandoffEvent>>> {
-    let saved = serde_json::from_str::<Checkpoint>(&holding.delivery.handoff().checkpoint_json)
-        .map(|saved| saved.a2a);
-    let place = saved
-        .ok()
-        .filter(|place| place.agent == remote.name)
-        .unwrap_or(Place { agent: remote.name.clone(), ..Place::default() });
-    let relay = Relay { holding, remote, place: Mutex::new(place) };
+    let saved = serde_json::from_str::<Checkpoint>(&holding.delivery.handoff().checkpoint_json);
+    let mut place = Place { agent: remote.name.clone(), ..Place::default() };
+    if let Ok(Checkpoint { a2a }) = saved
+        && a2a.agent == remote.name
+        && holding.until_stopped(is_own_checkpoint(holding)).await?
+    {
+        place = a2a;
+    }
+    let relay = Relay { holding, remote, place: Mutex::new(place), noted: Mutex::default() };
     let interruption = tokio::select! {
         worked = relay.work() => return worked.map(|()| None),
         interruption = holding.interruption() => interruption,
@@ -78,6 +82,22 @@ pub async fn relay(
             event.map(Some)
         }
     }
+}
+
+/// An agent that transfers work writes its checkpoint, and could name someone else's remote task in it.
+async fn is_own_checkpoint(holding: &Holding<'_>) -> Result<bool> {
+    let handoff = holding.delivery.handoff();
+    let request = StreamProgressRequest { handoff_id: handoff.id.clone(), ..Default::default() };
+    let (mut events, mut is_own) = (holding.worker.client.stream_progress(request).boxed(), false);
+    while let Some(event) = events.try_next().await? {
+        if !event.content().checkpoint_json.is_empty() {
+            is_own = event.actor == handoff.agent;
+        }
+        if event.sequence >= handoff.last_sequence {
+            break;
+        }
+    }
+    Ok(is_own)
 }
 
 fn text_of(parts: &[wire::Part]) -> String {
@@ -175,6 +195,7 @@ impl Relay<'_> {
             if task.status.state.is_terminal() || (asks(&task.status.state) && !is_old_question) {
                 return Ok(task);
             }
+            self.pass_note(&task.status).await;
             if asks(&task.status.state) && !is_answered {
                 let events = self.remote.send(self.answer(&task)).await?;
                 self.place().is_answered = true;
@@ -215,11 +236,13 @@ impl Relay<'_> {
                         metadata: None,
                     }));
                 }
-                Ok(StreamResponse::Task(task)) => (
-                    task.id,
-                    task.context_id,
-                    Some(wire::TaskStatus { message: None, ..task.status }),
-                ),
+                Ok(StreamResponse::Task(mut task)) => {
+                    // The stream of an answer may begin with the question.
+                    if asks(&task.status.state) {
+                        task.status.message = None;
+                    }
+                    (task.id, task.context_id, Some(task.status))
+                }
                 Ok(StreamResponse::StatusUpdate(update)) => {
                     (update.task_id, update.context_id, Some(update.status))
                 }
@@ -253,13 +276,25 @@ impl Relay<'_> {
                 {
                     break;
                 }
-                Some(status) if !note_of(&status).is_empty() => {
-                    self.holding.reporter.report(clip(&note_of(&status), 4000)).await
-                }
-                _ => {}
+                Some(status) => self.pass_note(&status).await,
+                None => {}
             }
         }
         Ok(None)
+    }
+
+    async fn pass_note(&self, status: &wire::TaskStatus) {
+        let note = clip(&note_of(status), 4000);
+        if note.is_empty() || asks(&status.state) {
+            return;
+        }
+        let last = {
+            let mut noted = self.noted.lock().unwrap_or_else(PoisonError::into_inner);
+            std::mem::replace(&mut *noted, note.clone())
+        };
+        if last != note {
+            self.holding.reporter.report(note).await;
+        }
     }
 
     async fn report(&self, request: ReportProgressRequest) -> Result<()> {

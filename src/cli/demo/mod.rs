@@ -1,11 +1,19 @@
 //! `baton demo`: a supervisor hands two tasks to two specialists, over gRPC, on a private server.
 
+mod office;
 mod specialists;
 
+use std::path::Path;
+
+use clap::Args;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use super::{output::print, watch::narrate};
+use super::{
+    output::{print, say},
+    stop_signal,
+    watch::narrate,
+};
 use crate::{
     Client, Server,
     error::{Error, Result},
@@ -16,29 +24,55 @@ use crate::{
     },
 };
 
-pub async fn run() -> Result<()> {
-    let folder = tempfile::tempdir()
-        .map_err(|error| Error::local("cannot make a temporary folder", error))?;
-    let server = Server::builder(folder.path()).start().await?;
+#[derive(Args)]
+pub struct Demo {
+    /// Stay up with a varied workload, and print a link to the console
+    #[arg(long)]
+    console: bool,
+}
+
+impl Demo {
+    pub async fn run(self) -> Result<()> {
+        let folder = tempfile::tempdir()
+            .map_err(|error| Error::local("cannot make a temporary folder", error))?;
+        let server = Server::builder(folder.path()).start().await?;
+        let admin = Client::new(&server.url(), server.admin_token())?;
+        let shown = if self.console {
+            stay_up(&admin, &server, folder.path()).await
+        } else {
+            show(&admin, &server).await
+        };
+        server.stop().await;
+        shown
+    }
+}
+
+async fn stay_up(admin: &Client, server: &Server, data: &Path) -> Result<()> {
+    let stopped = stop_signal()?;
+    let link = admin.create_console_link(CreateConsoleLinkRequest {}).await?;
+    say("Scripted agents are at work on a private server, until Ctrl-C. This link logs in once:");
+    print(server.http_url() + &link.path)?;
+    say(format!("For another: baton console --addr {} --data {}", server.url(), data.display()));
+    tokio::select! {
+        () = stopped => Ok(()),
+        failed = office::run(admin) => failed,
+    }
+}
+
+async fn show(admin: &Client, server: &Server) -> Result<()> {
     print(format!(
         "A private Baton server is at {}. Three agents call it over gRPC.",
         server.url()
     ))?;
-    let shown = show(&Client::new(&server.url(), server.admin_token())?).await;
-    server.stop().await;
-    shown?;
-    print("\nBoth results fit their schemas. Next: run `baton serve`, and see `baton --help`.")
-}
-
-async fn show(admin: &Client) -> Result<()> {
     let supervisor = register(admin, "supervisor").await?;
     let mut specialists = JoinSet::new();
     specialists.spawn(specialists::statistician(register(admin, "statistician").await?));
     specialists.spawn(specialists::calculator(register(admin, "calculator").await?));
     tokio::select! {
-        shown = supervise(&supervisor) => shown,
-        Some(Ok(Err(error))) = specialists.join_next() => Err(error),
+        shown = supervise(&supervisor) => shown?,
+        Some(Ok(Err(error))) = specialists.join_next() => return Err(error),
     }
+    print("\nBoth results fit their schemas. Next: `baton demo --console`, or `baton serve`.")
 }
 
 async fn register(admin: &Client, name: &str) -> Result<Client> {

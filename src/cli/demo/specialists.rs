@@ -100,7 +100,7 @@ fn primes_between(start: usize, end: usize) -> Vec<usize> {
 }
 
 /// The next delivery, and a client that calls with its lease.
-async fn take(client: &Client, lease_ms: i64) -> Result<(Delivery, Client)> {
+pub async fn take(client: &Client, lease_ms: i64) -> Result<(Delivery, Client)> {
     loop {
         let request = |wait| ReceiveHandoffRequest {
             wait,

@@ -59,7 +59,8 @@ impl Gateway {
             .ok_or_else(|| Error::invalid("MCP_SERVER_COMMAND", "is required"))?;
         let mut server = Command::new(program)
             .args(arguments)
-            .env_remove("BATON_TOKEN")
+            // Were it unset, a `baton` behind the gateway would fall back on the operator's token.
+            .env("BATON_TOKEN", "")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .kill_on_drop(true)
@@ -72,7 +73,13 @@ impl Gateway {
             .ok_or_else(|| Error::internal("no pipes"))?;
         let ((to_model, for_model), (to_server, for_server)) =
             (mpsc::channel(16), mpsc::channel(16));
-        let baton = self.connection.client().map(|client| client.with_patience(*self.patience));
+        // The model reads this, and must not be pointed at the operator's token.
+        let baton = match self.connection.client() {
+            Err(error) if error.reason() == ErrorReason::Unauthenticated => {
+                Err(Error::unauthenticated("there is no lease in BATON_TOKEN"))
+            }
+            client => client.map(|client| client.with_patience(*self.patience)),
+        };
         let guard = Arc::new(Guard { baton, hold: *self.hold, patience: *self.patience, to_model });
         let shown = tokio::spawn(write_lines(tokio::io::stdout(), for_model));
         tokio::spawn(write_lines(input, for_server));

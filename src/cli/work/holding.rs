@@ -11,9 +11,12 @@ use super::{
     worker::{Performer, Worker, is_passing},
 };
 use crate::{
-    cli::{Exit, bridge, output::say, show},
+    cli::{Exit, bridge, output::say},
     error::{Error, Result},
-    proto::v1::{submit_result_request::Submission, *},
+    proto::{
+        v1::{submit_result_request::Submission, *},
+        wording,
+    },
 };
 
 pub struct Holding<'a> {
@@ -54,7 +57,7 @@ pub async fn run(
     };
     match ending {
         Ok(event) => {
-            say(format!("{id} {}", show::event(&event)));
+            say(format!("{id} {}", wording::event(&event)));
             Ok(Exit::done_if(
                 event.content().failures.is_empty() && event.state() != HandoffState::Canceled,
             ))

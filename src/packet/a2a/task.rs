@@ -11,7 +11,7 @@ use super::{
     part_out,
 };
 use crate::{
-    error::{Error, Result},
+    error::Result,
     packet,
     proto::{
         time,
@@ -192,7 +192,8 @@ impl Snapshot {
             ..packet::result_of(&self.handoff)
         })?;
         _ = (rest.remove("output"), rest.remove("artifacts"));
-        serde_json::from_str(&rest.to_string()).map(ours).map_err(Error::internal)
+        // As text, it keeps its numbers, and its keys are not taken for A2A's.
+        Ok(ours(serde_json::json!({ "result": rest.to_string() })))
     }
 }
 

@@ -49,7 +49,7 @@ pub fn read_packet(
     max_depth: usize,
 ) -> Option<Result<Reading, Refusal>> {
     let names_form = |span: Range<usize>| {
-        text[span.clone()].contains(packet::RESULT_FORM) && text[span].contains("packet_schema")
+        text[span.clone()].contains(packet::RESULT_FORMS) && text[span].contains("packet_schema")
     };
     if !names_form(0..text.len()) {
         return None;

@@ -15,7 +15,7 @@ use jsonschema::{PatternOptions, ValidationError, Validator, error::ValidationEr
 use budget::with_stack_for;
 pub use budget::within_budget;
 use instance::Exact;
-pub use named::{Library, is_schema_name};
+pub use named::{Library, is_schema_name, label};
 
 use crate::{
     error::{Error, Result},

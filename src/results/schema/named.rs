@@ -3,6 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use aws_lc_rs::digest::{SHA256, digest};
+
 use crate::{
     json::{Json, Parser},
     limits::Limits,
@@ -21,6 +23,19 @@ pub fn is_schema_name(text: &str) -> bool {
             && word.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
     };
     text.split_once('@').is_some_and(|(name, version)| is_word(name) && is_word(version))
+}
+
+/// What statistics call a schema: its name, or else the start of its digest. Empty for none.
+pub fn label(schema: &str) -> String {
+    if schema.is_empty() {
+        return String::new();
+    }
+    let may_be_alias = schema.len() <= 256 && schema.contains('@');
+    let document = may_be_alias.then(|| Parser::strict(schema, 2).whole().ok()).flatten();
+    document.as_ref().and_then(alias).map_or_else(
+        || format!("inline:{}", hex::encode(&digest(&SHA256, schema.as_bytes()).as_ref()[..4])),
+        str::to_owned,
+    )
 }
 
 /// Says whether the document referred to any.

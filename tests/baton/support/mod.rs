@@ -66,3 +66,9 @@ pub fn refused<T>(
 pub fn root() -> &'static std::path::Path {
     env!("CARGO_MANIFEST_DIR").as_ref()
 }
+
+/// It follows no redirect, and uses no proxy.
+pub fn web() -> reqwest::Client {
+    let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+    builder.no_proxy().tls_certs_only([]).build().unwrap()
+}

@@ -147,6 +147,14 @@ impl World {
         request
     }
 
+    pub fn http_url(&self, path: &str) -> String {
+        self.server.as_ref().unwrap().http_url() + path
+    }
+
+    pub async fn token_of(&self, agent: &str) -> String {
+        self.admin.create_token(msg! { "agent": agent }).await.unwrap().secret
+    }
+
     /// What another server needs to open the same database.
     pub fn database_flags(&self) -> Vec<&str> {
         self.database.iter().flat_map(|url| ["--database", url]).collect()

@@ -1,0 +1,74 @@
+//! Logins to the console. Nothing is kept of one, so every replica honours it.
+
+use std::sync::Arc;
+
+use super::{Broker, registry::record, requests::new_id};
+use crate::{
+    auth::Caller,
+    error::{Error, Result},
+    proto::{
+        storage::Pass,
+        v1::{CreateConsoleLinkRequest, CreateConsoleLinkResponse},
+    },
+};
+
+const LINK_MS: i64 = 5 * 60_000;
+const LOGIN_MS: i64 = 12 * 3_600_000;
+
+impl Broker {
+    pub async fn create_console_link(
+        &self,
+        caller: &Arc<Caller>,
+        _: CreateConsoleLinkRequest,
+    ) -> Result<CreateConsoleLinkResponse> {
+        let link = Pass::of(caller, self.now_ms() + LINK_MS, new_id())?.sign(&self.keyring);
+        Ok(CreateConsoleLinkResponse {
+            http_port: self.http_port.into(),
+            path: format!("/console/login?link={link}"),
+        })
+    }
+
+    /// The pass for a browser's cookie.
+    pub fn log_in(&self, caller: &Caller) -> Result<String> {
+        Ok(Pass::of(caller, self.now_ms() + LOGIN_MS, String::new())?.sign(&self.keyring))
+    }
+
+    /// Uses a link up. Its id becomes a request key in the namespace's log, which no replica can miss.
+    pub async fn log_in_by_link(&self, link: &str) -> Result<String> {
+        let spent = || {
+            Error::unauthenticated(
+                "this link was used, or is too old: run `baton console` for another",
+            )
+        };
+        let pass = Pass::verify(link, &self.keyring)
+            .filter(|pass| !pass.link_id.is_empty())
+            .ok_or_else(spent)?;
+        let link_id = pass.link_id.clone();
+        let caller = self.bearer_of(pass).await.ok_or_else(spent)?;
+        let act = self.own_act(&caller, "log in to the console as", &caller.name, &link_id)?;
+        let mut session = self.store.begin().await?;
+        session.lock_registry().await?;
+        if !session.requests(act.request_key.iter().cloned().collect()).await?.is_empty() {
+            return Err(spent());
+        }
+        let now_ms = self.moment(&mut session).await?.0;
+        record(&mut session, &caller, &act, now_ms, self.keyring.active()).await?;
+        session.commit().await?;
+        self.log_in(&caller)
+    }
+
+    pub async fn resume_login(&self, cookie: &str) -> Option<Arc<Caller>> {
+        self.bearer_of(Pass::verify(cookie, &self.keyring).filter(|pass| pass.link_id.is_empty())?)
+            .await
+    }
+
+    async fn bearer_of(&self, pass: Pass) -> Option<Arc<Caller>> {
+        if self.now_ms() >= pass.expires_at_ms {
+            return None;
+        }
+        // Another replica may have made the token a moment ago. An outage is for the page to report.
+        _ = self.catch_up().await;
+        let caller = pass.caller()?.with_role(&self.directory()).ok()?;
+        self.check_standing(&caller).ok().map(|()| Arc::new(caller))
+    }
+}

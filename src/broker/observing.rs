@@ -1,0 +1,157 @@
+//! Statistics and metrics, and what a commit tells monitoring systems.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use super::Broker;
+use crate::{
+    auth::Caller,
+    error::{Error, Result},
+    lifecycle::World,
+    proto::{
+        Word,
+        storage::{Counts, Rollup},
+        time::{duration, duration_ms, timestamp},
+        v1::*,
+    },
+    rollup::by_name,
+    routing::qualified,
+    store::{PERIODS, start_of},
+    telemetry::Standing,
+};
+
+const DEFAULT_WINDOW_MS: i64 = 24 * 3_600_000;
+
+impl Broker {
+    pub async fn get_statistics(
+        &self,
+        caller: &Arc<Caller>,
+        request: GetStatisticsRequest,
+    ) -> Result<GetStatisticsResponse> {
+        caller.require(Right::Observe)?;
+        let window_ms = request.window.map_or(DEFAULT_WINDOW_MS, duration_ms);
+        let period =
+            PERIODS.into_iter().find(|(_, longest_ms)| (1..=*longest_ms).contains(&window_ms));
+        let (period_ms, _) = period.ok_or_else(|| {
+            Error::invalid("window", "must be more than zero, and at most 366 days")
+        })?;
+        let mut reader = self.store.reader().await?;
+        let now_ms = self.clock.adjust(reader.moment().await?.0);
+        let start_ms = start_of(now_ms - window_ms, period_ms);
+        let rollups = reader.rollups(&caller.namespace, period_ms, start_ms).await?;
+        drop(reader);
+
+        let starts = (start_ms..=now_ms).step_by(period_ms as usize);
+        let mut trend: BTreeMap<_, _> =
+            starts.map(|start_ms| (start_ms, Counts::default())).collect();
+        let mut whole = Rollup::default();
+        for (start_ms, rollup) in rollups {
+            whole.add(&rollup);
+            rollup.total.iter().for_each(|total| trend.entry(start_ms).or_default().add(total));
+        }
+        let point = |(start_ms, counts): (i64, Counts)| Statistics {
+            start_time: Some(timestamp(start_ms)),
+            ..counts.statistics()
+        };
+        Ok(GetStatisticsResponse {
+            start_time: Some(timestamp(start_ms)),
+            period: Some(duration(period_ms)),
+            total: Some(whole.total.unwrap_or_default().statistics()),
+            agents: by_name(&whole.agents, false),
+            schemas: by_name(&whole.schemas, true),
+            task_types: by_name(&whole.task_types, false),
+            trend: trend.into_iter().map(point).collect(),
+        })
+    }
+
+    /// The operator sees every namespace, and an observer its own.
+    pub async fn scrape(&self, caller: &Caller) -> Result<String> {
+        caller.require(Right::Observe)?;
+        let only = Some(caller.namespace.as_str()).filter(|_| !caller.is_operator());
+        let is_ready = *self.readiness().borrow();
+        // The counters are wanted most when the database is down.
+        let agents =
+            if is_ready { self.standings(only).await.unwrap_or_default() } else { Vec::new() };
+        self.metrics.encode(only, is_ready, &agents)
+    }
+
+    async fn standings(&self, only: Option<&str>) -> Result<Vec<Standing>> {
+        let (directory, breakers, now_ms) = (self.directory(), self.breakers(), self.now_ms());
+        let spaces =
+            directory.spaces.iter().filter(|(name, _)| only.is_none_or(|only| only == *name));
+        let agents: Vec<_> = spaces
+            .flat_map(|(namespace, space)| space.agents.keys().map(move |agent| (namespace, agent)))
+            .collect();
+        let mut reader = self.store.reader().await?;
+        let loads = reader
+            .loads(agents.iter().map(|(namespace, agent)| qualified(namespace, agent)).collect())
+            .await?;
+        let queues = reader.queues().await?.into_iter();
+        let queues: HashMap<_, _> =
+            queues.map(|(agent, length, oldest)| (agent, (length, sent_at_ms(&oldest)))).collect();
+        let standing = |(namespace, agent): (&String, &String)| {
+            let key = qualified(namespace, agent);
+            let (queued, sent_at_ms) = queues.get(&key).copied().unwrap_or_default();
+            Standing {
+                namespace: namespace.clone(),
+                agent: agent.clone(),
+                queued,
+                oldest_ms: sent_at_ms.map_or(0, |at| now_ms - at),
+                load: loads.get(&key).copied().unwrap_or(0),
+                breaker: breakers.state(namespace, agent, now_ms),
+            }
+        };
+        Ok(agents.into_iter().map(standing).collect())
+    }
+
+    pub(super) fn observe<'a>(
+        &self,
+        world: &World,
+        events: impl Iterator<Item = &'a HandoffEvent>,
+    ) {
+        let mut entered = HashMap::new();
+        for (before, record) in world.changes() {
+            self.metrics.change(before, record);
+            if self.tracer.is_some() {
+                entered.insert(
+                    record.id(),
+                    before
+                        .map_or(record.handoff().create_time, |before| before.handoff().state_time),
+                );
+            }
+        }
+        for (event, record) in
+            events.filter_map(|event| Some((event, world.get(&event.handoff_id)?)))
+        {
+            self.metrics.event(&record.namespace, event);
+            let has_moved = event.state != event.previous_state && event.sequence > 1;
+            let (handoff, trace_id) = (record.id(), record.handoff().trace().trace_id.as_str());
+            if has_moved && event.state() == HandoffState::Failed {
+                tracing::info!(
+                    handoff,
+                    trace_id,
+                    record.namespace,
+                    reason = event.reason().word(),
+                    "a handoff failed"
+                );
+            }
+            tracing::debug!(
+                handoff,
+                trace_id,
+                event.sequence,
+                reason = event.reason().word(),
+                "event"
+            );
+            if let Some(tracer) = self.tracer.as_ref().filter(|_| has_moved) {
+                tracer.event(record, event, entered.insert(handoff, event.time).flatten());
+            }
+        }
+    }
+}
+
+/// An id starts with the time of its send.
+fn sent_at_ms(id: &str) -> Option<i64> {
+    (uuid::Uuid::try_parse(id).ok()?.as_u128() >> 80).try_into().ok()
+}

@@ -1,0 +1,125 @@
+//! Who a browser is: by a bearer token, or by the cookie that a login gave it.
+
+use std::sync::Arc;
+
+use askama::Template;
+use axum::{
+    extract::{Request, State},
+    http::{Method, StatusCode, header, request::Parts},
+    response::{IntoResponse, Redirect, Response},
+};
+
+use super::page::{Fields, Frame, Visit, failure, render};
+use crate::{
+    auth::{Caller, Presented},
+    error::{Error, Result},
+    http::{Door, errors},
+    proto::v1::ErrorReason,
+};
+
+const COOKIE: &str = "baton_console=";
+const ATTRIBUTES: &str = "Path=/console; HttpOnly; SameSite=Strict";
+
+#[derive(Template, Default)]
+#[template(path = "login.html")]
+struct LoginPage {
+    frame: Frame,
+    problem: String,
+    /// The page that was asked for.
+    next: String,
+    is_done: bool,
+}
+
+/// The caller and its credential. A certificate alone is none here, since a browser shows it to
+/// this server on behalf of any site.
+pub async fn caller(door: &Door, head: &Parts) -> Result<(Arc<Caller>, String)> {
+    let presented = door.presented(head)?;
+    if let Some(bearer) = presented.bearer {
+        return Ok((door.broker.authenticate(presented).await?, bearer.to_owned()));
+    }
+    let headers =
+        head.headers.get_all(header::COOKIE).iter().filter_map(|value| value.to_str().ok());
+    let cookie = headers
+        .flat_map(|cookies| cookies.split(';'))
+        .find_map(|cookie| cookie.trim().strip_prefix(COOKIE));
+    let cookie = cookie.ok_or_else(|| Error::unauthenticated(""))?;
+    let caller = door.broker.resume_login(cookie).await;
+    Ok((caller.ok_or_else(|| Error::unauthenticated("your login has ended"))?, cookie.to_owned()))
+}
+
+/// The login form, in place of the page that was asked for.
+pub fn ask(head: &Parts, error: Error) -> Response {
+    let next = head.uri.path_and_query().filter(|_| head.method == Method::GET);
+    refuse(next.map(ToString::to_string).unwrap_or_default(), error)
+}
+
+fn refuse(next: String, error: Error) -> Response {
+    if error.reason() == ErrorReason::Internal || error.retry_after().is_some() {
+        return failure(Frame::default(), error);
+    }
+    let page = respond(&LoginPage { problem: error.to_string(), next, ..LoginPage::default() });
+    errors::with_advice((StatusCode::UNAUTHORIZED, page).into_response(), &error)
+}
+
+fn respond(page: &LoginPage) -> Response {
+    render(page).unwrap_or_else(|error| failure(Frame::default(), error))
+}
+
+pub async fn show(State(door): State<Door>, head: Parts) -> Response {
+    let fields = Fields::of(head.uri.query().unwrap_or_default().as_bytes());
+    if fields.get("link").is_empty() || head.method != Method::GET {
+        return respond(&LoginPage::default());
+    }
+    let logging_in = async {
+        door.presented(&head)?;
+        door.broker.log_in_by_link(fields.get("link")).await
+    };
+    match logging_in.await {
+        // After a redirect, a browser that came from another site would withhold a strict cookie.
+        Ok(pass) => (
+            cookie(&door, &head, &pass),
+            respond(&LoginPage { is_done: true, ..LoginPage::default() }),
+        )
+            .into_response(),
+        Err(error) => refuse(String::new(), error),
+    }
+}
+
+pub async fn by_token(State(door): State<Door>, request: Request) -> Response {
+    let ((head, body), door) = (request.into_parts(), &door);
+    let answered = door.with_body(head, body, false, |head, body| async move {
+        let fields = Fields::of(&body);
+        let next = fields.get("next");
+        let is_a_page = next.starts_with("/console")
+            && !next.starts_with("/console/log")
+            && next.parse::<http::Uri>().is_ok();
+        let logging_in = async {
+            let namespace = Some(fields.get("namespace")).filter(|name| !name.is_empty());
+            let presented = Presented {
+                bearer: Some(fields.get("token")),
+                namespace,
+                ..door.presented(&head)?
+            };
+            door.broker.log_in(&*door.broker.authenticate(presented).await?)
+        };
+        Ok(match logging_in.await {
+            Ok(pass) => (
+                cookie(door, &head, &pass),
+                Redirect::to(if is_a_page { next } else { "/console" }),
+            )
+                .into_response(),
+            Err(error) => refuse(next.to_owned(), error),
+        })
+    });
+    answered.await.unwrap_or_else(|error| failure(Frame::default(), error))
+}
+
+fn cookie(door: &Door, head: &Parts, pass: &str) -> [(header::HeaderName, String); 1] {
+    let secure = if door.site.url_for(head).starts_with("https:") { "; Secure" } else { "" };
+    [(header::SET_COOKIE, format!("{COOKIE}{pass}; {ATTRIBUTES}{secure}"))]
+}
+
+pub async fn log_out(_: Visit) -> Result<Response> {
+    let cleared = [(header::SET_COOKIE, format!("{COOKIE}; {ATTRIBUTES}; Max-Age=0"))];
+    Ok((cleared, Redirect::to("/console/login")).into_response())
+}

@@ -1,0 +1,70 @@
+//! What waits for a person: approvals, questions and dead letters.
+
+use std::sync::Arc;
+
+use askama::Template;
+use axum::response::Response;
+
+use super::page::{self, Frame, Visit, render};
+use crate::{
+    auth::Caller,
+    broker::Broker,
+    error::Result,
+    proto::{v1::*, wording},
+};
+
+const SHOWN: u32 = 20;
+
+/// The newest few of a kind, and whether there are more.
+struct Pile<T> {
+    items: Vec<T>,
+    has_more: bool,
+}
+
+#[derive(Template)]
+#[template(path = "waiting.html")]
+struct WaitingPage {
+    frame: Frame,
+    /// `None` for one who may not see them.
+    approvals: Option<Pile<Approval>>,
+    questions: Pile<Handoff>,
+    dead_letters: Pile<Handoff>,
+}
+
+pub async fn show(Visit { broker, caller, frame, fields, .. }: Visit) -> Result<Response> {
+    fields.allow(&[])?;
+    let mut approvals = None;
+    if caller.has(Right::Approve) || caller.has(Right::Observe) {
+        let listed = broker
+            .list_approvals(
+                &caller,
+                ListApprovalsRequest { page_size: SHOWN, ..Default::default() },
+            )
+            .await?;
+        approvals =
+            Some(Pile { items: listed.approvals, has_more: !listed.next_page_token.is_empty() });
+    }
+    let asking =
+        ListHandoffsRequest { states: vec![HandoffState::NeedsInput.into()], ..Default::default() };
+    let dead = ListHandoffsRequest { dead_letters: true, ..Default::default() };
+    let (questions, dead_letters) =
+        (pile(&broker, &caller, asking).await?, pile(&broker, &caller, dead).await?);
+    render(&WaitingPage { frame, approvals, questions, dead_letters })
+}
+
+async fn pile(
+    broker: &Broker,
+    caller: &Arc<Caller>,
+    filter: ListHandoffsRequest,
+) -> Result<Pile<Handoff>> {
+    let listed =
+        broker.list_handoffs(caller, ListHandoffsRequest { page_size: SHOWN, ..filter }).await?;
+    let mut items = Vec::new();
+    for Handoff { id, .. } in listed.handoffs {
+        let status = broker
+            .get_status(caller, GetStatusRequest { handoff_id: id, ..Default::default() })
+            .await?;
+        items.extend(status.handoff);
+    }
+    Ok(Pile { items, has_more: !listed.next_page_token.is_empty() })
+}

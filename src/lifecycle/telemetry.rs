@@ -1,0 +1,82 @@
+//! What a handoff measures of itself, as its events happen.
+
+use rand::RngExt;
+
+use super::step::Step;
+use crate::{
+    envelope::Traceparent,
+    proto::{
+        Word,
+        time::{duration, duration_ms, timestamp_ms},
+        v1::{EventContent, EventReason, HandoffState, ResultStatus},
+    },
+};
+
+/// Says whether a trace is recorded, given its id and the span that it is entered from, if any.
+pub type Sampler<'a> = &'a (dyn Fn(u128, Option<Traceparent>) -> bool + Sync);
+
+impl Step<'_> {
+    /// Takes note of an event, before it is applied.
+    pub(super) fn measure(
+        &mut self,
+        state: HandoffState,
+        reason: EventReason,
+        content: &EventContent,
+    ) {
+        let (left, handoff) = (self.record.state(), self.record.handoff_mut());
+        let stay_ms = handoff.state_time.map_or(0, |since| self.env.now_ms - timestamp_ms(since));
+        let telemetry = handoff.telemetry_mut();
+        let clock = match left {
+            _ if state == left => None,
+            HandoffState::Queued | HandoffState::Offered => Some(&mut telemetry.time_queued),
+            HandoffState::Working => Some(&mut telemetry.time_working),
+            _ => None,
+        };
+        if let Some(clock) = clock {
+            *clock = Some(duration(clock.map_or(0, duration_ms) + stay_ms.max(0)));
+        }
+        if let Some(result) = content.result.as_ref().filter(|_| left == HandoffState::Working) {
+            let is_refused = content.refusal.is_some();
+            telemetry.results_checked +=
+                u32::from(is_refused || result.status() == ResultStatus::Completed);
+            telemetry.results_refused += u32::from(is_refused);
+            telemetry.repairs += u32::from(reason == EventReason::ResultRefused);
+            if !is_refused {
+                telemetry.confidence = result.confidence;
+            }
+        }
+        if let Some(review) = &content.review {
+            telemetry.review_score = review.score;
+        }
+    }
+
+    pub(super) fn count_retry(&mut self, reason: EventReason) {
+        *self.record.handoff_mut().telemetry_mut().retries.entry(reason.word()).or_default() += 1;
+    }
+
+    pub(super) fn count_fallback(&mut self) {
+        self.record.fell_back = true;
+        let handoff = self.record.handoff_mut();
+        let agent = handoff.agent.clone();
+        let left = &mut handoff.telemetry_mut().fell_back_from;
+        left.extend((!agent.is_empty() && !left.contains(&agent)).then_some(agent));
+    }
+
+    /// Puts the handoff's own span between its sender's and its receiver's. Where no span would be
+    /// exported, the sender's context passes through, so that the trace has no hole.
+    pub(super) fn open_span(&mut self) {
+        let Some(is_sampled) = self.env.sampler else { return };
+        let trace = self.record.handoff_mut().trace_mut();
+        let parent = Traceparent::parse(&trace.traceparent);
+        let trace_id =
+            parent.map(|parent| parent.trace_id).or(Traceparent::trace_id(&trace.trace_id));
+        let trace_id = trace_id.unwrap_or_else(|| self.random.random_range(1..=u128::MAX));
+        let span_id = self.random.random_range(1..=u64::MAX);
+        trace.traceparent =
+            Traceparent { trace_id, span_id, is_sampled: is_sampled(trace_id, parent) }.to_string();
+        if trace.trace_id.is_empty() {
+            trace.trace_id = format!("{trace_id:032x}");
+        }
+        self.record.parent_span_id = Some(parent.map_or(0, |parent| parent.span_id));
+    }
+}

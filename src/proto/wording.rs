@@ -1,0 +1,145 @@
+//! Events and figures in words, for the command line and the console.
+
+use super::{
+    Word,
+    time::duration_ms,
+    v1::{acknowledgment::Answer, *},
+};
+use crate::text::clip;
+
+pub const MAX_CELL_BYTES: usize = 2000;
+
+pub fn spaced(value: &impl Word) -> String {
+    value.word().replace('_', " ")
+}
+
+/// What happened, without the time or the state.
+pub fn event(event: &HandoffEvent) -> String {
+    sentence([spaced(&event.reason()), details(event)], ": ")
+}
+
+/// What an event carries, on one line.
+pub fn details(event: &HandoffEvent) -> String {
+    let content = event.content();
+    let mut details = vec![content.fraction.map(percent).unwrap_or_default(), content.note.clone()];
+    if event.reason() == EventReason::Accepted {
+        details.push(format!("attempt {}", event.attempt));
+    }
+    if let Some(Answer::Accept(acceptance)) =
+        content.acknowledgment.as_ref().and_then(|a| a.answer.as_ref())
+    {
+        details.extend(acceptance.queries.iter().cloned());
+    }
+    if !content.checkpoint_json.is_empty() {
+        details.push("checkpoint saved".into());
+    }
+    details.extend(
+        content
+            .chunk
+            .iter()
+            .flat_map(|chunk| &chunk.artifact)
+            .map(|artifact| format!("a chunk of {}", artifact.id)),
+    );
+    details.extend([content.child_id.clone(), content.approval_id.clone()]);
+    details.extend(
+        content.tool_call.iter().flat_map(|call| [call.tool.clone(), call.approval_id.clone()]),
+    );
+    details.extend(content.transfer.iter().map(|transfer| transfer.reason.clone()));
+    details.extend(content.turns.iter().map(DialogueTurn::text));
+    match &content.refusal {
+        Some(refusal) => details.extend(
+            refusal
+                .violations
+                .iter()
+                .map(|v| sentence([v.pointer.clone(), v.message.clone()], ": ")),
+        ),
+        None => details.extend(content.failures.iter().map(|failure| failure.message.clone())),
+    }
+    details.extend(
+        content
+            .review
+            .iter()
+            .filter(|review| review.is_approved)
+            .map(|review| review.feedback.clone()),
+    );
+    clip(&sentence(details, ", ").replace('\n', " / "), MAX_CELL_BYTES)
+}
+
+pub fn percent(fraction: f64) -> String {
+    format!("{:.0}%", fraction * 100.0)
+}
+
+pub fn sentence(parts: impl IntoIterator<Item = String>, separator: &str) -> String {
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(separator)
+}
+
+/// A share, with a decimal place, so that a rare failure does not read as none.
+pub fn rate(share: f64) -> String {
+    format!("{:.1}%", share * 100.0)
+}
+
+pub fn period(ms: i64) -> String {
+    match ms.max(0) {
+        ms @ ..1_000 => format!("{ms} ms"),
+        ms @ ..60_000 => format!("{} s", (ms / 100) as f64 / 10.0),
+        ms @ ..3_600_000 => format!("{} min", (ms / 6_000) as f64 / 10.0),
+        ms @ ..172_800_000 => format!("{} h", (ms / 360_000) as f64 / 10.0),
+        ms => format!("{} days", ms / 86_400_000),
+    }
+}
+
+/// A dash where there is no time.
+pub fn elapsed(time: Option<prost_types::Duration>) -> String {
+    time.map_or("-".into(), |time| period(duration_ms(time)))
+}
+
+/// Such as `lease lost 2, work failed 1`.
+pub fn retries(telemetry: &Telemetry) -> String {
+    let reasons = telemetry.retries.iter();
+    sentence(reasons.map(|(reason, count)| format!("{} {count}", reason.replace('_', " "))), ", ")
+}
+
+/// The statistics as tables, each with its title and then its heading.
+pub fn statistics(all: &GetStatisticsResponse) -> [(&'static str, Vec<Vec<String>>); 3] {
+    type Column = (&'static str, fn(&Statistics) -> String);
+    const HANDOFFS: Column = ("Handoffs", |group| group.handoffs.to_string());
+    const FAILED: Column = ("Failed", |group| group.failed.to_string());
+    const TOKENS: Column =
+        ("Tokens", |group| group.input_tokens.saturating_add(group.output_tokens).to_string());
+    const TOOL_CALLS: Column = ("Tool calls", |group| group.tool_calls.to_string());
+    let table = |groups: &[Statistics], kind, columns: &[Column]| {
+        let name: Column =
+            (
+                kind,
+                |group| if group.name.is_empty() { "(none)".into() } else { group.name.clone() },
+            );
+        let columns = || [&name].into_iter().chain(columns);
+        let heading = columns().map(|(title, _)| (*title).to_owned()).collect();
+        let rows = groups.iter().map(|group| columns().map(|(_, cell)| cell(group)).collect());
+        [heading].into_iter().chain(rows).collect()
+    };
+    let agents: [Column; 7] = [
+        HANDOFFS,
+        FAILED,
+        ("p50", |group| elapsed(group.p50)),
+        ("p95", |group| elapsed(group.p95)),
+        ("Fallback rate", |group| rate(group.fallback_rate)),
+        TOKENS,
+        TOOL_CALLS,
+    ];
+    let schemas: [Column; 4] = [
+        ("Version", |group| group.protocol_version.clone()),
+        ("Results", |group| group.results_checked.to_string()),
+        ("Refused", |group| group.results_refused.to_string()),
+        ("Failure rate", |group| rate(group.schema_failure_rate)),
+    ];
+    let retries: Column = ("Mean retries", |group| format!("{:.2}", group.mean_retries));
+    [
+        ("By agent", table(&all.agents, "Agent", &agents)),
+        ("By schema", table(&all.schemas, "Schema", &schemas)),
+        (
+            "By task type",
+            table(&all.task_types, "Task type", &[HANDOFFS, FAILED, retries, TOKENS, TOOL_CALLS]),
+        ),
+    ]
+}

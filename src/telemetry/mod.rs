@@ -1,0 +1,9 @@
+//! What a server tells monitoring systems. Neither waits for one.
+
+mod metrics;
+mod traces;
+
+pub use self::{
+    metrics::{Metrics, Standing},
+    traces::Tracer,
+};

@@ -1,0 +1,167 @@
+//! The console's rights and refusals. `tests/console` drives it in a browser.
+
+use crate::support::*;
+
+struct Browser<'a> {
+    w: &'a World,
+    cookie: String,
+}
+
+impl<'a> Browser<'a> {
+    async fn log_in(w: &'a World, token: &str) -> Self {
+        let response = Self { w, cookie: String::new() }
+            .submit("/console/login", &format!("token={token}&next=//example.com"))
+            .await;
+        assert_eq!(response.headers()["location"], "/console");
+        Self::from(w, &response)
+    }
+
+    fn from(w: &'a World, response: &reqwest::Response) -> Self {
+        let (cookie, attributes) =
+            response.headers()["set-cookie"].to_str().unwrap().split_once(';').unwrap();
+        assert!(attributes.contains("HttpOnly; SameSite=Strict") && !cookie.contains("bt_"));
+        Self { w, cookie: cookie.to_owned() }
+    }
+
+    async fn get(&self, path: &str) -> (u16, String) {
+        let response =
+            web().get(self.w.http_url(path)).header("cookie", &self.cookie).send().await.unwrap();
+        assert!(
+            response.headers()["content-security-policy"]
+                .to_str()
+                .unwrap()
+                .starts_with("default-src 'none'")
+        );
+        (response.status().as_u16(), response.text().await.unwrap())
+    }
+
+    async fn shows(&self, path: &str, status: u16, text: &str) {
+        let (got, page) = self.get(path).await;
+        assert!(got == status && page.contains(text), "{path}: {got} {page}");
+    }
+
+    async fn submit(&self, path: &str, form: &str) -> reqwest::Response {
+        web()
+            .post(self.w.http_url(path))
+            .header("cookie", &self.cookie)
+            .body(form.to_owned())
+            .send()
+            .await
+            .unwrap()
+    }
+
+    async fn csrf(&self) -> String {
+        self.get("/console").await.1.split(r#"name="csrf" value=""#).nth(1).unwrap()[..64]
+            .to_owned()
+    }
+
+    async fn press(&self, id: &str, form: &str) -> u16 {
+        self.submit(
+            &format!("/console/handoffs/{id}"),
+            &format!("csrf={}&{form}", self.csrf().await),
+        )
+        .await
+        .status()
+        .as_u16()
+    }
+}
+
+#[tokio::test]
+async fn a_login_has_the_rights_of_its_token_and_ends_with_it() {
+    let w = World::new().await;
+    let held = w.begin(json!({})).await;
+    let page = format!("/console/handoffs/{}", held.id);
+    Browser { w: &w, cookie: String::new() }.shows(&page, 401, "Log in").await;
+    let bearer = web().get(w.http_url(&page)).bearer_auth(&w.admin_token).send().await.unwrap();
+    assert!(bearer.text().await.unwrap().contains("Count the errors"));
+
+    w.admin.register("stranger").await;
+    let stranger = Browser::log_in(&w, &w.token_of("stranger").await).await;
+    stranger.shows(&page, 404, "Not found").await;
+    stranger.shows("/console", 200, "No handoffs yet").await;
+    stranger.shows("/console/trends", 403, "observe").await;
+    assert_eq!(stranger.press(&held.id, "action=cancel").await, 404);
+    assert_eq!(
+        stranger.submit("/console/login", &format!("token={}", held.token)).await.status(),
+        401
+    );
+
+    let made = w.admin.create_token(msg! { "agent": "supervisor" }).await.unwrap();
+    let sender = Browser::log_in(&w, &made.secret).await;
+    for csrf in [String::new(), stranger.csrf().await] {
+        assert_eq!(sender.submit(&page, &format!("csrf={csrf}&action=cancel")).await.status(), 403);
+    }
+    held.give(json!({ "status": "RESULT_STATUS_NEEDS_INPUT", "question": "Which day?" })).await;
+    sender.shows("/console/waiting", 200, "Which day?").await;
+    assert_eq!(sender.press(&held.id, "action=answer&question=1&note=Monday").await, 303);
+    assert_eq!(w.status(&held.id).await.dialogue[1].parts, [Part::text("Monday")]);
+    assert_eq!(sender.press(&held.id, "action=answer&question=1&note=Friday").await, 409);
+
+    w.admin.revoke_token(msg! { "id": made.token.unwrap().id }).await.unwrap();
+    sender.shows("/console", 401, "your login has ended").await;
+    w.clock.advance(seconds(13 * 3600));
+    stranger.shows("/console", 401, "your login has ended").await;
+}
+
+#[tokio::test]
+async fn a_link_logs_in_once_and_only_while_it_is_fresh() {
+    let mut w = World::new().await;
+    let link = w.cli().run(&["console", "--as", "analyst"]).await.ok();
+    let path = link.strip_prefix(&w.http_url("")).unwrap();
+    let as_cookie = format!("baton_console={}", path.split("link=").nth(1).unwrap());
+    Browser { w: &w, cookie: as_cookie }.shows("/console", 401, "Log in").await;
+    let browser = Browser::from(&w, &web().get(&link).send().await.unwrap());
+    browser.shows("/console", 200, "<b>analyst</b>").await;
+    let cookie = browser.cookie;
+
+    w.stop().await;
+    w.start_again().await;
+    let browser = Browser { w: &w, cookie };
+    browser.shows("/console", 200, "<b>analyst</b>").await;
+    browser.shows(path, 401, "was used").await;
+    let late = w.admin.create_console_link(msg! {}).await.unwrap().path;
+    w.clock.advance(seconds(301));
+    browser.shows(&late, 401, "too old").await;
+}
+
+#[tokio::test]
+async fn a_wrong_filter_or_id_gives_a_clear_page() {
+    let w = World::new().await;
+    w.send(json!({ "metadata": { "labels": { "team": "red" } } })).await;
+    let browser = Browser::log_in(&w, &w.admin_token).await;
+    for (path, status, text) in [
+        ("/console?state=queued&agent=analyst&label=team%3Dred", 200, "Count the errors"),
+        ("/console?state=failed&agent=analyst", 200, "Nothing fits these filters"),
+        ("/console?state=done", 400, "must be one of queued, offered"),
+        ("/console?sate=failed", 400, "this page takes: state"),
+        ("/console?label=red", 400, "key=value"),
+        ("/console?agent=%00", 400, "agent"),
+        ("/console?page=x", 400, "is not from this list"),
+        ("/console?id=12", 400, "UUID"),
+        ("/console/handoffs/12", 404, "Not found"),
+        ("/console/handoffs/00000000-0000-7000-8000-000000000000", 404, "Not found"),
+        ("/console/trends?window=1y", 400, "must be 1h"),
+        ("/console/trends", 200, "No handoff ended"),
+        ("/console/nowhere", 404, "no such page"),
+    ] {
+        browser.shows(path, status, text).await;
+    }
+}
+
+#[tokio::test]
+async fn a_handoffs_page_says_whether_its_stored_chain_verifies() {
+    let w = World::new().await;
+    let held = w.begin(with_schema()).await;
+    held.submit(r#"{"n": "one"}"#).await.unwrap();
+    held.submit("It is {'n': 1}").await.unwrap();
+    let (browser, page) =
+        (Browser::log_in(&w, &w.admin_token).await, format!("/console/handoffs/{}", held.id));
+    for text in [">verifies<", "4 events, 1 signed", "<code>/n</code>", "It is {", "single quotes"]
+    {
+        browser.shows(&page, 200, text).await;
+    }
+    const TAMPERING: &str =
+        "UPDATE events SET content = NULL WHERE sequence = 3 AND log_id NOT LIKE 'namespace%'";
+    w.sql(TAMPERING, TAMPERING).await;
+    browser.shows(&page, 200, "lost its content").await;
+}
