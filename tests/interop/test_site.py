@@ -6,7 +6,12 @@ import pytest
 
 from support.server import BINARY, bearer
 
-HEADERS = {"A2A-Version": "1.0", "Accept": "application/json, text/event-stream"}
+HEADERS = {
+    "A2A-Version": "1.0",
+    "Accept": "application/json, text/event-stream",
+    # A refusal leaves the body unread, so the server may close the connection after it.
+    "Connection": "close",
+}
 CALLS = [
     ("GET", "/a2a/analyst/.well-known/agent-card.json", None),
     ("GET", "/a2a/analyst/tasks", None),
