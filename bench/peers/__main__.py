@@ -2,11 +2,11 @@
 
 import argparse
 import asyncio
-import signal
 import sys
 from pathlib import Path
 
 from . import chart, programs, report
+from .process import interruptibly
 from .run import SYSTEMS, run
 
 
@@ -58,10 +58,4 @@ def _main() -> None:
 
 
 if __name__ == "__main__":
-    # asyncio cancels the run at an interrupt, which ends the children and removes their data.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    try:
-        _main()
-    except KeyboardInterrupt:
-        sys.exit(130)
+    interruptibly(_main)

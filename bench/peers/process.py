@@ -2,10 +2,11 @@
 
 import asyncio
 import os
+import signal
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -15,6 +16,16 @@ HOST = "127.0.0.1"
 PATIENCE = 120.0
 
 Command = Sequence[str | Path]
+
+
+def interruptibly(main: Callable[[], None]) -> None:
+    # asyncio cancels the run at an interrupt, which ends the children and removes their data.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def free_port() -> int:

@@ -20,7 +20,7 @@ _TEMPORAL_CLI = "1.7.0"
 def baton() -> Path:
     if given := os.environ.get("BATON_BIN"):
         if not (Path(given).is_file() and os.access(given, os.X_OK)):
-            sys.exit(f"bench/compare: BATON_BIN is {given}, which is not a program")
+            sys.exit(f"bench: BATON_BIN is {given}, which is not a program")
         return Path(given).absolute()
     cargo = _tool("cargo", "Install Rust, or set BATON_BIN")
     _run(cargo, "build", "--release", "--locked", "--target-dir", ROOT / "target")
@@ -69,10 +69,10 @@ def _tool(name: str, remedy: str) -> Path:
     # Debian puts servers in /usr/sbin, which a user's PATH lacks.
     if found := shutil.which(name) or shutil.which(name, path="/usr/sbin"):
         return Path(found).absolute()
-    sys.exit(f"bench/compare: {name} is not installed. {remedy}.")
+    sys.exit(f"bench: {name} is not installed. {remedy}.")
 
 
 def _run(program: Path, *arguments: str | Path) -> None:
     # Standard output is for the report alone.
     if subprocess.run([program, *arguments], cwd=ROOT, stdout=sys.stderr).returncode:
-        sys.exit(f"bench/compare: {program.name} failed")
+        sys.exit(f"bench: {program.name} failed")

@@ -22,9 +22,9 @@ def markdown(results: Results) -> str:
         (target.measure, figure(target.ratio), target.goal, "yes" if target.is_met else "**no**")
         for target in targets(results)
     ]:
-        sections += ["### Baton's targets", _table(("Measure", "Ratio", "Target", "Met"), ratios)]
+        sections += ["### Baton's targets", table(("Measure", "Ratio", "Target", "Met"), ratios)]
     setups = [(outcome.name, outcome.version, outcome.setup) for outcome in outcomes]
-    sections += ["### Setups", _table(("System", "Version", "Setup"), setups)]
+    sections += ["### Setups", table(("System", "Version", "Setup"), setups)]
     sections += ["### Guarantees, as set up here", _guarantees(outcomes)]
     return "\n\n".join(sections)
 
@@ -38,7 +38,7 @@ def conditions(results: Results) -> str:
 
 
 def _figures(rows: Iterable[tuple[Outcome, Figures]]) -> str:
-    return _table(
+    return table(
         ("System", "p50, ms", "Round trips/s", "CPU per round trip, ms", "Peak memory, MiB"),
         (
             (outcome.label, *map(figure, (of.p50_ms, of.per_second, of.cpu_ms, of.peak_mib)))
@@ -52,12 +52,15 @@ def _guarantees(outcomes: Iterable[Outcome]) -> str:
     names: dict[Guarantees, str] = {}
     for outcome in outcomes:
         names.setdefault(outcome.guarantees, outcome.name)
-    return _table(
+    return table(
         ("System", "Syncs before it replies", "Gives", "Does not give"),
         ((name, "yes" if of.syncs else "**no**", of.gives, of.lacks) for of, name in names.items()),
     )
 
 
-def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    first, *rest = (f"| {' | '.join(row)} |" for row in (head, *rows))
-    return "\n".join([first, "|---" * len(head) + "|", *rest])
+def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join([row(head), "|---" * len(head) + "|", *map(row, rows)])
+
+
+def row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"

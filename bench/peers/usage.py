@@ -12,5 +12,13 @@ def cpu_seconds(pid: int) -> float:
 
 
 def peak_mib(pid: int) -> float:
+    return _mib(pid, "VmHWM:")
+
+
+def resident_mib(pid: int) -> float:
+    return _mib(pid, "VmRSS:")
+
+
+def _mib(pid: int, field: str) -> float:
     status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+    return int(status.partition(field)[2].split()[0]) / 1024

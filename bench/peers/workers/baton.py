@@ -14,7 +14,9 @@ from .. import task
 
 
 def connect(address: str) -> grpc.aio.Channel:
-    return grpc.aio.insecure_channel(address, options=[("grpc.enable_http_proxy", 0)])
+    # With a pool of its own, each channel is a connection of its own.
+    options = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
+    return grpc.aio.insecure_channel(address, options=options)
 
 
 def bearer(token: str) -> tuple[tuple[str, str], ...]:

@@ -1,0 +1,1 @@
+"""Measures how Baton holds up as its load grows. Run it with bench/scale."""

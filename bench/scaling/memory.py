@@ -1,0 +1,90 @@
+"""The server's memory under load, and with many streams and polls open."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from itertools import cycle
+from typing import TYPE_CHECKING
+
+import grpc
+from baton import v1
+from baton.v1.handoff_service_pb2_grpc import HandoffServiceStub
+
+from peers import usage
+from peers.model import MANY
+from peers.process import PATIENCE
+from peers.systems.baton_server import Server
+from peers.workers.baton import bearer, connect
+
+from . import fill, rates, servers
+from .plan import Plan
+from .report import Finding, Goal, say, show
+
+if TYPE_CHECKING:
+    from baton.v1.handoff_service_pb2_grpc import HandoffServiceAsyncStub
+
+_CONNECTIONS, _AGENTS = 100, 20
+_WAIT_SECONDS = 600
+
+
+async def measure(plan: Plan) -> None:
+    seconds, each = plan.seconds(30), plan.count(5_000)
+    async with servers.on_sqlite(plan) as server:
+        await rates.over(server, seconds)
+        peak = usage.peak_mib(server.pid)
+    show([Finding(f"Peak MiB in {seconds:g} s at {MANY} senders", peak, goal=Goal("under", 150))])
+
+    # With room for exactly these, a refusal of one more shows that all are open.
+    limits = {"BATON_MAX_WAITS": str(2 * each), "BATON_MAX_WAIT": f"{_WAIT_SECONDS}s"}
+    async with servers.with_settings(plan, limits) as server, _waits(server, each):
+        resident = usage.resident_mib(server.pid)
+    say(
+        f"A new server on SQLite had {each:,} streams open, each on a handoff of its own, and "
+        f"{each:,} polls, over {_CONNECTIONS} connections. With `--max-waits {2 * each}`, it "
+        "refused one more both before and after its memory was read."
+    )
+    name = f"Resident MiB with {2 * each:,} streams and polls"
+    show([Finding(name, resident, goal=Goal("under", 400))])
+
+
+@asynccontextmanager
+async def _waits(server: Server, each: int) -> AsyncIterator[None]:
+    sender = await server.command("agent", "add", "sender")
+    absent = await fill.register(server, "absent", _AGENTS)
+    idle = cycle((await fill.register(server, "idle", _AGENTS)).values())
+    ids = await fill.queue(server, sender, list(absent), each)
+    poll = v1.ReceiveHandoffRequest()
+    poll.wait.FromSeconds(_WAIT_SECONDS)
+
+    async with AsyncExitStack() as stack:
+        channels = [
+            await stack.enter_async_context(connect(server.address)) for _ in range(_CONNECTIONS)
+        ]
+        services = cycle(HandoffServiceStub(channel) for channel in channels)
+        # A call that is dropped is canceled.
+        calls: list[grpc.aio.Call] = []
+
+        async def open_stream(handoff: str, service: "HandoffServiceAsyncStub") -> None:
+            request = v1.StreamProgressRequest(handoff_id=handoff)
+            stream = service.StreamProgress(request, metadata=bearer(sender))
+            await stream.read()
+            calls.append(stream)
+
+        async def check_full() -> None:
+            try:
+                await open_stream(ids[0], next(services))
+            except grpc.aio.AioRpcError as refusal:
+                if "max_waits" not in (refusal.details() or ""):
+                    raise
+            else:
+                raise RuntimeError("the server had room for another wait, so not all are open")
+
+        for handoff, service, token in zip(ids, services, idle, strict=False):
+            calls.append(service.ReceiveHandoff(poll, metadata=bearer(token)))
+            await asyncio.wait_for(open_stream(handoff, service), PATIENCE)
+        async with asyncio.timeout(PATIENCE):
+            while await fill.total(server, "waitingReceivers") < each:
+                await asyncio.sleep(0.05)
+        await check_full()
+        yield
+        await check_full()
