@@ -7,7 +7,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
     cargo build --release --locked --bin baton && cp target/release/baton /baton
 
 FROM debian:bookworm-slim
-# For issuers' key sets over https.
+# For webhooks, issuers' key sets and trace collectors over https.
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /baton /usr/local/bin/baton
 # A new volume takes this folder's owner.

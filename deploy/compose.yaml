@@ -9,6 +9,8 @@ x-replica: &replica
   command: [serve, --allow-plaintext]
   environment:
     BATON_DATABASE: postgres://baton:${POSTGRES_PASSWORD:?choose a password of letters and digits}@postgres/baton
+    # The names under which other containers reach the HTTP port.
+    BATON_ALLOW_HOST: baton-1,baton-2
   volumes:
     # The first replica to start makes the keyring here, and the other reads it.
     - keyring:/var/lib/baton

@@ -14,6 +14,8 @@ from dockerfile_parse import DockerfileParser
 
 DEPLOY = Path(__file__).resolve().parent.parent
 KUBERNETES_VERSION = "1.31"
+# Stands for whichever namespace the files are applied in.
+NAMESPACE = "agents"
 
 
 @dataclass
@@ -24,6 +26,7 @@ class Container:
     args: list[str]
     env: dict[str, str]
     writable_mounts: list[str]
+    host_names: list[str] = field(default_factory=list)
     secret_mounts: list[str] = field(default_factory=list)
     probe_paths: dict[str, str] = field(default_factory=dict)
 
@@ -77,9 +80,25 @@ def compose(base: Container) -> list[Container]:
             env = base.env | service["environment"]
             published = {int(pair.rpartition(":")[2]) for pair in service["ports"]}
             require(published == ports(env), f"{name} publishes other ports than it serves")
-            replicas.append(Container(name, service["command"], env, list(mounts.values())))
+            writable = list(mounts.values())
+            replicas.append(Container(name, service["command"], env, writable, [name]))
     require(len(replicas) > 1, "compose.yaml has no replicas")
     return replicas
+
+
+def pod_environment(entries: list[dict[str, Any]]) -> dict[str, str]:
+    """As the kubelet does, this expands `$(NAME)` only if NAME came earlier."""
+    env: dict[str, str] = {}
+    for entry in entries:
+        source = entry.get("valueFrom", {}).get("fieldRef", {}).get("fieldPath")
+        value = NAMESPACE if source == "metadata.namespace" else entry.get("value", "")
+        env[entry["name"]] = re.sub(r"\$\((\w+)\)", lambda name: env.get(name[1], name[0]), value)
+    return env
+
+
+def service_names(service: str) -> list[str]:
+    within = f"{service}.{NAMESPACE}"
+    return [service, within, f"{within}.svc", f"{within}.svc.cluster.local"]
 
 
 def kubernetes(base: Container) -> Container:
@@ -87,10 +106,12 @@ def kubernetes(base: Container) -> Container:
     names = load(folder / "kustomization.yaml")["resources"]
     present = {path.name for path in folder.glob("*.yaml")} - {"kustomization.yaml"}
     require(set(names) == present, "kustomization.yaml does not list the files beside it")
-    specs = {}
+    specs, hosts = {}, []
     for resource in (load(folder / name) for name in names):
         kubernetes_validate.validate(resource, KUBERNETES_VERSION, strict=True)
         specs[resource["kind"]] = resource["spec"]
+        if resource["kind"] == "Service":
+            hosts += service_names(resource["metadata"]["name"])
 
     pod = specs["Deployment"]["template"]
     selectors = [specs["Service"]["selector"]] + [
@@ -100,7 +121,7 @@ def kubernetes(base: Container) -> Container:
     require(all(each.items() <= labels for each in selectors), "a selector misses the pods")
 
     [container] = pod["spec"]["containers"]
-    env = base.env | {entry["name"]: entry.get("value", "") for entry in container["env"]}
+    env = base.env | pod_environment(container["env"])
     named = {entry["name"]: entry["containerPort"] for entry in container["ports"]}
     targets = {named.get(entry["targetPort"]) for entry in specs["Service"]["ports"]}
     require(targets == ports(env), "the Service has other ports than the pods serve")
@@ -116,5 +137,5 @@ def kubernetes(base: Container) -> Container:
 
     paths = {key: probe["path"] for key, probe in probes.items()}
     return Container(
-        "Deployment", container["args"], env, mounts("emptyDir"), mounts("secret"), paths
+        "Deployment", container["args"], env, mounts("emptyDir"), hosts, mounts("secret"), paths
     )

@@ -29,10 +29,18 @@ def check_names(container: Container) -> None:
         require(name in known, f"{container.name}: baton has no {name}")
 
 
-def status(path: str) -> int:
+def status(path: str, host: str = HTTP_ADDRESS) -> int:
     with closing(HTTPConnection(HTTP_ADDRESS, timeout=PATIENCE_SECONDS)) as connection:
-        connection.request("GET", path)
+        connection.request("GET", path, headers={"Host": host})
         return connection.getresponse().status
+
+
+def check_hosts(container: Container) -> None:
+    """The probes answer under any name, so they would not show a missing one."""
+    path, port = "/v1/openapi.json", files.port(container.env, "BATON_HTTP_LISTEN")
+    for host in container.host_names:
+        require(status(path, f"{host}:{port}") == 200, f"{container.name}: {host} is refused")
+    require(status(path, "other.test") == 403, f"{container.name}: any name is answered")
 
 
 def check_probes(container: Container, server: subprocess.Popen[str]) -> None:
@@ -80,6 +88,7 @@ def check_start(container: Container, root: Path, keyring: Path) -> None:
                 if "serving" in line:
                     break
             require("serving" in log, f"{name}: the server did not start:\n{log}")
+            check_hosts(container)
             check_probes(container, server)
         finally:
             watchdog.cancel()

@@ -53,6 +53,13 @@ spec:
                 secretKeyRef:
                   name: baton-database
                   key: url
+            - name: NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+            # The Service's names. The HTTP port refuses any other, so add that of an Ingress.
+            - name: BATON_ALLOW_HOST
+              value: baton,baton.$(NAMESPACE),baton.$(NAMESPACE).svc,baton.$(NAMESPACE).svc.cluster.local
           ports:
             - name: grpc
               containerPort: 7470
