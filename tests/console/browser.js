@@ -1,0 +1,67 @@
+// The system's Chromium, and tabs that fail their test if a page complains or calls out.
+import assert from "node:assert/strict";
+import { after, afterEach } from "node:test";
+import { chromium } from "playwright-core";
+
+import { startServer } from "./server.js";
+
+const browser = await chromium.launch({
+  executablePath: process.env.CHROMIUM,
+  args: [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+  ],
+});
+after(() => browser.close());
+
+const tabs = [];
+afterEach(async () => {
+  const done = tabs.splice(0);
+  for (const { context } of done) await context.close();
+  assert.deepEqual(done.flatMap(({ complaints }) => complaints), []);
+});
+
+// Chromium reports a breach of the content security policy as a console error.
+export async function openTab(baseURL) {
+  const context = await browser.newContext({ baseURL });
+  const page = await context.newPage();
+  const complaints = [];
+  page.on("pageerror", (error) => complaints.push(error.message));
+  page.on("console", (message) => {
+    // Tests assert the status of a page. That of an asset still counts here.
+    const isPageStatus = message.text().startsWith("Failed to load resource") && !/\.(css|js|svg|ico)$/.test(message.location().url);
+    if (message.type() === "error" && !isPageStatus) complaints.push(message.text());
+  });
+  page.on("request", (request) => {
+    if (!request.url().startsWith(`${baseURL}/`)) complaints.push(`called ${request.url()}`);
+  });
+  tabs.push({ context, complaints });
+  return page;
+}
+
+export async function follow(page, link) {
+  await page.goto(link, { waitUntil: "commit" });
+  await page.getByRole("heading", { name: "Handoffs", exact: true }).waitFor();
+}
+
+// A fresh server, and a tab in which its operator is logged in.
+export async function startConsole(test) {
+  const server = await startServer(test);
+  const page = await openTab(server.url);
+  await follow(page, await server.baton("console"));
+  return { ...server, page };
+}
+
+export function press(scope, name) {
+  return scope.getByRole("button", { name, exact: true }).click();
+}
+
+export function hasFocus(locator) {
+  return locator.evaluate((element) => element.matches(":focus"));
+}
+
+export function sidewaysScroll(page) {
+  return page.locator("html").evaluate((root) => root.scrollWidth - root.clientWidth);
+}

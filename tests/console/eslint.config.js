@@ -1,0 +1,14 @@
+import js from "@eslint/js";
+import { defineConfig } from "eslint/config";
+
+const globals = (...names) => ({ globals: Object.fromEntries(names.map((name) => [name, "readonly"])) });
+
+export default defineConfig(
+  js.configs.recommended,
+  { languageOptions: globals("AbortSignal", "fetch") },
+  { ignores: ["assets/**"], languageOptions: globals("URL", "process") },
+  {
+    files: ["assets/**/*.js"],
+    languageOptions: globals("DOMParser", "Node", "clearTimeout", "document", "location", "setTimeout"),
+  },
+);

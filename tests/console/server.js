@@ -1,0 +1,81 @@
+// A real server, with agents that the test plays through the command line and the HTTP door.
+import assert from "node:assert/strict";
+import { execFile, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { createInterface } from "node:readline";
+import { promisify } from "node:util";
+
+const binary = process.env.BATON_BIN;
+
+// Starts a command that stays up, with a folder of its own.
+export function start(test, ...words) {
+  const folder = mkdtempSync(join(tmpdir(), "baton-"));
+  const child = spawn(binary, words, { env: { BATON_DATA: folder, TMPDIR: folder } });
+  const exited = once(child, "exit");
+  const stop = (signal) => {
+    child.kill(signal);
+    return exited;
+  };
+  test.after(async () => {
+    await stop("SIGKILL");
+    rmSync(folder, { recursive: true });
+  });
+  return { child, folder, stop };
+}
+
+export async function findLine(input, pattern) {
+  for await (const line of createInterface({ input })) {
+    const found = pattern.exec(line);
+    if (found) return found;
+  }
+  throw new Error(`the output ended without ${pattern}`);
+}
+
+export async function startServer(test, ...flags) {
+  const { child, folder, stop } = start(test, "serve", "--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0", ...flags);
+  const [, grpc, http] = await findLine(child.stderr, /serving address=(\S+) http=(\S+)/);
+  child.stderr.resume();
+  const url = `http://${http}`;
+  const env = { BATON_DATA: folder, BATON_ADDR: `http://${grpc}` };
+  const baton = async (...words) => (await promisify(execFile)(binary, words, { env })).stdout.trim();
+  const post = async (route, token, body) => {
+    const response = await fetch(url + route, { method: "POST", headers: { authorization: `Bearer ${token}` }, body });
+    const text = await response.text();
+    assert.ok(response.ok, text);
+    return JSON.parse(text);
+  };
+  const sender = await baton("agent", "add", "supervisor");
+  const receiver = await baton("agent", "add", "analyst");
+
+  async function send(goal, { task, ...more } = {}, token = sender) {
+    const envelope = { packet_schema: "handoff/v1", route: { agent: "analyst" }, task: { goal, ...task }, ...more };
+    return (await post("/v1/handoff", token, JSON.stringify(envelope))).handoff_id;
+  }
+
+  async function take(token = receiver) {
+    const { handoff_id: id, lease, packet } = await post("/v1/receive?wait=20s&lease=60s", token);
+    const call = (route, body) => post(`/v1/handoff/${id}/${route}`, lease.token, body);
+    const give = (fields) => call("result", JSON.stringify({ packet_schema: "handoff-result/v1", ...fields }));
+    return {
+      id,
+      packet,
+      report: (fields) => call("progress", JSON.stringify(fields)),
+      delegate: (goal, more) => send(goal, more, lease.token),
+      finish: (text) => call("result", text),
+      ask: (question) => give({ status: "needs_input", result: { question } }),
+      fail: (message) =>
+        call("result", JSON.stringify({ type: "handoff_error", error_code: "FAILED", error_message: message, rollback_required: true })),
+      // The command's status is not 0 unless the call is allowed.
+      authorize: (tool, json) =>
+        baton("authorize", "--token", lease.token, "--call-id", tool, tool, json).catch((error) => error.stdout.trim()),
+    };
+  }
+
+  const status = async (id) => JSON.parse(await baton("status", id, "--json")).handoff;
+  const adminToken = readFileSync(join(folder, "admin.token"), "utf8").trim();
+  const connection = ["--addr", env.BATON_ADDR, "--data", folder];
+  return { url, connection, folder, adminToken, baton, send, take, status, stop };
+}
