@@ -1,7 +1,8 @@
 //! Baton hands tasks from one AI agent to another, durably, and brings checked results back.
 //!
 //! This library holds the contract's messages in [`v1`], a [`Client`] that repeats calls safely,
-//! and a [`Server`] that a program can embed.
+//! and a [`Server`] that a program can embed. Messages gain fields in later releases, so build
+//! them with `..Default::default()`.
 //!
 //! ```
 //! use baton::{Client, Server, v1::*};
@@ -66,5 +67,9 @@ mod transport;
 pub use cli::main as __main;
 pub use client::Client;
 pub use error::Error;
+/// The times and durations in [`v1`].
+pub use prost_types;
 pub use proto::v1;
 pub use server::{Server, ServerBuilder};
+/// What [`Client::with_tls`] takes.
+pub use tonic::transport::{Certificate, ClientTlsConfig, Identity};

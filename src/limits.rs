@@ -16,7 +16,7 @@ macro_rules! limits {
         pub struct Limits {
             $(
                 $(#[$meta])*
-                #[arg(long, env = $env, value_name = "N", default_value_t = $default)]
+                #[arg(long, env = $env, value_name = if stringify!($kind).contains("Duration") { "TIME" } else { "N" }, default_value_t = $default)]
                 pub $name: $kind,
             )*
         }

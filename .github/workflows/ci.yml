@@ -22,6 +22,10 @@ jobs:
           persist-credentials: false
       - name: Install Rust
         run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --no-self-update
+      - uses: actions/setup-go@v6
+        with:
+          go-version-file: examples/go/go.mod
+          cache: false
       - name: Test
         env:
           # Empty on a push, where the contract is compared with the releases only.

@@ -53,8 +53,7 @@ impl Broker {
                 if self.store.shared().is_some()
                     && (presented.bearer.is_some() || presented.spiffe_id.is_some()) =>
             {
-                self.catch_up().await?;
-                self.recognize(presented).await
+                Box::pin(async { self.catch_up().await.and(self.recognize(presented).await) }).await
             }
             recognized => recognized,
         }
@@ -64,7 +63,7 @@ impl Broker {
         let jwt = presented.bearer.filter(|bearer| bearer.starts_with("ey"));
         let caller = match jwt.and_then(|token| Some((token, Claims::unverified(token)?))) {
             Some((token, claims)) => {
-                self.identify_by_jwt(token, &claims, presented.namespace).await?
+                Box::pin(self.identify_by_jwt(token, &claims, presented.namespace)).await?
             }
             None => auth::identify(presented, &self.directory(), &self.keyring)?,
         };
@@ -131,7 +130,7 @@ impl Broker {
         if is_stale() && !can_go_on {
             let _reading = source.reading.lock().await;
             if is_stale() {
-                let read = outbound::read(&issuer.jwks).await;
+                let read = Box::pin(outbound::read(&issuer.jwks)).await;
                 let keys = read.and_then(|bytes| {
                     KeySet::parse(&bytes).ok_or("it is no JSON Web Key Set".into())
                 });
@@ -211,7 +210,9 @@ impl Broker {
         if !lease.serves_end_user {
             return Ok(());
         }
-        keep_out(&self.user_token(&*self.record(&lease.handoff_id).await?).await?, request)
+        let token =
+            Box::pin(async { self.user_token(&*self.record(&lease.handoff_id).await?).await });
+        keep_out(&token.await?, request)
     }
 
     /// The end user's token, for the holder of `record`.

@@ -11,9 +11,9 @@ use crate::{
     proto::{storage::Record, v1::HandoffEvent},
 };
 
-const CACHE_BYTES: u64 = 32 << 20;
+const CACHE_BYTES: u64 = 16 << 20;
 /// What a decoded event takes beyond its stored bytes.
-const OVERHEAD_BYTES: usize = 2048;
+const OVERHEAD_BYTES: usize = size_of::<HandoffEvent>() + 512;
 /// A stream holds about this much at a time.
 pub const PAGE_BYTES: usize = 256 << 10;
 
@@ -48,6 +48,11 @@ impl EventCache {
         for sequence in 1..=record.handoff().last_sequence {
             self.0.remove(&(record.id().to_owned(), sequence));
         }
+    }
+
+    /// It is the largest of most logs, and seldom read once the work is done.
+    pub fn forget_envelope(&self, record: &Record) {
+        self.0.remove(&(record.id().to_owned(), 1));
     }
 
     fn get(&self, id: &str, sequence: u32) -> Option<Cached> {

@@ -127,7 +127,7 @@ impl Broker {
             tasks: TaskTracker::new(),
         });
         broker.register_keys().await?;
-        broker.tasks.spawn(batch::run(broker.clone(), inbox));
+        batch::start(&broker, inbox)?;
         broker.tasks.spawn(sweeper::run(broker.clone()));
         broker.tasks.spawn(rerouting::run(broker.clone()));
         broker.tasks.spawn(peers::run(broker.clone()));

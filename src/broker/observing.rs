@@ -72,8 +72,10 @@ impl Broker {
         let only = Some(caller.namespace.as_str()).filter(|_| !caller.is_operator());
         let is_ready = *self.readiness().borrow();
         // The counters are wanted most when the database is down.
-        let agents =
-            if is_ready { self.standings(only).await.unwrap_or_default() } else { Vec::new() };
+        let agents = if is_ready { self.standings(only).await } else { Ok(Vec::new()) };
+        let agents = agents
+            .inspect_err(|error| tracing::warn!(%error, "the metrics lack the queues"))
+            .unwrap_or_default();
         self.metrics.encode(only, is_ready, &agents)
     }
 
@@ -132,7 +134,7 @@ impl Broker {
                 tracing::info!(
                     handoff,
                     trace_id,
-                    record.namespace,
+                    namespace = record.namespace,
                     reason = event.reason().word(),
                     "a handoff failed"
                 );
@@ -140,7 +142,7 @@ impl Broker {
             tracing::debug!(
                 handoff,
                 trace_id,
-                event.sequence,
+                sequence = event.sequence,
                 reason = event.reason().word(),
                 "event"
             );

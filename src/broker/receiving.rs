@@ -1,11 +1,12 @@
 //! Receivers ask for work.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
 };
-
-use std::time::Duration;
 
 use tokio::{sync::oneshot, time::Instant};
 
@@ -77,13 +78,8 @@ impl Broker {
             ("", "") => None,
             (id, "") => Some(handoff_id("handoff_id", id)?),
             ("", id) => {
-                return self
-                    .receive_descendant(
-                        caller,
-                        &handoff_id("ancestor_id", id)?,
-                        (terms, request_key),
-                        wait,
-                    )
+                let id = handoff_id("ancestor_id", id)?;
+                return Box::pin(self.receive_descendant(caller, &id, (terms, request_key), wait))
                     .await;
             }
             _ => return Err(Error::invalid("ancestor_id", "cannot stand beside handoff_id")),
@@ -178,7 +174,7 @@ impl Broker {
         let Some(outcome) = &claim.undelivered else {
             return Ok(ReceiveHandoffResponse::default());
         };
-        let delivery = self.delivery(outcome).await?;
+        let delivery = Box::pin(self.delivery(outcome)).await?;
         claim.undelivered = None;
         Ok(ReceiveHandoffResponse { delivery: Some(delivery) })
     }

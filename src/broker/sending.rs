@@ -66,7 +66,7 @@ impl Broker {
             }
             Ok(NewHandoff { fingerprint: fingerprint.clone(), ..new })
         };
-        let action = match prepared.await {
+        let action = match Box::pin(prepared).await {
             Ok(new) => Action::Send(Box::new(new)),
             Err(error) if request_key.is_some() => Action::Refuse(error),
             Err(error) => return Err(error),
@@ -81,7 +81,7 @@ impl Broker {
         }
         let record = self.until_ready(caller, &mut watch, record, wait).await?;
         Ok(SendHandoffResponse {
-            handoff: Some(self.status(&record, View::Unspecified).await?),
+            handoff: Some(Box::pin(self.status(&record, View::Unspecified)).await?),
             is_repeat,
             warnings,
         })

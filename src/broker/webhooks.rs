@@ -31,7 +31,9 @@ const MAX_BACKOFF_MS: i64 = 3_600_000;
 /// About three days.
 const MAX_ATTEMPTS: u32 = 100;
 const PER_ORIGIN: usize = 8;
-const MAX_IN_FLIGHT: usize = 128;
+/// Past this many in flight, each origin gets one, so that those that hang leave room for the rest.
+const CROWDED: usize = 64;
+const MAX_IN_FLIGHT: usize = 320;
 
 pub struct Composed {
     /// Whose secret signs it.
@@ -78,13 +80,14 @@ pub async fn run(broker: Arc<Broker>) {
     let (mut sending, mut in_flight) = (JoinSet::new(), HashMap::<String, usize>::new());
     let delivering = async {
         loop {
+            let share = if sending.len() < CROWDED { PER_ORIGIN } else { 1 };
             let busy = in_flight
                 .iter()
-                .filter(|(_, count)| **count >= PER_ORIGIN)
+                .filter(|(_, count)| **count >= share)
                 .map(|(origin, _)| origin.clone())
                 .collect();
             let letters = broker
-                .claim_letters(busy, PER_ORIGIN.min(MAX_IN_FLIGHT - sending.len()))
+                .claim_letters(busy, share.min(MAX_IN_FLIGHT - sending.len()))
                 .await
                 .unwrap_or_default();
             if letters.is_empty() {

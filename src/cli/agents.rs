@@ -27,7 +27,7 @@ pub struct Agents {
 enum AgentCommand {
     /// Register an agent, and print its token
     Add(Grant),
-    /// Replace an agent's capabilities, role and limit
+    /// Replace all that an agent was granted
     Set(Grant),
     /// As an agent: replace what it says of itself
     Describe(Description),

@@ -7,7 +7,10 @@ use super::{
     connection::Connection,
     output::{print_list, time},
 };
-use crate::{error::Result, proto::v1::*};
+use crate::{
+    error::{Error, Result},
+    proto::v1::*,
+};
 
 #[derive(Args)]
 pub struct Approvals {
@@ -35,7 +38,7 @@ struct Decision {
     /// As the list shows it
     id: String,
     /// Why; the requester sees this
-    #[arg(long, alias = "reason", value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT")]
     note: Option<String>,
 }
 
@@ -65,6 +68,9 @@ impl Approvals {
                 );
             }
         };
+        if self.json {
+            return Err(Error::invalid("--json", "is for the list"));
+        }
         let request = DecideApprovalRequest {
             approval_id: id,
             approve,

@@ -58,13 +58,17 @@ pub struct Connection {
         requires = "client_cert"
     )]
     client_key: Option<PathBuf>,
-    /// Send no token, since a sidecar says who calls
+    /// Leave admin.token unused, since a sidecar says who calls
     #[arg(long, global = true, env = "BATON_NO_TOKEN", value_parser = clap::builder::BoolishValueParser::new())]
     no_token: bool,
 }
 
 impl Connection {
     pub fn client(&self) -> Result<Client> {
+        let has_files = self.ca_cert.is_some() || self.client_cert.is_some();
+        if has_files && parse_address(&self.addr)?.scheme_str() != Some("https") {
+            return Err(Error::invalid("--addr", "certificates need an https address"));
+        }
         let token = match &self.token {
             // An unset shell variable must not turn an agent into the administrator.
             Some(token) if token.trim().is_empty() => {

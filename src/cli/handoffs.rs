@@ -146,13 +146,7 @@ impl List {
 pub struct Note {
     id: String,
     /// Why
-    #[arg(
-        long,
-        alias = "reason",
-        value_name = "TEXT",
-        default_value = "",
-        hide_default_value = true
-    )]
+    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
     note: String,
     #[command(flatten)]
     connection: Connection,

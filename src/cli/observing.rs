@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     client::parse_address,
-    error::Result,
+    error::{Error, Result},
     limits::millis,
     proto::{
         time::duration,
@@ -22,7 +22,7 @@ pub struct Stats {
     /// How far back to look, such as `1h` or `30d`
     #[arg(long, value_name = "TIME", default_value = "24h")]
     window: humantime::Duration,
-    /// Print JSON, with the trend
+    /// Print ProtoJSON, with the trend
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -76,6 +76,9 @@ pub struct Console {
 
 impl Console {
     pub async fn run(self) -> Result<()> {
+        if self.http_url.as_ref().is_some_and(|url| url.path() != "/") {
+            return Err(Error::invalid("--http-url", "cannot have a path"));
+        }
         let link =
             self.connection.client()?.create_console_link(CreateConsoleLinkRequest {}).await?;
         let server = parse_address(&self.connection.addr)?;

@@ -17,7 +17,7 @@ use crate::{
 #[derive(Args)]
 pub struct Serve {
     /// What to log, such as `warn` or `baton=debug`, which logs every call and event
-    #[arg(long, env = "BATON_LOG", value_name = "FILTER", default_value = "info")]
+    #[arg(long, env = "BATON_LOG", value_name = "FILTER", default_value = "info,rmcp=error")]
     log: String,
     /// How to write the log, which goes to stderr
     #[arg(long, env = "BATON_LOG_FORMAT", value_enum, default_value_t = LogFormat::Text)]

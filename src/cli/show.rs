@@ -5,7 +5,7 @@ use crate::{
     proto::{
         Word,
         v1::{result_packet::Output, *},
-        wording::{self, MAX_CELL_BYTES, elapsed, percent, sentence},
+        wording::{self, MAX_CELL_BYTES, percent, sentence},
     },
     text::clip,
 };
@@ -14,6 +14,7 @@ use crate::{
 pub fn facts(handoff: &Handoff) -> Vec<[String; 2]> {
     let number = |count: u32| if count == 0 { String::new() } else { count.to_string() };
     let telemetry = handoff.telemetry();
+    let [queued, working] = wording::times(handoff, jiff::Timestamp::now().as_millisecond());
     let mut rows = vec![
         ("id", handoff.id.clone()),
         ("state", format!("{} ({})", handoff.state().word(), handoff.reason().word())),
@@ -31,11 +32,8 @@ pub fn facts(handoff: &Handoff) -> Vec<[String; 2]> {
         ("parent", handoff.parent_id.clone()),
         ("live children", number(handoff.live_children)),
         ("steps left", number(handoff.steps_left)),
-        ("time queued", telemetry.time_queued.map(|time| elapsed(Some(time))).unwrap_or_default()),
-        (
-            "time working",
-            telemetry.time_working.map(|time| elapsed(Some(time))).unwrap_or_default(),
-        ),
+        ("time queued", queued),
+        ("time working", working),
         ("repairs", number(telemetry.repairs)),
         ("retries", wording::retries(telemetry)),
         ("spent", spent(handoff.spend())),

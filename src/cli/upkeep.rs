@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 
 use super::output::{print, say};
 use crate::{
-    error::Result,
+    error::{Error, Result},
     server::{KEYRING_FILE, back_up, create_keyring, data_path, open_store, rotate_keys},
     store::{PostgresOptions, Store},
 };
@@ -14,10 +14,10 @@ use crate::{
 #[derive(Args)]
 struct Files {
     /// The server's data folder [default: the user's data folder]
-    #[arg(long, global = true, env = "BATON_DATA", value_name = "DIR")]
+    #[arg(long, env = "BATON_DATA", value_name = "DIR")]
     data: Option<PathBuf>,
     /// The keyring [default: keyring.json in the data folder]
-    #[arg(long, global = true, env = "BATON_KEYRING", value_name = "FILE")]
+    #[arg(long, env = "BATON_KEYRING", value_name = "FILE")]
     keyring: Option<PathBuf>,
 }
 
@@ -51,6 +51,7 @@ impl Migrate {
 #[derive(Args)]
 pub struct Backup {
     /// A new or empty folder. To restore, run `baton serve --data` on it, or on a copy of it
+    #[arg(value_name = "DIR")]
     to: PathBuf,
     #[command(flatten)]
     files: Files,
@@ -58,6 +59,13 @@ pub struct Backup {
 
 impl Backup {
     pub async fn run(self) -> Result<()> {
+        // The folder may hold an old SQLite database, which would pass for the backup.
+        if std::env::var_os("BATON_DATABASE").is_some() {
+            return Err(Error::invalid(
+                "BATON_DATABASE",
+                "is set, and this copies SQLite only: use pg_dump, and keep the keyring",
+            ));
+        }
         back_up(&data_path(self.files.data.clone())?, &self.files.keyring()?, &self.to).await
     }
 }
@@ -66,19 +74,22 @@ impl Backup {
 pub struct Keyring {
     #[command(subcommand)]
     command: KeyringCommand,
-    #[command(flatten)]
-    files: Files,
 }
 
 #[derive(Subcommand)]
 enum KeyringCommand {
     /// Make a keyring for replicas to share
-    New { file: PathBuf },
+    New {
+        /// Where to write it; an existing file is never replaced
+        file: PathBuf,
+    },
     /// Add a key, which a server uses from its next start. The old ones stay, for what they signed
     Rotate {
         /// Only make the key known, so that every replica has it before the next rotation puts it to use
         #[arg(long)]
         stage: bool,
+        #[command(flatten)]
+        files: Files,
     },
 }
 
@@ -86,8 +97,8 @@ impl Keyring {
     pub fn run(self) -> Result<()> {
         match self.command {
             KeyringCommand::New { file } => create_keyring(&file),
-            KeyringCommand::Rotate { stage } => {
-                print(rotate_keys(&self.files.keyring()?, stage)?)?;
+            KeyringCommand::Rotate { stage, files } => {
+                print(rotate_keys(&files.keyring()?, stage)?)?;
                 say(if stage {
                     "Restart every replica with this keyring, then rotate again."
                 } else {

@@ -13,7 +13,7 @@ use crate::{
     packet,
     proto::{
         Word,
-        time::{duration_ms, timestamp_ms},
+        time::timestamp_ms,
         v1::*,
         wording::{self, period, sentence, spaced},
     },
@@ -76,13 +76,6 @@ impl HandoffPage {
         )
     }
 
-    /// Telemetry counts a stay when it is over, so the one under way is added.
-    fn time_in(&self, states: &[HandoffState], counted: Option<prost_types::Duration>) -> String {
-        let since = self.handoff.state_time.filter(|_| states.contains(&self.handoff.state()));
-        let stay_ms = since.map_or(0, |since| self.frame.now_ms - timestamp_ms(since));
-        period(counted.map_or(0, duration_ms) + stay_ms)
-    }
-
     fn facts(&self) -> Vec<(&'static str, String)> {
         let (handoff, telemetry) = (&self.handoff, self.handoff.telemetry());
         let score = |score: Option<f64>| score.map(|score| score.to_string()).unwrap_or_default();
@@ -90,11 +83,11 @@ impl HandoffPage {
         let labels = handoff.labels.iter().map(|(key, value)| format!("{key}={value}"));
         let disposition = Some(handoff.disposition())
             .filter(|disposition| *disposition != Disposition::Unspecified);
-        let queued = [HandoffState::Queued, HandoffState::Offered];
+        let [queued, working] = wording::times(handoff, self.frame.now_ms);
         given([
             ("Disposition", disposition.as_ref().map(Word::word).unwrap_or_default()),
-            ("Queued", self.time_in(&queued, telemetry.time_queued)),
-            ("Working", self.time_in(&[HandoffState::Working], telemetry.time_working)),
+            ("Queued", queued),
+            ("Working", working),
             ("Attempts", count(handoff.attempt)),
             ("Repairs", count(telemetry.repairs)),
             ("Retries", wording::retries(telemetry)),

@@ -11,8 +11,12 @@ use std::{pin::Pin, time::Instant};
 
 use axum::{
     Router,
+    body::HttpBody,
     extract::{MatchedPath, Request, State, connect_info::Connected},
-    http::{StatusCode, header::CONTENT_TYPE},
+    http::{
+        HeaderValue, StatusCode,
+        header::{CONNECTION, CONTENT_TYPE},
+    },
     middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::{get, post},
@@ -100,7 +104,12 @@ async fn check_site(State(door): State<Door>, request: Request, next: Next) -> R
 
 async fn count(State(door): State<Door>, request: Request, next: Next) -> Response {
     let (route, started) = (request.extensions().get::<MatchedPath>().cloned(), Instant::now());
-    let response = next.run(request).await;
+    let has_body = !request.body().is_end_stream();
+    let mut response = next.run(request).await;
+    // These can come before the body is read, and then the connection cannot be used again.
+    if has_body && [401, 403, 413, 429].contains(&response.status().as_u16()) {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
     let route = route.as_ref().map_or("other", MatchedPath::as_str);
     door.broker.metrics.call("http", route, response.status().as_str().into(), started.elapsed());
     response

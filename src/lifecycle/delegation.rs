@@ -126,7 +126,7 @@ impl Step<'_> {
         // A child may name its own span, but cannot leave the trace.
         if let Some(trace) = &held.trace {
             let id = |trace: &TraceContext| Some(Traceparent::parse(&trace.traceparent)?.trace_id);
-            if id(own.trace()).is_some() && id(own.trace()) == id(trace) {
+            if id(own.trace()).is_some_and(|own| id(trace).is_none_or(|held| held == own)) {
                 own.trace_mut().trace_id.clone_from(&trace.trace_id);
             } else {
                 own.trace = Some(trace.clone());

@@ -62,21 +62,22 @@ impl Step<'_> {
         left.extend((!agent.is_empty() && !left.contains(&agent)).then_some(agent));
     }
 
-    /// Puts the handoff's own span between its sender's and its receiver's. Where no span would be
-    /// exported, the sender's context passes through, so that the trace has no hole.
+    /// Gives the handoff a trace id, and a span between its sender's and its receiver's. Where no
+    /// span would be exported, the sender's context passes through, so that the trace has no hole.
     pub(super) fn open_span(&mut self) {
-        let Some(is_sampled) = self.env.sampler else { return };
         let trace = self.record.handoff_mut().trace_mut();
         let parent = Traceparent::parse(&trace.traceparent);
         let trace_id =
             parent.map(|parent| parent.trace_id).or(Traceparent::trace_id(&trace.trace_id));
         let trace_id = trace_id.unwrap_or_else(|| self.random.random_range(1..=u128::MAX));
-        let span_id = self.random.random_range(1..=u64::MAX);
-        trace.traceparent =
-            Traceparent { trace_id, span_id, is_sampled: is_sampled(trace_id, parent) }.to_string();
         if trace.trace_id.is_empty() {
             trace.trace_id = format!("{trace_id:032x}");
         }
-        self.record.parent_span_id = Some(parent.map_or(0, |parent| parent.span_id));
+        if let Some(is_sampled) = self.env.sampler {
+            let (span_id, is_sampled) =
+                (self.random.random_range(1..=u64::MAX), is_sampled(trace_id, parent));
+            trace.traceparent = Traceparent { trace_id, span_id, is_sampled }.to_string();
+            self.record.parent_span_id = Some(parent.map_or(0, |parent| parent.span_id));
+        }
     }
 }

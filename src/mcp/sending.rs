@@ -162,14 +162,14 @@ impl Arguments for Answer {
 #[serde(deny_unknown_fields)]
 pub struct Cancel {
     handoff_id: String,
-    reason: Option<String>,
+    note: Option<String>,
 }
 
 impl Arguments for Cancel {
     async fn run(self, backend: &Backend) -> Result<Vec<String>> {
         let request = CancelHandoffRequest {
             handoff_id: self.handoff_id,
-            note: self.reason.unwrap_or_default(),
+            note: self.note.unwrap_or_default(),
             ..Default::default()
         };
         Ok(in_brief(backend.cancel_handoff(request).await?.handoff))

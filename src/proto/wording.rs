@@ -2,7 +2,7 @@
 
 use super::{
     Word,
-    time::duration_ms,
+    time::{duration_ms, timestamp_ms},
     v1::{acknowledgment::Answer, *},
 };
 use crate::text::clip;
@@ -91,6 +91,22 @@ pub fn period(ms: i64) -> String {
 /// A dash where there is no time.
 pub fn elapsed(time: Option<prost_types::Duration>) -> String {
     time.map_or("-".into(), |time| period(duration_ms(time)))
+}
+
+/// The time that a handoff has been queued and worked on, with the stay that it is in.
+pub fn times(handoff: &Handoff, now_ms: i64) -> [String; 2] {
+    let stay_ms = handoff.state_time.map_or(0, |since| now_ms - timestamp_ms(since));
+    let clocks = [
+        (
+            handoff.telemetry().time_queued,
+            matches!(handoff.state(), HandoffState::Queued | HandoffState::Offered),
+        ),
+        (handoff.telemetry().time_working, handoff.state() == HandoffState::Working),
+    ];
+    clocks.map(|(past, is_running)| {
+        let parts = past.map(duration_ms).into_iter().chain(is_running.then_some(stay_ms));
+        parts.reduce(i64::saturating_add).map(period).unwrap_or_default()
+    })
 }
 
 /// Such as `lease lost 2, work failed 1`.

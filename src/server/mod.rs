@@ -81,10 +81,7 @@ impl Server {
     }
 
     pub(crate) async fn start(options: Options, clock: Clock) -> Result<Self> {
-        options.limits.check()?;
-        if options.max_connection_age.is_zero() {
-            return Err(Error::invalid("--max-connection-age", "must be more than zero"));
-        }
+        options.check()?;
         let tls = Tls::new(&options.tls)?;
         let (grpc_listener, address) = listen(&options.listen, "--listen", &options).await?;
         // A second server on one machine, which has been given a port of its own, needs no more flags.

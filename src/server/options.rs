@@ -4,7 +4,14 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{Args, builder::BoolishValueParser};
 
-use crate::{limits::Limits, outbound::Destination, store::PostgresOptions, transport::TlsOptions};
+use crate::{
+    client::parse_address,
+    error::{Error, Result},
+    limits::Limits,
+    outbound::Destination,
+    store::PostgresOptions,
+    transport::TlsOptions,
+};
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:7470";
 const DRAIN_TIMEOUT: humantime::Duration = humantime::Duration::new(Duration::from_secs(5));
@@ -33,7 +40,7 @@ pub struct Options {
     /// Let calls without credentials act as this agent of the default namespace; on loopback only
     #[arg(long, env = "BATON_ANONYMOUS", value_name = "AGENT", conflicts_with = "trust_sidecar")]
     pub anonymous: Option<String>,
-    /// A name that the HTTP port is reached under; may be repeated [default: localhost, and any IP address]
+    /// A name that the HTTP port is reached under, besides localhost and IP addresses; may be repeated
     #[arg(long, env = "BATON_ALLOW_HOST", value_name = "NAME", value_delimiter = ',')]
     pub allow_host: Vec<String>,
     /// The gRPC address on A2A cards [default: the name that a card is fetched under, and gRPC's port]
@@ -63,6 +70,21 @@ pub struct Options {
 }
 
 impl Options {
+    pub fn check(&self) -> Result<()> {
+        if self.max_connection_age.is_zero() {
+            return Err(Error::invalid("--max-connection-age", "must be more than zero"));
+        }
+        if self.allow_host.iter().any(|name| name.contains([':', '/', '*'])) {
+            return Err(Error::invalid(
+                "--allow-host",
+                "takes a name alone, with no scheme, port or wildcard",
+            ));
+        }
+        let grpc_url = self.grpc_url.as_deref().map(parse_address).transpose();
+        grpc_url.map_err(|error| error.within("--grpc-url"))?;
+        self.limits.check()
+    }
+
     /// An embedded server reads no environment variable.
     pub fn embedded(data: PathBuf) -> Self {
         Self {

@@ -50,19 +50,28 @@ impl Store {
 
     /// A transaction. Dropping it rolls it back.
     pub async fn begin(&self) -> Result<Session> {
-        match self {
-            Self::Sqlite(sqlite) => sqlite.begin().await,
-            Self::Postgres(postgres) => Ok(Session(Link::Postgres(postgres.begin().await?))),
-        }
+        self.begin_with(false).await
+    }
+
+    /// The same for a caller which, on SQLite, has a thread to itself that statements may block.
+    pub async fn begin_in_place(&self) -> Result<Session> {
+        self.begin_with(true).await
+    }
+
+    async fn begin_with(&self, may_block: bool) -> Result<Session> {
+        Ok(Session(match self {
+            Self::Sqlite(sqlite) => Link::Sqlite(sqlite.begin(may_block).await?),
+            Self::Postgres(postgres) => Link::Postgres(Box::pin(postgres.begin()).await?.into()),
+        }))
     }
 
     /// A connection for single statements. Each reads all its rows before it returns, so no slow
     /// client can pin a snapshot.
     pub async fn reader(&self) -> Result<Session> {
-        match self {
-            Self::Sqlite(sqlite) => sqlite.reader().await,
-            Self::Postgres(postgres) => Ok(Session(Link::Postgres(postgres.reader().await?))),
-        }
+        Ok(Session(match self {
+            Self::Sqlite(sqlite) => Link::Sqlite(sqlite.reader().await?),
+            Self::Postgres(postgres) => Link::Postgres(Box::pin(postgres.reader()).await?.into()),
+        }))
     }
 
     /// Removes what erased content has left in the database's files. PostgreSQL's vacuum does its own.

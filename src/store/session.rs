@@ -3,20 +3,18 @@
 //! Statements are written once, with `?` for a parameter and `IN ?` for a list.
 
 use prost::Message;
-use sqlx::{
-    Decode, Postgres, Row as _, Sqlite, Transaction, Type, pool::PoolConnection, postgres::PgRow,
-    sqlite::SqliteRow,
-};
+use rusqlite::types::{FromSql, Value, ValueRef};
+use sqlx::{Decode, Postgres, Row as _, Type, postgres::PgRow};
 
 use super::{postgres, sqlite};
 use crate::error::{Error, Result};
 
 pub struct Session(pub(super) Link);
 
+/// PostgreSQL's link and its futures are large. Boxed, they do not swell every call that might use one.
 pub(super) enum Link {
-    SqliteReader(PoolConnection<Sqlite>),
-    SqliteWriter(Transaction<'static, Sqlite>),
-    Postgres(postgres::Link),
+    Sqlite(sqlite::Link),
+    Postgres(Box<postgres::Link>),
 }
 
 #[derive(Debug, Clone)]
@@ -64,20 +62,20 @@ pub(super) struct Table {
 }
 
 pub(super) enum Row {
-    Sqlite(SqliteRow),
+    Sqlite(Vec<Value>),
     Postgres(PgRow),
 }
 
 impl Row {
-    pub fn get<'r, T>(&'r self, column: usize) -> Result<T>
-    where
-        T: Decode<'r, Sqlite> + Type<Sqlite> + Decode<'r, Postgres> + Type<Postgres>,
-    {
+    pub fn get<'r, T: FromSql + Decode<'r, Postgres> + Type<Postgres>>(
+        &'r self,
+        column: usize,
+    ) -> Result<T> {
         match self {
-            Self::Sqlite(row) => row.try_get(column),
-            Self::Postgres(row) => row.try_get(column),
+            Self::Sqlite(row) => T::column_result(row.get(column).unwrap_or(&Value::Null).into())
+                .map_err(Error::internal),
+            Self::Postgres(row) => row.try_get(column).map_err(Error::internal),
         }
-        .map_err(Error::internal)
     }
 
     pub fn count(&self, column: usize) -> Result<u32> {
@@ -85,16 +83,21 @@ impl Row {
     }
 
     pub fn message<M: Message + Default>(&self, column: usize) -> Result<M> {
-        M::decode(self.get::<&[u8]>(column)?).map_err(Error::internal)
+        let bytes = match self {
+            Self::Sqlite(row) => ValueRef::from(row.get(column).unwrap_or(&Value::Null))
+                .as_blob()
+                .map_err(Error::internal)?,
+            Self::Postgres(row) => row.try_get(column).map_err(Error::internal)?,
+        };
+        M::decode(bytes).map_err(Error::internal)
     }
 }
 
 impl Session {
     pub async fn commit(self) -> Result<()> {
         match self.0 {
-            Link::SqliteWriter(transaction) => transaction.commit().await.map_err(sqlite::fault),
-            Link::SqliteReader(_) => Ok(()),
-            Link::Postgres(link) => link.commit().await,
+            Link::Sqlite(mut link) => link.command("COMMIT").await,
+            Link::Postgres(link) => Box::pin(link.commit()).await,
         }
     }
 
@@ -103,7 +106,7 @@ impl Session {
     pub async fn moment(&mut self) -> Result<(i64, Option<i64>)> {
         match &mut self.0 {
             Link::Postgres(link) => {
-                link.moment().await.map(|(now_ms, revision)| (now_ms, Some(revision)))
+                Box::pin(link.moment()).await.map(|(now_ms, revision)| (now_ms, Some(revision)))
             }
             _ => Ok((jiff::Timestamp::now().as_millisecond(), None)),
         }
@@ -121,9 +124,8 @@ impl Session {
     /// `sql` is made of constants only: what callers wrote goes in `params`.
     pub(super) async fn query(&mut self, sql: &str, params: Vec<Param>) -> Result<Vec<Row>> {
         match &mut self.0 {
-            Link::SqliteReader(connection) => sqlite::query(connection, sql, params).await,
-            Link::SqliteWriter(transaction) => sqlite::query(transaction, sql, params).await,
-            Link::Postgres(link) => link.query(sql, params).await,
+            Link::Sqlite(link) => link.query(sql, params).await,
+            Link::Postgres(link) => Box::pin(link.query(sql, params)).await,
         }
     }
 
@@ -138,17 +140,15 @@ impl Session {
         postgres: &'static str,
     ) -> Result<()> {
         match &mut self.0 {
-            Link::SqliteReader(connection) => sqlite::script(connection, sqlite).await,
-            Link::SqliteWriter(transaction) => sqlite::script(transaction, sqlite).await,
-            Link::Postgres(link) => link.script(postgres).await,
+            Link::Sqlite(link) => link.script(sqlite).await,
+            Link::Postgres(link) => Box::pin(link.script(postgres)).await,
         }
     }
 
     pub(super) async fn insert(&mut self, table: &Table, rows: Vec<Vec<Param>>) -> Result<()> {
         match &mut self.0 {
-            Link::SqliteReader(connection) => sqlite::insert(connection, table, rows).await,
-            Link::SqliteWriter(transaction) => sqlite::insert(transaction, table, rows).await,
-            Link::Postgres(link) => link.insert(table, rows).await,
+            Link::Sqlite(link) => link.insert(table, rows).await,
+            Link::Postgres(link) => Box::pin(link.insert(table, rows)).await,
         }
     }
 }

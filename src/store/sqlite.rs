@@ -1,136 +1,231 @@
 //! SQLite: one writer that syncs every commit, and readers apart from it.
 
-use std::{path::Path, time::Duration};
-
-use sqlx::{
-    AssertSqlSafe, ConnectOptions, Executor, SqliteConnection, SqlitePool,
-    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
+use std::{
+    path::Path,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
-use super::session::{Link, Param, Row, Session, Table};
+use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, params_from_iter, types::Assign};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    task::spawn_blocking,
+    time::timeout,
+};
+
+use super::session::{Param, Row, Table};
 use crate::error::{Error, Result};
 
 const READERS: u32 = 4;
-/// Each number of rows is a prepared statement of its own, so their variety is bounded.
-const ROWS_PER_INSERT: usize = 48;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+const WRITING: &str = "PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
+    -- Plain fsync on macOS leaves the data in the drive's cache.
+    PRAGMA fullfsync = ON;
+    -- What is erased must not linger in free pages.
+    PRAGMA secure_delete = ON;
+    -- Each commit rewrites the same few pages, which a checkpoint copies only once.
+    PRAGMA wal_autocheckpoint = 4096;
+    PRAGMA journal_size_limit = 67108864;
+    PRAGMA cache_size = -16384;
+    PRAGMA temp_store = MEMORY";
 
 pub struct Sqlite {
-    writer: SqlitePool,
-    readers: SqlitePool,
+    writer: Arc<Pool>,
+    readers: Arc<Pool>,
+}
+
+struct Pool {
+    idle: Mutex<Vec<Connection>>,
+    turns: Arc<Semaphore>,
+    size: u32,
+}
+
+/// A connection that goes back to its pool, and rolls back, when this is dropped.
+struct Loan {
+    connection: Option<Connection>,
+    pool: Arc<Pool>,
+    _turn: OwnedSemaphorePermit,
+}
+
+pub struct Link {
+    /// Away while a statement runs on another thread.
+    loan: Option<Box<Loan>>,
+    /// Statements run on the caller's thread, which saves two wake-ups for each.
+    may_block: bool,
 }
 
 impl Sqlite {
     pub async fn open(path: &Path) -> Result<Self> {
-        let options = SqliteConnectOptions::new()
-            .filename(path)
-            .create_if_missing(true)
-            .journal_mode(SqliteJournalMode::Wal)
-            .synchronous(SqliteSynchronous::Full)
-            // Plain fsync on macOS leaves the data in the drive's cache.
-            .pragma("fullfsync", "ON")
-            // What is erased must not linger in free pages.
-            .pragma("secure_delete", "ON")
-            .pragma("journal_size_limit", (64 << 20).to_string())
-            .row_buffer_size(1024)
-            .disable_statement_logging();
-        let pool = |size| {
-            SqlitePoolOptions::new()
-                .max_connections(size)
-                .test_before_acquire(false)
-                .acquire_timeout(Duration::from_secs(10))
-                .idle_timeout(None)
-                .max_lifetime(None)
-        };
-        let writing = options.clone().statement_cache_capacity(400).pragma("cache_size", "-16384");
-        let writer = pool(1).connect_with(writing).await;
-        let writer = writer
-            .map_err(|cause| Error::local(format!("cannot open {}", path.display()), cause))?;
-        Ok(Self {
-            writer,
-            readers: pool(READERS).connect_lazy_with(options.pragma("query_only", "ON")),
-        })
+        let file = path.to_owned();
+        let opening = spawn_blocking(move || {
+            Ok(Self {
+                writer: Pool::open(&file, 1, WRITING)?,
+                readers: Pool::open(&file, READERS, "PRAGMA query_only = ON")?,
+            })
+        });
+        let opened: rusqlite::Result<_> = opening.await.map_err(Error::internal)?;
+        opened.map_err(|cause| Error::local(format!("cannot open {}", path.display()), cause))
     }
 
-    pub async fn begin(&self) -> Result<Session> {
+    pub async fn begin(&self, may_block: bool) -> Result<Link> {
+        let mut link = self.writer.lend(may_block).await?;
         // A transaction that began as a read could get SQLITE_BUSY when it came to write.
-        let transaction = self.writer.begin_with("BEGIN IMMEDIATE").await.map_err(fault)?;
-        Ok(Session(Link::SqliteWriter(transaction)))
+        link.command("BEGIN IMMEDIATE").await.map(|()| link)
     }
 
-    pub async fn reader(&self) -> Result<Session> {
-        Ok(Session(Link::SqliteReader(self.readers.acquire().await.map_err(fault)?)))
+    pub async fn reader(&self) -> Result<Link> {
+        self.readers.lend(false).await
     }
 
     /// Empties the write-ahead log, which holds earlier versions of pages.
     pub async fn scrub(&self) -> Result<()> {
-        script(&mut *self.writer.acquire().await.map_err(fault)?, "PRAGMA wal_checkpoint(TRUNCATE)")
-            .await
+        self.writer.lend(false).await?.script("PRAGMA wal_checkpoint(TRUNCATE)").await
     }
 
+    /// The writer goes last, and moves the write-ahead log into the database.
     pub async fn close(&self) {
-        self.readers.close().await;
-        self.writer.close().await;
+        for pool in [&self.readers, &self.writer] {
+            let _all = timeout(PATIENCE, pool.turns.acquire_many(pool.size)).await;
+            pool.turns.close();
+            let connections = std::mem::take(&mut *pool.idle());
+            _ = spawn_blocking(|| drop(connections)).await;
+        }
+    }
+}
+
+impl Pool {
+    fn open(path: &Path, size: u32, settings: &str) -> rusqlite::Result<Arc<Self>> {
+        let connect = |_| {
+            // Without SQLITE_OPEN_URI, so that a folder's name is never read as options.
+            let connection = Connection::open_with_flags(
+                path,
+                OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI,
+            )?;
+            connection.set_prepared_statement_cache_capacity(128);
+            connection.execute_batch(settings).map(|()| connection)
+        };
+        let idle = Mutex::new((0..size).map(connect).collect::<rusqlite::Result<_>>()?);
+        Ok(Arc::new(Self { idle, turns: Arc::new(Semaphore::new(size as usize)), size }))
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Connection>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn lend(self: &Arc<Self>, may_block: bool) -> Result<Link> {
+        let turn =
+            timeout(PATIENCE, self.turns.clone().acquire_owned()).await.ok().and_then(Result::ok);
+        let turn = turn.ok_or_else(|| {
+            Error::unavailable("the database cannot answer: no connection could be had")
+        })?;
+        let loan = Loan { connection: self.idle().pop(), pool: self.clone(), _turn: turn };
+        Ok(Link { loan: Some(Box::new(loan)), may_block })
+    }
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        if let Some(connection) = self.connection.take() {
+            if !connection.is_autocommit() {
+                _ = connection.execute_batch("ROLLBACK");
+            }
+            self.pool.idle().push(connection);
+        }
+    }
+}
+
+impl Link {
+    async fn run<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let loan = self.loan.take();
+        let working = || (loan.as_ref().and_then(|loan| loan.connection.as_ref()).map(work), loan);
+        let outcome;
+        (outcome, self.loan) = if self.may_block {
+            working()
+        } else {
+            spawn_blocking(working).await.map_err(Error::internal)?
+        };
+        outcome.ok_or_else(|| Error::internal("no connection"))?.map_err(fault)
+    }
+
+    pub async fn command(&mut self, sql: &'static str) -> Result<()> {
+        self.run(move |connection| connection.prepare_cached(sql)?.execute([]).map(drop)).await
+    }
+
+    pub async fn script(&mut self, sql: &'static str) -> Result<()> {
+        self.run(move |connection| connection.execute_batch(sql)).await
+    }
+
+    pub(super) async fn query(&mut self, sql: &str, params: Vec<Param>) -> Result<Vec<Row>> {
+        let sql = sql.replace("IN ?", "IN (SELECT value FROM json_each(?))");
+        self.run(move |connection| {
+            let mut statement = connection.prepare_cached(&sql)?;
+            let columns = 0..statement.column_count();
+            let read = |row: &rusqlite::Row<'_>| {
+                columns
+                    .clone()
+                    .map(|column| row.get(column))
+                    .collect::<rusqlite::Result<_>>()
+                    .map(Row::Sqlite)
+            };
+            statement.query_map(params_from_iter(&params), read)?.collect()
+        })
+        .await
+    }
+
+    pub(super) async fn insert(&mut self, table: &Table, rows: Vec<Vec<Param>>) -> Result<()> {
+        let Some(width) = rows.first().map(Vec::len) else { return Ok(()) };
+        let sql = format!(
+            "INSERT INTO {} VALUES (?{}) {}",
+            table.target,
+            ",?".repeat(width - 1),
+            table.on_conflict
+        );
+        self.run(move |connection| {
+            let mut statement = connection.prepare_cached(&sql)?;
+            rows.iter().try_for_each(|row| statement.execute(params_from_iter(row)).map(drop))
+        })
+        .await
+    }
+}
+
+impl ToSql for Param {
+    fn to_sql(&self, place: Assign<'_>) -> rusqlite::Result<()> {
+        let list = match self {
+            Self::Text(text) => return text.to_sql(place),
+            Self::Int(number) => return number.to_sql(place),
+            Self::Blob(bytes) => return bytes.to_sql(place),
+            Self::Texts(texts) => serde_json::to_string(texts),
+            Self::Ints(numbers) => serde_json::to_string(numbers),
+        };
+        list.map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?.to_sql(place)
     }
 }
 
 /// Copies a database, which may be in use, as it is at one moment.
 pub async fn copy(from: &Path, to: &Path) -> Result<()> {
-    let copying = async {
-        let mut connection =
-            SqliteConnectOptions::new().filename(from).read_only(true).connect().await?;
-        sqlx::query("VACUUM INTO ?").bind(to.to_string_lossy()).execute(&mut connection).await
-    };
-    copying
-        .await
-        .map(drop)
-        .map_err(|cause| Error::local(format!("cannot copy {}", from.display()), cause))
-}
-
-pub(super) async fn query(
-    connection: &mut SqliteConnection,
-    sql: &str,
-    params: Vec<Param>,
-) -> Result<Vec<Row>> {
-    let sql = sql.replace("IN ?", "IN (SELECT value FROM json_each(?))");
-    let query =
-        params.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, param| match param {
-            Param::Text(text) => query.bind(text),
-            Param::Int(number) => query.bind(number),
-            Param::Blob(bytes) => query.bind(bytes),
-            Param::Texts(texts) => query.bind(serde_json::Value::from(texts).to_string()),
-            Param::Ints(numbers) => query.bind(serde_json::Value::from(numbers).to_string()),
-        });
-    Ok(query.fetch_all(connection).await.map_err(fault)?.into_iter().map(Row::Sqlite).collect())
-}
-
-pub(super) async fn script(connection: &mut SqliteConnection, sql: &'static str) -> Result<()> {
-    connection.execute(sqlx::raw_sql(sql)).await.map(drop).map_err(fault)
-}
-
-pub(super) async fn insert(
-    connection: &mut SqliteConnection,
-    table: &Table,
-    mut rows: Vec<Vec<Param>>,
-) -> Result<()> {
-    while let Some(first) = rows.first() {
-        let count = rows.len().min(ROWS_PER_INSERT);
-        let tuple = format!("({})", vec!["?"; first.len()].join(","));
-        let values = vec![tuple.as_str(); count].join(",");
-        let sql = format!("INSERT INTO {} VALUES {values} {}", table.target, table.on_conflict);
-        query(connection, &sql, rows.drain(..count).flatten().collect()).await?;
-    }
-    Ok(())
+    let (source, target) = (from.to_owned(), to.to_string_lossy().into_owned());
+    let copying = spawn_blocking(|| {
+        Connection::open_with_flags(source, OpenFlags::SQLITE_OPEN_READ_ONLY)?
+            .execute("VACUUM INTO ?", [target])
+    });
+    let copied = copying.await.map_err(Error::internal)?;
+    copied.map(drop).map_err(|cause| Error::local(format!("cannot copy {}", from.display()), cause))
 }
 
 /// Tells a database that cannot work now from a statement that is at fault.
-pub(super) fn fault(error: sqlx::Error) -> Error {
-    const FULL: u32 = 13;
-    const TOO_BIG: u32 = 18;
-    const CONSTRAINT: u32 = 19;
-    let code = error.as_database_error().and_then(|error| error.code()?.parse::<u32>().ok());
-    match code.map(|extended| extended & 0xff) {
-        Some(FULL) => Error::overloaded("the database's disk is full", Duration::from_secs(5)),
-        Some(1 | TOO_BIG | CONSTRAINT) => Error::internal(error),
-        _ => Error::unavailable(format!("the database cannot answer: {error}")),
+fn fault(error: rusqlite::Error) -> Error {
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DiskFull) => {
+            Error::overloaded("the database's disk is full", Duration::from_secs(5))
+        }
+        None | Some(ErrorCode::Unknown | ErrorCode::TooBig | ErrorCode::ConstraintViolation) => {
+            Error::internal(error)
+        }
+        Some(_) => Error::unavailable(format!("the database cannot answer: {error}")),
     }
 }

@@ -52,6 +52,11 @@ impl Tracer {
         if !is_wanted {
             return Ok(None);
         }
+        for name in ["OTEL_EXPORTER_OTLP_PROTOCOL", "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"] {
+            if !["", "grpc", "http/protobuf"].contains(&variable(name).as_str()) {
+                return Err(Error::invalid(name, "must be grpc or http/protobuf"));
+            }
+        }
         let exporter = opentelemetry_otlp::SpanExporter::builder().build();
         let exporter = exporter.map_err(|cause| Error::local("cannot export traces", cause))?;
         let mut resource = Resource::builder()

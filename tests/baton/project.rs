@@ -44,12 +44,12 @@ async fn the_readmes_walk_through_works() {
 
 /// From the top. A module may use those in its own layer and below, but not the crates named.
 const LAYERS: [(&[&str], &[&str]); 6] = [
-    (&["lib", "main", "testing", "cli", "server"], &["sqlx"]),
+    (&["lib", "main", "testing", "cli", "server"], &["sqlx", "rusqlite"]),
     (
         &["grpc", "http", "a2a", "mcp", "console", "transport", "client"],
-        &["sqlx", "lifecycle", "store", "routing"],
+        &["sqlx", "rusqlite", "lifecycle", "store", "routing"],
     ),
-    (&["broker"], &["sqlx", "tonic", "http"]),
+    (&["broker"], &["sqlx", "rusqlite", "tonic", "http"]),
     (&["store", "outbound", "telemetry"], &["tonic", "http"]),
     (&["lifecycle", "routing", "policy", "auth", "audit", "rollup"], PURE),
     (
@@ -57,7 +57,8 @@ const LAYERS: [(&[&str], &[&str]); 6] = [
         PURE,
     ),
 ];
-const PURE: &[&str] = &["tokio", "tonic", "sqlx", "fs", "TcpStream", "Instant", "SystemTime"];
+const PURE: &[&str] =
+    &["tokio", "tonic", "sqlx", "rusqlite", "fs", "TcpStream", "Instant", "SystemTime"];
 
 fn sources(folder: &Path) -> Vec<PathBuf> {
     let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());

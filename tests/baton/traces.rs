@@ -91,7 +91,7 @@ async fn a_delegation_two_levels_deep_is_one_connected_trace() {
         let seen_by_clerk =
             finish(send.env("TRACEPARENT", format!("00-{TRACE}-{SENDER}-01")), b"").await.ok();
 
-        let spans = soon(spans.wait_for(|spans| spans.len() == 9)).await.unwrap().clone();
+        let spans = soon(spans.wait_for(|spans| spans.len() == 12)).await.unwrap().clone();
         assert!(spans.iter().all(|span| hex::encode(&span.trace_id) == TRACE
             && span.start_time_unix_nano <= span.end_time_unix_nano));
         let mut parent = SENDER.to_owned();
@@ -103,7 +103,7 @@ async fn a_delegation_two_levels_deep_is_one_connected_trace() {
             });
             assert_eq!(
                 stays.map(|span| span.name.as_str()).collect::<Vec<_>>(),
-                ["queued", "working"]
+                ["queued", "offered", "working"]
             );
             assert!(own.attributes.iter().any(|attribute| attribute.key == "baton.disposition"));
             parent = hex::encode(&own.span_id);

@@ -132,6 +132,17 @@ async fn a_namespace_hears_of_approvals_and_dead_letters_while_another_receiver_
         w.supervisor.cancel(&w.send(slow.as_return_path()).await).await.unwrap();
     }
     let _hanging = slow.next().await;
+    let mut crowd = Vec::new();
+    for _ in 0..16 {
+        let other = Receiver::new().await;
+        for _ in 0..8 {
+            w.supervisor.cancel(&w.send(other.as_return_path()).await).await.unwrap();
+        }
+        crowd.push(other);
+    }
+    for other in &crowd {
+        until(async || !other.posts.is_empty()).await;
+    }
 
     let held = w.begin(json!({ "policy": { "allowedTools": { "values": ["pay"] }, "approvalRequired": ["pay"] } })).await;
     let approval_id = held.authorize("pay", "[20]", "a").await.approval_id;

@@ -78,7 +78,7 @@ async def test_the_tools_are_listed_with_their_arguments(boss):
         | {"key", "parent_work_id", "wait_seconds"},
         "wait": {"handoff_id", "wait_seconds"},
         "answer": {"handoff_id", "answer"},
-        "cancel": {"handoff_id", "reason"},
+        "cancel": {"handoff_id", "note"},
         "take_work": {"wait_seconds", "lease_minutes"},
         "report": {"work_id", "note", "fraction", "checkpoint"},
         "submit": {"work_id", "output", "status", "summary"},

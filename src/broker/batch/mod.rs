@@ -8,7 +8,10 @@ mod transaction;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use tokio::{
+    runtime::Handle,
+    sync::{OwnedSemaphorePermit, mpsc, oneshot},
+};
 
 pub use self::lobby::{Ticket, Waiter};
 use self::{lobby::Lobby, transaction::Committed};
@@ -19,7 +22,7 @@ use crate::{
     lifecycle::{Action, Order, Outcome, World},
     proto::{
         storage::Record,
-        v1::{EventReason, HandoffEvent},
+        v1::{EventReason, HandoffEvent, HandoffState},
     },
     store::Hint,
 };
@@ -47,7 +50,22 @@ struct Loop {
     lobby: Lobby,
 }
 
-pub async fn run(broker: Arc<Broker>, mut inbox: mpsc::UnboundedReceiver<Job>) {
+/// SQLite works in the caller's thread, so there the loop gets one of its own.
+pub fn start(broker: &Arc<Broker>, inbox: mpsc::UnboundedReceiver<Job>) -> Result<()> {
+    let running = broker.tasks.track_future(run(broker.clone(), inbox));
+    if broker.store.shared().is_some() {
+        tokio::spawn(running);
+        return Ok(());
+    }
+    // A runtime that is dropped takes its tasks with it, and must end this thread too.
+    let (runtime, closing) = (Handle::current(), broker.closing.clone());
+    let guard = closing.clone().drop_guard();
+    runtime.spawn(async move { (closing.cancelled().await, guard) });
+    let thread = std::thread::Builder::new().name("baton-writer".into());
+    thread.spawn(move || runtime.block_on(running)).map(drop).map_err(Error::internal)
+}
+
+async fn run(broker: Arc<Broker>, mut inbox: mpsc::UnboundedReceiver<Job>) {
     let mut state = Loop { broker: broker.clone(), lobby: Lobby::default() };
     loop {
         let mut jobs = Vec::new();
@@ -81,6 +99,8 @@ impl Broker {
     fn heed(&self, record: &Record, event: &HandoffEvent) {
         if event.reason() == EventReason::Erased {
             self.events.forget(record);
+        } else if event.state() == HandoffState::Completed {
+            self.events.forget_envelope(record);
         }
         if self.breakers.borrow().heeds(event) {
             self.breakers.send_modify(|breakers| {

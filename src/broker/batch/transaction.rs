@@ -52,7 +52,7 @@ pub async fn run(
     let tasks: Vec<_> = orders.iter().filter_map(|order| order.task_needed()).collect();
 
     let started = Instant::now();
-    let mut session = broker.store.begin().await?;
+    let mut session = broker.store.begin_in_place().await?;
     session.lock_names([&keys[..], &tasks].concat()).await?;
     let mut requests = session.requests(keys).await?;
     let mut world = load(&mut session, &orders, &requests, tasks).await?;

@@ -74,27 +74,26 @@ impl World {
             sqlx::raw_sql(postgres).execute(&mut connection).await.unwrap();
             return Box::new(connection);
         }
-        let mut connection = self.sqlite().await;
-        sqlx::raw_sql(sqlite).execute(&mut connection).await.unwrap();
-        Box::new(connection)
+        let connection = self.sqlite();
+        // This may wait for the server, which runs on the test's own thread.
+        let running = tokio::task::spawn_blocking(move || {
+            connection.execute_batch(sqlite).map(|()| connection)
+        });
+        Box::new(running.await.unwrap().unwrap())
     }
 
     pub async fn count(&self, query: &'static str) -> i64 {
-        match &self.database {
-            Some(url) => {
-                sqlx::query_scalar(query)
-                    .fetch_one(&mut sqlx::PgConnection::connect(url).await.unwrap())
-                    .await
-            }
-            None => sqlx::query_scalar(query).fetch_one(&mut self.sqlite().await).await,
-        }
-        .unwrap()
-    }
-
-    async fn sqlite(&self) -> sqlx::SqliteConnection {
-        sqlx::SqliteConnection::connect(&self.folder.path().join("baton.db").display().to_string())
+        let Some(url) = &self.database else {
+            return self.sqlite().query_row(query, [], |row| row.get(0)).unwrap();
+        };
+        sqlx::query_scalar(query)
+            .fetch_one(&mut sqlx::PgConnection::connect(url).await.unwrap())
             .await
             .unwrap()
+    }
+
+    fn sqlite(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.folder.path().join("baton.db")).unwrap()
     }
 
     pub async fn stop(&mut self) {
