@@ -20,6 +20,7 @@ mod packets;
 mod permissions;
 mod project;
 mod queueing;
+mod releases;
 mod repeats;
 mod replicas;
 mod results;
