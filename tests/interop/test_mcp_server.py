@@ -129,7 +129,7 @@ async def test_a_cancel_stops_the_worker_and_its_child(server, boss, worker):
     await hand_off(worker, to="clerk", parent_work_id=work)
     child = await clerk.take()
     assert child.packet["attempt"]["parent_id"] == id
-    assert (await boss.call("cancel", handoff_id=id, reason="Solved"))["status"] == "canceled"
+    assert (await boss.call("cancel", handoff_id=id, note="Solved"))["status"] == "canceled"
     assert (await worker.call("report", work_id=work, note="reading"))["stop"]
     assert (await child.report())["stop"]
 

@@ -79,8 +79,8 @@ def test_a_handler_is_in_no_trace_but_its_handoffs(server, sender):
     untraced = sender.start("analyst", goal="Trace", returns=str)
     of_untraced, of_traced = asyncio.run(run())
     assert of_traced == trace_id(span)
-    # The server may start a trace for a handoff that has none.
-    assert of_untraced == (untraced.status().trace.trace_id or "0" * 32)
+    # With no exporter, the server gives a handoff a trace id but no span to be under.
+    assert of_untraced == "0" * 32
     assert of_untraced != of_traced
 
 

@@ -5,10 +5,10 @@ import copy
 import re
 import time
 import uuid
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Coroutine
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 from google.protobuf.message import Message
@@ -32,6 +32,8 @@ _LONG_WAIT = 25.0
 # For an address that has never answered as Baton, and so may be wrong.
 _PATIENCE_WITH_STRANGERS = 2.0
 _SECONDS = {"ms": 0.001, "s": 1}
+
+T = TypeVar("T")
 
 _UNARY_METHODS = {
     method.input_type.full_name: method
@@ -85,7 +87,7 @@ class Connection:
     ) -> v1.HandoffEvent | None:
         if self.stop is None:
             return await next_or_none(events)
-        event = await until(self.stop, next_or_none(events))
+        event = await _while_leased(self.stop, next_or_none(events))
         if self.stop.is_set():
             raise Stopped
         return event
@@ -93,7 +95,7 @@ class Connection:
     async def _call_until_stopped(self, request: Message) -> Any:
         if self.stop is None:
             return await self._call(request)
-        if (response := await until(self.stop, self._call(request))) is None:
+        if (response := await _while_leased(self.stop, self._call(request))) is None:
             raise Stopped
         return response
 
@@ -161,3 +163,14 @@ class Connection:
     async def _pause(self, backoff: Backoff, error: BatonError) -> None:
         limit = self.patience if self.link.has_answered else _PATIENCE_WITH_STRANGERS
         await backoff.pause_after(error, min(self.patience, limit))
+
+
+async def _while_leased(stop: asyncio.Event, work: Coroutine[Any, Any, T]) -> T | None:
+    """A call can hear of a cancel before the lease's watcher does."""
+    try:
+        return await until(stop, work)
+    except BatonError as error:
+        if error.reason != "LEASE_LOST":
+            raise
+        stop.set()
+        return None
