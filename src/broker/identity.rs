@@ -53,7 +53,8 @@ impl Broker {
                 if self.store.shared().is_some()
                     && (presented.bearer.is_some() || presented.spiffe_id.is_some()) =>
             {
-                Box::pin(async { self.catch_up().await.and(self.recognize(presented).await) }).await
+                Box::pin(self.catch_up()).await?;
+                Box::pin(self.recognize(presented)).await
             }
             recognized => recognized,
         }

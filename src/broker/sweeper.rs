@@ -26,6 +26,12 @@ const OUTAGE_MS: i64 = 5_000;
 const CHORE_PAUSE_MS: i64 = 10;
 const TIMERS_PER_SWEEP: usize = 128;
 
+#[derive(Clone, Copy)]
+enum Chore {
+    Retention,
+    Folding,
+}
+
 pub struct Vitals {
     /// Why the database takes no writes, while it does not.
     pub outage: watch::Sender<Option<Error>>,
@@ -92,35 +98,25 @@ impl Broker {
         }
     }
 
-    /// Removes a few handoffs, if it is time to. Says whether more are waiting for that.
-    async fn apply_retention(&self, now_ms: i64) -> Result<bool> {
-        if now_ms < self.vitals.next_removal_ms.load(Relaxed) {
+    /// Does a round of a chore, if it is time to. Says whether more of it is waiting.
+    async fn do_chore(&self, chore: Chore, now_ms: i64) -> Result<bool> {
+        let retention_ms = millis(self.limits.retention);
+        let (next_ms, interval_ms) = match chore {
+            Chore::Retention => (&self.vitals.next_removal_ms, retention_ms.min(60_000)),
+            Chore::Folding => (&self.vitals.next_fold_ms, INTERVAL_MS),
+        };
+        if now_ms < next_ms.load(Relaxed) {
             return Ok(false);
         }
-        self.vitals
-            .next_removal_ms
-            .store(now_ms + millis(self.limits.retention).min(60_000), Relaxed);
+        next_ms.store(now_ms + interval_ms, Relaxed);
         let mut session = self.store.begin().await?;
-        let has_removed =
-            session.remove_ended_before(now_ms - millis(self.limits.retention)).await?;
-        session.commit().await?;
-        if has_removed {
-            self.vitals.next_removal_ms.store(now_ms, Relaxed);
-        }
-        Ok(has_removed)
-    }
-
-    /// Says whether more rows are waiting for that.
-    async fn fold_rollups(&self, now_ms: i64) -> Result<bool> {
-        if now_ms < self.vitals.next_fold_ms.load(Relaxed) {
-            return Ok(false);
-        }
-        self.vitals.next_fold_ms.store(now_ms + INTERVAL_MS, Relaxed);
-        let mut session = self.store.begin().await?;
-        let has_more = session.fold_rollups(now_ms).await?;
+        let has_more = match chore {
+            Chore::Retention => session.remove_ended_before(now_ms - retention_ms).await?,
+            Chore::Folding => session.fold_rollups(now_ms).await?,
+        };
         session.commit().await?;
         if has_more {
-            self.vitals.next_fold_ms.store(now_ms, Relaxed);
+            next_ms.store(now_ms, Relaxed);
         }
         Ok(has_more)
     }
@@ -149,7 +145,10 @@ impl Broker {
             vitals.resumed_at_ms.store(now_ms, Relaxed);
         }
         let (due, later): (Vec<_>, Vec<_>) = timers.into_iter().partition(|(_, at)| *at <= now_ms);
-        let chores = [self.apply_retention(now_ms).await, self.fold_rollups(now_ms).await];
+        let chores = [
+            self.do_chore(Chore::Retention, now_ms).await,
+            self.do_chore(Chore::Folding, now_ms).await,
+        ];
         for error in chores.iter().filter_map(|chore| chore.as_ref().err()) {
             tracing::warn!(%error, "cannot remove old handoffs, or fold the statistics");
         }
