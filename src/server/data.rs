@@ -24,7 +24,16 @@ pub fn data_path(given: Option<PathBuf>) -> Result<PathBuf> {
 
 pub struct DataFolder {
     pub path: PathBuf,
-    lock: Option<File>,
+    lock: Option<Lock>,
+}
+
+struct Lock(File);
+
+impl Drop for Lock {
+    /// Closing is not enough: a process that another thread is starting holds a copy until its `exec`.
+    fn drop(&mut self) {
+        _ = self.0.unlock();
+    }
 }
 
 impl DataFolder {
@@ -46,7 +55,7 @@ impl DataFolder {
     pub fn database(&mut self) -> Result<PathBuf> {
         let lock = touch(&self.path.join("lock")).map_err(|error| self.unusable(error))?;
         match lock.try_lock() {
-            Ok(()) => self.lock = Some(lock),
+            Ok(()) => self.lock = Some(Lock(lock)),
             Err(TryLockError::WouldBlock) => {
                 return Err(
                     self.unusable("another server is running on it; choose another with --data")
@@ -109,4 +118,21 @@ pub fn write_secret(path: &Path, line: &str, may_replace: bool) -> Result<()> {
         File::open(folder)?.sync_all()
     };
     write().map_err(|error| Error::local(format!("cannot write {}", path.display()), error))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_copy_of_the_lock_does_not_keep_the_folder() {
+        let path = tempfile::tempdir().unwrap();
+        let open = || DataFolder::open(path.path().to_owned()).unwrap();
+        let mut first = open();
+        first.database().unwrap();
+        let _inherited = first.lock.as_ref().unwrap().0.try_clone().unwrap();
+        assert!(open().database().unwrap_err().to_string().contains("another server"));
+        drop(first);
+        open().database().unwrap();
+    }
 }

@@ -7,7 +7,7 @@ mod options;
 use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 use futures_util::future::try_join;
-use tokio::{net::TcpListener, task::JoinHandle};
+use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::data::DataFolder;
@@ -25,7 +25,7 @@ use crate::{
     grpc, http, mcp,
     store::{PostgresOptions, Store},
     telemetry::Tracer,
-    transport::{self, Site, Tls, Trust},
+    transport::{self, Listener, Site, Tls, Trust},
 };
 
 /// A running Baton server. Dropping it begins to stop it; [`Server::stop`] also waits.
@@ -159,7 +159,7 @@ impl Server {
     }
 }
 
-async fn listen(wanted: &str, flag: &str, options: &Options) -> Result<(TcpListener, SocketAddr)> {
+async fn listen(wanted: &str, flag: &str, options: &Options) -> Result<(Listener, SocketAddr)> {
     let cannot_listen = |cause: String| Error::local(format!("cannot listen on {wanted}"), cause);
     let failed = |error| cannot_listen(format!("{error}; choose another with {flag}"));
     let addresses: Vec<_> = tokio::net::lookup_host(wanted).await.map_err(failed)?.collect();
@@ -170,8 +170,7 @@ async fn listen(wanted: &str, flag: &str, options: &Options) -> Result<(TcpListe
     if !is_loopback && options.tls.tls_cert.is_none() && !options.allow_plaintext {
         return Err(cannot_listen("beyond loopback, tokens would travel in the clear: give --tls-cert and --tls-key, or --allow-plaintext".into()));
     }
-    let listener = TcpListener::bind(&addresses[..]).await.map_err(failed)?;
-    listener.local_addr().map(|address| (listener, address)).map_err(failed)
+    Listener::bind(&addresses).await.map_err(failed)
 }
 
 /// Opens the data folder and the database, which it makes or migrates.

@@ -1,5 +1,6 @@
 //! What the doors share: sockets, TLS, and what a call says of its caller.
 
+mod listener;
 mod peer;
 mod site;
 mod tls;
@@ -16,12 +17,13 @@ use std::{
 use futures_util::{Stream, StreamExt, future::ready};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::{TcpListener, TcpStream},
+    net::TcpStream,
 };
 use tokio_util::either::Either;
-use tonic::transport::server::{Connected, TcpIncoming};
+use tonic::transport::server::Connected;
 
 pub use self::{
+    listener::Listener,
     peer::{Peer, Trust},
     site::Site,
     tls::{Tls, TlsOptions},
@@ -36,14 +38,7 @@ pub struct Connection {
 }
 
 /// Connections that are ready for use. One that is slow to shake hands holds up no other.
-pub fn accept(
-    listener: TcpListener,
-    tls: Option<Arc<Tls>>,
-) -> impl Stream<Item = Connection> + Send {
-    // A server that is given its sockets ignores its own nodelay setting, which costs 40 ms a call.
-    let sockets = TcpIncoming::from(listener)
-        .with_nodelay(Some(true))
-        .with_keepalive(Some(Duration::from_secs(60)));
+pub fn accept(listener: Listener, tls: Option<Arc<Tls>>) -> impl Stream<Item = Connection> + Send {
     let pause_after_failure = |socket: io::Result<TcpStream>| async {
         if let Err(error) = &socket {
             // Out of file descriptors, most likely, which trying again at once would not mend.
@@ -52,7 +47,8 @@ pub fn accept(
         }
         socket.ok()
     };
-    let opening = sockets
+    let opening = listener
+        .sockets()
         .filter_map(pause_after_failure)
         .map(move |socket| tokio::time::timeout(HANDSHAKE_TIMEOUT, open(socket, tls.clone())));
     opening.buffer_unordered(MAX_HANDSHAKES).filter_map(|opened| {
