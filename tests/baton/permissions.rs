@@ -202,7 +202,8 @@ async fn every_rpc_answers_every_kind_of_caller_as_the_table_says() {
         "every RPC needs a row"
     );
 
-    let w = World::new().await;
+    // The scenes leave offers and leases behind, which must not lapse however long this takes.
+    let w = World::with(&["--offer-timeout", "1h", "--default-lease", "1h"]).await;
     w.admin
         .create_schema(msg! { "schema": { "name": "any@1", "schemaJson": "{}" } })
         .await
