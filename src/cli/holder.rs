@@ -9,7 +9,6 @@ use super::{
     files,
     handoffs::word,
     output::{print, print_json, say},
-    send::route,
 };
 use crate::{
     client::Client,
@@ -157,7 +156,7 @@ impl Transfer {
         };
         let allowed_tools = if_any(self.tools);
         let request = TransferHandoffRequest {
-            routes: route(&self.to, &self.capabilities).into_iter().collect(),
+            routes: Route::if_given(self.to, self.capabilities).into_iter().collect(),
             transfer: Some(transfer),
             policy: Some(Policy { allowed_tools, ..Policy::default() }),
             checkpoint_json: checkpoint(self.checkpoint)?,

@@ -137,14 +137,6 @@ impl Send {
     }
 }
 
-pub fn route(agent: &Option<String>, capabilities: &[String]) -> Option<Route> {
-    let route = Route {
-        capabilities: capabilities.to_vec(),
-        ..Route::to(agent.clone().unwrap_or_default())
-    };
-    (agent.is_some() || !capabilities.is_empty()).then_some(route)
-}
-
 #[derive(Args)]
 pub struct UserToken {
     /// A file, or `-` for stdin, with the token of the person on whose behalf the work is done

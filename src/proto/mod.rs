@@ -196,6 +196,17 @@ impl v1::StringList {
     }
 }
 
+impl v1::Route {
+    pub(crate) fn if_given(
+        agent: Option<String>,
+        capabilities: impl IntoIterator<Item = String>,
+    ) -> Option<Self> {
+        let capabilities = capabilities.into_iter().collect();
+        Some(Self { capabilities, ..Self::to(agent.unwrap_or_default()) })
+            .filter(|route| *route != Self::default())
+    }
+}
+
 impl v1::Envelope {
     /// Replaces the route and the steps, if an agent or a capability is given.
     pub(crate) fn readdress(
@@ -203,11 +214,7 @@ impl v1::Envelope {
         agent: Option<String>,
         capabilities: impl IntoIterator<Item = String>,
     ) {
-        let route = v1::Route {
-            capabilities: capabilities.into_iter().collect(),
-            ..v1::Route::to(agent.unwrap_or_default())
-        };
-        if route != v1::Route::default() {
+        if let Some(route) = v1::Route::if_given(agent, capabilities) {
             self.route = Some(route);
             self.delivery.iter_mut().for_each(|delivery| delivery.steps.clear());
         }

@@ -1,5 +1,8 @@
 //! One lease, carried out as a task of the remote agent.
 
+mod messages;
+mod outcome;
+
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
@@ -9,6 +12,7 @@ use a2a::{self as wire, StreamResponse, TaskState};
 use futures_util::{StreamExt, TryStreamExt, future::ready};
 use serde::{Deserialize, Serialize};
 
+use self::outcome::{asks, mark_of, note_of};
 use super::{Remote, remote::Events};
 use crate::{
     cli::{
@@ -16,12 +20,8 @@ use crate::{
         work::{Holding, Interruption},
     },
     error::{Error, Result},
-    packet::{
-        Repair,
-        a2a::{OUTPUT, artifact_in, json_part, part_out},
-        prompt,
-    },
-    proto::v1::{part::Content, result_packet::Output, submit_result_request::Submission, *},
+    packet::{Repair, a2a::artifact_in},
+    proto::v1::{submit_result_request::Submission, *},
     text::clip,
 };
 
@@ -98,32 +98,6 @@ async fn is_own_checkpoint(holding: &Holding<'_>) -> Result<bool> {
         }
     }
     Ok(is_own)
-}
-
-fn text_of(parts: &[wire::Part]) -> String {
-    let text = |part: &wire::Part| match &part.content {
-        wire::PartContent::Text(text) => Some(text.clone()),
-        wire::PartContent::Data(value) => Some(value.to_string()),
-        _ => None,
-    };
-    parts.iter().filter_map(text).collect::<Vec<_>>().join("\n")
-}
-
-fn note_of(status: &wire::TaskStatus) -> String {
-    status.message.as_ref().map(|message| text_of(&message.parts)).unwrap_or_default()
-}
-
-/// Tells one question from the next.
-fn mark_of(status: &wire::TaskStatus) -> String {
-    format!(
-        "{:?} {}",
-        status.timestamp,
-        clip(status.message.as_ref().map_or("", |message| &message.message_id), 200)
-    )
-}
-
-fn asks(state: &TaskState) -> bool {
-    matches!(state, TaskState::InputRequired | TaskState::AuthRequired)
 }
 
 impl Relay<'_> {
@@ -322,98 +296,6 @@ impl Relay<'_> {
             (None, None, place.generation.saturating_add(1));
     }
 
-    fn message(&self, name: &str, parts: Vec<wire::Part>) -> wire::Message {
-        let (handoff, Place { task_id, context_id, generation, .. }) =
-            (self.holding.delivery.handoff(), self.place().clone());
-        // A bridge that dies before it saves the task's id sends the same message id again.
-        let message_id = format!("{}.{}.{generation}.{name}", handoff.id, handoff.lineage.len());
-        wire::Message {
-            message_id,
-            task_id,
-            context_id,
-            ..wire::Message::new(wire::Role::User, parts)
-        }
-    }
-
-    fn first_message(&self, repair: Option<Repair<'_>>) -> Result<wire::Message> {
-        let mut delivery = self.holding.delivery.clone();
-        if serde_json::from_str::<Checkpoint>(&delivery.handoff().checkpoint_json).is_ok() {
-            delivery.handoff_mut().checkpoint_json.clear();
-        }
-        let mut parts = vec![wire::Part::text(prompt::render_delivery(&delivery, repair)?)];
-        let delivered = crate::packet::as_delivered(&delivery).envelope.unwrap_or_default();
-        parts.extend(
-            (!delivered.payload_json.is_empty()).then(|| json_part(&delivered.payload_json)),
-        );
-        parts.extend(
-            delivered
-                .state()
-                .artifacts
-                .iter()
-                .flat_map(|artifact| &artifact.parts)
-                .filter(|part| is_file(part))
-                .map(part_out),
-        );
-        Ok(self.message("task", parts))
-    }
-
-    fn answer(&self, task: &wire::Task) -> wire::Message {
-        let turn = self.holding.delivery.handoff().dialogue.last().cloned().unwrap_or_default();
-        let message = self.message(
-            &format!("answer{}", turn.question_number),
-            turn.parts.iter().map(part_out).collect(),
-        );
-        wire::Message { context_id: Some(task.context_id.clone()), ..message }
-    }
-
-    /// What to submit for a task that has settled, and the text of its output.
-    fn submission(&self, task: &wire::Task) -> Result<(Submission, String)> {
-        let (note, state) = (note_of(&task.status), &task.status.state);
-        let or = |usual: &str| if note.trim().is_empty() { usual.to_owned() } else { note.clone() };
-        if asks(state) {
-            let mut place = self.place();
-            (place.question, place.is_answered) = (Some(mark_of(&task.status)), false);
-            let question = or("The remote agent needs more input.");
-            return Ok((
-                Submission::Result(ResultPacket {
-                    status: ResultStatus::NeedsInput.into(),
-                    question,
-                    ..Default::default()
-                }),
-                note,
-            ));
-        }
-        self.leave_task();
-        let failure = match state {
-            TaskState::Completed => None,
-            TaskState::Rejected => {
-                Some(("remote_rejected", "the remote agent rejected the task", Some(false)))
-            }
-            TaskState::Canceled => Some(("remote_canceled", "the remote task was canceled", None)),
-            _ => Some(("remote_failed", "the remote task failed", None)),
-        };
-        if let Some((code, usual, retryable)) = failure {
-            return Ok((
-                Submission::Result(ResultPacket::failed(code, &or(usual), retryable)),
-                note,
-            ));
-        }
-        let (output, artifacts) = outcome_of(task)?;
-        let packet = ResultPacket {
-            output: Some(Output::OutputText(output.clone())),
-            artifacts,
-            ..Default::default()
-        };
-        Ok((
-            if packet.artifacts.is_empty() {
-                Submission::RawText(output.clone())
-            } else {
-                Submission::Result(packet)
-            },
-            output,
-        ))
-    }
-
     async fn cancel_if_called_off(&self, event: &HandoffEvent) {
         let task_id = self.place().task_id.clone();
         cancel(self.remote, task_id.filter(|_| event.state().is_final())).await;
@@ -452,38 +334,4 @@ async fn cancel(remote: &Remote, task_id: Option<String>) {
     {
         say(format!("the remote task {id} was not canceled: {error}"));
     }
-}
-
-fn is_file(part: &Part) -> bool {
-    matches!(part.content, Some(Content::Data(_) | Content::Uri(_)))
-}
-
-/// A completed task's text and data as its output, and what else it made.
-fn outcome_of(task: &wire::Task) -> Result<(String, Vec<Artifact>)> {
-    let mut artifacts: Vec<_> =
-        task.artifacts.iter().flatten().map(artifact_in).collect::<Result<_>>()?;
-    if artifacts.iter().flat_map(|artifact| &artifact.parts).all(is_file) {
-        let last = task.history.iter().flatten().rfind(|message| message.role == wire::Role::Agent);
-        let said =
-            task.status.message.as_ref().or(last).into_iter().flat_map(|message| &message.parts);
-        let parts =
-            said.map(|part| crate::packet::a2a::part_in(part, "message")).collect::<Result<_>>()?;
-        artifacts.push(Artifact { id: "message".into(), parts, ..Artifact::default() });
-    }
-    let has_named = artifacts.iter().any(|artifact| artifact.id == OUTPUT);
-    let mut texts = Vec::new();
-    for artifact in artifacts.iter_mut().filter(|artifact| !has_named || artifact.id == OUTPUT) {
-        let text = |part: Part| match part.content {
-            Some(Content::Json(json)) => format!("{json}\n"),
-            Some(Content::Text(text)) => text,
-            _ => String::new(),
-        };
-        // An artifact's text parts are the pieces that it was streamed in.
-        texts.push(
-            artifact.parts.extract_if(.., |part| !is_file(part)).map(text).collect::<String>(),
-        );
-    }
-    texts.retain(|text| !text.is_empty());
-    artifacts.retain(|artifact| !artifact.parts.is_empty());
-    Ok((texts.join("\n").trim_end_matches('\n').to_owned(), artifacts))
 }

@@ -1,0 +1,59 @@
+//! What the remote agent is sent.
+
+use a2a as wire;
+
+use super::{Checkpoint, Place, Relay, outcome::is_file};
+use crate::{
+    error::Result,
+    packet::{
+        Repair,
+        a2a::{json_part, part_out},
+        prompt,
+    },
+};
+
+impl Relay<'_> {
+    fn message(&self, name: &str, parts: Vec<wire::Part>) -> wire::Message {
+        let (handoff, Place { task_id, context_id, generation, .. }) =
+            (self.holding.delivery.handoff(), self.place().clone());
+        // A bridge that dies before it saves the task's id sends the same message id again.
+        let message_id = format!("{}.{}.{generation}.{name}", handoff.id, handoff.lineage.len());
+        wire::Message {
+            message_id,
+            task_id,
+            context_id,
+            ..wire::Message::new(wire::Role::User, parts)
+        }
+    }
+
+    pub(super) fn first_message(&self, repair: Option<Repair<'_>>) -> Result<wire::Message> {
+        let mut delivery = self.holding.delivery.clone();
+        if serde_json::from_str::<Checkpoint>(&delivery.handoff().checkpoint_json).is_ok() {
+            delivery.handoff_mut().checkpoint_json.clear();
+        }
+        let mut parts = vec![wire::Part::text(prompt::render_delivery(&delivery, repair)?)];
+        let delivered = crate::packet::as_delivered(&delivery).envelope.unwrap_or_default();
+        parts.extend(
+            (!delivered.payload_json.is_empty()).then(|| json_part(&delivered.payload_json)),
+        );
+        parts.extend(
+            delivered
+                .state()
+                .artifacts
+                .iter()
+                .flat_map(|artifact| &artifact.parts)
+                .filter(|part| is_file(part))
+                .map(part_out),
+        );
+        Ok(self.message("task", parts))
+    }
+
+    pub(super) fn answer(&self, task: &wire::Task) -> wire::Message {
+        let turn = self.holding.delivery.handoff().dialogue.last().cloned().unwrap_or_default();
+        let message = self.message(
+            &format!("answer{}", turn.question_number),
+            turn.parts.iter().map(part_out).collect(),
+        );
+        wire::Message { context_id: Some(task.context_id.clone()), ..message }
+    }
+}
