@@ -32,6 +32,10 @@ impl KeyringFile {
         Self { operator_token, keys: vec![BASE64.encode(key_entropy)], staged_key: None }
     }
 
+    pub fn replace_operator_token(&mut self, entropy: [u8; 32]) {
+        self.operator_token = super::token_text(&entropy);
+    }
+
     /// Stages a new key, unless one is staged.
     pub fn stage(&mut self, entropy: [u8; 32]) {
         self.staged_key.get_or_insert_with(|| BASE64.encode(entropy));

@@ -7,7 +7,10 @@ use clap::{Args, Subcommand};
 use super::output::{print, say};
 use crate::{
     error::{Error, Result},
-    server::{KEYRING_FILE, back_up, create_keyring, data_path, open_store, rotate_keys},
+    server::{
+        KEYRING_FILE, back_up, create_keyring, data_path, open_store, replace_operator_token,
+        rotate_keys,
+    },
     store::{PostgresOptions, Store},
 };
 
@@ -91,6 +94,8 @@ enum KeyringCommand {
         #[command(flatten)]
         files: Files,
     },
+    /// Replace the operator's token. A server takes the old one until its next start
+    ReplaceToken(Files),
 }
 
 impl Keyring {
@@ -104,6 +109,13 @@ impl Keyring {
                 } else {
                     "Restart the server for this key to take effect."
                 });
+                Ok(())
+            }
+            KeyringCommand::ReplaceToken(files) => {
+                replace_operator_token(&files.keyring()?)?;
+                say(
+                    "Restart every server with this keyring. Each then refuses the old token, and writes the new one to admin.token.",
+                );
                 Ok(())
             }
         }

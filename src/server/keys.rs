@@ -58,3 +58,9 @@ pub fn rotate_keys(path: &Path, only_stage: bool) -> Result<String> {
     let id = Keyring::new(&rotated)?.active().id.clone();
     write(path, if only_stage { &staged } else { &rotated }).map(|()| id)
 }
+
+pub fn replace_operator_token(path: &Path) -> Result<()> {
+    let mut keyring = read(path)?;
+    keyring.replace_operator_token(rand::random());
+    write(path, &keyring)
+}

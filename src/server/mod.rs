@@ -13,7 +13,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use self::data::DataFolder;
 pub(crate) use self::{
     data::{ADMIN_TOKEN_FILE, back_up, data_path},
-    keys::{KEYRING_FILE, create_keyring, rotate_keys},
+    keys::{KEYRING_FILE, create_keyring, replace_operator_token, rotate_keys},
     options::Options,
 };
 use crate::{

@@ -152,3 +152,16 @@ async fn after_a_rotation_old_leases_and_tokens_work_and_both_keys_verify() {
         .await
         .fails_with(&format!("lacks the key {staged}"));
 }
+
+#[tokio::test]
+async fn a_replaced_operators_token_is_refused_after_a_restart_and_agents_tokens_stay() {
+    let mut w = World::new().await;
+    let held = w.begin(json!({})).await;
+    let replaced = w.cli().run(&["keyring", "replace-token"]).await;
+    assert!(!replaced.err.contains("bt_") && replaced.ok().is_empty());
+    w.stop().await;
+    w.start_again().await;
+    refused(w.admin.status(&held.id).await, ErrorReason::Unauthenticated, "unknown");
+    held.submit("done").await.unwrap();
+    assert_eq!(w.supervisor.list(json!({})).await, w.cli().admin().list(json!({})).await);
+}
