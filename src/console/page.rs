@@ -52,6 +52,7 @@ pub struct Frame {
     pub csrf: String,
     pub now_ms: i64,
     pub may_approve: bool,
+    pub is_administrator: bool,
 }
 
 #[derive(Template)]
@@ -83,6 +84,7 @@ where
                 csrf: hex::encode(secret_hash(&format!("form {credential}"))),
                 now_ms: door.broker.now_ms(),
                 may_approve: caller.has(Right::Approve),
+                is_administrator: caller.is_administrator(),
             };
             let answered = door.with_body(head, body, false, |head, body| {
                 let (broker, frame) = (door.broker.clone(), frame.clone());
@@ -179,6 +181,11 @@ impl Frame {
     /// Whether the page belongs under an entry of the menu.
     pub fn is_under(&self, path: &str) -> bool {
         self.path == path || (path == "/console" && self.path.starts_with("/console/handoffs/"))
+    }
+
+    /// Whether to offer what only a sender may do. The broker has the last word.
+    pub fn acts_as_sender(&self, handoff: &Handoff) -> bool {
+        self.is_administrator || handoff.sender == self.name
     }
 
     pub fn ago(&self, time: &Option<Timestamp>) -> String {

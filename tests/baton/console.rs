@@ -104,6 +104,29 @@ async fn a_login_has_the_rights_of_its_token_and_ends_with_it() {
 }
 
 #[tokio::test]
+async fn each_viewer_is_shown_only_the_buttons_that_it_may_press() {
+    let w = World::new().await;
+    w.admin.with_role("watcher", json!({ "rights": ["RIGHT_OBSERVE"] })).await;
+    w.begin(json!({ "delivery": { "retry": { "maxAttempts": 1 } } })).await.fail("no").await;
+    let asking = w.begin(json!({})).await;
+    asking.give(json!({ "status": "RESULT_STATUS_NEEDS_INPUT", "question": "Which day?" })).await;
+    for (token, expected) in [
+        (w.admin_token.clone(), &["answer", "cancel", "dismiss", "redrive"][..]),
+        (w.token_of("supervisor").await, &["answer", "cancel", "redrive"]),
+        (w.token_of("watcher").await, &[]),
+    ] {
+        let browser = Browser::log_in(&w, &token).await;
+        let pages = browser.get("/console/waiting").await.1
+            + &browser.get(&format!("/console/handoffs/{}", asking.id)).await.1;
+        let buttons = pages.split(r#"name="action" value=""#).skip(1);
+        let actions: std::collections::BTreeSet<_> =
+            buttons.filter_map(|rest| rest.split('"').next()).collect();
+        assert!(pages.contains("Which day?"));
+        assert_eq!(Vec::from_iter(actions), expected);
+    }
+}
+
+#[tokio::test]
 async fn a_link_logs_in_once_and_only_while_it_is_fresh() {
     let mut w = World::new().await;
     let link = w.cli().run(&["console", "--as", "analyst"]).await.ok();
