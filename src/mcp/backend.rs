@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use prost::Message;
 use tokio::sync::Mutex;
 
 use crate::{
@@ -33,7 +34,6 @@ macro_rules! calls {
 
 calls! {
     list_agents(ListAgentsRequest) -> ListAgentsResponse;
-    send_handoff(SendHandoffRequest) -> SendHandoffResponse;
     get_status(GetStatusRequest) -> GetStatusResponse;
     provide_input(ProvideInputRequest) -> ProvideInputResponse;
     cancel_handoff(CancelHandoffRequest) -> CancelHandoffResponse;
@@ -43,6 +43,18 @@ calls! {
 }
 
 impl Backend {
+    /// The door cannot tell new work from other calls, so room for it is found here.
+    pub async fn send_handoff(&self, request: SendHandoffRequest) -> Result<SendHandoffResponse> {
+        match self {
+            Self::Broker(broker, caller) => {
+                broker
+                    .admit(true, request.encoded_len(), broker.send_handoff(caller, request))
+                    .await?
+            }
+            Self::Remote(client, _) => client.send_handoff(request).await,
+        }
+    }
+
     /// Names a lease without giving its token to a model.
     pub async fn work_id(&self, delivery: &Delivery) -> String {
         let id = format!("{}.{}", delivery.handoff().id, delivery.handoff().last_sequence);

@@ -2,6 +2,7 @@
 
 use ErrorReason::Overloaded;
 use futures_util::future::join_all;
+use tokio::io::AsyncWriteExt;
 
 use crate::support::*;
 
@@ -86,4 +87,32 @@ async fn a_flood_of_sends_is_shed_while_heartbeats_and_results_get_through() {
         () = soon(finish) => {}
         _ = join_all((0..100).map(|_| flood())) => unreachable!(),
     }
+}
+
+#[tokio::test]
+async fn new_work_through_mcp_is_shed_like_any_other() {
+    let w = World::with(&["--max-bytes-in-flight", "4300000"]).await;
+    let token = w.token_of("supervisor").await;
+    let hand_off = async || {
+        let arguments = json!({ "to": "analyst", "goal": "Count.", "payload": { "text": "x".repeat(200_000) }, "wait_seconds": 0 });
+        let call = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": "hand_off", "arguments": arguments } });
+        let request = web().post(w.http_url("/mcp")).bearer_auth(&token).body(call.to_string());
+        let request = request
+            .header("content-type", "application/json")
+            .header("accept", "application/json, text/event-stream");
+        request.send().await.unwrap().text().await.unwrap()
+    };
+    // A send whose body never comes holds nearly all the room.
+    let address = w.http_url("").replace("http://", "");
+    let mut stalled = tokio::net::TcpStream::connect(&address).await.unwrap();
+    let head = format!(
+        "POST /v1/handoff HTTP/1.1\r\nhost: {address}\r\nauthorization: Bearer {token}\r\ncontent-length: 4190000\r\nexpect: 100-continue\r\n\r\n"
+    );
+    stalled.write_all(head.as_bytes()).await.unwrap();
+    soon(stalled.readable()).await.unwrap();
+    let answer = hand_off().await;
+    assert!(answer.contains("max_bytes_in_flight"), "{answer}");
+    drop(stalled);
+    until(async || hand_off().await.contains("queued")).await;
+    assert_eq!(w.admin.list(json!({})).await.len(), 1);
 }
