@@ -13,7 +13,7 @@ use crate::{
     directory::Directory,
     error::{Error, Result},
     json::Json,
-    outbound::{self, Destination},
+    outbound::{self, Answer, Destination},
     packet,
     proto::{SYSTEM, storage::Record, time, v1::*},
     routing::qualified,
@@ -96,7 +96,7 @@ pub async fn run(broker: Arc<Broker>) {
                     () = broker.letters_posted.notified() => None,
                     () = tokio::time::sleep(Duration::from_secs(1)) => None,
                 };
-                let ended: Vec<(Letter, bool)> = first
+                let ended: Vec<(Letter, Option<i64>)> = first
                     .into_iter()
                     .chain(std::iter::from_fn(|| sending.try_join_next()))
                     .flatten()
@@ -162,39 +162,39 @@ impl Broker {
         session.commit().await.map(|()| letters)
     }
 
-    /// Each letter comes with whether it is done with.
-    async fn settle_letters(&self, ended: Vec<(Letter, bool)>) -> Result<()> {
+    /// Each letter comes with the pause before its next attempt, unless it is done with.
+    async fn settle_letters(&self, ended: Vec<(Letter, Option<i64>)>) -> Result<()> {
         if ended.is_empty() {
             return Ok(());
         }
         let mut session = self.store.begin().await?;
         session.lock_names(vec!["outbox".into()]).await?;
         let now_ms = self.clock.adjust(session.moment().await?.0);
-        let (done, failed): (Vec<_>, Vec<_>) = ended.into_iter().partition(|(_, is_done)| *is_done);
-        session.remove_letters(done.iter().map(|(letter, _)| letter.id()).collect()).await?;
-        for (letter, _) in failed {
-            let ceiling_ms = (1000 << letter.attempts.min(20)).min(MAX_BACKOFF_MS);
-            session
-                .defer_letters(
-                    vec![letter.id()],
-                    1,
-                    now_ms + rand::random_range(ceiling_ms / 2..=ceiling_ms),
-                )
-                .await?;
+        let mut done = Vec::new();
+        for (letter, pause_ms) in ended {
+            match pause_ms {
+                Some(pause_ms) => {
+                    session.defer_letters(vec![letter.id()], 1, now_ms + pause_ms).await?
+                }
+                None => done.push(letter.id()),
+            }
         }
+        session.remove_letters(done).await?;
         session.commit().await
     }
 
-    async fn attempt(self: Arc<Self>, letter: Letter) -> (Letter, bool) {
+    async fn attempt(self: Arc<Self>, letter: Letter) -> (Letter, Option<i64>) {
         const GONE: u16 = 410;
-        let (cause, is_hopeless) = match self.send_letter(&letter).await {
-            Ok(None) => return (letter, true),
-            Ok(Some(200..300)) => {
+        let (cause, is_hopeless, asked_ms) = match self.send_letter(&letter).await {
+            Ok(None) => return (letter, None),
+            Ok(Some(Answer { status: 200..300, .. })) => {
                 self.metrics.webhook("delivered");
-                return (letter, true);
+                return (letter, None);
             }
-            Ok(Some(status)) => (format!("it answered {status}"), status == GONE),
-            Err(cause) => (cause, false),
+            Ok(Some(Answer { status, pause_ms })) => {
+                (format!("it answered {status}"), status == GONE, pause_ms)
+            }
+            Err(cause) => (cause, false, 0),
         };
         let gives_up = is_hopeless || letter.attempts + 1 >= MAX_ATTEMPTS;
         self.metrics.webhook(if gives_up { "abandoned" } else { "failed" });
@@ -205,11 +205,13 @@ impl Broker {
             gives_up,
             "a webhook was not delivered"
         );
-        (letter, gives_up)
+        let ceiling_ms = (1000 << letter.attempts.min(20)).min(MAX_BACKOFF_MS);
+        let backoff_ms = rand::random_range(ceiling_ms / 2..=ceiling_ms);
+        (letter, (!gives_up).then_some(asked_ms.clamp(backoff_ms, MAX_BACKOFF_MS)))
     }
 
-    /// Gives the response's status, or `None` if there is no longer anything to tell.
-    async fn send_letter(&self, letter: &Letter) -> Result<Option<u16>, String> {
+    /// Gives `None` if there is no longer anything to tell.
+    async fn send_letter(&self, letter: &Letter) -> Result<Option<Answer>, String> {
         let url = Destination::admit(&self.destinations, &letter.url)
             .ok_or("its destination is no longer allowed")?;
         let composing = async {

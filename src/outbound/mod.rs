@@ -4,6 +4,7 @@ mod destinations;
 
 use std::{sync::LazyLock, time::Duration};
 
+use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use reqwest::{Client, Url, redirect::Policy};
 use tokio::io::AsyncReadExt;
 
@@ -40,25 +41,49 @@ pub fn client_for(url: &str) -> Result<&'static Client, &'static str> {
         .ok_or("the system's certificate authorities cannot be read")
 }
 
+pub struct Answer {
+    pub status: u16,
+    /// How long the receiver has asked to be left alone.
+    pub pause_ms: i64,
+}
+
 /// Posts JSON, and gives the response's status. No error quotes the URL, which may hold a secret.
 pub async fn post(
     url: &str,
     headers: Vec<(&'static str, String)>,
     body: String,
     timeout: Duration,
-) -> Result<u16, String> {
+) -> Result<Answer, String> {
     let request = client_for(url)?.post(url).timeout(timeout).body(body);
     let sent = headers
         .into_iter()
         .fold(request, |request, (name, value)| request.header(name, value))
         .send()
         .await;
-    sent.map(|response| response.status().as_u16()).map_err(|error| {
+    let answer = |response: reqwest::Response| {
+        let asked = response.headers().get("retry-after").and_then(|value| value.to_str().ok());
+        Answer {
+            status: response.status().as_u16(),
+            pause_ms: asked.and_then(|asked| pause_ms(asked, Timestamp::now())).unwrap_or(0),
+        }
+    };
+    sent.map(answer).map_err(|error| {
         let error = error.without_url();
         let causes =
             std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
         causes.last().map(ToString::to_string).unwrap_or_default()
     })
+}
+
+/// `Retry-After` is a number of seconds, or a date.
+fn pause_ms(retry_after: &str, now: Timestamp) -> Option<i64> {
+    let until = || {
+        Some(
+            DateTimeParser::new().parse_timestamp(retry_after).ok()?.as_millisecond()
+                - now.as_millisecond(),
+        )
+    };
+    retry_after.parse::<i64>().ok().map(|seconds| seconds.saturating_mul(1000)).or_else(until)
 }
 
 /// Reads a file or a URL.
@@ -109,4 +134,12 @@ fn keys_come_only_from_files_tls_or_loopback() {
     ] {
         assert!(!is_safe_source(source), "{source}");
     }
+}
+
+#[cfg(test)]
+#[test]
+fn a_pause_is_read_as_seconds_or_as_a_date() {
+    let now = "2030-01-31T09:30:00Z".parse().unwrap();
+    let pauses = ["120", "Thu, 31 Jan 2030 09:31:00 GMT", "soon"].map(|text| pause_ms(text, now));
+    assert_eq!(pauses, [Some(120_000), Some(60_000), None]);
 }

@@ -32,7 +32,9 @@ impl Receiver {
         let take = async move |uri: Uri, headers: HeaderMap, body: String| {
             let (status, answer) = oneshot::channel();
             _ = posted.send(Post { path: uri.path().into(), headers, body, status });
-            (answer.await.unwrap_or(StatusCode::OK), [("location", "/elsewhere")])
+            let status = answer.await.unwrap_or(StatusCode::OK);
+            let pause = if status == StatusCode::TOO_MANY_REQUESTS { "86400" } else { "0" };
+            (status, [("location", "/elsewhere"), ("retry-after", pause)])
         };
         tokio::spawn(axum::serve(listener, Router::new().fallback(take)).into_future());
         Self { url, posts }
@@ -158,4 +160,18 @@ async fn a_namespace_hears_of_approvals_and_dead_letters_while_another_receiver_
         (&json!("handoff.dead_letter"), &json!("no funds"))
     );
     assert!(slow.posts.len() < 100, "the hanging receiver took every slot");
+}
+
+#[tokio::test]
+async fn a_receiver_that_asks_for_a_pause_gets_it_up_to_an_hour() {
+    let mut receiver = Receiver::new().await;
+    let w = World::with(&["--webhook-allow", &receiver.url]).await;
+    w.supervisor.cancel(&w.send(receiver.as_return_path()).await).await.unwrap();
+    receiver.next().await.status.send(StatusCode::TOO_MANY_REQUESTS).unwrap();
+    until(async || w.count("SELECT MAX(attempts) FROM outbox").await == 1).await;
+    let pause_ms =
+        w.count("SELECT MAX(due_at) FROM outbox").await - jiff::Timestamp::now().as_millisecond();
+    assert!((3_400_000..=3_600_000).contains(&pause_ms), "{pause_ms}");
+    w.clock.advance(seconds(3600));
+    assert_eq!(receiver.next().await.path, "/results");
 }
