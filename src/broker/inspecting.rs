@@ -30,6 +30,12 @@ pub struct Inspection {
 }
 
 impl Broker {
+    /// Whether the caller may answer, cancel or redrive it.
+    pub async fn acts_as_sender(&self, caller: &Caller, id: &str) -> Result<bool> {
+        let record = self.record(id).await?;
+        Ok(caller.require_sender(&record, self.parent_of(&record).await?.as_deref()).is_ok())
+    }
+
     /// The events are a page of those after `sequence`.
     pub async fn inspect(&self, caller: &Caller, id: &str, sequence: u32) -> Result<Inspection> {
         let record = self.visible(caller, &handoff_id("handoff_id", id)?).await?;

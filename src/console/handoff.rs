@@ -25,6 +25,7 @@ struct HandoffPage {
     frame: Frame,
     handoff: Handoff,
     timeline: Timeline,
+    is_sender: bool,
     is_whole_tree: bool,
     events: Vec<HandoffEvent>,
     /// The sequence number that the next page of events follows, if there is one.
@@ -46,6 +47,7 @@ pub async fn show(Visit { broker, caller, frame, id, fields }: Visit) -> Result<
     let envelope =
         handoff.envelope.take().map(|envelope| packet::write_message(&envelope)).transpose()?;
     render(&HandoffPage {
+        is_sender: broker.acts_as_sender(&caller, &handoff.id).await?,
         timeline: Timeline::new(tree, frame.now_ms),
         later: events
             .last()

@@ -183,11 +183,6 @@ impl Frame {
         self.path == path || (path == "/console" && self.path.starts_with("/console/handoffs/"))
     }
 
-    /// Whether to offer what only a sender may do. The broker has the last word.
-    pub fn acts_as_sender(&self, handoff: &Handoff) -> bool {
-        self.is_administrator || handoff.sender == self.name
-    }
-
     pub fn ago(&self, time: &Option<Timestamp>) -> String {
         match time.map(|time| self.now_ms - timestamp_ms(time)) {
             None => String::new(),

@@ -27,8 +27,9 @@ struct WaitingPage {
     frame: Frame,
     /// `None` for one who may not see them.
     approvals: Option<Pile<Approval>>,
-    questions: Pile<Handoff>,
-    dead_letters: Pile<Handoff>,
+    /// Each with whether the viewer acts as its sender.
+    questions: Pile<(Handoff, bool)>,
+    dead_letters: Pile<(Handoff, bool)>,
 }
 
 pub async fn show(Visit { broker, caller, frame, fields, .. }: Visit) -> Result<Response> {
@@ -56,15 +57,16 @@ async fn pile(
     broker: &Broker,
     caller: &Arc<Caller>,
     filter: ListHandoffsRequest,
-) -> Result<Pile<Handoff>> {
+) -> Result<Pile<(Handoff, bool)>> {
     let listed =
         broker.list_handoffs(caller, ListHandoffsRequest { page_size: SHOWN, ..filter }).await?;
     let mut items = Vec::new();
     for Handoff { id, .. } in listed.handoffs {
+        let is_sender = broker.acts_as_sender(caller, &id).await?;
         let status = broker
             .get_status(caller, GetStatusRequest { handoff_id: id, ..Default::default() })
             .await?;
-        items.extend(status.handoff);
+        items.extend(status.handoff.map(|handoff| (handoff, is_sender)));
     }
     Ok(Pile { items, has_more: !listed.next_page_token.is_empty() })
 }

@@ -13,13 +13,17 @@ impl<'a> Browser<'a> {
             .submit("/console/login", &format!("token={token}&next=//example.com"))
             .await;
         assert_eq!(response.headers()["location"], "/console");
-        Self::from(w, &response)
+        let browser = Self::from(w, &response);
+        assert!(!browser.cookie.contains(token));
+        browser
     }
 
     fn from(w: &'a World, response: &reqwest::Response) -> Self {
         let (cookie, attributes) =
             response.headers()["set-cookie"].to_str().unwrap().split_once(';').unwrap();
-        assert!(attributes.contains("HttpOnly; SameSite=Strict") && !cookie.contains("bt_"));
+        assert!(
+            attributes.contains("HttpOnly; SameSite=Strict") && !cookie.contains(&w.admin_token)
+        );
         Self { w, cookie: cookie.to_owned() }
     }
 
@@ -124,6 +128,22 @@ async fn each_viewer_is_shown_only_the_buttons_that_it_may_press() {
         assert!(pages.contains("Which day?"));
         assert_eq!(Vec::from_iter(actions), expected);
     }
+}
+
+#[tokio::test]
+async fn the_buttons_for_a_child_pass_to_whoever_holds_its_parent() {
+    let w = World::new().await;
+    let (heir, _) = (w.admin.register("heir").await, w.admin.register("helper").await);
+    let parent = w.begin(json!({})).await;
+    let child = parent.lease.send(json!({ "route": { "agent": "helper" } })).await.unwrap().id;
+    let may_cancel = async |agent: &str| {
+        let browser = Browser::log_in(&w, &w.token_of(agent).await).await;
+        browser.get(&format!("/console/handoffs/{child}")).await.1.contains(r#"value="cancel""#)
+    };
+    assert!(may_cancel("analyst").await);
+    parent.lease.transfer_handoff(msg! { "routes": [{ "agent": "heir" }] }).await.unwrap();
+    heir.take().await;
+    assert_eq!((may_cancel("analyst").await, may_cancel("heir").await), (false, true));
 }
 
 #[tokio::test]
