@@ -10,12 +10,14 @@ use crate::support::*;
 
 const SENDERS: usize = 16;
 const SENDS_EACH: usize = 15;
+/// A kill loses leases by the handful, and the usual cooldown would then stall the run.
+const FLAGS: [&str; 2] = ["--breaker-cooldown", "1s"];
 
 #[tokio::test(flavor = "multi_thread")]
 async fn after_kills_every_acknowledged_handoff_is_there_and_ends_once() {
     let folder = tempfile::tempdir().unwrap();
     let cli = Cli::new(folder.path(), &format!("http://{}", own_address()));
-    let mut server = cli.serve(&[]).await;
+    let mut server = cli.serve(&FLAGS).await;
     let admin = cli.admin();
     let (supervisor, analyst) =
         (admin.register("supervisor").await, admin.register("analyst").await);
@@ -45,7 +47,7 @@ async fn after_kills_every_acknowledged_handoff_is_there_and_ends_once() {
         for threshold in [40, 100, 160] {
             count.wait_for(|count| *count >= threshold).await.unwrap();
             assert_eq!(server.end(SIGKILL).await, None);
-            server = cli.serve(&[]).await;
+            server = cli.serve(&FLAGS).await;
         }
     };
     let sent = tokio::select! {

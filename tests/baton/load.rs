@@ -57,7 +57,7 @@ async fn waits_are_bounded_and_a_send_that_waits_takes_no_room_from_others() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_flood_of_sends_is_shed_while_heartbeats_and_results_get_through() {
-    let w = World::with(&["--max-bytes-in-flight", "4300000"]).await;
+    let w = World::with(&["--max-bytes-in-flight", "4300000", "--default-lease", "1h"]).await;
     join_all((0..10).map(|_| w.send(json!({})))).await;
     let mut held = join_all((0..10).map(|_| w.analyst.take())).await;
     let flooder = Client::new(&w.url, &w.admin_token).unwrap().with_patience(seconds(0));

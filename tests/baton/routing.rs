@@ -222,7 +222,7 @@ async fn an_agents_limit_is_exact_and_spares_what_its_own_work_waits_for() {
 #[tokio::test]
 async fn a_failing_agents_breaker_opens_and_the_others_finish_the_work_in_bounded_attempts() {
     const TASKS: u32 = 60;
-    let w = World::new().await;
+    let w = World::with(&["--breaker-cooldown", "10m", "--default-lease", "1h"]).await;
     let agents = [reader(&w, "bad").await, reader(&w, "b").await, reader(&w, "c").await];
     let ids = join_all((0..TASKS).map(|_| w.send(to_any("ocr")))).await;
     let serve = async |agent: &Client| loop {
@@ -244,7 +244,7 @@ async fn a_failing_agents_breaker_opens_and_the_others_finish_the_work_in_bounde
     let id = w.send(in_steps(json!([[{ "agent": "bad" }, { "agent": "analyst" }]]))).await;
     assert_eq!(w.analyst.take().await.id, id);
     join_all((0..2).map(|_| w.send(json!({ "route": { "agent": "bad" } })))).await;
-    w.clock.advance(seconds(31));
+    w.clock.advance(seconds(601));
     let probe = agents[0].take().await;
     assert!(
         status_of(&w, "bad").await.breaker() == BreakerState::Probing

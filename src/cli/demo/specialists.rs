@@ -61,7 +61,7 @@ pub async fn calculator(client: Client) -> Result<()> {
         below: usize,
     }
     loop {
-        let (delivery, lease) = take(&client, 2_000).await?;
+        let (delivery, lease) = take(&client, 60_000).await?;
         let (Payload { below }, handoff) =
             (parse(&delivery.envelope().payload_json)?, delivery.handoff());
         let mut tally = Tally::default();
@@ -87,6 +87,9 @@ pub async fn calculator(client: Client) -> Result<()> {
                 .await
                 .map(drop);
         }
+        // A short lease, so that nobody watches a minute of silence.
+        let lease_period = Some(duration(2_000));
+        lease.report_progress(ReportProgressRequest { lease_period, ..Default::default() }).await?;
     }
 }
 

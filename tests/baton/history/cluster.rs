@@ -69,7 +69,9 @@ impl Cluster {
             .postgres
             .as_ref()
             .map(|(server, proxy)| server.url().replace(&server.address, &proxy.address));
-        cli.serve(&url.iter().flat_map(|url| ["--database", url]).collect::<Vec<_>>()).await
+        let database = url.iter().flat_map(|url| ["--database", url]);
+        // Faults lose leases by the handful, and the usual cooldown would then stall the run.
+        cli.serve(&database.chain(["--breaker-cooldown", "1s"]).collect::<Vec<_>>()).await
     }
 
     async fn sql(&self, sql: &str) {

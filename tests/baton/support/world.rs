@@ -93,7 +93,9 @@ impl World {
     }
 
     fn sqlite(&self) -> rusqlite::Connection {
-        rusqlite::Connection::open(self.folder.path().join("baton.db")).unwrap()
+        let connection = rusqlite::Connection::open(self.folder.path().join("baton.db")).unwrap();
+        connection.busy_timeout(seconds(90)).unwrap();
+        connection
     }
 
     pub async fn stop(&mut self) {
