@@ -47,7 +47,7 @@ pub struct Answer {
     pub pause_ms: i64,
 }
 
-/// Posts JSON, and gives the response's status. No error quotes the URL, which may hold a secret.
+/// Posts JSON. No error quotes the URL, which may hold a secret.
 pub async fn post(
     url: &str,
     headers: Vec<(&'static str, String)>,
