@@ -4,7 +4,7 @@ WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo build --release --locked --bin baton && cp target/release/baton /baton
+    cargo build --profile dist --locked --bin baton && cp target/dist/baton /baton
 
 FROM debian:bookworm-slim
 # For webhooks, issuers' key sets and trace collectors over https.

@@ -14,7 +14,7 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="bench/compare",
         description="Measures round trips through Baton and its peers, and prints Markdown.",
-        epilog="BATON_BIN names Baton's binary. Without it, a release build is made.",
+        epilog="BATON_BIN names Baton's binary. Without it, a `dist` build is made.",
     )
     parser.add_argument(
         "--seconds",

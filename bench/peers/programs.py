@@ -23,8 +23,8 @@ def baton() -> Path:
             sys.exit(f"bench: BATON_BIN is {given}, which is not a program")
         return Path(given).absolute()
     cargo = _tool("cargo", "Install Rust, or set BATON_BIN")
-    _run(cargo, "build", "--release", "--locked", "--target-dir", ROOT / "target")
-    return ROOT / "target" / "release" / "baton"
+    _run(cargo, "build", "--profile=dist", "--locked", "--target-dir", ROOT / "target")
+    return ROOT / "target" / "dist" / "baton"
 
 
 def restate() -> Path:

@@ -28,7 +28,7 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="bench/scale",
         description="Measures how Baton holds up as its load grows, and prints Markdown.",
-        epilog="BATON_BIN names Baton's binary. Without it, a release build is made.",
+        epilog="BATON_BIN names Baton's binary. Without it, a `dist` build is made.",
     )
     parser.add_argument(
         "--only",

@@ -6,7 +6,9 @@ use std::{
     time::Duration,
 };
 
-use rusqlite::{Connection, ErrorCode, OpenFlags, ToSql, params_from_iter, types::Assign};
+use rusqlite::{
+    Connection, ErrorCode, OpenFlags, ToSql, config::DbConfig, params_from_iter, types::Assign,
+};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     task::spawn_blocking,
@@ -28,7 +30,8 @@ const WRITING: &str = "PRAGMA journal_mode = WAL;
     -- Each commit rewrites the same few pages, which a checkpoint copies only once.
     PRAGMA wal_autocheckpoint = 4096;
     PRAGMA journal_size_limit = 67108864;
-    PRAGMA cache_size = -16384;
+    -- A commit that splits a page walks the whole cache, and only the newest pages are hot.
+    PRAGMA cache_size = -4096;
     PRAGMA temp_store = MEMORY";
 
 pub struct Sqlite {
@@ -104,6 +107,8 @@ impl Pool {
                 OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI,
             )?;
             connection.set_prepared_statement_cache_capacity(128);
+            // Otherwise a statement with `LIMIT ?` is planned anew each time that it runs.
+            connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
             connection.execute_batch(settings).map(|()| connection)
         };
         let idle = Mutex::new((0..size).map(connect).collect::<rusqlite::Result<_>>()?);
