@@ -152,8 +152,12 @@ test("an observer sees what waits, and settles nothing", async (t) => {
   await logIn(page, await baton("agent", "add", "watcher", "--role", "auditor"));
   await shows(page, "article", "asks to call");
   assert.equal(await page.getByRole("button", { name: "Approve" }).count(), 0);
-  await press(page, "Redrive");
-  await shows(page, "h1", "Not allowed");
+  await shows(page, `#dead-${dead}`, "can redrive it");
+  assert.equal(await page.getByRole("button", { name: "Redrive" }).count(), 0);
+  const csrf = await page.locator("[name=csrf]").first().inputValue();
+  const refusal = await page.request.post(`/console/handoffs/${dead}`, { form: { csrf, action: "redrive" } });
+  assert.equal(refusal.status(), 403);
+  assert.match(await refusal.text(), /sender may do this/);
   assert.ok((await status(dead)).deadLetter);
 });
 
