@@ -1,6 +1,7 @@
 //! JSON Schemas: compiled offline, and applied to exact values within a budget of work.
 
 mod budget;
+mod explain;
 mod instance;
 mod keywords;
 mod named;
@@ -10,10 +11,11 @@ mod tests;
 use std::collections::HashSet;
 
 use compact_str::CompactString;
-use jsonschema::{PatternOptions, ValidationError, Validator, error::ValidationErrorKind};
+use jsonschema::{PatternOptions, Validator};
 
 use budget::with_stack_for;
 pub use budget::within_budget;
+use explain::{explain, why_invalid};
 use instance::Exact;
 pub use named::{Library, is_schema_name, label};
 
@@ -143,56 +145,6 @@ fn described(schema: &Json) -> &Json {
     pointer.and_then(|pointer| pointer.split('/').try_fold(schema, Json::get)).unwrap_or(schema)
 }
 
-fn why_invalid(error: &ValidationError<'_>) -> String {
-    let place = error.instance_path().as_str();
-    match error.kind() {
-        ValidationErrorKind::Referencing(_) => {
-            format!(
-                "a reference may reach only this document and named schemas, and is never fetched: {error}"
-            )
-        }
-        _ if place.is_empty() => error.to_string(),
-        _ => format!("at {place}: {error}"),
-    }
-}
-
 fn pattern_options() -> PatternOptions<jsonschema::FancyRegex> {
     PatternOptions::fancy_regex().backtrack_limit(100_000).size_limit(1 << 20)
-}
-
-fn explain(error: &ValidationError<'_>, out: &mut Vec<Violation>) {
-    // "Fits no branch" is no help to a model, so a union is explained by its nearest branch: the
-    // one whose tag matched, that got deepest, and that has the fewest faults.
-    if let ValidationErrorKind::AnyOf { context } | ValidationErrorKind::OneOfNotValid { context } =
-        error.kind()
-    {
-        let depth =
-            |error: &ValidationError<'_>| error.instance_path().as_str().matches('/').count();
-        let is_mismatch = |fault: &ValidationError<'_>| match fault.kind().keyword() {
-            "const" => depth(fault) == depth(error) + 1,
-            "type" => depth(fault) == depth(error),
-            _ => false,
-        };
-        let plausible = context.iter().filter(|branch| !branch.iter().any(is_mismatch));
-        if let Some(branch) = plausible.min_by_key(|branch| branch.len()) {
-            return branch.iter().take(MAX_VIOLATIONS).for_each(|fault| explain(fault, out));
-        }
-        let mismatches: Vec<_> =
-            context.iter().filter_map(|branch| branch.iter().find(|e| is_mismatch(e))).collect();
-        if let Some(first) = mismatches.first() {
-            let same_place =
-                mismatches.iter().filter(|e| e.instance_path() == first.instance_path());
-            let causes: Vec<_> = same_place.map(|fault| cause(fault)).collect();
-            return out.push(violation(first, &causes.join(", or ")));
-        }
-    }
-    out.push(violation(error, &cause(error)));
-}
-
-fn cause(error: &ValidationError<'_>) -> String {
-    error.masked_with("the value").to_string()
-}
-
-fn violation(error: &ValidationError<'_>, message: &str) -> Violation {
-    Violation { pointer: clip(error.instance_path().as_str(), 256), message: clip(message, 300) }
 }
