@@ -1,10 +1,10 @@
-//! What the server reaches outside itself, where the operator says so: issuers' keys, and webhooks.
+//! What Baton reaches outside itself, where it is told to: issuers' keys, webhooks, agents and models.
 
 mod destinations;
+pub mod replies;
 
 use std::{sync::LazyLock, time::Duration};
 
-use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use reqwest::{Client, Url, redirect::Policy};
 use tokio::io::AsyncReadExt;
 
@@ -60,30 +60,12 @@ pub async fn post(
         .fold(request, |request, (name, value)| request.header(name, value))
         .send()
         .await;
-    let answer = |response: reqwest::Response| {
-        let asked = response.headers().get("retry-after").and_then(|value| value.to_str().ok());
-        Answer {
-            status: response.status().as_u16(),
-            pause_ms: asked.and_then(|asked| pause_ms(asked, Timestamp::now())).unwrap_or(0),
-        }
+    let answer = |response: reqwest::Response| Answer {
+        status: response.status().as_u16(),
+        pause_ms: replies::pause(&response)
+            .map_or(0, |pause| i64::try_from(pause.as_millis()).unwrap_or(i64::MAX)),
     };
-    sent.map(answer).map_err(|error| {
-        let error = error.without_url();
-        let causes =
-            std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-        causes.last().map(ToString::to_string).unwrap_or_default()
-    })
-}
-
-/// `Retry-After` is a number of seconds, or a date.
-fn pause_ms(retry_after: &str, now: Timestamp) -> Option<i64> {
-    let until = || {
-        Some(
-            DateTimeParser::new().parse_timestamp(retry_after).ok()?.as_millisecond()
-                - now.as_millisecond(),
-        )
-    };
-    retry_after.parse::<i64>().ok().map(|seconds| seconds.saturating_mul(1000)).or_else(until)
+    sent.map(answer).map_err(replies::cause)
 }
 
 /// Reads a file or a URL.
@@ -134,12 +116,4 @@ fn keys_come_only_from_files_tls_or_loopback() {
     ] {
         assert!(!is_safe_source(source), "{source}");
     }
-}
-
-#[cfg(test)]
-#[test]
-fn a_pause_is_read_as_seconds_or_as_a_date() {
-    let now = "2030-01-31T09:30:00Z".parse().unwrap();
-    let pauses = ["120", "Thu, 31 Jan 2030 09:31:00 GMT", "soon"].map(|text| pause_ms(text, now));
-    assert_eq!(pauses, [Some(120_000), Some(60_000), None]);
 }

@@ -14,15 +14,13 @@ use url::Url;
 
 use crate::{
     error::{Error, Result},
-    outbound,
+    outbound::{self, replies},
     proto::v1::ErrorReason,
     text::clip,
 };
 
 const CARD: &str = "/.well-known/agent-card.json";
 const TIMEOUT: Duration = Duration::from_secs(60);
-/// For a response, and for a stream between two of its events.
-const MAX_BYTES: usize = 16 << 20;
 
 pub type Events = BoxStream<'static, Result<StreamResponse>>;
 
@@ -182,42 +180,18 @@ impl Remote {
             .await
             .map_err(|_| Error::unavailable("the remote agent gave no answer"))?
             .map_err(unreachable)?;
-        if !response
-            .headers()
-            .get("content-type")
-            .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"))
-        {
+        if !replies::is_event_stream(&response) {
             return Ok(stream::iter([Ok(payload(body_of(response).await?)?)]).boxed());
         }
-        let mut line_bytes = 0;
-        let bounded = response.bytes_stream().map_err(unreachable).map(move |chunk| {
-            let chunk = chunk?;
-            line_bytes = memchr::memrchr(b'\n', &chunk)
-                .map_or(line_bytes + chunk.len(), |end| chunk.len() - end);
-            if line_bytes > MAX_BYTES {
-                Err(unreadable("an event is over 16 MiB"))
-            } else {
-                Ok(chunk)
-            }
-        });
-        let frames = sse_stream::SseStream::from_bytes_stream(bounded)
-            .map_err(|error| Error::unavailable(error.to_string()));
-        let read = |frame: sse_stream::Sse| async move {
-            let data = frame.data.filter(|data| !data.is_empty());
-            data.map(|data| payload(serde_json::from_str(&data).map_err(unreadable)?)).transpose()
-        };
-        Ok(frames.try_filter_map(read).boxed())
+        let read =
+            |data: String| async move { payload(serde_json::from_str(&data).map_err(unreadable)?) };
+        Ok(replies::events(response).map_err(Error::unavailable).and_then(read).boxed())
     }
 }
 
-async fn body_of(mut response: Response) -> Result<Value> {
-    let (status, mut bytes) = (response.status(), Vec::new());
-    while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
-        bytes.extend(chunk);
-        if bytes.len() > MAX_BYTES {
-            return Err(unreadable("it is over 16 MiB"));
-        }
-    }
+async fn body_of(response: Response) -> Result<Value> {
+    let status = response.status();
+    let bytes = replies::body(response).await.map_err(Error::unavailable)?;
     let body = serde_json::from_slice::<Value>(&bytes);
     if status.is_success() {
         return body.map_err(unreadable);
