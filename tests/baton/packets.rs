@@ -183,7 +183,7 @@ async fn the_prompt_repeats_the_bounds_and_lets_no_text_break_out() {
     assert!(
         places.len() == 2
             && places[0] < prompt.find("# Context").unwrap()
-            && places[1] > prompt.find("failed_orders").unwrap()
+            && places[1] > prompt.rfind(breakout).unwrap()
     );
     assert!(prompt.contains("Searching for 'timeout'") && !prompt.contains("a-secret"));
 }
