@@ -6,7 +6,10 @@ use crate::{
     Error, Server,
     limits::Limits,
     proto::Word,
-    results::{extract, schema::Schema},
+    results::{
+        extract,
+        schema::{Direction, Schema},
+    },
     server::Options,
 };
 pub use crate::{broker::Clock, proto::CONTRACT};
@@ -24,19 +27,31 @@ pub async fn start(flags: &[&str], clock: Clock) -> Result<Server, Error> {
 }
 
 /// Reads texts as `baton extract` does.
-pub struct Reader(Option<Schema>, Limits);
+pub struct Reader {
+    schema: Option<Schema>,
+    aligns: bool,
+    limits: Limits,
+}
 
 impl Reader {
     /// An empty schema is none.
     pub fn new(schema: &str) -> Result<Self, Error> {
-        let limits = Limits::default();
-        let compile = || Schema::compile(schema, "", &|name| Err(name.to_owned()), &limits);
-        Ok(Self((!schema.is_empty()).then(compile).transpose()?, limits))
+        let (limits, library) = (Limits::default(), |name: &str| Err(name.to_owned()));
+        let compile = || {
+            let schema = Schema::compile(schema, "", Direction::Output, &library, &limits)?;
+            schema.vet("").map(|()| schema)
+        };
+        Ok(Self { schema: (!schema.is_empty()).then(compile).transpose()?, aligns: false, limits })
+    }
+
+    /// As with `--align`.
+    pub fn aligning(self) -> Self {
+        Self { aligns: true, ..self }
     }
 
     /// The value, or the name of the refusal.
     pub fn read(&self, text: &str) -> Result<impl std::fmt::Display + use<>, String> {
-        let reading = extract(text, self.0.as_ref(), &self.1);
+        let reading = extract(text, self.schema.as_ref(), self.aligns, &self.limits);
         reading.map(|reading| reading.value).map_err(|refusal| refusal.kind().word())
     }
 }

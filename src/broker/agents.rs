@@ -13,6 +13,7 @@ use crate::{
     directory::{Entry, kind},
     error::Result,
     proto::v1::*,
+    results::schema::Direction,
     routing::qualified,
     text::clip,
 };
@@ -80,7 +81,11 @@ impl Broker {
         checks.finish()?;
         for (task_type, text) in &description.input_schemas {
             let path = format!("description.input_schemas[{:?}]", clip(task_type, 64));
-            self.checker.schema(text, &path, &space).await?;
+            let schema = self.checker.schema(text, &path, Direction::Input, &space).await?;
+            let stored = &space.agent(&caller.name, "")?.description().input_schemas;
+            if stored.get(task_type) != Some(text) {
+                schema.vet(&path)?;
+            }
         }
         let act = self.own_act(caller, "describe agent", &caller.name, &request.request_id)?;
         let Caller { namespace, name, .. } = Caller::clone(caller);

@@ -15,7 +15,10 @@ use crate::{
     proto::v1::{
         Envelope, HandoffEvent, Route, SendHandoffRequest, submit_result_request::Submission,
     },
-    results::{Contract, Judged, check_fixed, check_payload, judge, schema::Schema},
+    results::{
+        Contract, Judged, check_fixed, check_payload, judge,
+        schema::{Direction, Schema},
+    },
     routing::{Misfits, addressed},
 };
 
@@ -107,7 +110,8 @@ impl Checker {
     }
 
     async fn payload(&self, payload: &str, schema: &str, space: &Arc<Space>) -> Result<()> {
-        let (schema, payload) = (self.schema(schema, "", space).await?, payload.to_owned());
+        let (schema, payload) =
+            (self.schema(schema, "", Direction::Input, space).await?, payload.to_owned());
         let bytes = weight(payload.len(), Some(&schema));
         self.run(bytes, move |limits| check_payload(&payload, &schema, limits)).await
     }
@@ -134,12 +138,18 @@ impl Checker {
     ) -> Result<Option<Arc<Schema>>> {
         match envelope.return_contract().output_schema_json.as_str() {
             "" => Ok(None),
-            text => self.schema(text, SCHEMA_PATH, space).await.map(Some),
+            text => self.schema(text, SCHEMA_PATH, Direction::Output, space).await.map(Some),
         }
     }
 
     /// `path` names the field that `text` came from.
-    pub async fn schema(&self, text: &str, path: &str, space: &Arc<Space>) -> Result<Arc<Schema>> {
+    pub async fn schema(
+        &self,
+        text: &str,
+        path: &str,
+        direction: Direction,
+        space: &Arc<Space>,
+    ) -> Result<Arc<Schema>> {
         let compile = async {
             let (text, path, space) = (text.to_owned(), path.to_owned(), space.clone());
             self.apart(text.len(), move |limits| {
@@ -149,12 +159,13 @@ impl Checker {
                         .map(|named| named.schema_json.clone())
                         .map_err(|error| error.to_string())
                 };
-                Schema::compile(&text, &path, &library, limits).map(Arc::new)
+                Schema::compile(&text, &path, direction, &library, limits).map(Arc::new)
             })
             .await
         };
         // Named schemas never change, so in one namespace a text always means the same.
         let mut key = audit::hash(text.as_bytes());
+        key.push(direction as u8);
         key.extend(space.settings.name.bytes());
         self.schemas.get_or_insert_async(&key, compile).await
     }
@@ -168,7 +179,8 @@ impl Checker {
         if bytes <= INLINE_BYTES { check(&self.limits) } else { self.apart(bytes, check).await }
     }
 
-    async fn apart<T: Send + 'static>(
+    /// Runs a check on a thread of its own, whatever its size.
+    pub async fn apart<T: Send + 'static>(
         &self,
         bytes: usize,
         check: impl FnOnce(&Limits) -> Result<T> + Send + 'static,

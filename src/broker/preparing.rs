@@ -6,7 +6,7 @@ use super::{Broker, identity::keep_out, requests::new_id};
 use crate::{
     auth::Caller,
     directory::Space,
-    envelope::{self, ValidSend, review},
+    envelope::{self, SCHEMA_PATH, ValidSend, review},
     error::{Error, Result},
     lifecycle::{NewHandoff, Origin},
     proto::v1::*,
@@ -27,6 +27,11 @@ impl Broker {
         keep_out(&user_token, &request)?;
         let mut new = NewHandoff::new(id, self.checker.send(request, &space).await?, origin);
         let envelope = new.send.envelope();
+        if new.inheritance().is_none()
+            && let Some(schema) = self.checker.output_schema(envelope, &space).await?
+        {
+            schema.vet(SCHEMA_PATH)?;
+        }
         if let Some(url) = envelope.return_contract().return_url() {
             self.check_destination(url, "envelope.return_contract.return_path")?;
         }

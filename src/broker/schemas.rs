@@ -9,8 +9,10 @@ use crate::{
     error::{Error, Result},
     packet,
     proto::v1::*,
-    results::schema::is_schema_name,
+    results::schema::{Direction, breaks, is_schema_name, version_before},
 };
+
+const PATH: &str = "schema.schema_json";
 
 impl Broker {
     pub async fn create_schema(
@@ -27,9 +29,23 @@ impl Broker {
                 "must be like `report@1`: a name, `@` and a version",
             ));
         }
-        self.checker
-            .schema(&schema.schema_json, "schema.schema_json", &self.space(caller)?)
-            .await?;
+        let space = self.space(caller)?;
+        let compiled =
+            self.checker.schema(&schema.schema_json, PATH, Direction::Output, &space).await?;
+        let mut response = CreateSchemaResponse::default();
+        if !space.schemas.contains_key(&schema.name) {
+            compiled.vet(PATH)?;
+            let known = space.schemas.keys().map(String::as_str);
+            if let Some(name) = version_before(&schema.name, known) {
+                let text = &space.schema(name)?.schema_json;
+                let old = self.checker.schema(text, PATH, Direction::Output, &space).await?;
+                let bytes = old.text_bytes() + compiled.text_bytes();
+                let compare =
+                    move |limits: &_| Ok(breaks(&old, &compiled, Direction::Output, limits));
+                response.breaks = self.checker.apart(bytes, compare).await?;
+                response.previous_name = name.to_owned();
+            }
+        }
         let namespace = caller.namespace.clone();
         let changed = self
             .administer(caller, act, move |directory, _| {
@@ -49,7 +65,7 @@ impl Broker {
                 }
             })
             .await?;
-        Ok(CreateSchemaResponse { changed })
+        Ok(CreateSchemaResponse { changed, ..response })
     }
 
     pub async fn get_schema(

@@ -127,7 +127,7 @@ impl Broker {
         Ok(Delivery {
             bundled_output_schema_json: schema
                 .iter()
-                .filter_map(|schema| schema.bundled())
+                .filter_map(|schema| schema.rewritten())
                 .collect(),
             envelope: content.envelope.take(),
             draft: content.result.take().map(without_raw_text),

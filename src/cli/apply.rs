@@ -191,16 +191,7 @@ impl Setup {
         }
         for schema in self.schemas {
             let what = format!("schema {prefix}{}", schema.name);
-            report(
-                what,
-                client
-                    .create_schema(CreateSchemaRequest {
-                        schema: Some(schema),
-                        ..Default::default()
-                    })
-                    .await
-                    .map(|r| r.changed),
-            )?;
+            report(what, super::schemas::add(&client, schema).await)?;
         }
         for role in self.roles {
             let what = format!("role {prefix}{}", role.name);

@@ -58,11 +58,11 @@ enum Command {
     WebhookSecret(admin::WebhookSecret),
     /// Make and list namespaces
     Namespace(admin::Namespaces),
-    /// Store, list and show named schemas
+    /// Store, list and show named schemas, and compare two versions of a schema
     Schema(schemas::Schemas),
     /// Hand a task to an agent
     Send(send::Send),
-    /// Make a program a receiver: the packet on its stdin, the result on its stdout
+    /// Make a program or a model a receiver
     Work(work::Work),
     /// Make a remote agent a receiver
     Bridge(bridge::Bridge),
@@ -169,7 +169,7 @@ async fn run(command: Command) -> Result<Exit> {
         }
         Command::Extract(command) => return command.run(),
         Command::Prompt(command) => command.run(),
-        Command::Schema(command) => command.run().await,
+        Command::Schema(command) => return command.run().await,
         Command::Authorize(command) => return command.run().await,
         Command::Role(command) => command.run().await,
         Command::Apply(command) => command.run().await,

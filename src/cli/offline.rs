@@ -15,7 +15,11 @@ use crate::{
     limits::Limits,
     packet::{self, Form},
     proto::{Word, v1::*},
-    results::{check_packet, extract, schema::Schema},
+    results::{
+        check_packet, extract,
+        schema::{Direction, Schema, as_on_server},
+        transcript::Source,
+    },
 };
 
 #[derive(Args)]
@@ -67,9 +71,20 @@ pub struct Prompt {
 
 impl Prompt {
     pub fn run(self) -> Result<()> {
-        print(packet::prompt::render(
-            &checked_packet(files::read_json(&self.file)?, &self.file)?.1,
-        )?)
+        let (_, mut request) = checked_packet(files::read_json(&self.file)?, &self.file)?;
+        let schema = &mut request.envelope_mut().return_contract_mut().output_schema_json;
+        // A schema that refers to a named one is shown as it was written.
+        let compiled = Schema::compile(
+            schema,
+            "",
+            Direction::Output,
+            &|_| Err(String::new()),
+            &Limits::default(),
+        );
+        if let Some(rewritten) = compiled.as_ref().ok().and_then(Schema::rewritten) {
+            *schema = rewritten.to_owned();
+        }
+        print(packet::prompt::render(&request)?)
     }
 }
 
@@ -85,11 +100,12 @@ fn checked_packet(value: Json, path: &Path) -> Result<(Form, SendHandoffRequest)
     let ((form, request), limits) = (read_packet(value, path)?, Limits::default());
     let unchecked = |name: &str| {
         say(format!("note: the named schema {name} is on the server, and is checked at the send"));
-        Ok("{}".to_owned())
+        as_on_server(name)
     };
     let check = || match request.envelope().return_contract().output_schema_json.as_str() {
         "" => Ok(()),
-        schema => Schema::compile(schema, SCHEMA_PATH, &unchecked, &limits).map(drop),
+        schema => Schema::compile(schema, SCHEMA_PATH, Direction::Output, &unchecked, &limits)?
+            .vet(SCHEMA_PATH),
     };
     let checked = ValidSend::new(request.clone(), &limits).and_then(|_| check());
     checked.map_err(|error| form.in_its_terms(error).within(files::name(path)))?;
@@ -104,6 +120,12 @@ pub struct Extract {
     /// The JSON Schema that the value must fit [default: any value fits]
     #[arg(long, value_name = "FILE")]
     schema: Option<PathBuf>,
+    /// Mend a value that misses the schema only by quotes, letter case or a key's separators
+    #[arg(long, requires = "schema")]
+    align: bool,
+    /// The program whose JSON output the file is
+    #[arg(long, value_name = "PROGRAM")]
+    from: Option<Source>,
     /// Say on stderr what it took to read the value
     #[arg(long)]
     explain: bool,
@@ -121,10 +143,24 @@ impl Extract {
             ))
         };
         let compile = |path| {
-            Schema::compile(&files::read_schema(path)?, &files::name(path), &offline, &limits)
+            let (text, name) = (files::read_schema(path)?, files::name(path));
+            let schema = Schema::compile(&text, &name, Direction::Output, &offline, &limits)?;
+            schema.vet(&name).map(|()| schema)
         };
         let schema = self.schema.as_deref().map(compile).transpose()?;
-        let text = files::read(&self.file)?;
+        let mut text = files::read(&self.file)?;
+        if let Some(source) = self.from {
+            let failed = |cause| Error::local(files::name(&self.file), cause);
+            let run = source.read(&text).map_err(failed)?;
+            if self.explain {
+                say(format!(
+                    "tokens: {} in, {} out",
+                    run.usage.input_tokens, run.usage.output_tokens
+                ));
+            }
+            text =
+                run.answer.map_err(|cause| failed(format!("{} failed: {cause}", source.name())))?;
+        }
         if text.len() > self.max_result_bytes {
             return Err(Error::limit(
                 &files::name(&self.file),
@@ -132,7 +168,7 @@ impl Extract {
                 self.max_result_bytes,
             ));
         }
-        match extract(&text, schema.as_ref(), &limits) {
+        match extract(&text, schema.as_ref(), self.align, &limits) {
             Ok(reading) => {
                 let steps = reading
                     .liberties

@@ -53,6 +53,9 @@ pub struct Send {
     /// A JSON Schema that the output must fit: a file, or a named schema such as `report@1`
     #[arg(long, value_name = "SCHEMA")]
     schema: Option<PathBuf>,
+    /// Mend an output that misses the schema only by quotes, letter case or a key's separators
+    #[arg(long)]
+    align: bool,
     /// The idempotency key: a second send with it gets the first handoff
     #[arg(long)]
     key: Option<String>,
@@ -126,6 +129,9 @@ impl Send {
         }
         if let Some(path) = &self.schema {
             envelope.return_contract_mut().output_schema_json = files::read_schema(path)?;
+        }
+        if self.align {
+            envelope.return_contract_mut().align = true;
         }
         if let Some(priority) = self.priority {
             envelope.metadata_mut().set_priority(priority);

@@ -211,6 +211,11 @@ fn check_contract(contract: &ReturnContract, checks: &mut Checks<'_>) {
         .reviewer
         .iter()
         .for_each(|route| check_route("envelope.return_contract.reviewer", route, checks));
+    checks.require(
+        !contract.align || !contract.output_schema_json.is_empty(),
+        "envelope.return_contract.align",
+        "needs an output schema to align to",
+    );
     let is_prose = matches!(contract.format(), OutputFormat::Markdown | OutputFormat::Text);
     checks.require(
         !is_prose || contract.output_schema_json.is_empty(),

@@ -34,6 +34,16 @@ impl Json {
         self.members()?.iter().find(|(name, _)| name == key).map(|(_, value)| value)
     }
 
+    /// The value at a dotted path.
+    pub fn at(&self, path: &str) -> Option<&Json> {
+        path.split('.').try_fold(self, Self::get)
+    }
+
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut Json> {
+        let Self::Object(members) = self else { return None };
+        members.iter_mut().find(|(name, _)| name == key).map(|(_, value)| value)
+    }
+
     pub fn members(&self) -> Option<&[(CompactString, Json)]> {
         match self {
             Self::Object(members) => Some(members),
@@ -60,6 +70,10 @@ impl Json {
             Self::String(text) => Some(text),
             _ => None,
         }
+    }
+
+    pub fn as_u64(&self) -> Option<u64> {
+        if let Self::Number(text) = self { text.parse().ok() } else { None }
     }
 
     /// Takes a member out of an object.

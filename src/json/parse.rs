@@ -55,6 +55,10 @@ impl Liberties {
         Self(self.0 | 1 << step as u32)
     }
 
+    pub fn has(self, step: RecoveryStep) -> bool {
+        self == self.with(step)
+    }
+
     pub fn and(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
@@ -131,7 +135,11 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn expected(&self, what: &'static str) -> SyntaxError {
-        let fault = if self.peek().is_some() { Fault::Expected(what) } else { Fault::CutOff };
+        let fault = match self.peek() {
+            Some(0x1b) => Fault::Expected("JSON, and not a code that moves a terminal's cursor"),
+            Some(_) => Fault::Expected(what),
+            None => Fault::CutOff,
+        };
         SyntaxError { fault, offset: self.offset }
     }
 

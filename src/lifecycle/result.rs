@@ -80,6 +80,7 @@ impl Step<'_> {
             receiver: handoff.agent.clone(),
             submit_time: Some(timestamp(self.env.now_ms)),
             trace_id: handoff.trace().trace_id.clone(),
+            usage: self.record.tenure.as_ref().and_then(|tenure| tenure.usage),
             ..packet.clone()
         };
         if packet.id.is_empty() {

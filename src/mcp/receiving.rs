@@ -124,7 +124,7 @@ impl Arguments for Submit {
             Status::Failed => ResultStatus::Failed,
         };
         let submission = match self.summary {
-            // The prompt may have asked for a whole result packet.
+            // The prompt tells of ways to ask or decline in the text itself.
             None if self.status == Status::Completed => Submission::RawText(output),
             summary => Submission::Result(ResultPacket {
                 status: status.into(),

@@ -64,6 +64,9 @@ pub struct HandOff {
     payload: Option<Value>,
     /// A JSON Schema that the result must fit.
     output_schema: Option<Value>,
+    /// Lets Baton mend a result that misses the schema only by quotes or letter case.
+    #[serde(default)]
+    align: bool,
     /// A whole handoff/v1 packet, for a deadline, a policy or a reviewer. The other arguments override it.
     packet: Option<Value>,
     /// Makes the call safe to repeat: the same key gives the same handoff.
@@ -89,6 +92,9 @@ impl Arguments for HandOff {
         if self.output_schema.is_some() {
             envelope.return_contract_mut().output_schema_json =
                 json_text(self.output_schema, "output_schema")?;
+        }
+        if self.align {
+            envelope.return_contract_mut().align = true;
         }
         self.key.into_iter().for_each(|key| request.idempotency_key = key);
         if let Some(work_id) = self.parent_work_id {

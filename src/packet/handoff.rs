@@ -46,6 +46,7 @@ pub const KEYS: &[Key] = &[
     key("return_contract.acceptance_criteria", "envelope.return_contract.acceptance_criteria"),
     key("return_contract.min_confidence", "envelope.return_contract.min_confidence"),
     key("return_contract.reviewer", "envelope.return_contract.reviewer"),
+    key("return_contract.align", "envelope.return_contract.align"),
     key("delivery", "envelope.delivery"),
     key("metadata.sender_id", "expected_sender"),
     key("metadata.sender_framework", "envelope.metadata.sender_framework"),

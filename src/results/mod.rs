@@ -2,13 +2,15 @@
 
 mod reading;
 mod refusal;
+mod reply;
 pub mod schema;
+pub mod transcript;
 
 use prost::Message;
 
-pub use self::refusal::refuse;
+pub use self::{reading::after_reasoning, refusal::refuse};
 use self::{
-    reading::Reading,
+    reading::{Reading, Target},
     schema::{Schema, within_budget},
 };
 use crate::{
@@ -29,6 +31,16 @@ pub struct Contract<'a> {
     pub terms: &'a ReturnContract,
     pub schema: Option<&'a Schema>,
     pub limits: &'a Limits,
+}
+
+impl<'a> Contract<'a> {
+    fn target(&self) -> Target<'a> {
+        Target {
+            schema: self.schema,
+            aligns: self.terms.align,
+            max_depth: self.limits.max_json_depth,
+        }
+    }
 }
 
 /// A submission that has been read and checked. Only [`judge`] makes one.
@@ -71,15 +83,31 @@ pub fn judge(submission: Submission, contract: Contract<'_>) -> Result<Judged> {
         Submission::RawText(text) if text.len() > limits.max_result_bytes => {
             return Err(Error::limit("raw_text", "max_result_bytes", limits.max_result_bytes));
         }
-        Submission::RawText(text) => match packet_in(&text, contract) {
-            None => ResultPacket { output: Some(Output::OutputText(text)), ..Default::default() },
-            Some(Ok(packet)) => ResultPacket { raw_text: text, ..packet },
-            Some(Err(refusal)) => {
-                let status = ResultStatus::Completed.into();
-                let packet = ResultPacket { status, raw_text: text, ..Default::default() };
-                return Ok(Judged { packet, refusal: Some(refusal), is_confident: false });
+        Submission::RawText(text) => {
+            match reply::read(&text).or_else(|| packet_in(&text, contract)) {
+                None => {
+                    match contract.terms.min_confidence.and_then(|_| reply::split_confidence(&text))
+                    {
+                        Some((answer, confidence)) => ResultPacket {
+                            output: Some(Output::OutputText(answer.to_owned())),
+                            confidence: Some(confidence),
+                            raw_text: text,
+                            ..Default::default()
+                        },
+                        None => ResultPacket {
+                            output: Some(Output::OutputText(text)),
+                            ..Default::default()
+                        },
+                    }
+                }
+                Some(Ok(packet)) => ResultPacket { raw_text: text, ..packet },
+                Some(Err(refusal)) => {
+                    let status = ResultStatus::Completed.into();
+                    let packet = ResultPacket { status, raw_text: text, ..Default::default() };
+                    return Ok(Judged { packet, refusal: Some(refusal), is_confident: false });
+                }
             }
-        },
+        }
     };
     if packet.status() == ResultStatus::Unspecified {
         packet.set_status(ResultStatus::Completed);
@@ -92,8 +120,15 @@ pub fn judge(submission: Submission, contract: Contract<'_>) -> Result<Judged> {
 }
 
 /// The one safe reading of a text. Without a schema, any JSON value fits.
-pub fn extract(text: &str, schema: Option<&Schema>, limits: &Limits) -> Result<Reading, Refusal> {
-    bounded(limits, || reading::read(text, schema, limits.max_json_depth))
+pub fn extract(
+    text: &str,
+    schema: Option<&Schema>,
+    aligns: bool,
+    limits: &Limits,
+) -> Result<Reading, Refusal> {
+    bounded(limits, || {
+        reading::read(text, Target { schema, aligns, max_depth: limits.max_json_depth })
+    })
 }
 
 /// A payload is a program's JSON, so it must fit as it stands.
@@ -123,7 +158,7 @@ pub fn check_fixed(output: &fixed_result::Output, contract: Contract<'_>) -> Res
         fixed_result::Output::OutputJson(text) => text,
     };
     match bounded(contract.limits, || {
-        reading::read_json(text, contract.schema, contract.limits.max_json_depth)
+        reading::read_json(text, Target { aligns: false, ..contract.target() })
     }) {
         Ok(reading) if reading.liberties == Liberties::default() => Ok(()),
         Ok(_) => refuse("fits the output schema only once it is unwrapped"),
@@ -158,7 +193,7 @@ pub fn check_packet(packet: &ResultPacket, limits: &Limits) -> Result<()> {
 fn packet_in(text: &str, contract: Contract<'_>) -> Option<Result<ResultPacket, Refusal>> {
     let limits = contract.limits;
     let reading = bounded(limits, || {
-        reading::read_packet(text, contract.schema, limits.max_json_depth).transpose()
+        reading::read_packet(text, contract.target(), !contract.terms.wants_json()).transpose()
     });
     let as_packet = |Reading { value, liberties }| {
         let packet = ResultPacket {
@@ -180,19 +215,20 @@ fn check_output(
     packet: &mut ResultPacket,
     contract: Contract<'_>,
 ) -> Result<Option<Json>, Refusal> {
-    let (wants_json, depth) = (contract.terms.wants_json(), contract.limits.max_json_depth);
+    let (wants_json, target) = (contract.terms.wants_json(), contract.target());
     let Reading { value, liberties } = match &packet.output {
         None if wants_json => {
             return Err(refuse(RefusalKind::NoJson, "", "the result has no output"));
         }
-        Some(Output::OutputJson(text)) => match reading::read_json(text, contract.schema, depth)? {
+        Some(Output::OutputJson(text)) => match reading::read_json(text, target)? {
             plain if plain.liberties == Liberties::default() => return Ok(Some(plain.value)),
             unwrapped => unwrapped,
         },
-        Some(Output::OutputText(text)) if wants_json => {
-            reading::read(text, contract.schema, depth)?
+        Some(Output::OutputText(text)) if wants_json => reading::read(text, target)?,
+        Some(Output::OutputText(text)) => {
+            return reading::check_text(text, target.max_depth).map(|()| None);
         }
-        None | Some(Output::OutputText(_)) => return Ok(None),
+        None => return Ok(None),
     };
     packet.recovery.extend(liberties.steps());
     packet.recovery.sort_unstable();

@@ -2,6 +2,7 @@
 
 use crate::{
     json::{Fault, SyntaxError},
+    packet::prompt::wording,
     proto::v1::{Refusal, RefusalKind, Violation},
     text::clip,
 };
@@ -30,7 +31,7 @@ pub fn with_violations(kind: RefusalKind, violations: Vec<Violation>) -> Refusal
         RefusalKind::NoJson => ("holds no valid JSON", "Send one JSON value, and nothing else."),
         RefusalKind::TooCostly => ("could not be checked", "Send a smaller or simpler answer."),
         RefusalKind::Schema | RefusalKind::Unspecified => {
-            ("does not fit the return contract", "Send the whole answer again, corrected.")
+            ("does not fit the return contract", wording::REPAIR)
         }
     };
     let mut repair_text = format!("Your answer {fault}:\n");

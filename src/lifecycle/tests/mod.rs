@@ -20,7 +20,10 @@ use crate::{
             task::Due, *,
         },
     },
-    results::{Contract, judge, schema::Schema},
+    results::{
+        Contract, judge,
+        schema::{Direction, Schema},
+    },
 };
 
 const SCHEMA: &str = r#"{"properties":{"n":{"type":"integer","maximum":9007199254740992}},"required":["n"],"type":"object"}"#;
@@ -93,7 +96,9 @@ impl Model {
         let (limits, mut directory) = (Limits::default(), Directory::default());
         let agent = Agent { name: "analyst".into(), ..Default::default() };
         directory.apply(&Entry::put(DEFAULT_NAMESPACE, kind::AGENT, "analyst", &agent)).unwrap();
-        let schema = Schema::compile(SCHEMA, "", &|name| Err(name.into()), &limits).unwrap();
+        let schema =
+            Schema::compile(SCHEMA, "", Direction::Output, &|name| Err(name.into()), &limits)
+                .unwrap();
         let (ids, leases, written) = Default::default();
         Self {
             world: World::new(seed),

@@ -1,5 +1,8 @@
 //! Whether one value is the answer, as it stands or once its wrapping is off.
 
+use compact_str::CompactString;
+
+use super::Target;
 use crate::{
     json::{Fault, Json, Liberties, Parser},
     packet,
@@ -22,29 +25,61 @@ pub struct Misfit {
     pub is_echo: bool,
 }
 
-pub fn fit(
-    mut reading: Reading,
-    schema: Option<&Schema>,
-    max_depth: usize,
-) -> Result<Result<Reading, Misfit>, Refusal> {
-    let Some(schema) = schema else { return Ok(Ok(reading)) };
+pub fn fit(mut reading: Reading, target: Target<'_>) -> Result<Result<Reading, Misfit>, Refusal> {
+    let Some(schema) = target.schema else { return Ok(Ok(reading)) };
     loop {
         let Reading { mut value, liberties } = reading;
         let is_echo = schema.is_echoed_by(&value);
-        if !is_echo && schema.accepts(&value) {
-            return Ok(Ok(Reading { value, liberties }));
-        }
-        let inner = match wrapper_of(&value, schema) {
+        let fitting = match is_echo {
+            true => None,
+            false if schema.accepts(&value) => Some(None),
+            false => target.aligns.then(|| schema.align(&value)).flatten().map(Some),
+        };
+        let wrapper = match fitting {
+            None => wrapper_of(&value, schema).map(CompactString::from),
+            Some(aligned) => {
+                match hiding_key(aligned.as_ref().map_or(&value, |it| &it.0), schema, target) {
+                    Some(key) if key.to_lowercase().starts_with("error") => {
+                        let cause = format!("it holds nothing but {key:?}, which is no answer");
+                        return Err(refusal::refuse(RefusalKind::Schema, "", cause));
+                    }
+                    Some(key) => Some(key.into()),
+                    None => {
+                        let (value, changes) = aligned.unwrap_or((value, Liberties::default()));
+                        return Ok(Ok(Reading { value, liberties: liberties.and(changes) }));
+                    }
+                }
+            }
+        };
+        let inner = match wrapper {
             Some(key) => value
-                .remove(key)
+                .remove(&key)
                 .map(|value| Reading { value, liberties: liberties.with(RecoveryStep::Unwrapped) }),
-            None => decoded(&value, liberties, max_depth)?,
+            None => decoded(&value, liberties, target.max_depth)?,
         };
         match inner {
             Some(inner) => reading = inner,
             None => return Ok(Err(Misfit { value, is_echo })),
         }
     }
+}
+
+/// The lone key of a value that fits only because the schema passes over that key, while the answer
+/// stands under it.
+fn hiding_key<'a>(value: &'a Json, schema: &Schema, target: Target<'_>) -> Option<&'a str> {
+    let [(key, inner)] = value.members()? else { return None };
+    if schema.has_property(key) {
+        return None;
+    }
+    let text = inner.as_str().filter(|text| text.trim_start().starts_with('{'));
+    let decoded = text.and_then(|text| Parser::lenient(text, target.max_depth).whole().ok());
+    let inner = decoded.as_ref().unwrap_or(inner);
+    let is_named =
+        |key| if target.aligns { schema.top().names_loosely(key) } else { schema.top().names(key) };
+    let hides = inner.members().is_some()
+        && !schema.top().describes(key)
+        && (inner.keys().any(is_named) || hiding_key(inner, schema, target).is_some());
+    hides.then_some(key)
 }
 
 /// Takes a result packet out from under a lone key.

@@ -1,15 +1,18 @@
 //! The one safe reading of a text: the only value in it that can be the answer, or a refusal.
 
+mod channels;
 mod fit;
 mod lookalikes;
+mod packets;
 mod reasoning;
 mod scan;
+mod terminal;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::HashSet, ops::Range};
 
-pub use self::fit::Reading;
+pub use self::{fit::Reading, reasoning::after_reasoning, terminal::without_codes};
 use self::{
     fit::{Misfit, fit},
     scan::{Find, Findings, Obstacle, scan},
@@ -18,78 +21,79 @@ use super::{
     refusal::{for_syntax, with_violations},
     refuse,
     schema::{MAX_VIOLATIONS, Schema},
+    transcript::Source,
 };
 use crate::{
     json::{Fault, Json, Liberties, Parser},
-    packet,
-    proto::v1::{Refusal, RefusalKind},
+    proto::v1::{RecoveryStep, Refusal, RefusalKind},
 };
 
+/// What is looked for.
+#[derive(Clone, Copy)]
+pub struct Target<'a> {
+    /// Without one, any value fits.
+    pub schema: Option<&'a Schema>,
+    pub aligns: bool,
+    pub max_depth: usize,
+}
+
 /// Reads what a model wrote. Call this within a budget.
-pub fn read(text: &str, schema: Option<&Schema>, max_depth: usize) -> Result<Reading, Refusal> {
-    choose(text, scan(text, max_depth), schema, |reading| fit(reading, schema, max_depth))
+pub fn read(text: &str, target: Target<'_>) -> Result<Reading, Refusal> {
+    let (text, liberties) = (without_codes(text), liberties_with(text));
+    let text = channels::without_end_token(&text);
+    let found = scan(text, target.max_depth);
+    for value in found.finds.iter().filter_map(|find| find.value.as_ref().ok()) {
+        refuse_transcript(value, target.schema)?;
+    }
+    let reading = choose(text, found, target.schema, |reading| fit(reading, target))?;
+    Ok(Reading { liberties: reading.liberties.and(liberties), ..reading })
 }
 
 /// Reads what claims to be plain JSON. Call this within a budget.
-pub fn read_json(
-    text: &str,
-    schema: Option<&Schema>,
-    max_depth: usize,
-) -> Result<Reading, Refusal> {
+pub fn read_json(text: &str, target: Target<'_>) -> Result<Reading, Refusal> {
     let value =
-        Parser::strict(text, max_depth).whole().map_err(|error| for_syntax(&error, text))?;
-    fit(Reading { value, liberties: Liberties::default() }, schema, max_depth)?
-        .map_err(|misfit| misfit.refusal(schema))
+        Parser::strict(text, target.max_depth).whole().map_err(|error| for_syntax(&error, text))?;
+    fit(Reading { value, liberties: Liberties::default() }, target)?
+        .map_err(|misfit| misfit.refusal(target.schema))
 }
 
 /// Reads the result packet in a text, if there is one or the wreck of one. Call this within a budget.
 pub fn read_packet(
     text: &str,
-    schema: Option<&Schema>,
-    max_depth: usize,
+    target: Target<'_>,
+    may_be_quoted: bool,
 ) -> Option<Result<Reading, Refusal>> {
-    let names_form = |span: Range<usize>| {
-        text[span.clone()].contains(packet::RESULT_FORMS) && text[span].contains("packet_schema")
-    };
-    if !names_form(0..text.len()) {
-        return None;
+    let (text, liberties) = (without_codes(text), liberties_with(text));
+    let packet = packets::read(channels::without_end_token(&text), target, may_be_quoted)?;
+    Some(packet.map(|packet| Reading { liberties: packet.liberties.and(liberties), ..packet }))
+}
+
+/// Text is taken as it stands, unless it is a program's transcript.
+pub fn check_text(text: &str, max_depth: usize) -> Result<(), Refusal> {
+    let text = without_codes(text);
+    if !text.trim_end().ends_with(['}', ']']) {
+        return Ok(());
     }
-    let mut found = scan(text, max_depth);
-    if found.finds.is_empty()
-        && text.trim_start().starts_with('{')
-        && let Err(error) = Parser::lenient(text, max_depth).whole()
-    {
-        return Some(Err(for_syntax(&error, text)));
-    }
-    found.finds.iter_mut().filter_map(|find| find.value.as_mut().ok()).for_each(fit::unwrap_packet);
-    let is_packet = |find: &mut Find| {
-        find.value.as_ref().map_or_else(|_| names_form(find.span.clone()), packet::is_result)
+    let finds = scan(&text, max_depth).finds;
+    let is_bare = |find: &&Find| {
+        !find.liberties.has(RecoveryStep::FromFence)
+            && (find.span.start == 0 || text[..find.span.start].ends_with('\n'))
     };
-    let packets = found.finds.extract_if(.., is_packet).collect();
-    let others = std::mem::replace(&mut found.finds, packets);
-    let is_cut =
-        matches!(found.obstacle, Some(Obstacle::Value(start, _)) if names_form(start..text.len()));
-    (is_cut || !found.finds.is_empty()).then(|| {
-        let packet = choose(text, found, None, |reading| Ok(Ok(reading)))?;
-        let first = packet
-            .value
-            .get("result")
-            .and_then(|result| result.get("artifacts")?.children().next());
-        let output = first
-            .and_then(|artifact| artifact.get("content").or(artifact.get("json")))
-            .map(Json::canonical);
-        let is_rival = |value: &Json| {
-            schema.is_some_and(|schema| schema.accepts(value)) && Some(value.canonical()) != output
-        };
-        match others.iter().filter_map(|find| find.value.as_ref().ok()).any(is_rival) {
-            true => Err(refuse(
-                RefusalKind::Ambiguous,
-                "",
-                "it holds a result packet, and another answer beside it",
-            )),
-            false => Ok(packet),
-        }
-    })
+    let mut values = finds.iter().filter(is_bare).filter_map(|find| find.value.as_ref().ok());
+    values.try_for_each(|value| refuse_transcript(value, None))
+}
+
+fn liberties_with(text: &str) -> Liberties {
+    let none = Liberties::default();
+    if text.contains('\x1b') { none.with(RecoveryStep::TerminalCodes) } else { none }
+}
+
+fn refuse_transcript(value: &Json, schema: Option<&Schema>) -> Result<(), Refusal> {
+    let Some(name) = Source::of(value, schema).map(Source::name) else { return Ok(()) };
+    let cause = format!(
+        "this is the JSON output of {name}, not the answer in it: `--from {name}` reads that"
+    );
+    Err(refuse(RefusalKind::Schema, "", cause))
 }
 
 /// A find that is not the answer.

@@ -1,5 +1,7 @@
 //! The marks that models put around their reasoning.
 
+use super::channels;
+
 const TAGS: [&str; 9] = [
     "think",
     "thinking",
@@ -13,14 +15,21 @@ const TAGS: [&str; 9] = [
 ];
 
 /// Marks that are no XML tags: the opening one, if it can be told from prose, and the closing one.
-const PAIRS: [(&str, &str); 6] = [
+const PAIRS: [(&str, &str); 7] = [
     ("[THINK]", "[/THINK]"),
     ("◁think▷", "◁/think▷"),
     ("<|begin_of_thought|>", "<|end_of_thought|>"),
     ("<|START_THINKING|>", "<|END_THINKING|>"),
-    ("<|channel|>analysis", "<|channel|>final"),
+    ("<|channel>", "<channel|>"),
+    // A call to a tool is no more the answer than reasoning is.
+    ("<|tool_call>", "<tool_call|>"),
     ("", "...done thinking."),
 ];
+
+/// Tags that a sender may well ask for as part of a text.
+const SECTION_TAGS: [&str; 4] = ["reasoning", "reflection", "analysis", "scratchpad"];
+/// The name of every mark that is a harmony message's header.
+const HARMONY: &str = "<|channel|>";
 
 /// A tag with its attributes is no longer than this, which keeps the search for its end short.
 const MAX_TAG_BYTES: usize = 128;
@@ -36,11 +45,15 @@ pub struct Mark {
 
 /// Whether a mark can start with this byte.
 pub fn may_start(byte: u8) -> bool {
-    matches!(byte, b'<' | b'[' | b'.' | 0xe2)
+    matches!(byte, b'<' | b'[' | b'.' | 0xe2 | b'a' | b'c')
 }
 
 pub fn mark_at(text: &str, offset: usize) -> Option<Mark> {
     let rest = text.get(offset..)?;
+    if let Some(header) = channels::header_at(text, offset) {
+        let end = offset + header.length;
+        return Some(Mark { opens: header.is_private, start: offset, end, name: HARMONY });
+    }
     for (open, close) in PAIRS {
         if let Some(mark) =
             [open, close].into_iter().find(|mark| !mark.is_empty() && rest.starts_with(mark))
@@ -101,4 +114,34 @@ pub fn after_leading_blocks(text: &str) -> usize {
         offset = end;
     }
     offset
+}
+
+/// What a model said after its reasoning. `None` if the text ends inside that.
+///
+/// Only marks that lead the text, or close what the prompt opened, count: one further on is quoted.
+pub fn after_reasoning(text: &str) -> Option<&str> {
+    let is_reasoning = |mark: &Mark| !SECTION_TAGS.contains(&mark.name);
+    let (mut offset, mut is_first) = (0, true);
+    loop {
+        let start = text.len() - text[offset..].trim_start().len();
+        let mut marks = marks_from(text, start).filter(is_reasoning);
+        let ends_line = |mark: &Mark| {
+            mark.name == HARMONY
+                || text[mark.end..].starts_with(['\n', '\r'])
+                || text[..mark.start].ends_with('\n')
+        };
+        offset = match marks.next() {
+            Some(mark) if mark.opens && (mark.start == start || mark.name == HARMONY) => {
+                block_end(text, mark)?
+            }
+            Some(mark)
+                if !mark.opens && (mark.name == HARMONY || (is_first && ends_line(&mark))) =>
+            {
+                mark.end
+            }
+            _ if is_first => return Some(text),
+            _ => return Some(channels::without_end_token(&text[start..])),
+        };
+        is_first = false;
+    }
 }

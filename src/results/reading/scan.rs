@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{lookalikes, reasoning};
+use super::{channels, lookalikes, reasoning};
 use crate::{
     json::{Fault, Json, Liberties, Parser, SyntaxError},
     proto::v1::RecoveryStep,
@@ -373,6 +373,14 @@ impl Scanner<'_> {
     fn finish(mut self) -> Findings {
         for run in self.enclosed {
             self.found.finds[run].iter_mut().for_each(|find| find.is_doubtful = true);
+        }
+        if !self.has_reasoning && channels::has_unmarked_reasoning(self.text) {
+            self.has_reasoning = true;
+            let last = self.found.finds.pop();
+            self.found.finds = last
+                .filter(|find| channels::stands_last(self.text, &find.span))
+                .into_iter()
+                .collect();
         }
         for find in self.found.finds.iter_mut().filter(|_| self.has_reasoning) {
             find.liberties = find.liberties.with(RecoveryStep::ReasoningSkipped);

@@ -1,3 +1,4 @@
+use clap::ValueEnum;
 use proptest::{
     prelude::*,
     test_runner::{Config, RngSeed},
@@ -5,6 +6,7 @@ use proptest::{
 
 use crate::{
     json::{Json, Parser},
+    results::transcript::Source,
     testing::Reader,
 };
 
@@ -21,27 +23,123 @@ fn exact(text: &str) -> Json {
 
 #[test]
 fn every_labelled_case_gets_its_answer_or_its_refusal() {
-    let cases: Vec<_> =
-        include_str!("../../../tests/data/model-output.jsonl").lines().map(exact).collect();
-    assert_eq!(cases.len(), 75);
+    let files = [
+        include_str!("../../../tests/data/model-output.jsonl"),
+        include_str!("../../../tests/data/model-output-more.jsonl"),
+    ];
+    let cases: Vec<_> = files.iter().flat_map(|file| file.lines()).map(exact).collect();
+    assert_eq!(cases.len(), 94);
     for case in cases {
         let field = |key| case.get(key).unwrap();
-        let got = read(field("text").as_str().unwrap(), &field("schema").to_string());
+        let mut reader = Reader::new(&field("schema").to_string()).unwrap();
+        let mut text = field("text").as_str().unwrap().to_owned();
+        let flags = case.get("flags").into_iter().flat_map(Json::children).filter_map(Json::as_str);
+        match flags.collect::<Vec<_>>()[..] {
+            [] => {}
+            ["--align"] => reader = reader.aligning(),
+            ["--from", name] => {
+                text = Source::from_str(name, false).unwrap().read(&text).unwrap().answer.unwrap()
+            }
+            ref flags => panic!("{flags:?}"),
+        }
+        let got = reader.read(&text).map_or_else(|refusal| refusal, |value| value.to_string());
         let expected = field("expect").get("value").map(Json::to_string);
         let expected = expected.as_deref().or_else(|| field("expect").get("refuse")?.as_str());
         assert_eq!(Some(got.as_str()), expected, "{}", field("id"));
     }
 }
 
+#[track_caller]
+fn check(cases: &[(&str, &str, &str)]) {
+    let wrong = cases.iter().map(|(schema, text, expected)| (text, read(text, schema), expected));
+    assert_eq!(wrong.filter(|(_, got, expected)| got != **expected).collect::<Vec<_>>(), []);
+}
+
+const N: &str = r#"{"type":"object","properties":{"n":{"type":"integer"}},"required":["n"]}"#;
+const OPEN: &str = r#"{"type":"object","properties":{"note":{"type":"string"}}}"#;
+const ONE: &str = r#"{"n":1}"#;
+
+#[test]
+fn only_what_follows_a_private_channel_can_be_the_answer() {
+    check(&[
+        (N, "<|channel>thought\n{n: 2}<channel|>{n: 1}<turn|>", ONE),
+        (N, "maybe {n: 2}<channel|>{n: 1}", ONE),
+        (N, "<|channel>thought\n{n: 2}", "truncated"),
+        (N, "<|tool_call>call:count{n: 2}<tool_call|>", "no_json"),
+        (N, "thought\nI could put {n: 2}, but that is invented.\nI cannot say.", "no_json"),
+        (N, "thought\nI could put {n: 2}", "no_json"),
+        (N, "thought\nNot {n: 2}, then.{n: 1}", ONE),
+        (N, "thought\nNot {n: 2}.\n```json\n{n: 1}\n```\n", ONE),
+        (N, "analysisI could put {n: 2}.assistantfinalI cannot say.", "no_json"),
+        (N, "analysisI could put {n: 2}", "truncated"),
+        (N, "analysis I could put {n: 2}.assistantfinal json{n: 1}", ONE),
+        (N, "analysisLook.assistantcommentary to=functions.f json{n: 2}", "truncated"),
+        (N, "commentary to=functions.f json{n: 2}assistantanalysisOk.assistantfinal{n: 1}", ONE),
+        (N, "analysisHm {n: 2}.<|end|>assistantcommentary{n: 1}", ONE),
+        (N, "analysis of the log gives {n: 1}", ONE),
+        (
+            N,
+            "<|channel|>commentary to=functions.f <|constrain|>json<|message|>{n: 2}<|call|>",
+            "truncated",
+        ),
+        (
+            N,
+            "<|start|>assistant to=functions.f<|channel|>commentary<|message|>{n: 2}<|call|>",
+            "truncated",
+        ),
+        (
+            N,
+            "<|channel|>commentary<|message|>Is it {n: 2}?<|end|><|start|>assistant<|channel|>final<|message|>No idea",
+            "no_json",
+        ),
+        (
+            "",
+            "<|channel|>analysis<|message|>6 by 7<|end|><|start|>assistant<|channel|>final<|message|>42<|return|>",
+            "42",
+        ),
+        (
+            OPEN,
+            r#"So: {"note": "assistantfinal <channel|>"}"#,
+            r#"{"note":"assistantfinal <channel|>"}"#,
+        ),
+    ]);
+}
+
+#[test]
+fn colours_are_dropped_and_a_moved_cursor_spoils_its_value() {
+    check(&[
+        (OPEN, "{\"note\": \"a\x1b[01;31m\x1b[Kb\x1b[m\x1b[K\x1b[38:5:9mc\"}", r#"{"note":"abc"}"#),
+        (OPEN, r#"{"note": "\u001b[31m"}"#, r#"{"note":"\u001b[31m"}"#),
+        (N, "\x1b[?25l\x1b[2K\x1b[1G⠙ \x1b[K{\"n\":\x1b[?25h 1}\n\x1b[1A", ONE),
+        (OPEN, "{\"note\": \"wra\x1b[3D\x1b[K\nwrapped\"}", "no_json"),
+        (N, "{\"n\": 2\x1b[1D1}", "no_json"),
+        (N, "{\"n\": 2\x081}", "no_json"),
+        (N, "{\x1b[2K\"inner\": {\"n\": 1}}", "no_json"),
+    ]);
+}
+
+#[test]
+fn a_lone_key_that_hides_the_answer_is_taken_off() {
+    const MAYBE: &str = r#"{"anyOf":[{"properties":{"note":{}}},{"type":"null"}]}"#;
+    const MAP: &str = r#"{"properties":{"note":{}},"additionalProperties":{"type":"object"}}"#;
+    const HI: &str = r#"{"note":"hi"}"#;
+    check(&[
+        (OPEN, r#"{"result": {"note": "hi"}}"#, HI),
+        (OPEN, r#"{"data": {"output": "{\"note\": \"hi\"}"}}"#, HI),
+        (MAYBE, r#"{"result": {"note": "hi"}}"#, HI),
+        (OPEN, r#"{"result": {"note": 5}}"#, "schema"),
+        (OPEN, r#"{"error": {"note": "down"}}"#, "schema"),
+        (OPEN, r#"{"result":{"other":1}}"#, r#"{"result":{"other":1}}"#),
+        (MAP, r#"{"result":{"note":"hi"}}"#, r#"{"result":{"note":"hi"}}"#),
+    ]);
+}
+
 #[test]
 fn other_shapes_and_mixtures_follow_the_same_rules() {
-    const N: &str = r#"{"type":"object","properties":{"n":{"type":"integer"}},"required":["n"]}"#;
-    const OPEN: &str = r#"{"type":"object","properties":{"note":{"type":"string"}}}"#;
     const INTS: &str = r#"{"type":"array","items":{"type":"integer"}}"#;
     const TEXTS: &str = r#"{"type":"array","items":{"type":"string"}}"#;
     const KEYED: &str = r#"{"properties":{"output":{"properties":{"n":{"type":"integer"}}}}}"#;
     const MAYBE: &str = r#"{"anyOf":[{"properties":{"n":{"type":"integer"}}},{"type":"null"}]}"#;
-    const ONE: &str = r#"{"n":1}"#;
     let cases = [
         // Reasoning.
         (N, r#"Maybe {"n": 2}. No.</think>{"n": 1}"#, ONE),
@@ -147,8 +245,7 @@ fn other_shapes_and_mixtures_follow_the_same_rules() {
         ("", r#"{"a": 01}"#, "no_json"),
         ("", "[1,,]", "no_json"),
     ];
-    let wrong = cases.iter().map(|(schema, text, expected)| (text, read(text, schema), expected));
-    assert_eq!(wrong.filter(|(_, got, expected)| got != **expected).collect::<Vec<_>>(), []);
+    check(&cases);
     assert_eq!(read(&"[".repeat(101), ""), "too_costly");
 }
 

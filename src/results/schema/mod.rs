@@ -1,27 +1,39 @@
 //! JSON Schemas: compiled offline, and applied to exact values within a budget of work.
 
+mod align;
 mod budget;
+mod dialects;
+mod diff;
 mod explain;
 mod instance;
 mod keywords;
+mod lint;
 mod named;
+mod outline;
+mod patterns;
 #[cfg(test)]
 mod tests;
+mod top;
+mod vocabulary;
+mod wrappers;
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::OnceLock};
 
 use compact_str::CompactString;
 use jsonschema::{PatternOptions, Validator};
 
 use budget::with_stack_for;
 pub use budget::within_budget;
+pub use diff::breaks;
 use explain::{explain, why_invalid};
 use instance::Exact;
-pub use named::{Library, is_schema_name, label};
+pub use named::{Library, as_on_server, is_schema_name, label, version_before};
+use outline::{Id, Outline};
+use top::{Names, Top};
 
 use crate::{
     error::{Error, Result},
-    json::{Json, Parser},
+    json::{Json, Liberties, Parser},
     limits::Limits,
     proto::v1::{ErrorReason, Violation},
     text::clip,
@@ -29,49 +41,83 @@ use crate::{
 
 pub const MAX_VIOLATIONS: usize = 20;
 
+/// What a schema describes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    Output,
+    Input,
+}
+
 pub struct Schema {
     validator: Validator<Exact>,
     is_light: bool,
-    text_bytes: usize,
+    /// As standard JSON Schema, with the named schemas that it refers to.
+    text: String,
+    is_rewritten: bool,
+    /// Why it would not be taken if it were new.
+    objection: Option<String>,
     /// The keys that it describes at the top of a value.
     properties: HashSet<String>,
     /// Its own keys and canonical text, if it describes properties anywhere.
     own_text: Option<(HashSet<String>, String)>,
-    /// With the named schemas that it refers to, if there are any.
-    bundled: Option<String>,
+    /// With its root. Few checks need it.
+    outline: OnceLock<(Outline, Id)>,
+    names: OnceLock<Names>,
 }
 
 impl Schema {
-    /// `path` names the field that `text` came from.
-    pub fn compile(text: &str, path: &str, library: Library<'_>, limits: &Limits) -> Result<Self> {
-        let too_large = || Error::limit(path, "max_schema_bytes", limits.max_schema_bytes);
+    /// `path` names the field that `text` came from. Call [`Self::vet`] on a schema that is new.
+    pub fn compile(
+        text: &str,
+        path: &str,
+        direction: Direction,
+        library: Library<'_>,
+        limits: &Limits,
+    ) -> Result<Self> {
         if text.len() > limits.max_schema_bytes {
-            return Err(too_large());
+            return Err(Error::limit(path, "max_schema_bytes", limits.max_schema_bytes));
         }
-        let invalid =
-            |cause: String| Error::at(ErrorReason::InvalidSchema, path, clip(&cause, 400));
-        let mut document = Parser::strict(text, limits.max_json_depth)
+        let written = Parser::strict(text, limits.max_json_depth)
             .whole()
-            .map_err(|error| invalid(error.describe(text)))?;
-        let bundled = named::bundle(&mut document, library, limits)
-            .map_err(invalid)?
-            .then(|| document.to_string());
-        let text = bundled.as_deref().unwrap_or(text);
-        if text.len() > limits.max_schema_bytes {
-            return Err(too_large().within("with the named schemas that it refers to"));
+            .map_err(|error| invalid(path, &error.describe(text)))?;
+        let mut document = written.clone();
+        let place = wrappers::unwrap(&mut document, direction);
+        let objection = lint::objection(&mut document, &place);
+        let as_meant = |document: &mut Json| {
+            wrappers::unwrap(document, direction);
+            dialects::standardise(document);
+        };
+        dialects::standardise(&mut document);
+        let build = |mut document: Json, prepare: &dyn Fn(&mut Json)| {
+            named::bundle(&mut document, library, prepare, limits)
+                .map_err(|cause| invalid(path, &cause))?;
+            let is_rewritten = document != written;
+            Ok(Self { is_rewritten, ..Self::build(document, path, limits)? })
+        };
+        match build(document, &as_meant) {
+            Ok(schema) => Ok(Self { objection, ..schema }),
+            // A stored schema may be valid only as it was written, and its work must still end.
+            Err(error) => match build(written.clone(), &|_| {}) {
+                Ok(schema) => {
+                    let objection = Error::fields(&error).map(|(_, cause)| cause.to_owned()).next();
+                    Ok(Self { objection, ..schema })
+                }
+                Err(_) => Err(error),
+            },
         }
-        let numbers = keywords::Numbers::default();
-        let value = numbers.lower(&document).map_err(invalid)?;
-        let options = jsonschema::options_for::<Exact>()
-            .offline()
-            .should_validate_formats(true)
-            .with_pattern_options(pattern_options());
+    }
+
+    fn build(document: Json, path: &str, limits: &Limits) -> Result<Self> {
+        let text = document.to_string();
+        if text.len() > limits.max_schema_bytes {
+            let too_large = Error::limit(path, "max_schema_bytes", limits.max_schema_bytes);
+            return Err(too_large.within("with the named schemas that it refers to"));
+        }
         let built = within_budget(*limits.max_check_time, || {
-            with_stack_for(text.len(), || keywords::install(options, &numbers).build(&value))
+            with_stack_for(text.len(), || validator_for(&document))
         });
-        let validator = built
-            .map_err(|cause| invalid(cause.0))?
-            .map_err(|error| invalid(why_invalid(&error)))?;
+        let validator =
+            built.map_err(|cause| cause.0).flatten().map_err(|cause| invalid(path, &cause))?;
         let is_light = text.len() <= 2048 && !text.contains("pattern") && !text.contains("ef\"");
         let properties: HashSet<_> = described(&document)
             .get("properties")
@@ -82,15 +128,60 @@ impl Schema {
         let own_text = text
             .contains("\"properties\"")
             .then(|| (document.keys().map(str::to_owned).collect(), document.canonical()));
-        Ok(Self { validator, is_light, text_bytes: text.len(), properties, own_text, bundled })
+        Ok(Self {
+            validator,
+            is_light,
+            text,
+            is_rewritten: false,
+            objection: None,
+            properties,
+            own_text,
+            outline: OnceLock::new(),
+            names: OnceLock::new(),
+        })
     }
 
-    pub fn bundled(&self) -> Option<&str> {
-        self.bundled.as_deref()
+    /// Refuses a schema that checks less than it seems to. Those that are stored are not asked.
+    pub fn vet(&self, path: &str) -> Result<()> {
+        self.objection.as_ref().map_or(Ok(()), |cause| Err(invalid(path, cause)))
+    }
+
+    /// The schema as it is applied, if that is not as it was written.
+    pub fn rewritten(&self) -> Option<&str> {
+        self.is_rewritten.then_some(&self.text)
+    }
+
+    fn document(&self) -> Json {
+        // The depth was bounded when it was compiled.
+        Parser::strict(&self.text, usize::MAX).whole().unwrap_or(Json::Bool(false))
+    }
+
+    fn outline(&self) -> (&Outline, Id) {
+        let (outline, root) = self.outline.get_or_init(|| {
+            let mut outline = Outline::default();
+            let root = outline.add(&self.document());
+            (outline, root)
+        });
+        (outline, *root)
     }
 
     pub fn has_property(&self, key: &str) -> bool {
         self.properties.contains(key)
+    }
+
+    /// Call the methods of what this gives within [`within_budget`].
+    pub fn top(&self) -> Top<'_> {
+        Top {
+            outline: &self.outline().0,
+            names: self.names.get_or_init(|| Names::of(self.outline())),
+        }
+    }
+
+    /// A value that does not fit, changed so that it does. Call this within [`within_budget`].
+    pub fn align(&self, value: &Json) -> Option<(Json, Liberties)> {
+        let (outline, root) = self.outline();
+        with_stack_for(self.text.len(), || align::align(outline, root, value))
+            .filter(|(aligned, _)| self.accepts(aligned))
     }
 
     /// Whether a value is this schema said back, perhaps with small changes.
@@ -111,7 +202,7 @@ impl Schema {
     }
 
     pub fn text_bytes(&self) -> usize {
-        self.text_bytes
+        self.text.len()
     }
 
     /// Whether it is small, with no reference or pattern, so that a small value is checked at once.
@@ -121,13 +212,13 @@ impl Schema {
 
     /// Call this within [`within_budget`].
     pub fn accepts(&self, value: &Json) -> bool {
-        with_stack_for(self.text_bytes, || self.validator.is_valid(value))
+        with_stack_for(self.text.len(), || self.validator.is_valid(value))
     }
 
     /// What is wrong with a value that is not accepted. Call this within [`within_budget`].
     pub fn violations(&self, value: &Json) -> Vec<Violation> {
         let mut violations = Vec::new();
-        with_stack_for(self.text_bytes, || {
+        with_stack_for(self.text.len(), || {
             self.validator
                 .iter_errors(value)
                 .take(MAX_VIOLATIONS)
@@ -143,6 +234,20 @@ fn described(schema: &Json) -> &Json {
     let pointer =
         schema.get("$ref").and_then(Json::as_str).and_then(|target| target.strip_prefix("#/"));
     pointer.and_then(|pointer| pointer.split('/').try_fold(schema, Json::get)).unwrap_or(schema)
+}
+
+fn invalid(path: &str, cause: &str) -> Error {
+    Error::at(ErrorReason::InvalidSchema, path, clip(cause, 500))
+}
+
+fn validator_for(document: &Json) -> Result<Validator<Exact>, String> {
+    let numbers = keywords::Numbers::default();
+    let value = numbers.lower(document)?;
+    let options = jsonschema::options_for::<Exact>()
+        .offline()
+        .should_validate_formats(true)
+        .with_pattern_options(pattern_options());
+    keywords::install(options, &numbers).build(&value).map_err(|error| why_invalid(&error))
 }
 
 fn pattern_options() -> PatternOptions<jsonschema::FancyRegex> {

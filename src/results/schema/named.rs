@@ -13,6 +13,8 @@ use crate::{
 /// Gives the text of the schema with a name, or says why there is none.
 pub type Library<'a> = &'a dyn Fn(&str) -> Result<String, String>;
 
+/// The keyword that stands for a named schema which is out of reach.
+pub const ON_SERVER: &str = "x-baton-named-schema";
 const LATEST_DRAFT: &str = "https://json-schema.org/draft/2020-12/schema";
 
 /// `name@version`.
@@ -38,8 +40,30 @@ pub fn label(schema: &str) -> String {
     )
 }
 
-/// Says whether the document referred to any.
-pub fn bundle(document: &mut Json, library: Library<'_>, limits: &Limits) -> Result<bool, String> {
+/// A library for use with no server. A named schema never changes, so its name can stand for it.
+pub fn as_on_server(name: &str) -> Result<String, String> {
+    Ok(Json::object([(ON_SERVER, name.into())]).to_string())
+}
+
+/// The highest version of the same schema that is lower than this one. Numbers count by their value.
+pub fn version_before<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    fn rank(name: &str) -> Vec<(usize, &[u8])> {
+        let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+        runs.map(|run| (if run[0].is_ascii_digit() { run.len() } else { 0 }, run)).collect()
+    }
+    let family = &name[..=name.find('@')?];
+    known
+        .filter(|other| other.starts_with(family) && rank(other) < rank(name))
+        .max_by_key(|other| rank(other))
+}
+
+/// `prepare` is applied to each named schema before it is copied in.
+pub fn bundle(
+    document: &mut Json,
+    library: Library<'_>,
+    prepare: &dyn Fn(&mut Json),
+    limits: &Limits,
+) -> Result<(), String> {
     let mut room_bytes = limits.max_schema_bytes;
     let mut load = |name: &str| {
         let text = library(name)?;
@@ -50,12 +74,14 @@ pub fn bundle(document: &mut Json, library: Library<'_>, limits: &Limits) -> Res
             )
         };
         room_bytes = room_bytes.checked_sub(text.len()).ok_or_else(too_large)?;
-        Parser::strict(&text, limits.max_json_depth).whole().map_err(|error| error.describe(&text))
+        let parsed = Parser::strict(&text, limits.max_json_depth).whole();
+        let mut schema = parsed.map_err(|error| error.describe(&text))?;
+        prepare(&mut schema);
+        Ok::<_, String>(schema)
     };
     // A schema that is only a name is that schema, which is easier for a model to read.
-    let mut is_alias = false;
     while let Some(name) = alias(document) {
-        (*document, is_alias) = (load(name)?, true);
+        *document = load(name)?;
     }
     let (mut wanted, mut resources) = (Vec::new(), BTreeMap::new());
     references(document, &mut wanted);
@@ -72,13 +98,12 @@ pub fn bundle(document: &mut Json, library: Library<'_>, limits: &Limits) -> Res
             resources.insert(name.clone(), as_resource(&name, resource));
         }
     }
-    let is_bundled = is_alias || !resources.is_empty();
     if !resources.is_empty()
         && let Json::Object(definitions) = document.entry(section)
     {
         definitions.extend(resources.into_iter().map(|(name, resource)| (name.into(), resource)));
     }
-    Ok(is_bundled)
+    Ok(())
 }
 
 fn alias(document: &Json) -> Option<&str> {

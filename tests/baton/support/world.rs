@@ -82,6 +82,29 @@ impl World {
         Box::new(running.await.unwrap().unwrap())
     }
 
+    /// Swaps a text in events and the registry for one of the same length, as if an earlier release
+    /// had stored that.
+    pub async fn replace_stored(&self, old: &str, new: &str) {
+        let [old, new] = [old, new].map(hex::encode_upper);
+        let columns = [("events", "content"), ("registry", "body")];
+        let statements = |replaced: &dyn Fn(&str) -> String| {
+            let update = |(table, column)| {
+                format!(
+                    "UPDATE {table} SET {column} = {} WHERE {column} IS NOT NULL;",
+                    replaced(column)
+                )
+            };
+            &*columns.map(update).concat().leak()
+        };
+        self.sql(
+            statements(&|column| format!("unhex(replace(hex({column}), '{old}', '{new}'))")),
+            statements(&|column| {
+                format!("decode(replace(upper(encode({column}, 'hex')), '{old}', '{new}'), 'hex')")
+            }),
+        )
+        .await;
+    }
+
     pub async fn count(&self, query: &'static str) -> i64 {
         let Some(url) = &self.database else {
             return self.sqlite().query_row(query, [], |row| row.get(0)).unwrap();

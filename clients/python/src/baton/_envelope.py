@@ -13,6 +13,7 @@ class SendOptions(TypedDict, total=False):
     goal: str
     key: str
     timeout: float
+    align: bool
     tools: Sequence[str]
     labels: Mapping[str, str]
     user_token: str
@@ -36,6 +37,8 @@ def send_request(
         envelope.payload_json = _json.encode(payload)
     if returns not in (None, str):
         envelope.return_contract.output_schema_json = _json.schema(returns)
+    if options.get("align"):
+        envelope.return_contract.align = True
     if "goal" in options:
         envelope.task.goal = options["goal"]
     if "timeout" in options:

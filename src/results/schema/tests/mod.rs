@@ -1,3 +1,6 @@
+mod alignment;
+mod dialects;
+
 use super::*;
 use crate::results::extract;
 
@@ -17,12 +20,12 @@ fn compile(schema: &str) -> Result<Schema> {
         let named = NAMED.iter().find(|(known, _)| *known == name);
         named.map(|(_, text)| (*text).to_owned()).ok_or(format!("no {name}"))
     };
-    Schema::compile(schema, "schema", &library, &Limits::default())
+    Schema::compile(schema, "schema", Direction::Output, &library, &Limits::default())
 }
 
 /// Where the first fault is, or "fits".
 fn verdict(schema: &Schema, value: &str) -> String {
-    match extract(value, Some(schema), &Limits::default()) {
+    match extract(value, Some(schema), false, &Limits::default()) {
         Ok(_) => "fits".into(),
         Err(refusal) if refusal.kind() == crate::v1::RefusalKind::TooCostly => "too costly".into(),
         Err(refusal) => refusal.violations[0].pointer.clone(),
@@ -44,7 +47,7 @@ fn schemas_work_as_pydantic_and_zod_write_them() {
         ("password", r#""abc123""#, r#""abcdef""#),
         ("price", "19.99", "true"),
     ];
-    for line in include_str!("../../../tests/data/generated-schemas.jsonl").lines() {
+    for line in include_str!("../../../../tests/data/generated-schemas.jsonl").lines() {
         let entry = Parser::strict(line, 100).whole().unwrap();
         let (by, text) = (entry.get("by").unwrap(), entry.get("schema").unwrap().to_string());
         let schema = compile(&text).unwrap_or_else(|error| panic!("{by}: {error}"));
@@ -86,8 +89,9 @@ fn named_schemas_keep_their_own_drafts_and_references() {
     ] {
         let schema = compile(root).unwrap();
         let alone = Schema::compile(
-            schema.bundled().unwrap(),
+            schema.rewritten().unwrap(),
             "",
+            Direction::Output,
             &|_| Err("none".into()),
             &Limits::default(),
         );
