@@ -7,79 +7,105 @@ use tokio::process::Command;
 
 use super::{
     Holding, Interruption, Program,
-    process::{self, Ending},
+    process::{self, Ending, Exited},
 };
 use crate::{
-    cli::output::say,
     error::{Error, Result},
     packet::{self, Repair},
-    proto::{
-        Word,
-        v1::{submit_result_request::Submission, *},
-    },
+    proto::v1::*,
+    results::transcript::Source,
 };
 
 /// Gives the event that ended the lease, if something other than this ended it.
 pub async fn work(
     holding: &mut Holding<'_>,
     program: &Program,
+    repairs: bool,
 ) -> Result<Option<Box<HandoffEvent>>> {
-    let mut refused: Option<(String, Refusal)> = None;
+    let repairs = repairs && (!holding.is_at_most_once() || program.repair_command.is_some());
+    let (mut refused, mut usage) = (None::<(String, Refusal)>, Usage::default());
     loop {
+        holding.refresh().await?;
         let repair = refused.as_ref().map(|(output, refusal)| Repair { output, refusal });
-        let ending = match run_command(holding, program, repair).await {
+        let input = if program.prompt {
+            packet::prompt::render_delivery(&holding.delivery, repair)?
+        } else {
+            format!("{}\n", packet::write_delivery(&holding.delivery, repair)?)
+        };
+        let ending = match run_command(holding, program, input.clone(), repair.is_some()).await {
             Err(error) if error.reason() == ErrorReason::Unspecified => {
                 holding.release("the worker could not run its command").await?;
                 return Err(error);
             }
             ending => ending?,
         };
-        match ending {
-            Ending::Interrupted(Interruption::LeaseEnded(event)) => return event.map(Some),
-            Ending::Interrupted(Interruption::WorkerStops) if holding.is_at_most_once() => {
-                holding
-                    .fail("worker_stopped", "the worker was stopped during the work", None)
-                    .await?;
-            }
-            Ending::Interrupted(Interruption::WorkerStops) => {
-                holding.release("the worker was stopped").await?
-            }
-            Ending::Failed(failure) => {
-                holding.fail(&failure.code, &failure.message, failure.retryable).await?
-            }
-            Ending::Wrote(output) => {
-                if let Some(refusal) = submit(holding, program, &output).await? {
-                    refused = Some((output, refusal));
-                    continue;
-                }
-            }
+        let mut exited = match ending {
+            Ending::Interrupted(interruption) => return holding.leave(interruption, true).await,
+            Ending::Exited(exited) => exited,
+        };
+        if let Some(source) = program.from {
+            usage = usage.plus(open_transcript(source, &mut exited));
+            holding.report_usage(usage).await;
         }
-        return Ok(None);
+        if let Some(TaskFailure { code, message, retryable }) = exited.failure {
+            return holding
+                .fail(&code, &holding.reporter.redacted(&message), retryable)
+                .await
+                .map(|()| None);
+        }
+        if holding.reporter.secret_in(&exited.output) {
+            let cause =
+                "the command's output holds its lease token or the end user's, which is a secret";
+            return holding.fail("result_not_taken", cause, None).await.map(|()| None);
+        }
+        let output =
+            if program.prompt { after_echo(&exited.output, &input) } else { &exited.output };
+        let refusal = match program.prompt {
+            true => holding.submit_reply(output, repairs).await?,
+            false => holding.submit_text(output, repairs).await?,
+        };
+        let Some(refusal) = refusal else { return Ok(None) };
+        refused = Some((output.to_owned(), refusal));
     }
 }
 
-async fn run_command(
-    holding: &mut Holding<'_>,
-    program: &Program,
-    repair: Option<Repair<'_>>,
-) -> Result<Ending<Interruption>> {
-    // The offer was made before the attempt had its number, and a repair follows new checkpoints.
-    let status = GetStatusRequest {
-        handoff_id: holding.delivery.handoff().id.clone(),
-        ..Default::default()
+/// Leaves the program's answer as the output, or its error as the failure. Gives what the run used.
+fn open_transcript(source: Source, exited: &mut Exited) -> Usage {
+    let failed =
+        |code: &str, message| Some(TaskFailure { code: code.into(), message, retryable: None });
+    let run = match source.read(&exited.output) {
+        Ok(run) => run,
+        Err(cause) => {
+            exited.failure = exited.failure.take().or(failed("result_not_taken", cause));
+            return Usage::default();
+        }
     };
-    holding.delivery.handoff =
-        holding.until_stopped(holding.worker.client.get_status(status)).await?.handoff;
+    match run.answer {
+        Ok(answer) => exited.output = answer,
+        Err(error) => {
+            exited.failure = failed("command_failed", format!("{} failed: {error}", source.name()))
+        }
+    }
+    run.usage
+}
+
+/// Some programs print the prompt before the reply.
+fn after_echo<'a>(output: &'a str, prompt: &str) -> &'a str {
+    let reply = output.split_once(prompt.trim()).map(|(_, reply)| reply.trim_start());
+    reply.filter(|reply| !reply.is_empty()).unwrap_or(output)
+}
+
+async fn run_command(
+    holding: &Holding<'_>,
+    program: &Program,
+    input: String,
+    is_repair: bool,
+) -> Result<Ending<Interruption>> {
     let stop = &holding.worker.stop;
     if stop.is_cancelled() {
         return Ok(Ending::Interrupted(Interruption::WorkerStops));
     }
-    let input = if program.prompt {
-        packet::prompt::render_delivery(&holding.delivery, repair)?
-    } else {
-        format!("{}\n", packet::write_delivery(&holding.delivery, repair)?)
-    };
-    let (command, _schema) = command(holding, program, repair.is_some())?;
+    let (command, _schema) = command(holding, program, is_repair)?;
     let interruption = async {
         let interruption = holding.interruption().await;
         // A command that asked or released by itself is given time to finish what it does next.
@@ -139,24 +165,4 @@ fn command(
         file.map_err(|error| Error::local("cannot write the schema to a temporary file", error))?;
     command.env("BATON_SCHEMA_FILE", file.path());
     Ok((command, Some(file)))
-}
-
-/// Gives the refusal, if the output is to be repaired.
-async fn submit(holding: &Holding<'_>, program: &Program, output: &str) -> Result<Option<Refusal>> {
-    if holding.reporter.secret_in(output) {
-        let cause =
-            "the command's output holds its lease token or the end user's, which is a secret";
-        return holding.fail("result_not_taken", cause, None).await.map(|()| None);
-    }
-    let Some(refusal) = holding.submit(Submission::RawText(output.to_owned()), "").await? else {
-        return Ok(None);
-    };
-    if program.no_repair || (holding.is_at_most_once() && program.repair_command.is_none()) {
-        return holding
-            .fail(&refusal.kind().word(), &refusal.repair_text, None)
-            .await
-            .map(|()| None);
-    }
-    say(format!("{} repairing: {}", holding.delivery.handoff().id, refusal.kind().word()));
-    Ok(Some(refusal))
 }

@@ -6,17 +6,20 @@ use futures_util::TryStreamExt;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    attempt,
+    attempt, model,
     reporter::Reporter,
     worker::{Performer, Worker, is_passing},
 };
 use crate::{
     cli::{Exit, bridge, output::say},
     error::{Error, Result},
+    packet::as_delivered,
     proto::{
+        Word,
         v1::{submit_result_request::Submission, *},
         wording,
     },
+    results::after_reasoning,
 };
 
 pub struct Holding<'a> {
@@ -47,7 +50,12 @@ pub async fn run(
     let offered_at = delivery.handoff().last_sequence;
     let mut holding = Holding { worker, delivery, offered_at, reporter, has_delegated };
     let worked = match &worker.performer {
-        Performer::Program(program) => attempt::work(&mut holding, program).await,
+        Performer::Program { program, repairs } => {
+            attempt::work(&mut holding, program, *repairs).await
+        }
+        Performer::Model { model, repairs } => {
+            Box::pin(model::work(&mut holding, model, *repairs)).await
+        }
         Performer::Remote(remote) => Box::pin(bridge::relay(&holding, remote)).await,
     };
     let ending = match worked {
@@ -98,6 +106,81 @@ impl Holding<'_> {
             .run_until_cancelled(self.lease_end())
             .await
             .map_or(Interruption::WorkerStops, Interruption::LeaseEnded)
+    }
+
+    /// Lets go of work that was interrupted. Gives the event that ended the lease, if one did.
+    pub async fn leave(
+        &self,
+        interruption: Interruption,
+        has_begun: bool,
+    ) -> Result<Option<Box<HandoffEvent>>> {
+        match interruption {
+            Interruption::LeaseEnded(event) => return event.map(Some),
+            Interruption::WorkerStops if has_begun && self.is_at_most_once() => {
+                self.fail("worker_stopped", "the worker was stopped during the work", None).await
+            }
+            Interruption::WorkerStops => self.release("the worker was stopped").await,
+        }
+        .map(|()| None)
+    }
+
+    /// The offer was made before the attempt had its number, and a repair follows new checkpoints.
+    pub async fn refresh(&mut self) -> Result<()> {
+        let handoff_id = self.delivery.handoff().id.clone();
+        let status =
+            self.worker.client.get_status(GetStatusRequest { handoff_id, ..Default::default() });
+        self.delivery.handoff = self.until_stopped(status).await?.handoff;
+        Ok(())
+    }
+
+    /// Reports after all the lines of progress so far.
+    pub async fn report(&self, request: ReportProgressRequest) -> Result<()> {
+        let lease_token = self.delivery.lease().token.clone();
+        self.reporter.flush().await;
+        self.worker
+            .client
+            .report_progress(ReportProgressRequest { lease_token, ..request })
+            .await
+            .map(drop)
+    }
+
+    /// `usage` is all that was used under this lease. What keeps this from the server will show
+    /// when the result is submitted.
+    pub async fn report_usage(&self, usage: Usage) {
+        if usage != Usage::default() {
+            _ = self
+                .until_stopped(
+                    self.report(ReportProgressRequest { usage: Some(usage), ..Default::default() }),
+                )
+                .await;
+        }
+    }
+
+    /// Submits what a model replied. Gives the refusal, if the reply is to be repaired.
+    pub async fn submit_reply(&self, reply: &str, repairs: bool) -> Result<Option<Refusal>> {
+        // The server passes over reasoning on its way to JSON, but takes a text as it stands.
+        if as_delivered(&self.delivery).envelope().return_contract().wants_json() {
+            return self.submit_text(reply, repairs).await;
+        }
+        match after_reasoning(reply).filter(|answer| !answer.trim().is_empty()) {
+            Some(answer) => self.submit_text(answer, repairs).await,
+            None => self.fail("no_answer", "the reply holds no answer", None).await.map(|()| None),
+        }
+    }
+
+    /// Gives the refusal, if the text is to be repaired.
+    pub async fn submit_text(&self, text: &str, repairs: bool) -> Result<Option<Refusal>> {
+        let Some(refusal) = self.submit(Submission::RawText(text.to_owned()), "").await? else {
+            return Ok(None);
+        };
+        if !repairs {
+            return self
+                .fail(&refusal.kind().word(), &refusal.repair_text, None)
+                .await
+                .map(|()| None);
+        }
+        say(format!("{} repairing: {}", self.delivery.handoff().id, refusal.kind().word()));
+        Ok(Some(refusal))
     }
 
     /// Gives the refusal, if the result may be repaired.

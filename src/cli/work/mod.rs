@@ -1,7 +1,8 @@
-//! `baton work`: makes any program a receiver.
+//! `baton work`: makes any program, or a model, a receiver.
 
 mod attempt;
 mod holding;
+mod model;
 mod process;
 mod reporter;
 mod worker;
@@ -10,19 +11,28 @@ use std::ffi::OsString;
 
 use clap::{Args, builder::BoolishValueParser};
 
+use self::model::ModelFlags;
 pub use self::{
     holding::{Holding, Interruption},
     worker::{Intake, Performer},
 };
 use super::Exit;
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    results::transcript::Source,
+};
 
 #[derive(Args)]
 pub struct Work {
     #[command(flatten)]
     program: Program,
+    /// Fail the attempt when a result does not fit, and do not repair it
+    #[arg(long, env = "BATON_NO_REPAIR", value_parser = BoolishValueParser::new(), conflicts_with = "repair_command")]
+    no_repair: bool,
     #[command(flatten)]
     intake: Intake,
+    #[command(flatten)]
+    model: ModelFlags,
 }
 
 #[derive(Args)]
@@ -33,14 +43,14 @@ pub struct Program {
     /// A shell command to run in place of COMMAND when a result is to be repaired
     #[arg(long, env = "BATON_REPAIR_COMMAND", value_name = "SHELL")]
     repair_command: Option<OsString>,
-    /// Fail the attempt when a result does not fit, and do not repair it
-    #[arg(long, env = "BATON_NO_REPAIR", value_parser = BoolishValueParser::new(), conflicts_with = "repair_command")]
-    no_repair: bool,
+    /// The program whose JSON output COMMAND prints, for the answer, usage and error to be taken from it
+    #[arg(long, value_name = "PROGRAM")]
+    from: Option<Source>,
     /// How long COMMAND has between SIGTERM and SIGKILL
     #[arg(long, env = "BATON_GRACE", value_name = "TIME", default_value = "5s")]
     grace: humantime::Duration,
     /// The program and its arguments. Its stderr lines are progress; one may start with a percentage
-    #[arg(last = true, required = true)]
+    #[arg(last = true, required_unless_present = "model")]
     command: Vec<OsString>,
 }
 
@@ -51,6 +61,11 @@ impl Work {
                 Error::local(format!("cannot run {program:?}"), "there is no such executable")
             })?;
         }
-        self.intake.run(Performer::Program(self.program)).await
+        let repairs = !self.no_repair;
+        let performer = match self.model.connect().await? {
+            Some(model) => Performer::Model { model: Box::new(model), repairs },
+            None => Performer::Program { program: self.program, repairs },
+        };
+        self.intake.run(performer).await
     }
 }

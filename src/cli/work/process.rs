@@ -33,9 +33,14 @@ const MAX_LINE_BYTES: u64 = 4096;
 const LINES_IN_FAILURE: usize = 5;
 
 pub enum Ending<I> {
-    Wrote(String),
-    Failed(TaskFailure),
+    Exited(Exited),
     Interrupted(I),
+}
+
+pub struct Exited {
+    /// Empty if it is no text that could be taken.
+    pub output: String,
+    pub failure: Option<TaskFailure>,
 }
 
 struct Group(Option<Pid>);
@@ -111,7 +116,7 @@ pub async fn run<I>(
             }
         }
     };
-    Ok(judge(status, &output, last_lines.into()))
+    Ok(Ending::Exited(judge(status, &output, last_lines.into())))
 }
 
 /// Dropping the pipe at the limit stops a command that writes without end.
@@ -144,25 +149,24 @@ async fn relay(
     }
 }
 
-fn judge<I>(status: ExitStatus, output: &[u8], last_lines: Vec<String>) -> Ending<I> {
+fn judge(status: ExitStatus, output: &[u8], last_lines: Vec<String>) -> Exited {
     let failed = |code: &str, message, retryable| {
-        Ending::Failed(TaskFailure { code: code.into(), message, retryable })
+        Some(TaskFailure { code: code.into(), message, retryable })
     };
+    let not_taken =
+        |cause| failed("result_not_taken", format!("the command's output {cause}"), Some(false));
     if output.len() as u64 > MAX_OUTPUT_BYTES {
-        return failed(
-            "result_not_taken",
-            "the command's output is far past the limit max_result_bytes".into(),
-            Some(false),
-        );
+        return Exited {
+            output: String::new(),
+            failure: not_taken("is far past the limit max_result_bytes"),
+        };
     }
-    if !status.success() {
+    let text = decode(output);
+    let failure = if status.success() {
+        not_taken("is not UTF-8 text").filter(|_| text.is_none())
+    } else {
         let lines = std::iter::once(format!("the command ended with {status}")).chain(last_lines);
-        return failed("command_failed", lines.collect::<Vec<_>>().join("\n"), None);
-    }
-    match decode(output) {
-        Some(text) => Ending::Wrote(text),
-        None => {
-            failed("result_not_taken", "the command's output is not UTF-8 text".into(), Some(false))
-        }
-    }
+        failed("command_failed", lines.collect::<Vec<_>>().join("\n"), None)
+    };
+    Exited { output: text.unwrap_or_default(), failure }
 }

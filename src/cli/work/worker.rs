@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::{Program, holding};
+use super::{Program, holding, model::Model};
 use crate::{
     cli::{Exit, bridge::Remote, connection::Connection, output::say, stop_signal},
     client::Client,
@@ -36,7 +36,8 @@ pub struct Intake {
 
 /// What does the work.
 pub enum Performer {
-    Program(Program),
+    Program { program: Program, repairs: bool },
+    Model { model: Box<Model>, repairs: bool },
     Remote(Arc<Remote>),
 }
 

@@ -2,6 +2,7 @@
 
 mod calls;
 mod certificates;
+mod chat;
 mod issuer;
 mod postgres;
 mod process;
@@ -14,7 +15,9 @@ pub use baton::{Client, v1::*};
 use prost_reflect::{DescriptorPool, DynamicMessage};
 pub use serde_json::{Value, json};
 
-pub use self::{calls::*, certificates::*, issuer::*, postgres::*, process::*, proxy::*, world::*};
+pub use self::{
+    calls::*, certificates::*, chat::*, issuer::*, postgres::*, process::*, proxy::*, world::*,
+};
 
 pub static CONTRACT: LazyLock<DescriptorPool> =
     LazyLock::new(|| DescriptorPool::decode(baton::testing::CONTRACT).unwrap());

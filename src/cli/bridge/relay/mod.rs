@@ -227,6 +227,7 @@ impl Relay<'_> {
                     };
                     // The result has every artifact whole, so a chunk that is refused loses nothing.
                     _ = self
+                        .holding
                         .report(ReportProgressRequest { chunk: Some(chunk), ..Default::default() })
                         .await;
                     (update.task_id, update.context_id, None)
@@ -271,23 +272,13 @@ impl Relay<'_> {
         }
     }
 
-    async fn report(&self, request: ReportProgressRequest) -> Result<()> {
-        let lease_token = self.holding.delivery.lease().token.clone();
-        self.holding.reporter.flush().await;
-        self.holding
-            .worker
-            .client
-            .report_progress(ReportProgressRequest { lease_token, ..request })
-            .await
-            .map(drop)
-    }
-
     async fn save(&self) -> Result<()> {
-        self.report(ReportProgressRequest {
-            checkpoint_json: self.checkpoint()?,
-            ..Default::default()
-        })
-        .await
+        self.holding
+            .report(ReportProgressRequest {
+                checkpoint_json: self.checkpoint()?,
+                ..Default::default()
+            })
+            .await
     }
 
     fn leave_task(&self) {

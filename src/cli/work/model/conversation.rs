@@ -1,0 +1,155 @@
+//! One lease, carried out as a conversation with the model.
+
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+
+use super::{Model, chunks, completion::Completion, endpoint::message, faults::Fault};
+use crate::{
+    cli::work::Holding,
+    error::{Error, Result},
+    json::{Json, Parser},
+    packet::prompt::{self, Freedom},
+    proto::v1::*,
+};
+
+/// Where the endpoint names no pause, they double from the first to the longest.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+
+struct Conversation<'a> {
+    holding: &'a Holding<'a>,
+    model: &'a Model,
+    /// What the model is held to, for as long as the endpoint takes it.
+    constraint: Option<Json>,
+    /// The answers that were refused, each with what it was told.
+    repairs: Vec<Json>,
+    /// Under this lease.
+    usage: Usage,
+    replies: u32,
+}
+
+/// Gives the event that ended the lease, if something other than this ended it.
+pub async fn work(
+    holding: &mut Holding<'_>,
+    model: &Model,
+    repairs: bool,
+) -> Result<Option<Box<HandoffEvent>>> {
+    holding.refresh().await?;
+    let schema = Parser::strict(holding.delivery.output_schema(), usize::MAX).whole().ok();
+    let constraint = schema.filter(|schema| {
+        model.constrains && schema.members().is_some() && prompt::is_whole_answer(&holding.delivery)
+    });
+    let mut conversation = Conversation {
+        holding,
+        model,
+        constraint,
+        repairs: Vec::new(),
+        usage: Usage::default(),
+        replies: 0,
+    };
+    loop {
+        let answered = tokio::select! {
+            biased;
+            interruption = holding.interruption() => Err(interruption),
+            answered = conversation.answer() => Ok(answered),
+        };
+        let answer = match answered {
+            Err(interruption) => {
+                return holding.leave(interruption, conversation.replies > 0).await;
+            }
+            Ok(Err(error)) => {
+                holding.release("the worker cannot use its model").await?;
+                return Err(error);
+            }
+            Ok(Ok(Err(TaskFailure { code, message, retryable }))) => {
+                return holding.fail(&code, &message, retryable).await.map(|()| None);
+            }
+            Ok(Ok(Ok(answer))) => answer,
+        };
+        let Some(refusal) = holding.submit_reply(&answer, repairs).await? else {
+            return Ok(None);
+        };
+        conversation
+            .repairs
+            .extend([message("assistant", &answer), message("user", &refusal.repair_text)]);
+    }
+}
+
+impl Conversation<'_> {
+    /// Fails where the worker cannot go on.
+    async fn answer(&mut self) -> Result<Result<String, TaskFailure>> {
+        let (endpoint, mut next_pause) = (&self.model.endpoint, FIRST_PAUSE);
+        loop {
+            let fault = match self.call(&self.messages()?).await {
+                Ok(answer) => return Ok(Ok(answer)),
+                Err(Fault::Rejected(cause) | Fault::Schema(cause))
+                    if self.constraint.take().is_some() =>
+                {
+                    self.holding
+                        .reporter
+                        .report(format!("trying with the schema in the prompt only, since {cause}"))
+                        .await;
+                    continue;
+                }
+                // One bad task must not stop the worker, and one bad setting must not fail every task.
+                Err(Fault::Rejected(cause)) => match endpoint.probe().await {
+                    Ok(()) | Err(Fault::Task(_)) => Fault::task("model_error", cause, Some(false)),
+                    Err(fault) => fault,
+                },
+                Err(fault) => fault,
+            };
+            match fault {
+                Fault::Task(failure) => return Ok(Err(failure)),
+                Fault::Schema(message) => {
+                    return Ok(Err(TaskFailure {
+                        code: "model_error".into(),
+                        message,
+                        retryable: None,
+                    }));
+                }
+                Fault::Setup(cause) | Fault::Rejected(cause) => {
+                    return Err(Error::local(&endpoint.name, cause));
+                }
+                Fault::Busy(asked, cause) => {
+                    let pause = asked.unwrap_or(next_pause).max(SHORTEST_PAUSE);
+                    next_pause = LONGEST_PAUSE.min(next_pause * 2);
+                    let shown = humantime::format_duration(pause);
+                    self.holding.reporter.report(format!("waiting {shown}, since {cause}")).await;
+                    tokio::time::sleep(pause).await;
+                }
+            }
+        }
+    }
+
+    fn messages(&self) -> Result<Vec<Json>> {
+        let freedom = if self.constraint.is_some() { Freedom::Constrained } else { Freedom::Free };
+        let task = prompt::render_for(&self.holding.delivery, freedom)?;
+        let system = self.model.system_prompt.iter().map(|text| message("system", text));
+        Ok(system.chain([message("user", &task)]).chain(self.repairs.iter().cloned()).collect())
+    }
+
+    async fn call(&mut self, messages: &[Json]) -> Result<String, Fault> {
+        let endpoint = &self.model.endpoint;
+        let response = endpoint.open(messages, self.constraint.as_ref()).await?;
+        self.replies += 1;
+        let (mut completion, is_over) = (Completion::default(), CancellationToken::new());
+        let (sender, pieces) = mpsc::unbounded_channel();
+        let reading = async {
+            let pass_on = |text: &str| _ = (!text.is_empty()).then(|| sender.send(text.to_owned()));
+            let read = endpoint.read(response, &mut completion, pass_on).await;
+            // An empty piece makes sure that there is a last chunk.
+            _ = (!completion.text.is_empty()).then(|| sender.send(String::new()));
+            is_over.cancel();
+            drop(sender);
+            read
+        };
+        let id = format!("reply-{}", self.replies);
+        let (read, ()) = tokio::join!(reading, chunks::stream(self.holding, &id, pieces, &is_over));
+        self.usage = self.usage.plus(completion.usage);
+        self.holding.report_usage(self.usage).await;
+        read.and_then(|()| completion.answer())
+    }
+}
