@@ -13,7 +13,7 @@ const MAX_AGAINST_SERDE: f64 = 3.0;
 
 const SCHEMA: &str =
     r#"{"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}"#;
-const AWKWARD: [(&str, &str); 14] = [
+const AWKWARD: [(&str, &str); 19] = [
     ("open braces", "{"),
     ("open brackets in prose", "[x "),
     ("nested strays around values", "[x {} "),
@@ -28,6 +28,11 @@ const AWKWARD: [(&str, &str); 14] = [
     ("reasoning blocks", "a<think>{</think>"),
     ("closing tags", "</think>/*"),
     ("half tags", "<think "),
+    ("half channels", "<|start|>assistant "),
+    ("stripped channels", "assistantanalysis{assistantfinal"),
+    ("colours", "\x1b[31m{\x1b[0m"),
+    ("open terminal codes", "\x1b]8;\x1b[1"),
+    ("values to align", "{\"N\": \"1\"} "),
 ];
 
 fn best_ms<T>(mut run: impl FnMut() -> T) -> f64 {
@@ -40,7 +45,7 @@ fn best_ms<T>(mut run: impl FnMut() -> T) -> f64 {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let (reader, mut is_within) = (Reader::new(SCHEMA)?, true);
+    let (reader, mut is_within) = (Reader::new(SCHEMA)?.aligning(), true);
     println!("{:30} {:>10} {:>10} {:>7}", "awkward text", "100 KiB", "1 MiB", "growth");
     for (name, unit) in AWKWARD {
         let texts = [SMALL, LARGE]
@@ -49,6 +54,13 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!("{name:30} {small:7.2} ms {large:7.2} ms {:7.1}", large / small);
         is_within &= large / small <= MAX_GROWTH;
     }
+    let list = Reader::new(&format!(r#"{{"items": {SCHEMA}}}"#))?.aligning();
+    let texts =
+        [SMALL, LARGE].map(|bytes| format!("[{}]", vec![r#"{"N": "1"}"#; bytes / 11].join(",")));
+    list.read(&texts[1])?;
+    let [small, large] = texts.map(|text| best_ms(|| list.read(&text)));
+    println!("{:30} {small:7.2} ms {large:7.2} ms {:7.1}", "one list to align", large / small);
+    is_within &= large / small <= MAX_GROWTH;
     let any = Reader::new("")?;
     println!("\n{:30} {:>10} {:>10} {:>7}", "clean JSON, 1 MiB", "Baton", "serde_json", "ratio");
     for (name, item) in [
