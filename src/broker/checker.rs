@@ -74,7 +74,10 @@ impl Checker {
             let terms = send.envelope().return_contract().clone();
             let bytes = weight(output.encoded_len(), schema.as_deref());
             self.run(bytes, move |limits| {
-                check_fixed(&output, Contract { terms: &terms, schema: schema.as_deref(), limits })
+                check_fixed(
+                    &output,
+                    Contract { goal: "", terms: &terms, schema: schema.as_deref(), limits },
+                )
             })
             .await?;
         }
@@ -126,7 +129,15 @@ impl Checker {
         let schema = self.output_schema(sent.content().envelope(), space).await?;
         self.run(weight(submission.encoded_len(), schema.as_deref()), move |limits| {
             let terms = sent.content().envelope().return_contract();
-            judge(submission, Contract { terms, schema: schema.as_deref(), limits })
+            judge(
+                submission,
+                Contract {
+                    goal: &sent.content().envelope().task().goal,
+                    terms,
+                    schema: schema.as_deref(),
+                    limits,
+                },
+            )
         })
         .await
     }

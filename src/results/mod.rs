@@ -8,7 +8,7 @@ pub mod transcript;
 
 use prost::Message;
 
-pub use self::{reading::after_reasoning, refusal::refuse};
+pub use self::refusal::refuse;
 use self::{
     reading::{Reading, Target},
     schema::{Schema, within_budget},
@@ -28,6 +28,7 @@ use crate::{
 /// A return contract, with its schema compiled.
 #[derive(Clone, Copy)]
 pub struct Contract<'a> {
+    pub goal: &'a str,
     pub terms: &'a ReturnContract,
     pub schema: Option<&'a Schema>,
     pub limits: &'a Limits,
@@ -84,7 +85,7 @@ pub fn judge(submission: Submission, contract: Contract<'_>) -> Result<Judged> {
             return Err(Error::limit("raw_text", "max_result_bytes", limits.max_result_bytes));
         }
         Submission::RawText(text) => {
-            match reply::read(&text).or_else(|| packet_in(&text, contract)) {
+            match reply::read(&text, contract.goal).or_else(|| packet_in(&text, contract)) {
                 None => {
                     match contract.terms.min_confidence.and_then(|_| reply::split_confidence(&text))
                     {
@@ -126,9 +127,21 @@ pub fn extract(
     aligns: bool,
     limits: &Limits,
 ) -> Result<Reading, Refusal> {
+    if let Some(reply) = reply::read(text, "") {
+        return Err(reply.err().unwrap_or_else(|| {
+            refuse(RefusalKind::NoJson, "", "it asks a question, or declines the task")
+        }));
+    }
     bounded(limits, || {
         reading::read(text, Target { schema, aligns, max_depth: limits.max_json_depth })
     })
+}
+
+/// A model's reply as a text result. `None` if it holds none, or none that can be told from its reasoning.
+pub fn text_in_reply(reply: &str) -> Option<String> {
+    let reply = reading::without_codes(reply);
+    let said = reading::after_reasoning(&reply)?.replace('\x1b', "");
+    Some(said).filter(|said| !said.trim().is_empty())
 }
 
 /// A payload is a program's JSON, so it must fit as it stands.

@@ -3,32 +3,35 @@
 
 use super::{reading, refuse};
 use crate::{
-    packet::prompt::wording::{CONFIDENCE_MARK, DATA, DECLINE_MARK, OWN_SENTENCES, QUESTION_MARK},
+    packet::prompt::wording::{
+        CONFIDENCE_MARK, DATA, DECLINE_MARK, OWN_SENTENCES, QUESTION_MARK, TASK,
+    },
     proto::v1::{Refusal, RefusalKind, ResultPacket, ResultStatus},
 };
 
 /// Models set a marker in bold, in code or as a heading.
 const DECORATION: [char; 7] = ['*', '`', '#', '_', ' ', '\n', '\r'];
 
+/// A shorter piece of the prompt's sentences may well be someone's own words.
+const MIN_ECHO_BYTES: usize = 24;
+
 /// The question or the failure, if the reply is one.
-pub fn read(text: &str) -> Option<Result<ResultPacket, Refusal>> {
+pub fn read(text: &str, goal: &str) -> Option<Result<ResultPacket, Refusal>> {
     let text = reading::without_codes(text);
-    let said = reading::after_reasoning(&text)?;
-    let is_own_line = |line: &str| {
-        let line = line.trim_start_matches(DECORATION);
-        line.trim_end().strip_suffix(':').is_some_and(|label| label.ends_with(DATA))
-            || OWN_SENTENCES.iter().any(|sentence| line.starts_with(sentence))
-    };
-    if said.lines().any(is_own_line) {
+    let said = reading::after_any_reasoning(&text)?.trim();
+    if said.strip_prefix(TASK).map(str::trim) == Some(goal.trim())
+        || is_own_piece(said)
+        || said.lines().any(is_own_line)
+    {
         return Some(Err(echo()));
     }
-    let said = said.trim_start_matches(DECORATION);
-    let (mark, words) = [QUESTION_MARK, DECLINE_MARK]
-        .into_iter()
-        .find_map(|mark| Some((mark, after_mark(said, mark)?)))?;
+    let (mark, words) = marked(said)?;
     // After a marker, a model that copies goes on with the next sentence, or writes a blank.
     let rest = words.trim_start_matches(['.', ' ']);
-    Some(if rest.is_empty() || is_own_line(rest) || rest.starts_with(['<', '{', '[']) {
+    let is_blank = ["<>", "{}", "[]"]
+        .iter()
+        .any(|pair| rest.starts_with(&pair[..1]) && rest.ends_with(&pair[1..]));
+    Some(if rest.is_empty() || is_blank || is_own_line(rest) || is_own_piece(rest) {
         Err(echo())
     } else if mark == QUESTION_MARK {
         let status = ResultStatus::NeedsInput.into();
@@ -36,6 +39,32 @@ pub fn read(text: &str) -> Option<Result<ResultPacket, Refusal>> {
     } else {
         Ok(ResultPacket::failed("declined", words, None))
     })
+}
+
+/// The first marker that begins a line outside a code fence, with all that follows it.
+fn marked(text: &str) -> Option<(&'static str, &str)> {
+    let (mut offset, mut is_fenced) = (0, false);
+    for line in text.split_inclusive('\n') {
+        is_fenced ^= line.trim_start().starts_with("```");
+        let start = offset + line.len() - line.trim_start_matches(DECORATION).len();
+        offset += line.len();
+        let mut marks = [QUESTION_MARK, DECLINE_MARK].into_iter().filter(|_| !is_fenced);
+        if let Some(found) = marks.find_map(|mark| Some((mark, after_mark(&text[start..], mark)?)))
+        {
+            return Some(found);
+        }
+    }
+    None
+}
+
+fn is_own_line(line: &str) -> bool {
+    let line = line.trim_start_matches(DECORATION);
+    line.trim_end().strip_suffix(':').is_some_and(|label| label.ends_with(DATA))
+        || OWN_SENTENCES.iter().any(|sentence| line.starts_with(sentence))
+}
+
+fn is_own_piece(text: &str) -> bool {
+    text.len() >= MIN_ECHO_BYTES && OWN_SENTENCES.iter().any(|sentence| sentence.contains(text))
 }
 
 /// The answer and the confidence, if that stands on the last line.
@@ -46,9 +75,10 @@ pub fn split_confidence(text: &str) -> Option<(&str, f64)> {
 }
 
 fn after_mark<'a>(text: &'a str, mark: &str) -> Option<&'a str> {
-    let rest = text.strip_prefix(mark)?;
-    let words = rest.trim_start_matches(DECORATION).trim_start_matches(':');
-    (!rest.starts_with(char::is_alphanumeric)).then(|| words.trim_matches(DECORATION))
+    let rest = text.strip_prefix(mark)?.trim_start_matches(['*', '`']);
+    rest.strip_prefix(':')
+        .or(rest.is_empty().then_some(""))
+        .map(|words| words.trim_matches(DECORATION))
 }
 
 fn echo() -> Refusal {

@@ -154,13 +154,14 @@ async fn only_a_whole_answer_is_a_result() {
         delta(json!({ "content": ONE }))
     }
     let w = World::new().await;
-    let replies: [(fn() -> _, &str); 10] = [
+    let replies: [(fn() -> _, &str); 11] = [
         (|| streamed(&[delta(json!({ "reasoning_content": ONE })), finished("stop")]), "no_answer"),
         (
             || streamed(&[delta(json!({ "reasoning": ONE, "content": "" })), finished("stop")]),
             "no_answer",
         ),
         (|| reply("<think>It may be 1"), "no_answer"),
+        (|| reply("thought\nThree? No.\nTwo"), "no_answer"),
         (
             || streamed(&[said(), delta(json!({ "refusal": "No" })), finished("stop")]),
             "model_refused",
@@ -192,9 +193,12 @@ async fn the_tokens_of_a_failed_reply_count() {
 #[tokio::test]
 async fn reasoning_in_the_text_is_left_out_of_a_text_result() {
     let w = World::new().await;
-    for text in
-        ["<think>Three?</think>\n\nTwo", "Three?\n</think>\nTwo", "analysisThree?assistantfinalTwo"]
-    {
+    for text in [
+        "<think>Three?</think>\n\nTwo",
+        "Three?\n</think>\nTwo",
+        "analysisThree?assistantfinalTwo",
+        "\x1b[32mTwo\x1b[0m<|im_end|>",
+    ] {
         let endpoint = ChatServer::start(move |_, _| reply(text)).await;
         assert_eq!(output(&work_on(&w, json!({}), &endpoint, &[]).await), "Two");
     }
@@ -216,7 +220,7 @@ async fn a_wrong_setting_stops_the_worker_and_fails_no_work() {
     let id = w
         .send(and(with_schema(), json!({ "delivery": { "retry": { "atMostOnce": true } } })))
         .await;
-    let answers: [(fn() -> _, &str); 5] = [
+    let answers: [(fn() -> _, &str); 7] = [
         (
             || api_error(401, &format!("Incorrect key {KEY}")),
             "401: Incorrect key [key] (check BATON_MODEL_KEY",
@@ -227,6 +231,8 @@ async fn a_wrong_setting_stops_the_worker_and_fails_no_work() {
         ),
         (|| api_error(400, "model 'tiny' not found"), "model 'tiny' not found"),
         (|| api_error(429, "insufficient_quota"), "insufficient_quota"),
+        (|| api_error(200, "Unexpected endpoint"), "Unexpected endpoint"),
+        (|| api_error(400, "max_tokens is past the context length"), "max_tokens"),
         (|| "<html>Welcome</html>".into_response(), "no chat completion"),
     ];
     for (answer, cause) in answers {

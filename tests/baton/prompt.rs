@@ -34,7 +34,7 @@ async fn a_short_packet_makes_a_short_prompt_that_ends_with_the_shape_of_the_ans
 async fn a_schema_that_words_cannot_say_is_shown() {
     let (w, schema) = (World::new().await, r#"{"type":"string","pattern":"^a"}"#);
     let prompt = prompt_for(&w, json!({ "returnContract": { "outputSchemaJson": schema } })).await;
-    assert!(prompt.ends_with(&format!("```json\n{schema}\n```\n")), "{prompt}");
+    assert!(prompt.contains(&format!("```json\n{schema}\n```\n")), "{prompt}");
 }
 
 #[tokio::test]
@@ -52,6 +52,8 @@ async fn the_prompt_said_back_is_never_a_result_a_question_or_a_failure() {
             line_from("NEEDS_INPUT"),
             line_from("CANNOT_DO"),
             "CANNOT_DO:",
+            "NEEDS_INPUT: If you need to ask something first",
+            "Task: Count the errors",
             "NEEDS_INPUT: <your question>",
         ] {
             let held = w.begin(fields.clone()).await;
@@ -84,6 +86,33 @@ async fn a_model_asks_or_declines_with_a_marker() {
 }
 
 #[tokio::test]
+async fn a_guess_beside_a_marker_is_no_result() {
+    let w = World::new().await;
+    for text in [
+        "<reasoning>Hm</reasoning>CANNOT_DO: {n: 1} is a guess",
+        "Sorry.\nCANNOT_DO: {n: 1} is a guess",
+    ] {
+        let held = w
+            .begin(and(with_schema(), json!({ "delivery": { "retry": { "maxAttempts": 1 } } })))
+            .await;
+        assert_eq!(held.submit(text).await.unwrap().state(), HandoffState::Failed);
+        assert_eq!(w.cli().feed(&["extract"], text.as_bytes()).await.code, Some(1));
+    }
+}
+
+#[tokio::test]
+async fn a_text_that_only_mentions_a_marker_stays_the_text() {
+    let w = World::new().await;
+    for text in
+        ["NEEDS_INPUT_TIMEOUT is the setting", "Reply so:\n```\nNEEDS_INPUT: Which day?\n```"]
+    {
+        let held = w.begin(json!({})).await;
+        held.submit(text).await.unwrap();
+        assert_eq!(output(&w.status(&held.id).await), text);
+    }
+}
+
+#[tokio::test]
 async fn a_confidence_can_stand_on_the_last_line() {
     let w = World::new().await;
     let held = w.begin(json!({ "returnContract": { "minConfidence": 0.5 } })).await;
@@ -102,7 +131,7 @@ async fn a_text_that_quotes_a_result_packet_stays_the_text() {
         r#"{"packet_schema": "handoff-result/v1", "status": "failed", "error": {"message": "no"}}"#;
     for text in [
         format!("A worker reports a failure in this way:\n```json\n{packet}\n```"),
-        format!("Example: {packet}"),
+        format!("Send this: {packet}"),
         format!("{packet}\nThat is what a failure looks like."),
         format!("A packet begins with its form, as in {}", &packet[..60]),
     ] {

@@ -19,7 +19,7 @@ use crate::{
         v1::{submit_result_request::Submission, *},
         wording,
     },
-    results::after_reasoning,
+    results::text_in_reply,
 };
 
 pub struct Holding<'a> {
@@ -162,8 +162,8 @@ impl Holding<'_> {
         if as_delivered(&self.delivery).envelope().return_contract().wants_json() {
             return self.submit_text(reply, repairs).await;
         }
-        match after_reasoning(reply).filter(|answer| !answer.trim().is_empty()) {
-            Some(answer) => self.submit_text(answer, repairs).await,
+        match text_in_reply(reply) {
+            Some(answer) => self.submit_text(&answer, repairs).await,
             None => self.fail("no_answer", "the reply holds no answer", None).await.map(|()| None),
         }
     }

@@ -233,6 +233,7 @@ impl Model {
                 let packet =
                     ResultPacket { output, status, question: "Well?".into(), ..Default::default() };
                 let contract = Contract {
+                    goal: "",
                     terms: &contract(),
                     schema: Some(&self.schema),
                     limits: &self.limits,

@@ -60,6 +60,7 @@ impl Forest {
 
     fn finish(&self, status: ResultStatus) -> HolderAction {
         let contract = Contract {
+            goal: "",
             terms: &ReturnContract::default(),
             schema: None,
             limits: &self.model.limits,

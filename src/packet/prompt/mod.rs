@@ -81,6 +81,7 @@ fn render_all(
         Freedom::Free if delivery.handoff().is_review => prompt.line(wording::DECLINE),
         Freedom::Free => prompt.line(&[wording::ASK, wording::DECLINE].join(" ")),
     }
+    let shape = prompt.shape(&envelope.return_contract().output_schema_json)?;
     prompt.task(envelope);
     prompt.section("Scope and constraints").bounds(envelope);
     prompt.context(envelope);
@@ -91,7 +92,7 @@ fn render_all(
         prompt.fenced("It was refused. Mend these faults", "text", &refusal.repair_text);
     }
     prompt.section("Scope and constraints, once more").bounds(envelope);
-    prompt.plain_section("What to return").contract(envelope.return_contract())?;
+    prompt.plain_section("What to return").contract(envelope.return_contract(), shape);
     Ok(prompt.text.trim_start().to_owned())
 }
 
@@ -99,7 +100,7 @@ impl Prompt {
     fn task(&mut self, envelope: &Envelope) {
         let task = envelope.task();
         if !task.goal.trim().is_empty() {
-            self.line(&format!("Task: {}", quoted(&task.goal)));
+            self.line(&format!("{} {}", wording::TASK, quoted(&task.goal)));
         }
         self.list("It is done when", &task.success_criteria);
         self.list("Kind of task", [&task.r#type]);
@@ -252,7 +253,7 @@ impl Prompt {
     }
 
     /// Small models write what the prompt ends with, so that is the shape of the answer.
-    fn contract(&mut self, contract: &ReturnContract) -> Result<()> {
+    fn contract(&mut self, contract: &ReturnContract, shape: Option<String>) {
         let schema = &contract.output_schema_json;
         self.list("The answer is accepted only if", &contract.acceptance_criteria);
         match contract.min_confidence {
@@ -260,27 +261,29 @@ impl Prompt {
             Some(_) => self.line(wording::CONFIDENCE_LINE),
             None => {}
         }
-        match contract.format() {
-            _ if !schema.is_empty() => self.shape(&field::embed(schema)?),
-            OutputFormat::Json => self.line(wording::JSON),
-            OutputFormat::Markdown => self.line(wording::MARKDOWN),
-            _ => self.line(wording::TEXT),
-        }
-        Ok(())
+        self.line(shape.as_deref().unwrap_or(match contract.format() {
+            OutputFormat::Json => wording::JSON,
+            OutputFormat::Markdown => wording::MARKDOWN,
+            _ => wording::TEXT,
+        }));
     }
 
-    fn shape(&mut self, schema: &Json) {
-        let words = shape::in_words(schema).or_else(|| {
-            self.fenced(wording::SCHEMA, "json", &schema.to_string());
-            shape::keys_in_words(schema)
-        });
-        match words {
-            Some(words) if words.starts_with("object") => {
-                self.line(&format!("Answer with a JSON {words}."))
-            }
-            Some(words) => self.line(&format!("Answer with a JSON value: {words}.")),
-            None => {}
+    /// Gives the sentence that asks for what a schema describes. If that cannot say all, the schema
+    /// is shown here, as far from the end as it can be.
+    fn shape(&mut self, schema: &str) -> Result<Option<String>> {
+        if schema.is_empty() {
+            return Ok(None);
         }
+        let schema = field::embed(schema)?;
+        let asking = |words: String| match words.starts_with("object") {
+            true => format!("Answer with a JSON {words}."),
+            false => format!("Answer with a JSON value: {words}."),
+        };
+        Ok(Some(shape::in_words(&schema).map(asking).unwrap_or_else(|| {
+            self.fenced(wording::SCHEMA, "json", &schema.to_string());
+            let keys = shape::keys_in_words(&schema).map(asking);
+            format!("{} {}", wording::NOT_THE_SCHEMA, keys.as_deref().unwrap_or(wording::JSON))
+        })))
     }
 
     fn section(&mut self, heading: &'static str) -> &mut Self {

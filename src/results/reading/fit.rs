@@ -12,6 +12,10 @@ use crate::{
 
 const WRAPPERS: [&str; 3] = ["output", "result", "response"];
 
+/// How the keys start under which a model puts what is not its answer.
+const NO_ANSWERS: [&str; 9] =
+    ["error", "fail", "exception", "think", "thought", "reasoning", "draft", "example", "input"];
+
 /// A value, and what it took to get it.
 pub struct Reading {
     pub value: Json,
@@ -39,7 +43,9 @@ pub fn fit(mut reading: Reading, target: Target<'_>) -> Result<Result<Reading, M
             None => wrapper_of(&value, schema).map(CompactString::from),
             Some(aligned) => {
                 match hiding_key(aligned.as_ref().map_or(&value, |it| &it.0), schema, target) {
-                    Some(key) if key.to_lowercase().starts_with("error") => {
+                    Some(key)
+                        if NO_ANSWERS.iter().any(|word| key.to_lowercase().starts_with(word)) =>
+                    {
                         let cause = format!("it holds nothing but {key:?}, which is no answer");
                         return Err(refusal::refuse(RefusalKind::Schema, "", cause));
                     }

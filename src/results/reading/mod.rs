@@ -12,7 +12,11 @@ mod tests;
 
 use std::{collections::HashSet, ops::Range};
 
-pub use self::{fit::Reading, reasoning::after_reasoning, terminal::without_codes};
+pub use self::{
+    fit::Reading,
+    reasoning::{after_any_reasoning, after_reasoning},
+    terminal::without_codes,
+};
 use self::{
     fit::{Misfit, fit},
     scan::{Find, Findings, Obstacle, scan},
@@ -39,6 +43,19 @@ pub struct Target<'a> {
 
 /// Reads what a model wrote. Call this within a budget.
 pub fn read(text: &str, target: Target<'_>) -> Result<Reading, Refusal> {
+    // Alignment must not make a rival of what stands beside an answer that fits as written.
+    match read_once(text, Target { aligns: false, ..target }) {
+        Err(refusal)
+            if target.aligns
+                && matches!(refusal.kind(), RefusalKind::Schema | RefusalKind::Ambiguous) =>
+        {
+            read_once(text, target)
+        }
+        as_written => as_written,
+    }
+}
+
+fn read_once(text: &str, target: Target<'_>) -> Result<Reading, Refusal> {
     let (text, liberties) = (without_codes(text), liberties_with(text));
     let text = channels::without_end_token(&text);
     let found = scan(text, target.max_depth);
@@ -71,7 +88,7 @@ pub fn read_packet(
 /// Text is taken as it stands, unless it is a program's transcript.
 pub fn check_text(text: &str, max_depth: usize) -> Result<(), Refusal> {
     let text = without_codes(text);
-    if !text.trim_end().ends_with(['}', ']']) {
+    if !text.starts_with(['{', '[']) && !text.trim_end().ends_with(['}', ']']) {
         return Ok(());
     }
     let finds = scan(&text, max_depth).finds;

@@ -13,10 +13,11 @@ use crate::{
     results::{refusal::for_syntax, refuse},
 };
 
-/// With more words than this around it, a packet is part of a text.
-const MAX_LEAD_WORDS: usize = 3;
-const WORDS_OF_QUOTING: [&str; 7] =
-    ["example", "sample", "like", "template", "format", "eg", "instance"];
+/// With any other word before it, a packet is part of a text.
+const LEAD_WORDS: [&str; 14] = [
+    "", "json", "sorry", "ok", "here", "heres", "it", "is", "the", "my", "final", "answer",
+    "result", "packet",
+];
 
 /// Reads the packet, if there is one or the wreck of one. `may_be_quoted` says that the text around
 /// it could be the answer. Call this within a budget.
@@ -74,16 +75,10 @@ pub fn read(
     }))
 }
 
-/// A packet that is meant ends the text, and has at most a few words before it, such as "Sorry:".
+/// A packet that is meant ends the text, and has no more before it than "Sorry:" or "Here is the result:".
 fn is_quoted(text: &str, span: Range<usize>) -> bool {
-    let before = reasoning::after_reasoning(&text[..span.start]).unwrap_or_default();
+    let before = reasoning::after_any_reasoning(&text[..span.start]).unwrap_or_default();
     let word = |word: &str| word.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
-    let lead =
-        before.split_whitespace().map(word).filter(|word| !["", "json"].contains(&word.as_str()));
-    let lead: Vec<_> = lead.take(MAX_LEAD_WORDS + 1).collect();
-    // Some scripts put no spaces between words.
-    let is_long = lead.len() > MAX_LEAD_WORDS || lead.concat().len() > MAX_LEAD_WORDS * 8;
-    is_long
-        || lead.iter().any(|word| WORDS_OF_QUOTING.contains(&word.as_str()))
+    !before.split_whitespace().all(|written| LEAD_WORDS.contains(&word(written).as_str()))
         || text[span.end..].contains(char::is_alphanumeric)
 }

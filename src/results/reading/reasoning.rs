@@ -1,6 +1,7 @@
 //! The marks that models put around their reasoning.
 
 use super::channels;
+use crate::json::Parser;
 
 const TAGS: [&str; 9] = [
     "think",
@@ -30,6 +31,8 @@ const PAIRS: [(&str, &str); 7] = [
 const SECTION_TAGS: [&str; 4] = ["reasoning", "reflection", "analysis", "scratchpad"];
 /// The name of every mark that is a harmony message's header.
 const HARMONY: &str = "<|channel|>";
+
+const MAX_DEPTH: usize = 200;
 
 /// A tag with its attributes is no longer than this, which keeps the search for its end short.
 const MAX_TAG_BYTES: usize = 128;
@@ -139,9 +142,21 @@ pub fn after_reasoning(text: &str) -> Option<&str> {
             {
                 mark.end
             }
-            _ if is_first => return Some(text),
+            _ if is_first && channels::has_unmarked_reasoning(text) => return None,
+            _ if is_first => return Some(channels::without_end_token(text)),
             _ => return Some(channels::without_end_token(&text[start..])),
         };
         is_first = false;
+    }
+}
+
+/// The same for a reply that is searched and not kept, where a section such as `<analysis>` goes too.
+pub fn after_any_reasoning(text: &str) -> Option<&str> {
+    let text = &text[after_leading_blocks(text)..];
+    // Marks in the strings of a value are no marks.
+    let is_value = || Parser::lenient(text, MAX_DEPTH).whole().is_ok();
+    match after_reasoning(text) {
+        said if said == Some(text) || !is_value() => said,
+        _ => Some(text),
     }
 }

@@ -1,5 +1,8 @@
 //! Finds where a schema would check less than it seems to.
 
+use compact_str::CompactString;
+
+use super::dialects::TYPES;
 use super::vocabulary::{Holds, constraining, constrains, for_each_schema, holds, is_annotation};
 use crate::{json::Json, text::clip};
 
@@ -14,12 +17,15 @@ pub fn objection(schema: &mut Json, root: &str) -> Option<String> {
         {
             let place = clip(&format!("{root}{place}/{key}"), 200);
             misspelling = Some(format!(
-                "at {place}: {key:?} is no keyword, and would check nothing: did you mean {keyword:?}?"
+                "at {place}: {key:?} is no keyword, and would check nothing: did you mean {keyword:?}? If it is a note, put \"x-\" before it"
             ));
         }
     });
     misspelling.or_else(|| {
-        let unknown = schema.keys().find(|key| !is_annotation(key)).map(|key| clip(key, 64))?;
+        let is_field = |(key, operand): &&(CompactString, Json)| {
+            !is_annotation(key) || operand.as_str().is_some_and(|name| TYPES.contains(&name))
+        };
+        let unknown = clip(&schema.members()?.iter().find(is_field)?.0, 64);
         (!schema.keys().any(constrains)).then(|| {
             format!(
                 "at {root}/{unknown}: {unknown:?} is no keyword, and the schema has none that \

@@ -8,6 +8,17 @@ const ASTRAL: &str = r"\u{10000}-\u{10FFFF}";
 const ANY_PAIR: &str = r"[\ud800-\udbff][\udc00-\udfff]";
 const ANY_SURROGATE: &str = r"\ud800-\udfff";
 
+/// JavaScript would read these as a few letters and a colon, which nobody means.
+const POSIX_CLASSES: [(&str, &str); 7] = [
+    ("[:alpha:]", "A-Za-z"),
+    ("[:alnum:]", "A-Za-z0-9"),
+    ("[:upper:]", "A-Z"),
+    ("[:lower:]", "a-z"),
+    ("[:digit:]", "0-9"),
+    ("[:xdigit:]", "0-9A-Fa-f"),
+    ("[:space:]", r"\t-\r\x20"),
+];
+
 struct Rewriter<'a> {
     rest: &'a str,
     out: String,
@@ -104,7 +115,10 @@ impl Rewriter<'_> {
 
     fn step(&mut self) -> Option<()> {
         let is_replaced = match self.in_class {
-            true => self.replace(ANY_SURROGATE, ASTRAL),
+            true => {
+                self.replace(ANY_SURROGATE, ASTRAL)
+                    || POSIX_CLASSES.iter().any(|(name, set)| self.replace(name, set))
+            }
             false => {
                 self.replace("[^]", ANY)
                     || self.replace("[]", NOTHING)
@@ -142,6 +156,13 @@ impl Rewriter<'_> {
         let is_kept = match c {
             'p' | 'P' | 'u' | 'x' if let Some(length) = braced_length(self.rest) => {
                 return self.copy(&escape, length);
+            }
+            'p' | 'P'
+                if let Some(category) =
+                    self.rest.chars().next().filter(|c| "LMNPSZC".contains(*c)) =>
+            {
+                self.next();
+                return self.out.push_str(&format!("{escape}{{{category}}}"));
             }
             'u' if let Some(pair) = self.surrogate_pair() => return self.out.push(pair),
             'u' => hex(self.rest, 4).is_some(),

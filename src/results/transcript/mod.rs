@@ -42,11 +42,16 @@ impl Source {
 
     /// Fails if the text does not hold the end of a run of this program.
     pub fn read(self, text: &str) -> Result<Transcript, String> {
-        let events = events(&super::reading::without_codes(text));
+        let (events, unread) = events(&super::reading::without_codes(text));
+        // Where a message is lost, an earlier one would pass for the answer.
+        let is_whole = |mark| !unread.contains(mark);
         let (transcript, flag) = match self {
             Self::Claude => (claude::read(&events), "--output-format json"),
-            Self::Codex => (codex::read(&events), "--json"),
-            Self::Gemini => (gemini::read(&events), "--output-format json"),
+            Self::Codex => (codex::read(&events).filter(|_| is_whole("agent_message")), "--json"),
+            Self::Gemini => (
+                gemini::read(&events).filter(|_| is_whole("\"assistant\"")),
+                "--output-format json",
+            ),
         };
         transcript.ok_or_else(|| {
             let name = self.name();
@@ -73,24 +78,22 @@ impl Source {
     }
 }
 
-/// The values that begin a line. Other lines are the program's notices.
-fn events(text: &str) -> Vec<Json> {
-    let (mut events, mut offset) = (Vec::new(), 0);
+/// The values that begin a line, and the rest of the text, which is mostly the program's notices.
+fn events(text: &str) -> (Vec<Json>, String) {
+    let (mut events, mut unread, mut offset) = (Vec::new(), String::new(), 0);
     while offset < text.len() {
-        if text[offset..].starts_with(['{', '[']) {
-            let mut parser = Parser::strict(text, MAX_DEPTH).at(offset);
-            match parser.one() {
-                Ok(Json::Array(all)) => events.extend(all),
-                Ok(event) => events.push(event),
-                Err(_) => {}
-            }
-            // A notice such as `[WARN]` fails at once, but may do so on the next line's first byte.
-            offset = parser.offset.saturating_sub(1).max(offset);
+        let (mut start, mut parser) = (offset, Parser::strict(text, MAX_DEPTH).at(offset));
+        if let Some(Ok(value)) = text[offset..].starts_with(['{', '[']).then(|| parser.one()) {
+            start = parser.offset;
+            if let Json::Array(all) = value { events.extend(all) } else { events.push(value) }
         }
-        let rest = text.as_bytes().get(offset..).unwrap_or_default();
-        offset += memchr::memchr(b'\n', rest).unwrap_or(rest.len()) + 1;
+        // A value that is cut off may fail only at the first byte of the next line.
+        let last = parser.offset.saturating_sub(1).max(offset);
+        let rest = &text.as_bytes()[last..];
+        offset = memchr::memchr(b'\n', rest).map_or(text.len(), |at| last + at + 1);
+        unread += &text[start..offset];
     }
-    events
+    (events, unread)
 }
 
 fn text_at<'a>(value: &'a Json, path: &str) -> Option<&'a str> {

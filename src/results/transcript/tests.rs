@@ -57,6 +57,15 @@ fn a_run_that_was_cut_off_gives_no_answer() {
     for (source, text) in [
         (Claude, r#"{"type": "result", "result": "do"#.to_owned()),
         (Codex, lines(json!([said("I will look")]))),
+        (
+            Codex,
+            format!(
+                "{}\nwarning: {}\n{}",
+                said("draft"),
+                said("done"),
+                json!({ "type": "turn.completed" })
+            ),
+        ),
         (Gemini, "Just text".to_owned()),
     ] {
         assert!(source.read(&text).err().unwrap().contains(source.name()), "{text}");

@@ -96,7 +96,7 @@ impl Conversation<'_> {
                 }
                 // One bad task must not stop the worker, and one bad setting must not fail every task.
                 Err(Fault::Rejected(cause)) => match endpoint.probe().await {
-                    Ok(()) | Err(Fault::Task(_)) => Fault::task("model_error", cause, Some(false)),
+                    Ok(()) | Err(Fault::Task(_)) => Fault::of_task(cause),
                     Err(fault) => fault,
                 },
                 Err(fault) => fault,
@@ -133,13 +133,13 @@ impl Conversation<'_> {
 
     async fn call(&mut self, messages: &[Json]) -> Result<String, Fault> {
         let endpoint = &self.model.endpoint;
-        let response = endpoint.open(messages, self.constraint.as_ref()).await?;
+        let reply = endpoint.open(messages, self.constraint.as_ref()).await?;
         self.replies += 1;
         let (mut completion, is_over) = (Completion::default(), CancellationToken::new());
         let (sender, pieces) = mpsc::unbounded_channel();
         let reading = async {
             let pass_on = |text: &str| _ = (!text.is_empty()).then(|| sender.send(text.to_owned()));
-            let read = endpoint.read(response, &mut completion, pass_on).await;
+            let read = endpoint.read(reply, &mut completion, pass_on).await;
             // An empty piece makes sure that there is a last chunk.
             _ = (!completion.text.is_empty()).then(|| sender.send(String::new()));
             is_over.cancel();

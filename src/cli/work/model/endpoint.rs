@@ -29,6 +29,12 @@ pub struct Endpoint {
     timeout: Duration,
 }
 
+pub enum Reply {
+    /// Dropping it closes the request, which stops the model.
+    Streamed(Response),
+    Whole(Value),
+}
+
 pub fn message(role: &str, content: &str) -> Json {
     Json::object([("role", role.into()), ("content", content.into())])
 }
@@ -82,14 +88,25 @@ impl Endpoint {
         self.open(&[message("user", "Say OK.")], None).await.map(drop)
     }
 
-    /// Dropping the response closes the request, which stops the model.
-    pub async fn open(&self, messages: &[Json], schema: Option<&Json>) -> Result<Response, Fault> {
+    pub async fn open(&self, messages: &[Json], schema: Option<&Json>) -> Result<Reply, Fault> {
         let request = self.request(Method::POST, "chat/completions")?;
         let request =
             request.header("content-type", "application/json").body(self.body(messages, schema));
         match self.in_time(request.send()).await? {
-            Ok(response) if response.status().is_success() => Ok(response),
-            Ok(response) => Err(self.fault_in(response).await),
+            Ok(response) if !response.status().is_success() => Err(self.fault_in(response).await),
+            Ok(response) if replies::is_event_stream(&response) => Ok(Reply::Streamed(response)),
+            Ok(response) => {
+                let body =
+                    self.in_time(replies::body(response)).await?.map_err(Fault::of_endpoint)?;
+                let whole = serde_json::from_slice(&body).unwrap_or_default();
+                self.check_for_error(&whole, 400)?;
+                match whole["choices"].is_array() {
+                    true => Ok(Reply::Whole(whole)),
+                    false => Err(Fault::Setup(
+                        "the answer is no chat completion (check --model-url)".into(),
+                    )),
+                }
+            }
             Err(error) if error.is_connect() => Err(Fault::Busy(None, unreachable(error))),
             Err(error) => Err(Fault::of_endpoint(unreachable(error))),
         }
@@ -98,17 +115,12 @@ impl Endpoint {
     /// Reads a reply to its end. What it used is in `completion` even if this fails.
     pub async fn read(
         &self,
-        response: Response,
+        reply: Reply,
         completion: &mut Completion,
         on_text: impl Fn(&str),
     ) -> Result<(), Fault> {
-        let mut take = |data: &str| {
-            let chunk = serde_json::from_str::<Value>(data).map_err(|error| {
-                Fault::of_endpoint(format!("the endpoint's reply cannot be read: {error}"))
-            })?;
-            if let Some(error) = chunk.get("error").filter(|error| !error.is_null()) {
-                return Err(Fault::of_status(status_in(error), &self.redacted(data), None));
-            }
+        let mut take = |chunk: Value| {
+            self.check_for_error(&chunk, 500)?;
             on_text(completion.add(&chunk));
             if completion.text.len() > replies::MAX_BYTES {
                 let cause = "the reply is far past the limit max_result_bytes";
@@ -116,16 +128,12 @@ impl Endpoint {
             }
             Ok(completion.finish_reason.is_some())
         };
-        if !replies::is_event_stream(&response) {
-            let body = self.in_time(replies::body(response)).await?.map_err(Fault::of_endpoint)?;
-            let body = String::from_utf8_lossy(&body);
-            if !body.contains("\"choices\"") && !body.contains("\"error\"") {
-                return Err(Fault::Setup(
-                    "the answer is no chat completion (check --model-url)".into(),
-                ));
-            }
-            return take(&body).map(drop);
-        }
+        let response = match reply {
+            Reply::Whole(whole) => return take(whole).map(drop),
+            Reply::Streamed(response) => response,
+        };
+        let unreadable =
+            |error| Fault::of_endpoint(format!("the endpoint's reply cannot be read: {error}"));
         let (mut events, mut is_finished) = (pin!(replies::events(response)), false);
         loop {
             match self
@@ -134,7 +142,9 @@ impl Endpoint {
                 .and_then(|next| next.map_err(Fault::of_endpoint))
             {
                 Ok(Some(data)) if data.trim() == "[DONE]" => return Ok(()),
-                Ok(Some(data)) => is_finished = take(&data)?,
+                Ok(Some(data)) => {
+                    is_finished = take(serde_json::from_str(&data).map_err(unreadable)?)?
+                }
                 _ if is_finished => return Ok(()),
                 // This is also how Ollama reports an error.
                 Ok(None) => {
@@ -142,6 +152,18 @@ impl Endpoint {
                 }
                 Err(fault) => return Err(fault),
             }
+        }
+    }
+
+    /// `status` is what an error stands for that names none.
+    fn check_for_error(&self, body: &Value, status: u16) -> Result<(), Fault> {
+        match &body["error"] {
+            Value::Null => Ok(()),
+            error => Err(Fault::of_status(
+                status_in(error, status),
+                &self.redacted(&body.to_string()),
+                None,
+            )),
         }
     }
 
@@ -190,9 +212,15 @@ impl Endpoint {
 
     /// An endpoint may quote the key in an error, or the URL's query, which can hold one.
     fn redacted(&self, text: &str) -> String {
-        let secrets = [Some(self.key.as_str()), self.base.query(), self.base.password()];
-        let secrets = secrets.into_iter().flatten().filter(|secret| secret.len() >= 4);
-        secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[key]"))
+        // Written anew, JSON has no escapes that hide one.
+        let text =
+            serde_json::from_str::<Value>(text).map_or(text.to_owned(), |json| json.to_string());
+        let in_query = self.base.query_pairs().map(|(_, value)| value);
+        let secrets = in_query
+            .chain([self.key.as_str(), self.base.password().unwrap_or_default()].map(Into::into));
+        secrets
+            .filter(|secret| secret.len() >= 4)
+            .fold(text, |text, secret| text.replace(&*secret, "[key]"))
     }
 
     async fn in_time<T>(&self, waiting: impl Future<Output = T>) -> Result<T, Fault> {

@@ -16,6 +16,8 @@ const TOO_LONG: [&str; 7] = [
     "too long",
     "request too large",
 ];
+/// With these, it may be the worker's own limit on a reply that leaves no room.
+const ABOUT_REPLY: [&str; 2] = ["max_tokens", "completion"];
 const FILTERED: [&str; 3] = ["content_filter", "content_policy", "invalid_prompt"];
 const ABOUT_SCHEMA: [&str; 4] = ["schema", "grammar", "format", "sampler"];
 
@@ -42,6 +44,12 @@ impl Fault {
         Self::task("model_error", message, None)
     }
 
+    /// For a request that was rejected, where another with the same settings was taken.
+    pub fn of_task(cause: String) -> Self {
+        let is_too_long = TOO_LONG.iter().any(|words| cause.to_lowercase().contains(words));
+        Self::task(if is_too_long { "context_too_long" } else { "model_error" }, cause, Some(false))
+    }
+
     /// `body` has no secret in it.
     pub fn of_status(status: u16, body: &str, pause: Option<Duration>) -> Self {
         let (lower, said) = (body.to_lowercase(), message_in(body));
@@ -57,10 +65,19 @@ impl Fault {
             300..400 | 404 | 405 => Self::Setup(format!("{said} (check --model-url and --model)")),
             402 | 407 => Self::Setup(said),
             429 if mentions(&["insufficient_quota"]) => Self::Setup(said),
+            429 if mentions(&["request too large"]) => {
+                Self::task("context_too_long", said, Some(false))
+            }
+            429 | 503 | 529 => Self::Busy(pause, said),
+            400..500 if mentions(&ABOUT_REPLY) || mentions(&["schema", "grammar"]) => {
+                Self::Rejected(said)
+            }
             413 => Self::task("context_too_long", said, Some(false)),
             400..=500 if mentions(&TOO_LONG) => Self::task("context_too_long", said, Some(false)),
             400..500 if mentions(&FILTERED) => Self::task("content_filter", said, Some(false)),
-            429 | 503 | 529 => Self::Busy(pause, said),
+            500 if mentions(&["model"]) && mentions(&["not found", "does not exist"]) => {
+                Self::Rejected(said)
+            }
             408 | 409 => Self::of_endpoint(said),
             400..500 => Self::Rejected(said),
             500 | 501 if mentions(&ABOUT_SCHEMA) => Self::Schema(said),
@@ -69,15 +86,15 @@ impl Fault {
     }
 }
 
-/// The status that an error inside a stream stands for.
-pub fn status_in(error: &Value) -> u16 {
+/// The status that an error stands for which came with a 200.
+pub fn status_in(error: &Value, otherwise: u16) -> u16 {
     let stated = error["code"].as_u64().and_then(|code| u16::try_from(code).ok());
     let kind = format!("{} {}", error["type"], error["code"]);
     stated.filter(|code| (400..600).contains(code)).unwrap_or(match () {
         () if kind.contains("rate_limit") || kind.contains("insufficient_quota") => 429,
         () if kind.contains("overloaded") => 503,
         () if kind.contains("invalid_request") => 400,
-        () => 500,
+        () => otherwise,
     })
 }
 
@@ -108,6 +125,10 @@ fn each_servers_errors_are_laid_at_the_right_door() {
         (400, r#"{"error": {"message": "model 'x' not found"}}"#, "rejected"),
         (500, r#"{"error": {"message": "invalid JSON schema in format"}}"#, "schema"),
         (500, r#"{"error": {"message": "out of memory"}}"#, "model_error"),
+        (400, "'max_tokens' is too large. This model's maximum context length is 4096", "rejected"),
+        (400, "Invalid schema for response_format: string too long", "rejected"),
+        (429, "The queue is too long", "busy"),
+        (500, "model 'x' not found", "rejected"),
         (504, "<html>Gateway Timeout</html>", "model_error"),
     ] {
         assert_eq!(verdict(status, body), expected, "{status} {body}");

@@ -87,18 +87,21 @@ fn worded(mut gaps: Vec<Gap>, (narrow, wide): (&str, &str)) -> Vec<Violation> {
     let is_unproved = |gap: &Gap| matches!(gap.cause, Cause::Unproved(_));
     gaps.sort_by_cached_key(|gap| (gap.pointer.clone(), is_unproved(gap)));
     let sentence = |group: &[Gap]| {
-        let (Cause::Allows(_), pointer) = (&group[0].cause, clip(&group[0].pointer, 256)) else {
-            let keywords = group.iter().map(|gap| format!("`{}`", gap.cause.text()));
-            let keywords = keywords.collect::<Vec<_>>().join(", ");
-            let message =
-                format!("it cannot be proved that {narrow} keeps to {keywords} of {wide}");
-            return Violation { pointer: clip(&group[0].pointer, 256), message };
+        let texts: Vec<_> = group.iter().map(|gap| gap.cause.text()).collect();
+        let message = if is_unproved(&group[0]) {
+            let hint = if texts.contains(&"oneOf") {
+                ": a required tag would tell its branches apart"
+            } else {
+                ""
+            };
+            format!(
+                "it cannot be proved that {narrow} keeps to `{}` of {wide}{hint}",
+                texts.join("`, `")
+            )
+        } else {
+            format!("{narrow} allows {}, and {wide} does not", clip(&texts.join(" or "), 400))
         };
-        let allowed = group.iter().map(|gap| gap.cause.text()).collect::<Vec<_>>().join(", ");
-        Violation {
-            pointer,
-            message: format!("{narrow} allows {}, and {wide} does not", clip(&allowed, 400)),
-        }
+        Violation { pointer: clip(&group[0].pointer, 256), message }
     };
     gaps.chunk_by(|a, b| a.pointer == b.pointer && is_unproved(a) == is_unproved(b))
         .map(sentence)
@@ -145,9 +148,12 @@ impl Prover<'_> {
 
     /// The same claim, for what stands one step down in the value.
     fn within_at(&mut self, step: &str, narrow: All, wide: Id) -> Vec<Gap> {
+        let is_undescribed = narrow.is_empty();
         let mut gaps = self.within(narrow, wide);
         if !gaps.is_empty() && self.outline[wide].listed() == Some(&[]) {
-            gaps = vec![Gap::allows("a value here")];
+            gaps = vec![Gap::allows("this to be present")];
+        } else if !gaps.is_empty() && is_undescribed {
+            gaps = vec![Gap::allows("any value (it does not describe this)")];
         }
         gaps.iter_mut().for_each(|gap| gap.pointer = clip(&[step, &gap.pointer].concat(), 512));
         gaps
@@ -189,10 +195,13 @@ impl Prover<'_> {
             branches.iter().filter(|id| !case.excludes(self.outline, **id)).collect();
         let mut nearest: Option<Vec<Gap>> = None;
         for branch in &open {
-            let gaps = self.implies(case, **branch);
+            let mut gaps = self.implies(case, **branch);
             if gaps.is_empty() {
-                let may_fit_two = keyword == "oneOf" && open.len() > 1;
-                return may_fit_two.then(|| Gap::unproved(keyword)).into_iter().collect();
+                let mut others = open.iter().filter(|other| !std::ptr::eq(**other, *branch));
+                if keyword == "anyOf" || others.all(|other| self.has_passed_over(case, **other)) {
+                    return gaps;
+                }
+                gaps.push(Gap::unproved(keyword));
             }
             nearest = nearest.into_iter().chain([gaps]).min_by_key(Vec::len);
         }
@@ -202,6 +211,12 @@ impl Prover<'_> {
         nearest
             .or_else(|| alike.by_ref().filter(is_inside).min_by_key(Vec::len))
             .unwrap_or_else(|| vec![Gap::allows(case.words())])
+    }
+
+    /// Whether the case comes from a `oneOf` of its own, in which the same branch was not the one taken.
+    fn has_passed_over(&mut self, case: &Case, branch: Id) -> bool {
+        let own = case.nodes(self.outline).flat_map(|node| node.list("oneOf"));
+        own.filter(|id| !case.all.contains(id)).any(|id| self.sameness.of_nodes(*id, branch))
     }
 
     fn avoids(&mut self, case: &Case, excluded: Id) -> bool {

@@ -47,7 +47,7 @@ fn narrowings() -> Vec<(Value, Value, &'static str)> {
         (
             object(json!({ "a": int }), &[]),
             object(json!({ "a": int, "b": text }), &[]),
-            "/b: the new schema allows null, a boolean, an integer",
+            "/b: the new schema allows any value",
         ),
         (
             object(json!({ "a": int }), &[]),
@@ -57,7 +57,7 @@ fn narrowings() -> Vec<(Value, Value, &'static str)> {
         (
             object(json!({ "a": int }), &[]),
             closed(object(json!({ "a": int }), &[])),
-            "/*: the new schema allows a value here",
+            "/*: the new schema allows this to be present",
         ),
         (
             closed(object(json!({ "a": int, "b": int }), &[])),
@@ -93,7 +93,7 @@ fn narrowings() -> Vec<(Value, Value, &'static str)> {
         (
             json!({ "maxLength": 9 }),
             json!({ "maxLength": 5, "minLength": 1 }),
-            ": the new schema allows fewer than 1 characters, more than 5",
+            ": the new schema allows fewer than 1 characters or more than 5",
         ),
         (
             text.clone(),
@@ -179,6 +179,10 @@ fn schemas_that_mean_the_same_break_nothing() {
     let draft_7 = "http://json-schema.org/draft-07/schema#";
     for (a, b) in [
         (odd("Old"), odd("New")),
+        (
+            json!({ "oneOf": [{ "required": ["a"] }, { "required": ["b"] }] }),
+            json!({ "oneOf": [{ "required": ["b"] }, { "required": ["a"] }] }),
+        ),
         (
             json!({ "type": "integer", "minimum": 1 }),
             json!({ "type": "integer", "exclusiveMinimum": 0 }),

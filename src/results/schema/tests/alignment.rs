@@ -107,6 +107,11 @@ fn a_value_with_two_readings_is_refused() {
 fn what_fits_as_written_stays() {
     let loose = json!({ "type": ["string", "integer"] });
     check(&[
+        (
+            needing(json!({ "n": of("integer") })),
+            r#"For {"N":"1"} it is {"n":2}"#,
+            r#"{"n":2} from_prose"#,
+        ),
         (json!({ "properties": { "note": {} } }), r#"{"Note":1}"#, r#"{"Note":1}"#),
         (
             json!({ "prefixItems": [loose, of("integer")] }),

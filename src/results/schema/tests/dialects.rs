@@ -94,6 +94,7 @@ fn a_pattern_means_what_it_does_in_javascript_without_the_u_flag() {
         (r"^[^\ud800-\udfff]+$", "é", "📦"),
         // These are of other dialects, where nobody means the letters.
         (r"\A\p{Lu}\u{e9}\Z", "Éé", "Ap{Lu}"),
+        (r"^\pL[[:alpha:]_]+$", "éa_", "pL:]"),
     ] {
         let schema = json!({ "pattern": pattern });
         assert_eq!(
@@ -124,6 +125,7 @@ fn a_schema_that_checks_less_than_it_seems_to_is_refused() {
             json!({ "n": "integer" }),
             r#"at /n: "n" is no keyword, and the schema has none that constrains"#,
         ),
+        (json!({ "id": "integer", "title": "string" }), "at /id: "),
         (json!({ "title": "Doc", "text": { "type": "string" } }), "at /text: "),
     ] {
         assert!(refusal(&schema).contains(expected), "{}", refusal(&schema));
