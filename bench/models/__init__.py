@@ -1,0 +1,1 @@
+"""Measures how small real models fare with Baton, beside a bare prompt."""
