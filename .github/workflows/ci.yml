@@ -26,6 +26,10 @@ jobs:
         with:
           go-version-file: examples/go/go.mod
           cache: false
+      # scripts/model-server installs llama.cpp with it.
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - name: Test
         env:
           # Empty on a push, where the contract is compared with the releases only.
