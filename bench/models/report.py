@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from .tasks import compact
-from .ways import BASELINE, PROMPT, WORKER, Outcome
+from .ways import BASELINES, PROMPT, WORKER, Outcome
 
 # By model, then by way.
 Results = Mapping[str, Mapping[str, Sequence[Outcome]]]
@@ -23,7 +23,7 @@ def missed_aims(results: Results) -> Iterator[str]:
         completed, tasks = _completed(ways[WORKER]), len(ways[WORKER])
         if completed < tasks:
             yield f"{model}: {WORKER} completed {completed} of {tasks}"
-        floor = _right(ways[BASELINE])
+        floor = max(_right(ways[way]) for way in BASELINES)
         for way in (PROMPT, WORKER):
             if (right := _right(ways[way])) < floor:
                 yield f"{model}: {way} got {right} right, and a bare prompt {floor}"

@@ -1,4 +1,4 @@
-"""The three ways in which a task is put to a model."""
+"""The ways in which a task is put to a model."""
 
 import json
 import sys
@@ -26,10 +26,20 @@ class Outcome:
         return self.completed and self.task.is_answered_by(json.loads(self.text))
 
 
-def bare_prompt(server: Server, model: Model, task: Task) -> Outcome:
+def bare_prompt_with_schema(server: Server, model: Model, task: Task) -> Outcome:
+    shape = f"Answer with JSON that fits this schema: {compact(task.schema)}"
+    return _bare_prompt(server, model, task, shape)
+
+
+def bare_prompt_with_keys(server: Server, model: Model, task: Task) -> Outcome:
+    keys = task.schema.get("properties")
+    shape = f"a JSON object with the keys {', '.join(keys)}" if keys else "a JSON list"
+    return _bare_prompt(server, model, task, f"Answer with {shape}, and nothing else.")
+
+
+def _bare_prompt(server: Server, model: Model, task: Task, shape: str) -> Outcome:
     """What one would write without Baton. It is sent once, and only the reading is Baton's."""
     payload = task.payload if isinstance(task.payload, str) else compact(task.payload)
-    shape = f"Answer with JSON that fits this schema: {compact(task.schema)}"
     reply = chat.reply(model.url, model.name, f"{task.goal}\n{payload}\n{shape}")
     read = server.run("extract", "--schema", server.schema_file(task), stdin=reply)
     if read.returncode not in (0, 1):
@@ -77,11 +87,14 @@ def _outcome(task: Task, handoff: dict[str, Any]) -> Outcome:
     return Outcome(task, False, ": ".join([reason, *(f.get("message", "") for f in failures)]))
 
 
-BASELINE = "A bare prompt, sent once"
+BASELINES = {
+    "Three lines, with the schema": bare_prompt_with_schema,
+    "Three lines, with the keys": bare_prompt_with_keys,
+}
 PROMPT = "`baton work --prompt`"
 WORKER = "`baton work --model`"
 WAYS: dict[str, Callable[[Server, Model, Task], Outcome]] = {
-    BASELINE: bare_prompt,
+    **BASELINES,
     PROMPT: prompt_command,
     WORKER: model_worker,
 }

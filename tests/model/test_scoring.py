@@ -5,7 +5,7 @@ import pytest
 
 from models import report, tasks
 from models.tasks import Task
-from models.ways import BASELINE, PROMPT, WORKER, Outcome
+from models.ways import BASELINES, PROMPT, WORKER, Outcome
 
 TASK = Task("Count", "one", {"type": "integer"}, 1)
 OUTCOMES = {
@@ -48,6 +48,6 @@ def test_what_counts_as_right(output, answer, right):
     ],
 )
 def test_the_aims(baseline, prompt, worker, missed):
-    ways = {BASELINE: baseline, PROMPT: prompt, WORKER: worker}
+    ways = {**dict.fromkeys(BASELINES, baseline), PROMPT: prompt, WORKER: worker}
     results = {"m": {way: [OUTCOMES[name]] for way, name in ways.items()}}
     assert list(report.missed_aims(results)) == missed
