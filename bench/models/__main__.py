@@ -14,9 +14,9 @@ from .ways import WAYS, Outcome
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="bench/models/run",
-        description="Gives small tasks to real models in several ways, and prints Markdown. Exits 1 "
-        "unless the model worker completes every task, and both of Baton's ways get at least as "
-        "many right as a bare prompt.",
+        description="Gives small tasks to real models in several ways, and prints Markdown. "
+        "Exits 1 unless the model worker completes every task, and both of Baton's ways get at "
+        "least as many right as a bare prompt.",
         epilog="BATON_BIN names Baton's binary, which is otherwise target/debug/baton.",
     )
     parser.add_argument(
