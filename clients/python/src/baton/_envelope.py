@@ -6,7 +6,8 @@ from typing import Any, TypedDict
 
 from baton import v1
 
-from . import _json
+from ._schema import json_schema
+from ._writing import encode
 
 
 class SendOptions(TypedDict, total=False):
@@ -34,9 +35,9 @@ def send_request(
     if to:
         envelope.route.MergeFrom(v1.Route(agent=to) if isinstance(to, str) else to)
     if payload is not None:
-        envelope.payload_json = _json.encode(payload)
+        envelope.payload_json = encode(payload)
     if returns not in (None, str):
-        envelope.return_contract.output_schema_json = _json.schema(returns)
+        envelope.return_contract.output_schema_json = encode(json_schema(returns))
     if options.get("align"):
         envelope.return_contract.align = True
     if "goal" in options:

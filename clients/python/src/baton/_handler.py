@@ -11,11 +11,12 @@ from typing import Any, get_type_hints
 
 from baton import v1
 
-from . import _json, _output, _tracing
+from . import _output, _tracing
 from ._errors import Stopped
 from ._job import AsyncJob, Job
 from ._lease import Lease
 from ._loop import network_loop
+from ._reading import adapter, decode
 
 Outcome = Future[v1.SubmitResultRequest]
 
@@ -37,11 +38,11 @@ class Handler:
             raise TypeError("a handler takes (payload) or (payload, job)")
         self._payload_type = _annotation(self._parameters[0], body)
         # A type that Pydantic cannot read is refused now, and not at the first delivery.
-        _json.adapter(self._payload_type)
+        adapter(self._payload_type)
 
     def read_payload(self, delivery: v1.Delivery) -> Any:
         text = delivery.transfer.payload_json or delivery.envelope.payload_json
-        return _json.decode(text or "null", self._payload_type)
+        return decode(text or "null", self._payload_type)
 
     def start(
         self, lease: Lease, refusal: v1.Refusal | None, loop: asyncio.AbstractEventLoop

@@ -9,10 +9,11 @@ from typing_extensions import TypeVar
 
 from baton import v1
 
-from . import _json
 from ._connection import Connection
 from ._errors import CanceledError, FailedError, NeedsInputError, OutputError, PartialError, word
 from ._loop import block_on, iterate
+from ._reading import decode
+from ._writing import encode
 
 T = TypeVar("T", default=Any)
 
@@ -121,10 +122,10 @@ def _read(status: v1.Handoff, returns: Any) -> Any:
     if status.is_erased:
         raise OutputError("was erased", status)
     if returns is str and json.startswith('"'):
-        return _json.decode(json)
+        return decode(json)
     if returns is str or (returns is None and not json):
         return text or json
     try:
-        return _json.decode(json or _json.encode(text), returns or Any)
+        return decode(json or encode(text), returns or Any)
     except ValidationError as error:
         raise OutputError(f"has an output that is no valid {error.title}", status) from error

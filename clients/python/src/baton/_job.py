@@ -10,12 +10,13 @@ from typing import Any
 
 from baton import v1
 
-from . import _json
 from ._errors import DeniedError, Stopped, text_of, word
 from ._handoff import T
 from ._lease import Lease
 from ._loop import block_on, on_network_loop, until
+from ._reading import decode
 from ._sender import AsyncSender, Sender
+from ._writing import encode
 
 _DECISIONS = (v1.EVENT_REASON_APPROVAL_GRANTED, v1.EVENT_REASON_APPROVAL_DENIED)
 
@@ -37,7 +38,7 @@ class _Facts:
     def restore(self, kind: type[T] | None = None) -> T | None:
         """The last checkpoint, or None."""
         saved = self.delivery.handoff.checkpoint_json
-        return _json.decode(saved, kind or Any) if saved else None
+        return decode(saved, kind or Any) if saved else None
 
 
 class AsyncJob(_Facts, AsyncSender):
@@ -55,9 +56,7 @@ class AsyncJob(_Facts, AsyncSender):
 
     async def checkpoint(self, value: Any) -> None:
         """Saves where a later run can resume, even if the worker is stopping."""
-        saved = _json.encode(value)
-        await self._report(v1.ReportProgressRequest(checkpoint_json=saved))
-        self.delivery.handoff.checkpoint_json = saved
+        await self._save(encode(value))
 
     async def ask(self, question: str) -> str:
         """Gives the sender's answer. Without one yet, the handler ends, and runs again with it."""
@@ -71,7 +70,7 @@ class AsyncJob(_Facts, AsyncSender):
 
     async def authorize(self, tool: str, arguments: Any = None, *, call_id: str = "") -> None:
         """Returns if the tool may be called, after any approval. Otherwise raises DeniedError."""
-        text = _json.encode({} if arguments is None else arguments)
+        text = encode({} if arguments is None else arguments)
         call_id = call_id or self._stable_name(f"tool {tool} {text}".encode())
         request = v1.AuthorizeToolCallRequest(tool=tool, arguments_json=text, call_id=call_id)
         while (answer := await self.call(request)).decision == v1.TOOL_DECISION_PENDING_APPROVAL:
@@ -83,6 +82,10 @@ class AsyncJob(_Facts, AsyncSender):
         """Pauses, and raises Stopped as soon as the work is to stop."""
         await on_network_loop(until(self._lease.stop, asyncio.sleep(seconds)))
         self._raise_if_stopped()
+
+    async def _save(self, checkpoint: str) -> None:
+        await self._report(v1.ReportProgressRequest(checkpoint_json=checkpoint))
+        self.delivery.handoff.checkpoint_json = checkpoint
 
     async def _report(self, request: v1.ReportProgressRequest) -> None:
         await on_network_loop(self._lease.report(request))
@@ -128,7 +131,7 @@ class Job(_Facts, Sender):
         block_on(self._async.progress(note, fraction))
 
     def checkpoint(self, value: Any) -> None:
-        block_on(self._async.checkpoint(value))
+        block_on(self._async._save(encode(value)))
 
     def ask(self, question: str) -> str:
         return block_on(self._async.ask(question))

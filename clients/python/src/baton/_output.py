@@ -1,13 +1,13 @@
 """Turns what a handler returned into a submission."""
 
 import json
-from collections.abc import Iterator
 from enum import Enum
 from typing import Any
 
 from baton import v1
 
-from . import _json
+from ._errors import TaskError
+from ._writing import UnwritableError, encode
 
 
 def submission(output: Any, delivery: v1.Delivery) -> v1.SubmitResultRequest:
@@ -15,8 +15,12 @@ def submission(output: Any, delivery: v1.Delivery) -> v1.SubmitResultRequest:
         return v1.SubmitResultRequest(result=output)
     if isinstance(output, str) and not _is_the_value(output, delivery):
         return v1.SubmitResultRequest(raw_text=output)
-    value = list(output) if isinstance(output, Iterator) else output
-    return v1.SubmitResultRequest(result=v1.ResultPacket(output_json=_json.encode(value)))
+    try:
+        return v1.SubmitResultRequest(result=v1.ResultPacket(output_json=encode(output)))
+    except UnwritableError as error:
+        # Another attempt would do the work again, and end in the same way.
+        message = f"the output cannot be sent: {error}"
+        raise TaskError(message, code="result_not_taken", retryable=False) from None
 
 
 def _is_the_value(text: str, delivery: v1.Delivery) -> bool:

@@ -35,9 +35,7 @@ class AsyncSender:
         **options: Unpack[SendOptions],
     ) -> AsyncHandoff[T]:
         """Hands over a task, and returns once it is on disk."""
-        request = send_request(to, payload, returns, options)
-        request.idempotency_key = request.idempotency_key or self._default_key(request.envelope)
-        return self.handoff((await self.call(request)).handoff.id, returns=returns)
+        return await self._start(send_request(to, payload, returns, options), returns)
 
     def handoff(self, handoff_id: str, *, returns: type[T] | None = None) -> AsyncHandoff[T]:
         """A handle on a handoff that was sent earlier."""
@@ -46,6 +44,12 @@ class AsyncSender:
     async def call(self, request: Message) -> Any:
         """Makes the unary call that takes this `baton.v1` request, and gives its response."""
         return await self._connection.call(request)
+
+    async def _start(
+        self, request: v1.SendHandoffRequest, returns: type[T] | None
+    ) -> AsyncHandoff[T]:
+        request.idempotency_key = request.idempotency_key or self._default_key(request.envelope)
+        return self.handoff((await self.call(request)).handoff.id, returns=returns)
 
     def _default_key(self, envelope: v1.Envelope) -> str:
         return ""
@@ -63,7 +67,7 @@ class Sender:
         **options: Unpack[SendOptions],
     ) -> T:
         """Hands over a task, and waits for its output."""
-        return block_on(self._async.send(to, payload, returns=returns, **options))
+        return self.start(to, payload, returns=returns, **options).result()
 
     def start(
         self,
@@ -74,7 +78,9 @@ class Sender:
         **options: Unpack[SendOptions],
     ) -> Handoff[T]:
         """Hands over a task, and returns once it is on disk."""
-        return Handoff(block_on(self._async.start(to, payload, returns=returns, **options)))
+        # Writing runs the user's validators, which must not hold up the network loop.
+        request = send_request(to, payload, returns, options)
+        return Handoff(block_on(self._async._start(request, returns)))
 
     def handoff(self, handoff_id: str, *, returns: type[T] | None = None) -> Handoff[T]:
         """A handle on a handoff that was sent earlier."""

@@ -14,8 +14,8 @@ from agents import (
     UserError,
 )
 
-from .. import _json
 from .._errors import DeniedError, InvalidRequestError
+from .._reading import decode
 from ._remote import current_job
 
 # By the original's id. The original is kept, so that its id is not used again.
@@ -59,7 +59,7 @@ def _guarded_tool(tool: Tool) -> Tool:
         if (job := current_job.get()) is None:
             raise UserError(f"{tool.name} was called outside a handoff")
         try:
-            arguments = _json.decode(call.context.tool_arguments or "{}")
+            arguments = decode(call.context.tool_arguments or "{}")
             await job.authorize(tool.qualified_name, arguments)
         except (DeniedError, InvalidRequestError, ValueError) as error:
             return ToolGuardrailFunctionOutput.reject_content(f"The call was refused: {error}")

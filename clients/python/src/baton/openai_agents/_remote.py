@@ -27,11 +27,13 @@ from openai.types.responses import (
 )
 from pydantic import BaseModel, ValidationError
 
-from .. import _json
 from .._client import AsyncClient, Client
 from .._envelope import SendOptions
 from .._errors import HandoffError, NeedsInputError
 from .._job import AsyncJob
+from .._reading import decode
+from .._schema import json_schema
+from .._writing import encode
 
 # Set while an agent is served, so that what it sends are children of its handoff.
 current_job: ContextVar[AsyncJob | None] = ContextVar("current_job", default=None)
@@ -56,7 +58,7 @@ class _Remote:
     async def send(self, payload: Any, goal: str = "") -> str:
         options: SendOptions = {"goal": goal, **self.options} if goal else self.options
         output = await self.sender().send(self.to, payload, returns=self.returns, **options)
-        return output if self.returns is str else _json.encode(output)
+        return output if self.returns is str else encode(output)
 
 
 def remote_tool(
@@ -74,7 +76,7 @@ def remote_tool(
 
     async def invoke(_: object, arguments: str) -> str:
         try:
-            payload = _json.decode(arguments or "{}", input_type)
+            payload = decode(arguments or "{}", input_type)
         except (ValidationError, json.JSONDecodeError) as error:
             return f"The arguments are not valid: {error}"
         try:
@@ -162,13 +164,13 @@ class _ExactOutput(AgentOutputSchemaBase):
         return str(getattr(self.kind, "__name__", self.kind))
 
     def json_schema(self) -> dict[str, Any]:
-        return _json.adapter(self.kind).json_schema()
+        return json_schema(self.kind)
 
     def is_strict_json_schema(self) -> bool:
         return False
 
     def validate_json(self, json_str: str) -> Any:
-        return _json.decode(json_str, self.kind)
+        return decode(json_str, self.kind)
 
 
 def _handoff_input(items: list[dict[str, Any]], name: str) -> Any:
@@ -180,7 +182,7 @@ def _handoff_input(items: list[dict[str, Any]], name: str) -> Any:
         if call_id is None and item.get("output") == transfer:
             call_id = item.get("call_id")
         elif item.get("type") == "function_call" and item.get("call_id") == call_id:
-            return _json.decode(item["arguments"] or "{}") or None
+            return decode(item["arguments"] or "{}") or None
     return None
 
 

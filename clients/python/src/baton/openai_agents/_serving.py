@@ -18,9 +18,9 @@ from google.protobuf.json_format import MessageToDict
 
 from baton import v1
 
-from .. import _json
 from .._job import AsyncJob
 from .._lease import Lease
+from .._writing import encode
 from ._authorizing import authorized
 from ._remote import current_job
 
@@ -89,9 +89,9 @@ def _prompt(payload: Any, delivery: v1.Delivery) -> str:
         "Earlier failures": [failure.message for failure in handoff.failures],
         "Acceptance criteria": list(contract.acceptance_criteria),
     }
-    sections = [f"{title}:\n{_json.encode(part)}" for title, part in parts.items() if part]
+    sections = [f"{title}:\n{encode(part)}" for title, part in parts.items() if part]
     if payload is not None:
-        sections.append(f"Input:\n{_json.encode(payload)}")
+        sections.append(f"Input:\n{encode(payload)}")
     if schema and not handoff.steps_left:
         sections.append(f"Answer with JSON that fits this schema:\n{schema}")
     return "\n\n".join(sections)
