@@ -2,9 +2,10 @@
 
 import os
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import grpc
+
+from ._address import parse_address
 
 _OPTIONS = [
     # The server bounds its responses, by a limit that its operator may raise.
@@ -22,17 +23,11 @@ File = str | os.PathLike[str] | None
 
 class Link:
     def __init__(self, address: str, ca_cert: File, client_cert: File, client_key: File) -> None:
-        if "@" in address:
-            raise ValueError("the address cannot hold a user or a password")
-        url = urlsplit(address if "://" in address else f"http://{address}")
-        if url.scheme not in ("http", "https") or not url.hostname or url.path.strip("/"):
-            raise ValueError(f"{address!r} is no address like http://127.0.0.1:7470")
-        is_secure = url.scheme == "https"
+        self.address, is_secure = parse_address(address)
         if not is_secure and (ca_cert or client_cert):
             raise ValueError("certificates need an https address")
         if bool(client_cert) != bool(client_key):
             raise ValueError("give both a client certificate and its key")
-        self.address = url.netloc if url.port else f"{url.netloc}:{443 if is_secure else 80}"
         self.has_answered = False
         pems = [Path(f).read_bytes() if f else None for f in (ca_cert, client_key, client_cert)]
         self._credentials = grpc.ssl_channel_credentials(*pems) if is_secure else None
