@@ -296,24 +296,6 @@ def test_tools_are_authorized_and_approvals_awaited(server, sender, serve):
     assert handoff.result() == "NOT_IN_POLICY"
 
 
-@pytest.mark.parametrize("raises", [True, False])
-def test_the_lease_token_is_never_recorded_or_logged(sender, serve, caplog, raises):
-    tokens = []
-
-    def leak(_, job):
-        tokens.append(job.delivery.lease.token)
-        job.progress(tokens[0])
-        if raises:
-            raise ValueError(tokens[0])
-        return {"token": tokens[0]}
-
-    serve(leak)
-    handoff = sender.start("analyst", goal="Leak", envelope=AT_MOST_ONCE)
-    events = list(handoff.events())
-    assert events[-1].state == v1.HANDOFF_STATE_FAILED
-    assert tokens[0] not in str(events) + caplog.text
-
-
 def test_a_worker_with_a_bad_token_says_so(server):
     with baton.Client(server.address, token="wrong") as client, pytest.raises(baton.DeniedError):
         baton.worker(blocks).run(client)

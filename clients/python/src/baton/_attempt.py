@@ -12,7 +12,7 @@ from ._job import Asked
 from ._lease import Lease, log
 from ._loop import until
 
-_MESSAGE_CHARACTERS = 2000
+MESSAGE_BYTES = 4000
 
 
 class Attempt:
@@ -65,7 +65,7 @@ class Attempt:
         if isinstance(error, Stopped) and self._lease.stop.is_set():
             return None
         if not isinstance(error, TaskError):
-            trace = self._lease.redacted("".join(traceback.format_exception(error)))
+            trace = self._lease.secrets.redacted("".join(traceback.format_exception(error)))
             log.error("%s failed\n%s", self._id, trace.rstrip())
             error = TaskError(str(error) or repr(error), code=type(error).__name__)
         return self._failure(error)
@@ -73,7 +73,7 @@ class Attempt:
     async def _submit(self, submission: v1.SubmitResultRequest) -> v1.Refusal | None:
         """Gives the refusal, if the output is to be repaired."""
         content = submission.SerializeToString().decode(errors="replace")
-        if self._lease.redacted(content) != content:
+        if self._lease.secrets.are_in(content):
             cause = "the output holds its lease token or the end user's, which is a secret"
             submission = self._failure(TaskError(cause, code="result_not_taken"))
         try:
@@ -97,9 +97,10 @@ class Attempt:
         await self._lease.holder.call(self._failure(error))
 
     def _failure(self, error: TaskError) -> v1.SubmitResultRequest:
-        message = self._lease.redacted(str(error))[:_MESSAGE_CHARACTERS].encode(errors="replace")
         failure = v1.TaskFailure(
-            code=error.code, message=message.decode(), retryable=error.retryable
+            code=self._lease.secrets.redacted(error.code),
+            message=self._lease.secrets.clipped(str(error), MESSAGE_BYTES),
+            retryable=error.retryable,
         )
         packet = v1.ResultPacket(status=v1.RESULT_STATUS_FAILED, failure=failure)
         return v1.SubmitResultRequest(result=packet)

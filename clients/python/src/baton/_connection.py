@@ -21,6 +21,7 @@ from ._errors import BatonError, InvalidRequestError, Stopped, UnavailableError
 from ._link import Link
 from ._loop import next_or_none, on_network_loop, until
 from ._retry import Backoff, from_elsewhere, from_server
+from ._secrets import Secrets
 from ._tracing import current_trace
 
 # A call that takes this much longer than its wait is taken for lost, and made again.
@@ -51,9 +52,12 @@ class Connection:
     patience: float
     # Once this is set, calls raise Stopped.
     stop: asyncio.Event | None = None
+    # These are taken out of every note.
+    secrets: Secrets | None = None
 
-    def under_lease(self, token: str) -> "Connection":
-        return replace(self, headers=(("authorization", f"Bearer {token}"),))
+    def under_lease(self, lease: v1.Lease) -> "Connection":
+        headers = (("authorization", f"Bearer {lease.token}"),)
+        return replace(self, headers=headers, secrets=Secrets(lease))
 
     def with_patience(self, patience: float) -> "Connection":
         return replace(self, patience=patience)
@@ -62,6 +66,8 @@ class Connection:
         request = copy.deepcopy(request)
         if isinstance(request, v1.SendHandoffRequest) and not request.HasField("trace"):
             request.MergeFrom(v1.SendHandoffRequest(trace=current_trace()))
+        if self.secrets and hasattr(request, "note"):
+            request.note = self.secrets.redacted(request.note)
         return await on_network_loop(self._call_until_stopped(request))
 
     async def long_poll(self, request: v1.GetStatusRequest | v1.ReceiveHandoffRequest) -> Any:

@@ -19,6 +19,8 @@ from ._sender import AsyncSender, Sender
 from ._writing import encode
 
 _DECISIONS = (v1.EVENT_REASON_APPROVAL_GRANTED, v1.EVENT_REASON_APPROVAL_DENIED)
+# The server refuses a longer note.
+_NOTE_BYTES = 16 * 1024
 
 
 class Asked(Stopped):
@@ -51,7 +53,7 @@ class AsyncJob(_Facts, AsyncSender):
 
     async def progress(self, note: str = "", fraction: float | None = None) -> None:
         """Tells the sender how far the work is."""
-        note = self._lease.redacted(note)
+        note = self._lease.secrets.clipped(note, _NOTE_BYTES)
         await self._report(v1.ReportProgressRequest(note=note, fraction=fraction))
 
     async def checkpoint(self, value: Any) -> None:
@@ -70,7 +72,7 @@ class AsyncJob(_Facts, AsyncSender):
 
     async def authorize(self, tool: str, arguments: Any = None, *, call_id: str = "") -> None:
         """Returns if the tool may be called, after any approval. Otherwise raises DeniedError."""
-        text = encode({} if arguments is None else arguments)
+        text = self._lease.secrets.redacted(encode({} if arguments is None else arguments))
         call_id = call_id or self._stable_name(f"tool {tool} {text}".encode())
         request = v1.AuthorizeToolCallRequest(tool=tool, arguments_json=text, call_id=call_id)
         while (answer := await self.call(request)).decision == v1.TOOL_DECISION_PENDING_APPROVAL:
@@ -84,6 +86,8 @@ class AsyncJob(_Facts, AsyncSender):
         self._raise_if_stopped()
 
     async def _save(self, checkpoint: str) -> None:
+        if self._lease.secrets.are_in(checkpoint):
+            raise ValueError("the checkpoint holds the lease token or the end user's, a secret")
         await self._report(v1.ReportProgressRequest(checkpoint_json=checkpoint))
         self.delivery.handoff.checkpoint_json = checkpoint
 

@@ -10,6 +10,7 @@ from baton import v1
 
 from ._connection import Connection
 from ._errors import BatonError, ConflictError, DeniedError
+from ._secrets import Secrets
 
 log = logging.getLogger("baton")
 
@@ -17,6 +18,7 @@ log = logging.getLogger("baton")
 class Lease:
     def __init__(self, agent: Connection, delivery: v1.Delivery) -> None:
         self.delivery = delivery
+        self.secrets = Secrets(delivery.lease)
         # The handler is to stop: the lease has ended, or the worker is stopping.
         self.stop = asyncio.Event()
         self.has_ended = False
@@ -25,7 +27,7 @@ class Lease:
             self.has_delegated.set()
         # Leases outlive an outage of the server, so the work does too.
         self.agent = agent.with_patience(math.inf)
-        self.holder = self.agent.under_lease(delivery.lease.token)
+        self.holder = self.agent.under_lease(delivery.lease)
         self.interruptible = replace(self.holder, stop=self.stop)
         self._offered_at = delivery.handoff.last_sequence
 
@@ -61,10 +63,3 @@ class Lease:
             self.end()
         except BatonError as error:
             log.warning("%s cannot be watched: %s", self.delivery.handoff.id, error)
-
-    def redacted(self, text: str) -> str:
-        for secret in (self.delivery.lease.token, self.delivery.lease.user_token):
-            # A token that is only a word is a stand-in, and may well be ordinary text.
-            if len(secret) >= 8:
-                text = text.replace(secret, "[secret]")
-        return text

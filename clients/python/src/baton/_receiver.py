@@ -8,12 +8,13 @@ from pydantic import ValidationError
 
 from baton import v1
 
-from ._attempt import Attempt
+from ._attempt import MESSAGE_BYTES, Attempt
 from ._connection import Connection
 from ._errors import BatonError, ConflictError, NotFoundError, UnavailableError
 from ._handler import Handler
 from ._lease import Lease, log
 from ._loop import until
+from ._secrets import Secrets
 
 _PATIENCE = 10.0
 # A worker that is stopping does not wait long for a server that is down.
@@ -77,7 +78,7 @@ class Receiver:
             await asyncio.to_thread(self.handler.read_payload, offer)
         except Exception as error:
             answer.reject.reason = v1.REJECTION_REASON_INVALID_PAYLOAD
-            answer.reject.message = _faults(error)[:2000]
+            answer.reject.message = Secrets(offer.lease).clipped(_faults(error), MESSAGE_BYTES)
         request = v1.AcknowledgeHandoffRequest(lease_token=offer.lease.token, acknowledgment=answer)
         response = await self.connection.with_patience(_PATIENCE).call(request)
         offer.lease.MergeFrom(response.lease)
