@@ -7,24 +7,24 @@ from collections.abc import Callable
 from baton import v1
 
 from ._errors import InvalidRequestError, Stopped, TaskError
-from ._handler import Outcome
 from ._job import Asked
 from ._lease import Lease, log
 from ._loop import until
+from ._run import Run
 
 MESSAGE_BYTES = 4000
 
 
 class Attempt:
-    def __init__(self, lease: Lease, start: Callable[[v1.Refusal | None], Outcome]) -> None:
+    def __init__(self, lease: Lease, start: Callable[[v1.Refusal | None], Run]) -> None:
         self._lease = lease
         self._start = start
         self._id = lease.delivery.handoff.id
         self._is_at_most_once = lease.delivery.envelope.delivery.retry.at_most_once
-        self._has_begun = False
+        self.last_run: Run | None = None
 
     async def run(self, overdue: asyncio.Event) -> None:
-        """Once `overdue` is set, the handler is waited for no longer."""
+        """Once the lease has ended or `overdue` is set, the handler is waited for no longer."""
         refusal = None
         while True:
             # The offer was made before the attempt had its number.
@@ -36,12 +36,11 @@ class Attempt:
             delivered.CopyFrom(status.handoff)
             if self._lease.stop.is_set():
                 return await self._give_back()
-            self._has_begun = True
-            outcome = self._start(refusal)
-            await until(overdue, _settled(outcome))
-            if self._lease.has_ended:
+            run = self.last_run = self._start(refusal)
+            await until(overdue, self._until_over(run))
+            if self._lease.ended.is_set():
                 return None
-            submission = self._submission(outcome) if outcome.done() else None
+            submission = self._submission(run) if run.outcome.done() else None
             if submission is None:
                 return await self._give_back()
             if (refusal := await self._submit(submission)) is None:
@@ -49,9 +48,12 @@ class Attempt:
             if self._is_at_most_once:
                 return await self._fail(TaskError(refusal.repair_text, code="result_refused"))
 
-    def _submission(self, outcome: Outcome) -> v1.SubmitResultRequest | None:
+    async def _until_over(self, run: Run) -> None:
+        await until(self._lease.ended, run.ended())
+
+    def _submission(self, run: Run) -> v1.SubmitResultRequest | None:
         try:
-            return outcome.result()
+            return run.outcome.result()
         except BaseException as raised:
             error = raised
         # A task group wraps what its tasks raise.
@@ -85,9 +87,9 @@ class Attempt:
         return response.refusal if response.state == v1.HANDOFF_STATE_WORKING else None
 
     async def _give_back(self) -> None:
-        if self._lease.has_ended:
+        if self._lease.ended.is_set():
             return
-        if self._is_at_most_once and self._has_begun:
+        if self._is_at_most_once and self.last_run:
             cause = "the worker was stopped during the work"
             await self._fail(TaskError(cause, code="worker_stopped"))
         else:
@@ -104,10 +106,3 @@ class Attempt:
         )
         packet = v1.ResultPacket(status=v1.RESULT_STATUS_FAILED, failure=failure)
         return v1.SubmitResultRequest(result=packet)
-
-
-async def _settled(outcome: Outcome) -> None:
-    """Waits without raising what the handler raised, which could be SystemExit."""
-    loop, settled = asyncio.get_running_loop(), asyncio.Event()
-    outcome.add_done_callback(lambda _: loop.call_soon_threadsafe(settled.set))
-    await settled.wait()

@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, get_type_hints
@@ -17,8 +16,7 @@ from ._job import AsyncJob, Job
 from ._lease import Lease
 from ._loop import network_loop
 from ._reading import adapter, decode
-
-Outcome = Future[v1.SubmitResultRequest]
+from ._run import Run
 
 
 class Handler:
@@ -46,19 +44,20 @@ class Handler:
 
     def start(
         self, lease: Lease, refusal: v1.Refusal | None, loop: asyncio.AbstractEventLoop
-    ) -> Outcome:
+    ) -> Run:
         """An async function runs on `loop`, and a plain one on a thread of its own.
 
         So does the writing of its output, which can run the user's serializers and iterators.
         """
-        outcome: Outcome = Future()
-        outcome.set_running_or_notify_cancel()
+        run = Run(loop if self._is_async else None)
+        outcome = run.outcome
 
         def call(job: Job | AsyncJob) -> Any:
             arguments = (self.read_payload(lease.delivery), job)
             return self._function(*arguments[: len(self._parameters)])
 
         def run_blocking() -> None:
+            run.begin()
             try:
                 with _tracing.within(lease.delivery.handoff.trace):
                     output = call(Job(lease, refusal))
@@ -67,10 +66,10 @@ class Handler:
                 outcome.set_exception(error)
 
         async def run_async() -> None:
-            task = asyncio.current_task()
+            run.begin()
             waiting = asyncio.run_coroutine_threadsafe(lease.stop.wait(), network_loop())
             stopping = asyncio.wrap_future(waiting)
-            stopping.add_done_callback(lambda _: task and task.cancel())
+            stopping.add_done_callback(lambda _: run.task and run.task.cancel())
             try:
                 with _tracing.within(lease.delivery.handoff.trace):
                     output = await call(AsyncJob(lease, refusal))
@@ -87,7 +86,7 @@ class Handler:
         else:
             # A daemon, so that a handler which never returns cannot keep a stopped worker alive.
             threading.Thread(target=run_blocking, name="baton-handler", daemon=True).start()
-        return outcome
+        return run
 
 
 def _body(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -21,7 +21,7 @@ class Lease:
         self.secrets = Secrets(delivery.lease)
         # The handler is to stop: the lease has ended, or the worker is stopping.
         self.stop = asyncio.Event()
-        self.has_ended = False
+        self.ended = asyncio.Event()
         self.has_delegated = asyncio.Event()
         if delivery.handoff.live_children:
             self.has_delegated.set()
@@ -32,7 +32,7 @@ class Lease:
         self._offered_at = delivery.handoff.last_sequence
 
     def end(self) -> None:
-        self.has_ended = True
+        self.ended.set()
         self.stop.set()
 
     async def report(self, request: v1.ReportProgressRequest) -> None:
@@ -43,7 +43,7 @@ class Lease:
             self.end()
 
     async def renew(self) -> None:
-        while not self.has_ended:
+        while not self.ended.is_set():
             await asyncio.sleep(self.delivery.lease.period.ToMilliseconds() / 3000)
             try:
                 await self.report(v1.ReportProgressRequest())

@@ -14,7 +14,9 @@ from ._errors import BatonError, ConflictError, NotFoundError, UnavailableError
 from ._handler import Handler
 from ._lease import Lease, log
 from ._loop import until
+from ._run import Run
 from ._secrets import Secrets
+from ._stuck import StuckHandlers
 
 _PATIENCE = 10.0
 # A worker that is stopping does not wait long for a server that is down.
@@ -26,16 +28,22 @@ class Receiver:
     connection: Connection
     handler: Handler
     handler_loop: asyncio.AbstractEventLoop
+    concurrency: int
     lease_period: float | None
     grace: float
     stop: asyncio.Event = field(default_factory=asyncio.Event)
     _overdue: asyncio.Event = field(default_factory=asyncio.Event)
+    # The handlers that have not ended, whether or not they still have a slot.
+    running: set[Run] = field(default_factory=set)
 
-    async def serve(self, concurrency: int) -> None:
+    def __post_init__(self) -> None:
+        self._stuck = StuckHandlers(self.concurrency, self.grace)
+
+    async def serve(self) -> None:
         # A first call that does not wait shows at once whether the server and the token are right.
         await until(self.stop, self.connection.call(v1.ListAgentsRequest(page_size=1)))
         log.info("waiting for work")
-        slots = [asyncio.create_task(self._fill_slot(self.stop)) for _ in range(concurrency)]
+        slots = [asyncio.create_task(self._fill_slot(self.stop)) for _ in range(self.concurrency)]
         for slot in slots:
             slot.add_done_callback(lambda _: self.stop.set())
         await self.stop.wait()
@@ -90,7 +98,7 @@ class Receiver:
             await self.stop.wait()
             lease.stop.set()
 
-        attempt = Attempt(lease, lambda why: self.handler.start(lease, why, self.handler_loop))
+        attempt = Attempt(lease, lambda why: self._start(lease, why))
         chores = [asyncio.create_task(c) for c in (lease.renew(), lease.watch(), pass_on_stop())]
         lending = asyncio.create_task(self._lend_slot(lease))
         try:
@@ -99,7 +107,17 @@ class Receiver:
             lease.end()
             for chore in chores:
                 chore.cancel()
-            await lending
+            try:
+                if run := attempt.last_run:
+                    await until(self._overdue, self._stuck.wait_or_abandon(run, lease))
+            finally:
+                await lending
+
+    def _start(self, lease: Lease, refusal: v1.Refusal | None) -> Run:
+        run = self.handler.start(lease, refusal, self.handler_loop)
+        self.running.add(run)
+        run.outcome.add_done_callback(lambda _: self.running.discard(run))
+        return run
 
     async def _lend_slot(self, lease: Lease) -> None:
         """A handler that has delegated may wait for work that only this worker can do."""

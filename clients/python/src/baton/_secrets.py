@@ -10,10 +10,8 @@ _SHORTEST_PIECE = 6
 
 class Secrets:
     def __init__(self, lease: v1.Lease) -> None:
-        tokens = [
-            token for token in (lease.token, lease.user_token) if len(token) >= _SHORTEST_TOKEN
-        ]
-        self._tokens = sorted(tokens, key=len, reverse=True)
+        tokens = sorted([lease.token, lease.user_token], key=len, reverse=True)
+        self._tokens = [token for token in tokens if len(token) >= _SHORTEST_TOKEN]
 
     def are_in(self, text: str) -> bool:
         return any(token in text for token in self._tokens)

@@ -7,9 +7,12 @@ from contextlib import AsyncExitStack
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from ._client import AsyncClient, Client
+from ._exiting import exit_timer, guard_exit
 from ._handler import Handler
+from ._lease import log
 from ._loop import network_loop
 from ._receiver import Receiver
+from ._run import Run
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -34,26 +37,38 @@ class Worker(Generic[P, R]):
 
     def run(self, client: Client | AsyncClient | None = None) -> None:
         """Works until SIGTERM or SIGINT, and then gives its work back. For the main thread."""
-        asyncio.run(self._serve(client, (signal.SIGTERM, signal.SIGINT)))
+        # A handler can block the loop, or leave a thread or a task that `asyncio.run` waits for.
+        timer = exit_timer()
+        try:
+            asyncio.run(self._serve(client, (signal.SIGTERM, signal.SIGINT), timer.start))
+        finally:
+            timer.cancel()
 
     async def serve(self, client: Client | AsyncClient | None = None) -> None:
         """Works until it is cancelled, and then gives its work back. It leaves signals alone."""
-        await self._serve(client, ())
+        await self._serve(client, (), lambda: None)
 
     async def _serve(
-        self, client: Client | AsyncClient | None, signals: tuple[signal.Signals, ...]
+        self,
+        client: Client | AsyncClient | None,
+        signals: tuple[signal.Signals, ...],
+        on_stopped: Callable[[], None],
     ) -> None:
         async with AsyncExitStack() as cleanup:
             client = client or await cleanup.enter_async_context(AsyncClient())
             connection = (client._async if isinstance(client, Client) else client)._connection
             loop = asyncio.get_running_loop()
-            receiver = Receiver(connection, self._handler, loop, self._lease, self._grace)
+            receiver = Receiver(
+                connection, self._handler, loop, self._concurrency, self._lease, self._grace
+            )
+            cleanup.callback(lambda: _leave_behind(list(receiver.running)))
 
             def stop(*_: object) -> None:
                 network_loop().call_soon_threadsafe(receiver.stop.set)
 
-            work = receiver.serve(self._concurrency)
-            serving = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, network_loop()))
+            work = asyncio.run_coroutine_threadsafe(receiver.serve(), network_loop())
+            work.add_done_callback(lambda _: on_stopped())
+            serving = asyncio.wrap_future(work)
             # Not the loop's signal handlers, which a handler that blocks the loop would hold up.
             for number in signals:
                 cleanup.callback(signal.signal, number, signal.signal(number, stop))
@@ -63,6 +78,14 @@ class Worker(Generic[P, R]):
                 stop()
                 await serving
                 raise
+
+
+def _leave_behind(runs: list[Run]) -> None:
+    if runs:
+        log.warning("the worker has stopped, and %d of its handlers did not end", len(runs))
+        for run in runs:
+            run.drop()
+        guard_exit(runs)
 
 
 @overload
@@ -82,7 +105,7 @@ def worker(
     """Decorates a function of `(payload)` or `(payload, job)`, plain or async.
 
     `lease` is how many seconds a dead worker keeps its work, and `grace` how many a handler has to
-    end once the worker is stopped.
+    end once its lease is over or the worker is stopped.
     """
 
     def decorate(function: Callable[P, R]) -> Worker[P, R]:
