@@ -15,6 +15,7 @@ from ._errors import Stopped
 from ._job import AsyncJob, Job
 from ._lease import Lease
 from ._loop import network_loop
+from ._marking import marked
 from ._reading import adapter, decode
 from ._run import Run
 
@@ -59,7 +60,8 @@ class Handler:
         def run_blocking() -> None:
             run.begin()
             try:
-                with _tracing.within(lease.delivery.handoff.trace):
+                # This thread can outlive its worker, and still start commands.
+                with marked(), _tracing.within(lease.delivery.handoff.trace):
                     output = call(Job(lease, refusal))
                     outcome.set_result(_output.submission(output, lease.delivery))
             except BaseException as error:

@@ -11,6 +11,7 @@ from ._exiting import exit_timer, guard_exit
 from ._handler import Handler
 from ._lease import log
 from ._loop import network_loop
+from ._marking import marked
 from ._receiver import Receiver
 from ._run import Run
 
@@ -55,6 +56,7 @@ class Worker(Generic[P, R]):
         on_stopped: Callable[[], None],
     ) -> None:
         async with AsyncExitStack() as cleanup:
+            cleanup.enter_context(marked())
             client = client or await cleanup.enter_async_context(AsyncClient())
             connection = (client._async if isinstance(client, Client) else client)._connection
             loop = asyncio.get_running_loop()
