@@ -191,6 +191,21 @@ def test_an_agent_delegates_to_itself_with_one_slot(sender, serve):
     assert sender.send("analyst", 5, returns=int) == 120
 
 
+def test_two_workers_that_send_each_other_a_child_both_complete(sender, serve):
+    both_busy = threading.Barrier(2, timeout=30)
+
+    def delegate(other, job):
+        if other is None:
+            return "leaf"
+        both_busy.wait()
+        return job.send(other, goal="Leaf")
+
+    serve(delegate, "left")
+    serve(delegate, "right")
+    handoffs = [sender.start("left", "right"), sender.start("right", "left")]
+    assert [handoff.result(wait=20) for handoff in handoffs] == ["leaf", "leaf"]
+
+
 def test_a_later_run_finds_the_same_children(sender, serve):
     runs = []
     serve(lambda _: runs.append(1) or len(runs), "counter")

@@ -67,7 +67,10 @@ class Receiver:
 
     async def _next_offer(self, ancestor_id: str) -> v1.Delivery:
         """Work is offered first and accepted after, so that a lost delivery costs no attempt."""
-        request = v1.ReceiveHandoffRequest(ancestor_id=ancestor_id)
+        # Two workers that wait for each other's children can each do the other's in a lent slot.
+        request = v1.ReceiveHandoffRequest(
+            ancestor_id=ancestor_id, include_deeper=bool(ancestor_id)
+        )
         if self.lease_period is not None:
             request.lease_period.FromTimedelta(timedelta(seconds=self.lease_period))
         connection = self.connection.with_patience(_PATIENCE)
