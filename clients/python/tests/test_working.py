@@ -38,6 +38,23 @@ def test_heartbeats_go_on_while_a_handler_blocks(sender, serve, handler):
     assert handoff.status().attempt == 1
 
 
+@pytest.mark.parametrize("server", [["--max-events", "60"]], indirect=True)
+def test_a_chatty_handler_goes_on_when_its_notes_are_refused(sender, serve, caplog):
+    def chatter(_, job):
+        for step in range(100):
+            job.progress(f"step {step}", step / 100)
+        job.checkpoint(6)
+        job.authorize("multiply")
+        return job.send("multiplier", job.restore())
+
+    serve(lambda n: n * 7, "multiplier")
+    serve(chatter)
+    handoff = sender.start("analyst", goal="Chat", tools=["multiply"])
+    assert handoff.result(wait=30) == 42
+    assert handoff.status().attempt == 1
+    assert caplog.text.count("records no more progress") == 1
+
+
 def test_a_retry_resumes_from_the_checkpoint(sender, serve):
     def resume(_, job):
         if saved := job.restore(Count):

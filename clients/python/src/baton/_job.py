@@ -52,9 +52,11 @@ class AsyncJob(_Facts, AsyncSender):
         self._occurrences: Counter[bytes] = Counter()
 
     async def progress(self, note: str = "", fraction: float | None = None) -> None:
-        """Tells the sender how far the work is."""
+        """Tells the sender how far the work is, for as long as the history has room."""
         note = self._lease.secrets.clipped(note, _NOTE_BYTES)
-        await self._report(v1.ReportProgressRequest(note=note, fraction=fraction))
+        request = v1.ReportProgressRequest(note=note, fraction=fraction)
+        await on_network_loop(self._lease.note(request))
+        self._raise_if_stopped()
 
     async def checkpoint(self, value: Any) -> None:
         """Saves where a later run can resume, even if the worker is stopping."""
@@ -88,12 +90,10 @@ class AsyncJob(_Facts, AsyncSender):
     async def _save(self, checkpoint: str) -> None:
         if self._lease.secrets.are_in(checkpoint):
             raise ValueError("the checkpoint holds the lease token or the end user's, a secret")
-        await self._report(v1.ReportProgressRequest(checkpoint_json=checkpoint))
-        self.delivery.handoff.checkpoint_json = checkpoint
-
-    async def _report(self, request: v1.ReportProgressRequest) -> None:
+        request = v1.ReportProgressRequest(checkpoint_json=checkpoint)
         await on_network_loop(self._lease.report(request))
         self._raise_if_stopped()
+        self.delivery.handoff.checkpoint_json = checkpoint
 
     def _raise_if_stopped(self) -> None:
         if self._lease.stop.is_set():

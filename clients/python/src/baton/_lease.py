@@ -9,7 +9,7 @@ from dataclasses import replace
 from baton import v1
 
 from ._connection import Connection
-from ._errors import BatonError, ConflictError, DeniedError
+from ._errors import BatonError, ConflictError, DeniedError, InvalidRequestError
 from ._secrets import Secrets
 
 log = logging.getLogger("baton")
@@ -30,6 +30,7 @@ class Lease:
         self.holder = self.agent.under_lease(delivery.lease)
         self.interruptible = replace(self.holder, stop=self.stop)
         self._offered_at = delivery.handoff.last_sequence
+        self._has_room_for_notes = True
 
     def end(self) -> None:
         self.ended.set()
@@ -41,6 +42,17 @@ class Lease:
                 self.end()
         except (ConflictError, DeniedError):
             self.end()
+
+    async def note(self, request: v1.ReportProgressRequest) -> None:
+        """A history that is nearly full takes no more notes, and the work goes on without them."""
+        try:
+            if self._has_room_for_notes:
+                await self.report(request)
+        except InvalidRequestError as error:
+            if error.reason != "LIMIT_EXCEEDED":
+                raise
+            self._has_room_for_notes = False
+            log.warning("%s records no more progress: %s", self.delivery.handoff.id, error)
 
     async def renew(self) -> None:
         while not self.ended.is_set():
