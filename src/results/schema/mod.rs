@@ -172,7 +172,7 @@ impl Schema {
     /// Call the methods of what this gives within [`within_budget`].
     pub fn top(&self) -> Top<'_> {
         Top {
-            outline: &self.outline().0,
+            outline: self.outline().0,
             names: self.names.get_or_init(|| Names::of(self.outline())),
         }
     }
