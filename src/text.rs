@@ -1,6 +1,9 @@
 //! Small things done to people's text.
 
 use core::net::IpAddr;
+use std::io::Read;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 /// The start of `text`, at most `max_bytes` long and marked where it was cut.
 pub fn clip(text: &str, max_bytes: usize) -> String {
@@ -11,10 +14,13 @@ pub fn clip(text: &str, max_bytes: usize) -> String {
     format!("{}…", &text[..end])
 }
 
-/// UTF-8, or what a byte-order mark says.
+/// Reads UTF-8, or what a byte-order mark says, as UTF-8.
+pub fn decoding(source: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(source)
+}
+
 pub fn decode(bytes: &[u8]) -> Option<String> {
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    (!is_malformed).then(|| text.into_owned())
+    std::io::read_to_string(decoding(bytes)).ok()
 }
 
 /// Up to three of `known` that `wanted` may be a misspelling of, nearest first.

@@ -7,7 +7,7 @@ use jsonwebtoken::{
 };
 use serde_json::Value;
 
-use crate::proto::v1::Issuer;
+use crate::{proto::v1::Issuer, text::decode};
 
 /// For an issuer whose clock runs ahead. An expiry gets none, since what follows it is harmless.
 const LEEWAY_MS: i64 = 60_000;
@@ -27,9 +27,7 @@ pub enum Fault {
 impl KeySet {
     /// Keys of other kinds and for other uses are passed over, as RFC 7517 asks.
     pub fn parse(jwks: &[u8]) -> Option<Self> {
-        let document: Value =
-            serde_json::from_slice(jwks.strip_prefix("\u{feff}".as_bytes()).unwrap_or(jwks))
-                .ok()?;
+        let document: Value = serde_json::from_str(&decode(jwks)?).ok()?;
         let read = |key: &Value| {
             let key: Jwk = serde_json::from_value(key.clone()).ok()?;
             let is_for_signing = key

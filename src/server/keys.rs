@@ -6,6 +6,7 @@ use super::data::write_secret;
 use crate::{
     auth::{Keyring, KeyringFile},
     error::{Error, Result},
+    text::decode,
 };
 
 pub const KEYRING_FILE: &str = "keyring.json";
@@ -40,8 +41,9 @@ pub fn read(path: &Path) -> Result<KeyringFile> {
         Error::local(format!("cannot read {}", path.display()), cause)
     };
     let bytes = fs::read(path).map_err(|error| cannot_read(&error))?;
+    let text = decode(&bytes).ok_or_else(|| cannot_read(&"it is no keyring, nor any text"))?;
     // The parser's own message may quote a secret.
-    serde_json::from_slice(&bytes)
+    serde_json::from_str(&text)
         .map_err(|error| cannot_read(&format!("it is no keyring, at line {}", error.line())))
 }
 

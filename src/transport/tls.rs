@@ -17,7 +17,10 @@ use tokio_rustls::{
     },
 };
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    text::decode,
+};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -84,6 +87,7 @@ fn read(options: &TlsOptions) -> Result<Files> {
         path.as_ref()
             .map(|path| {
                 std::fs::read(path)
+                    .map(|bytes| decode(&bytes).unwrap_or_default().into_bytes())
                     .map_err(|error| Error::local(format!("cannot read {}", path.display()), error))
             })
             .transpose()

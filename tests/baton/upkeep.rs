@@ -93,3 +93,17 @@ async fn a_wrong_database_url_stops_the_start_with_one_line_and_no_password() {
         ran.fails_with(cause);
     }
 }
+
+#[tokio::test]
+async fn a_keyring_opens_however_an_editor_saved_it() {
+    let mut w = World::new().await;
+    let text = std::fs::read_to_string(w.folder.path().join("keyring.json")).unwrap();
+    let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    for bytes in [marked.encode_utf16().flat_map(u16::to_le_bytes).collect(), marked.into_bytes()] {
+        w.stop().await;
+        w.file("keyring.json", bytes);
+        w.start_again().await;
+        assert_eq!(w.server.as_ref().unwrap().admin_token(), w.admin_token);
+    }
+}
+
