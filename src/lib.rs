@@ -48,6 +48,7 @@ mod limits;
 mod mcp;
 mod outbound;
 mod packet;
+mod period;
 mod policy;
 mod proto;
 mod results;

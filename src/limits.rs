@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use clap::Args;
 
-use crate::error::{Error, Result};
+use crate::{
+    error::{Error, Result},
+    period::Period,
+};
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
@@ -16,7 +19,7 @@ macro_rules! limits {
         pub struct Limits {
             $(
                 $(#[$meta])*
-                #[arg(long, env = $env, value_name = if stringify!($kind).contains("Duration") { "TIME" } else { "N" }, default_value_t = $default)]
+                #[arg(long, env = $env, value_name = if stringify!($kind).contains("Period") { "TIME" } else { "N" }, default_value_t = $default)]
                 pub $name: $kind,
             )*
         }
@@ -29,8 +32,8 @@ macro_rules! limits {
     };
 }
 
-const fn seconds(count: u64) -> humantime::Duration {
-    humantime::Duration::new(Duration::from_secs(count))
+const fn seconds(count: u64) -> Period {
+    Period(Duration::from_secs(count))
 }
 
 limits! {
@@ -47,7 +50,7 @@ limits! {
     /// Levels of nesting in JSON, up to 200
     max_json_depth: usize = 100, "BATON_MAX_JSON_DEPTH";
     /// Processor time for checking one output or payload
-    max_check_time: humantime::Duration = seconds(1), "BATON_MAX_CHECK_TIME";
+    max_check_time: Period = seconds(1), "BATON_MAX_CHECK_TIME";
     /// Times that a result may be repaired before its attempt fails
     max_repairs: u32 = 2, "BATON_MAX_REPAIRS";
     /// Questions in a handoff
@@ -63,7 +66,7 @@ limits! {
     /// Failed attempts in a row, on different handoffs, that open an agent's breaker; 0 for never
     breaker_failures: u32 = 5, "BATON_BREAKER_FAILURES";
     /// How long a breaker stays open before a probe; each failed probe doubles it, up to 8 times
-    breaker_cooldown: humantime::Duration = seconds(30), "BATON_BREAKER_COOLDOWN";
+    breaker_cooldown: Period = seconds(30), "BATON_BREAKER_COOLDOWN";
     /// Events in a handoff, after which only heartbeats and results go through
     max_events: u32 = 100_000, "BATON_MAX_EVENTS";
     /// Bytes in a handoff's events, after which only heartbeats and results go through
@@ -77,17 +80,17 @@ limits! {
     /// Waits and streams on one replica
     max_waits: u32 = 50_000, "BATON_MAX_WAITS";
     /// How long a tree is kept after it has ended
-    retention: humantime::Duration = seconds(30 * 24 * 3600), "BATON_RETENTION";
+    retention: Period = seconds(30 * 24 * 3600), "BATON_RETENTION";
     /// How long one call may wait
-    max_wait: humantime::Duration = seconds(60), "BATON_MAX_WAIT";
+    max_wait: Period = seconds(60), "BATON_MAX_WAIT";
     /// How long a handoff without a deadline may take
-    default_timeout: humantime::Duration = seconds(24 * 3600), "BATON_DEFAULT_TIMEOUT";
+    default_timeout: Period = seconds(24 * 3600), "BATON_DEFAULT_TIMEOUT";
     /// How long a lease lasts, unless its receiver asks otherwise
-    default_lease: humantime::Duration = seconds(60), "BATON_DEFAULT_LEASE";
+    default_lease: Period = seconds(60), "BATON_DEFAULT_LEASE";
     /// How long a receiver has to answer an offer
-    offer_timeout: humantime::Duration = seconds(10), "BATON_OFFER_TIMEOUT";
+    offer_timeout: Period = seconds(10), "BATON_OFFER_TIMEOUT";
     /// How long a stream stays silent before it sends a keepalive
-    stream_keepalive: humantime::Duration = seconds(15), "BATON_STREAM_KEEPALIVE";
+    stream_keepalive: Period = seconds(15), "BATON_STREAM_KEEPALIVE";
 }
 
 /// Room in a response for what is bounded by count: failures, labels, ids.
@@ -137,6 +140,6 @@ impl Limits {
 /// No duration is longer, so that sums of times cannot overflow.
 pub const MAX_PERIOD_MS: i64 = 100 * 366 * 24 * 3600 * 1000;
 
-pub fn millis(period: humantime::Duration) -> i64 {
+pub fn millis(period: Period) -> i64 {
     i64::try_from(period.as_millis()).unwrap_or(i64::MAX)
 }

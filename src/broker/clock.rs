@@ -23,7 +23,8 @@ impl Clock {
     /// Moves time forward, and fires the timers that are then due.
     #[cfg(feature = "testing")]
     pub fn advance(&self, period: std::time::Duration) {
-        self.offset_ms.fetch_add(crate::limits::millis(period.into()), Ordering::Relaxed);
+        self.offset_ms
+            .fetch_add(crate::limits::millis(crate::period::Period(period)), Ordering::Relaxed);
         self.alarm.notify_one();
     }
 }

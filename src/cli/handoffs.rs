@@ -12,6 +12,7 @@ use super::{
 use crate::{
     error::Result,
     limits::millis,
+    period::Period,
     proto::{Word, time::duration, v1::*},
 };
 
@@ -179,7 +180,7 @@ pub struct Answer {
     question: Option<u32>,
     /// Move the deadline to this long from now
     #[arg(long, value_name = "TIME")]
-    timeout: Option<humantime::Duration>,
+    timeout: Option<Period>,
     #[command(flatten)]
     user_token: UserToken,
     #[command(flatten)]
@@ -221,7 +222,7 @@ pub struct Redrive {
     to: Option<String>,
     /// The time allowed, such as `90s` or `2h`
     #[arg(long, value_name = "TIME")]
-    timeout: Option<humantime::Duration>,
+    timeout: Option<Period>,
     #[command(flatten)]
     user_token: UserToken,
     #[command(flatten)]

@@ -10,6 +10,7 @@ use crate::{
     client::parse_address,
     error::{Error, Result},
     limits::millis,
+    period::Period,
     proto::{
         time::duration,
         v1::{CreateConsoleLinkRequest, GetStatisticsRequest},
@@ -21,7 +22,7 @@ use crate::{
 pub struct Stats {
     /// How far back to look, such as `1h` or `30d`
     #[arg(long, value_name = "TIME", default_value = "24h")]
-    window: humantime::Duration,
+    window: Period,
     /// Print ProtoJSON, with the trend
     #[arg(long)]
     json: bool,

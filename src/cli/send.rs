@@ -19,6 +19,7 @@ use crate::{
     error::{Error, Result},
     limits::millis,
     packet::{self, Form},
+    period::Period,
     proto::{
         time::duration,
         v1::{result_packet::Output, task::Due, *},
@@ -61,7 +62,7 @@ pub struct Send {
     key: Option<String>,
     /// The time allowed, such as `90s` or `2h`
     #[arg(long, value_name = "TIME")]
-    timeout: Option<humantime::Duration>,
+    timeout: Option<Period>,
     /// low, normal, high or critical
     #[arg(long, value_parser = word::<Priority>)]
     priority: Option<Priority>,

@@ -16,6 +16,7 @@ use crate::{
     error::{Error, Result},
     json::Json,
     packet,
+    period::Period,
     proto::v1::SendHandoffRequest,
     text::{clip, decode},
 };
@@ -183,10 +184,9 @@ pub fn period(name: &str, text: Option<String>) -> Result<Option<prost_types::Du
     let read = |text: String| {
         let seconds =
             text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-        let period = seconds
-            .or_else(|| humantime::parse_duration(&text).ok())
-            .and_then(|period| period.try_into().ok());
-        period.ok_or_else(|| Error::invalid(name, "expected a duration, such as 30s"))
+        let period = seconds.map_or_else(|| text.parse(), |seconds| Ok(Period(seconds)));
+        let period = period.map_err(|cause| Error::invalid(name, cause))?;
+        period.0.try_into().map_err(|_| Error::invalid(name, "is too long"))
     };
     text.map(read).transpose()
 }

@@ -16,6 +16,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     json::{Decimal, Json, Parser},
+    period::Period,
     proto::time,
     text::clip,
 };
@@ -188,10 +189,9 @@ fn read_time(json: &Json, path: &str) -> Result<Timestamp> {
 fn read_duration(json: &Json, path: &str) -> Result<Duration> {
     const EXAMPLE: &str = "a duration with its unit, such as \"90s\" or \"2h 30m\"";
     let text = json.as_str().ok_or_else(|| wrong_kind(path, EXAMPLE, json))?;
-    let parsed = humantime::parse_duration(text).ok().and_then(|period| period.try_into().ok());
-    parsed.ok_or_else(|| {
-        Error::invalid(path, format!("expected {EXAMPLE}, not {:?}", clip(text, 60)))
-    })
+    let refuse = |cause: String| Error::invalid(path, format!("{cause}, not {:?}", clip(text, 60)));
+    let period = text.parse::<Period>().map_err(refuse)?;
+    period.0.try_into().map_err(|_| refuse(format!("expected {EXAMPLE}")))
 }
 
 /// `None` where the field is unset.

@@ -9,13 +9,14 @@ use crate::{
     error::{Error, Result},
     limits::Limits,
     outbound::Destination,
+    period::Period,
     store::PostgresOptions,
     transport::TlsOptions,
 };
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:7470";
-const DRAIN_TIMEOUT: humantime::Duration = humantime::Duration::new(Duration::from_secs(5));
-const CONNECTION_AGE: humantime::Duration = humantime::Duration::new(Duration::from_secs(600));
+const DRAIN_TIMEOUT: Period = Period(Duration::from_secs(5));
+const CONNECTION_AGE: Period = Period(Duration::from_secs(600));
 
 #[derive(Clone, Args)]
 pub struct Options {
@@ -51,13 +52,13 @@ pub struct Options {
     pub webhook_allow: Vec<Destination>,
     /// After this long a client is asked to connect anew, so that new replicas get their share
     #[arg(long, env = "BATON_MAX_CONNECTION_AGE", value_name = "TIME", default_value_t = CONNECTION_AGE)]
-    pub max_connection_age: humantime::Duration,
+    pub max_connection_age: Period,
     /// At a stop, how long to go on serving while not ready, so that load balancers notice
     #[arg(long, env = "BATON_DRAIN_DELAY", value_name = "TIME", default_value = "0s")]
-    pub drain_delay: humantime::Duration,
+    pub drain_delay: Period,
     /// How long calls under way may then take to finish
     #[arg(long, env = "BATON_DRAIN_TIMEOUT", value_name = "TIME", default_value_t = DRAIN_TIMEOUT)]
-    pub drain_timeout: humantime::Duration,
+    pub drain_timeout: Period,
     /// Whether the `OTEL_*` variables are heeded.
     #[arg(skip = true)]
     pub may_export_traces: bool,
@@ -99,7 +100,7 @@ impl Options {
             grpc_url: None,
             webhook_allow: Vec::new(),
             max_connection_age: CONNECTION_AGE,
-            drain_delay: Duration::ZERO.into(),
+            drain_delay: Period(Duration::ZERO),
             drain_timeout: DRAIN_TIMEOUT,
             may_export_traces: false,
             postgres: PostgresOptions::default(),

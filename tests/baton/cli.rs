@@ -162,3 +162,14 @@ async fn bench_counts_the_round_trips_that_it_made() {
         assert!(figures[name].as_f64().unwrap() > 0.0, "{name}");
     }
 }
+
+#[tokio::test]
+async fn a_timeout_in_capital_m_is_refused_by_flag_and_in_a_packet() {
+    let w = World::new().await;
+    let by_flag =
+        w.cli().run(&["send", "--to", "analyst", "--goal", "Go", "--timeout", "30M"]).await;
+    assert!(by_flag.code == Some(2) && by_flag.err.contains("minutes or months"), "{by_flag:?}");
+    let packet = br#"{"packet_schema": "handoff/v1", "task": {"goal": "Go", "timeout": "30M"}}"#;
+    w.cli().feed(&["send", "--to", "analyst", "-"], packet).await.fails_with("minutes or months");
+}
+

@@ -53,7 +53,18 @@ const LAYERS: [(&[&str], &[&str]); 6] = [
     (&["store", "outbound", "telemetry"], &["tonic", "http"]),
     (&["lifecycle", "routing", "policy", "auth", "audit", "rollup"], PURE),
     (
-        &["directory", "envelope", "error", "json", "limits", "packet", "proto", "results", "text"],
+        &[
+            "directory",
+            "envelope",
+            "error",
+            "json",
+            "limits",
+            "packet",
+            "period",
+            "proto",
+            "results",
+            "text",
+        ],
         PURE,
     ),
 ];

@@ -22,6 +22,7 @@ use super::{Exit, connection::Connection, output::say, stop_signal};
 use crate::{
     client::Client,
     error::{Error, Result},
+    period::Period,
     proto::v1::*,
 };
 
@@ -32,10 +33,13 @@ const POLL: Duration = Duration::from_millis(250);
 pub struct Gateway {
     /// How long a call may wait for its approval
     #[arg(long, env = "BATON_HOLD", value_name = "TIME", default_value = "10m")]
-    hold: humantime::Duration,
+    hold: Period,
     /// How long Baton may be out of reach before a call is denied
     #[arg(long, env = "BATON_PATIENCE", value_name = "TIME", default_value = "5s")]
-    patience: humantime::Duration,
+    patience: Period,
+    /// Give the server the end user's token, in BATON_USER_TOKEN
+    #[arg(long)]
+    pass_user_token: bool,
     /// The MCP server, which speaks on stdio, and its arguments
     #[arg(last = true, required = true, value_name = "MCP_SERVER_COMMAND")]
     command: Vec<OsString>,

@@ -19,6 +19,7 @@ pub use self::{
 use super::Exit;
 use crate::{
     error::{Error, Result},
+    period::Period,
     results::transcript::Source,
 };
 
@@ -48,7 +49,7 @@ pub struct Program {
     from: Option<Source>,
     /// How long COMMAND has between SIGTERM and SIGKILL
     #[arg(long, env = "BATON_GRACE", value_name = "TIME", default_value = "5s")]
-    grace: humantime::Duration,
+    grace: Period,
     /// The program and its arguments. Its stderr lines are progress; one may start with a percentage
     #[arg(last = true, required_unless_present = "model")]
     command: Vec<OsString>,

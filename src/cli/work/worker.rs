@@ -13,6 +13,7 @@ use crate::{
     client::Client,
     error::{Error, Result},
     limits::millis,
+    period::Period,
     proto::{
         time::duration,
         v1::{acknowledgment::Answer, *},
@@ -29,7 +30,7 @@ pub struct Intake {
     concurrency: u16,
     /// How long after this process dies its work is offered again [default: the server's]
     #[arg(long, env = "BATON_LEASE", value_name = "TIME")]
-    lease: Option<humantime::Duration>,
+    lease: Option<Period>,
     #[command(flatten)]
     pub connection: Connection,
 }

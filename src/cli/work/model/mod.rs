@@ -16,6 +16,7 @@ use crate::{
     cli::files,
     error::{Error, Result},
     json::{Json, Parser},
+    period::Period,
 };
 
 pub const KEY_VARIABLE: &str = "BATON_MODEL_KEY";
@@ -39,7 +40,7 @@ pub struct ModelFlags {
     model_options: Vec<(String, Json)>,
     /// How long the endpoint may stay silent before the attempt fails
     #[arg(long, value_name = "TIME", default_value = "10m")]
-    model_timeout: humantime::Duration,
+    model_timeout: Period,
     /// What the model is told before each task
     #[arg(long, value_name = "TEXT", requires = "model")]
     system_prompt: Option<String>,
