@@ -184,26 +184,42 @@ impl Broker {
         if expires_at_ms.is_some_and(|at| at <= self.now_ms()) {
             return Err(refuse("has expired"));
         }
-        let subject = claims.as_ref().and_then(|claims| {
-            Some((claims.issuer(), claims.subject(issuer.map_or("", |i| &i.subject_claim))?))
-        });
-        if issuer.is_some() && claims.is_some() && subject.is_none() {
+        let identity_digest = identity_digest(token, issuer);
+        if issuer.is_some() && claims.is_some() && identity_digest.is_empty() {
             return Err(refuse("names no subject"));
         }
         let key = self.keyring.active();
         let sealed = || {
             Ok(EndUser {
-                identity_digest: subject
-                    .map(|(issuer, name)| {
-                        audit::hash(format!("{}\0{name}", issuer.unwrap_or_default()).as_bytes())
-                    })
-                    .unwrap_or_default(),
+                token_digest: if identity_digest.is_empty() {
+                    audit::hash(token.as_bytes())
+                } else {
+                    Vec::new()
+                },
+                identity_digest,
                 key_id: key.id.clone(),
                 encrypted_token: key.encrypt(token, rand::random())?,
                 expires_at_ms,
             })
         };
         (!token.is_empty()).then(sealed).transpose()
+    }
+
+    /// Whether a send with this token is for the end user that a handoff was sent for, or like it for none.
+    pub(super) fn is_same_user(&self, first: &Record, token: &str) -> Result<bool> {
+        let Some(user) = &first.end_user else { return Ok(token.is_empty()) };
+        let directory = self.directory();
+        let issuer = directory.space(&first.namespace)?.settings.user_issuer.as_ref();
+        Ok(match (user.identity_digest.is_empty(), user.token_digest.is_empty()) {
+            (false, _) => user.identity_digest == identity_digest(token, issuer),
+            (_, false) => user.token_digest == audit::hash(token.as_bytes()),
+            // Format 1 kept only the token itself, and only while the tree was live.
+            _ => self.decrypt(user).is_some_and(|known| known == token),
+        })
+    }
+
+    fn decrypt(&self, user: &EndUser) -> Option<String> {
+        self.keyring.key(&user.key_id)?.decrypt(&user.encrypted_token)
     }
 
     /// Refuses a holder's request that would store the end user's token.
@@ -224,10 +240,17 @@ impl Broker {
             None => None,
         };
         let user = root.as_deref().unwrap_or(record).end_user.as_ref();
-        Ok(user
-            .and_then(|user| self.keyring.key(&user.key_id)?.decrypt(&user.encrypted_token))
-            .unwrap_or_default())
+        Ok(user.and_then(|user| self.decrypt(user)).unwrap_or_default())
     }
+}
+
+/// Of a JWT's issuer and subject. Empty for a token that does not name its user.
+fn identity_digest(token: &str, issuer: Option<&Issuer>) -> Vec<u8> {
+    let digest = |claims: Claims| {
+        let subject = claims.subject(issuer.map_or("", |issuer| &issuer.subject_claim))?;
+        Some(audit::hash(format!("{}\0{subject}", claims.issuer().unwrap_or_default()).as_bytes()))
+    };
+    Claims::unverified(token).and_then(digest).unwrap_or_default()
 }
 
 pub fn keep_out(user_token: &str, content: &impl Message) -> Result<()> {

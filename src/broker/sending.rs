@@ -52,6 +52,9 @@ impl Broker {
             .map(|_| envelope::fingerprint(request.envelope()))
             .unwrap_or_default();
 
+        let repeated =
+            request_key.as_ref().map(|_| (request.envelope.clone(), request.user_token.clone()));
+
         // A repeat gets its first outcome even if the envelope would be refused now.
         let (id, mut warnings) = (new_id(), warnings::warnings(request.envelope()));
         warnings.retain(|warning| matches!(origin, Origin::Root) || warning.code != "no_deadline");
@@ -64,7 +67,7 @@ impl Broker {
             if self.space(caller)?.settings.warnings_are_errors {
                 warnings::as_errors(&warnings)?;
             }
-            Ok(NewHandoff { fingerprint: fingerprint.clone(), ..new })
+            Ok(NewHandoff { fingerprint, ..new })
         };
         let action = match Box::pin(prepared).await {
             Ok(new) => Action::Send(Box::new(new)),
@@ -75,8 +78,9 @@ impl Broker {
         let order = Order { caller: caller.clone(), handoff_id: id, request_key, action };
         let Outcome { mut record, is_repeat, .. } = self.carry_out(order).await?;
         drop(reservation);
-        if is_repeat {
-            require_same_envelope(&record, &fingerprint)?;
+        if let Some((envelope, user_token)) = repeated.filter(|_| is_repeat) {
+            Box::pin(self.require_same_send(&record, envelope.unwrap_or_default(), &user_token))
+                .await?;
             (watch, record) = self.follow(caller, record.id()).await?;
         }
         let record = self.until_ready(caller, &mut watch, record, wait).await?;
@@ -85,6 +89,35 @@ impl Broker {
             is_repeat,
             warnings,
         })
+    }
+
+    async fn require_same_send(
+        &self,
+        first: &Record,
+        envelope: Envelope,
+        user_token: &str,
+    ) -> Result<()> {
+        let reused = |other: &str| {
+            let cause = format!("was used for the handoff {}, which {other}", first.id());
+            Error::at(ErrorReason::IdempotencyKeyReused, "idempotency_key", cause)
+                .with("handoff_id", first.id())
+        };
+        if !self.is_same_user(first, user_token)? {
+            return Err(reused("was sent for another end user"));
+        }
+        if first.envelope_digest == envelope::fingerprint(&envelope) {
+            return Ok(());
+        }
+        let sent = self.event_at(first.id(), 1).await?;
+        let bytes = envelope.encoded_len().max(sent.encoded_len());
+        let compare = move |limits: &_| {
+            Ok(envelope::means_the_same(sent.content().envelope(), &envelope, limits))
+        };
+        self.checker
+            .run(bytes, compare)
+            .await?
+            .then_some(())
+            .ok_or_else(|| reused("has another envelope"))
     }
 
     pub async fn provide_input(
@@ -286,13 +319,4 @@ impl Broker {
         }
         Ok(outcome.record)
     }
-}
-
-fn require_same_envelope(first: &Record, fingerprint: &[u8]) -> Result<()> {
-    if first.envelope_digest == fingerprint {
-        return Ok(());
-    }
-    let cause = format!("was used for the handoff {}, which has another envelope", first.id());
-    Err(Error::at(ErrorReason::IdempotencyKeyReused, "idempotency_key", cause)
-        .with("handoff_id", first.id()))
 }

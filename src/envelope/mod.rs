@@ -1,14 +1,18 @@
 //! Validates what a sender wrote. Nothing here needs a server, so `baton check` can use it.
 
 mod checks;
+mod repeats;
 pub mod review;
 mod trace;
 pub mod warnings;
 
-use aws_lc_rs::digest::{SHA256, digest};
 use prost::Message;
 
-pub use self::{checks::Checks, trace::Traceparent};
+pub use self::{
+    checks::Checks,
+    repeats::{fingerprint, means_the_same},
+    trace::Traceparent,
+};
 use crate::{
     error::{Error, Result},
     json::Json,
@@ -64,14 +68,6 @@ impl ValidSend {
     pub fn trace(&self) -> Option<&TraceContext> {
         self.trace.as_ref()
     }
-}
-
-/// Equal for two envelopes that differ at most in their deadline, which a sender that starts
-/// again will have worked out afresh.
-pub fn fingerprint(envelope: &Envelope) -> Vec<u8> {
-    let mut timeless = envelope.clone();
-    timeless.task_mut().due = None;
-    digest(&SHA256, &timeless.encode_to_vec()).as_ref().to_vec()
 }
 
 /// The steps that an envelope asks for, whichever way it writes them.

@@ -155,7 +155,9 @@ impl Step<'_> {
                 self.reviewed(review_id, verdict.as_ref())
             }
             Consequence::UserRenewed(user) => {
-                self.record.end_user = Some(user.clone());
+                // A sender that starts again repeats its send with the first token.
+                let token_digest = self.record.end_user.take().unwrap_or_default().token_digest;
+                self.record.end_user = Some(EndUser { token_digest, ..user.clone() });
                 self.effects.passes_down = true;
                 self.resume_for_user();
             }

@@ -108,3 +108,54 @@ async fn work_whose_delivery_was_lost_is_delivered_again_in_the_same_attempt() {
     });
     assert_eq!((held.id, held.handoff.attempt), (id, 1));
 }
+
+#[tokio::test]
+async fn a_repeat_must_be_for_the_same_end_user() {
+    let (w, key) = (World::new().await, SigningKey::new("k"));
+    let jwt = |subject, claims| key.token(subject, claims);
+    for (index, (first, second, is_same)) in [
+        (jwt("ana", json!({})), jwt("ana", json!({ "exp": in_hours(2) })), true),
+        (jwt("ana", json!({})), jwt("bo", json!({})), false),
+        (jwt("ana", json!({})), jwt("ana", json!({ "iss": "https://other.example" })), false),
+        ("token-of-ana".into(), "token-of-ana".into(), true),
+        ("token-of-ana".into(), "token-of-bo".into(), false),
+        ("token-of-ana".into(), String::new(), false),
+        (String::new(), "token-of-bo".into(), false),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        let send = |user_token| {
+            w.supervisor.send_handoff(SendHandoffRequest {
+                user_token,
+                ..keyed(&index.to_string(), json!({}))
+            })
+        };
+        w.supervisor.cancel(&send(first).await.unwrap().handoff.unwrap().id).await.unwrap();
+        match send(second).await {
+            repeat if is_same => assert!(repeat.unwrap().is_repeat),
+            other => _ = refused(other, ErrorReason::IdempotencyKeyReused, "another end user"),
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_repeat_may_lay_its_json_out_differently() {
+    let w = World::new().await;
+    let send = |json: &str| {
+        let schema = format!(r#"{{"const": {json}}}"#);
+        let fields = json!({
+            "payloadJson": json,
+            "returnContract": { "outputSchemaJson": schema },
+            "state": { "artifacts": [{ "parts": [{ "json": json }] }] },
+        });
+        w.supervisor.send_handoff(keyed("k", fields))
+    };
+    send(r#"{"order":7,"eur":20}"#).await.unwrap();
+    assert!(send(r#"{ "eur": 20, "order": 7 }"#).await.unwrap().is_repeat);
+    refused(
+        send(r#"{"order":7,"eur":200}"#).await,
+        ErrorReason::IdempotencyKeyReused,
+        "another envelope",
+    );
+}
