@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Broker, paging::Page, registry::Act, requests::new_id, webhooks};
+use super::{Broker, paging::Page, registry::Act, requests::new_id, updating::Update, webhooks};
 use crate::{
     auth::{Caller, OPERATOR, secret_hash},
     directory::{Entry, kind},
@@ -33,23 +33,21 @@ impl Broker {
         if !settings.webhook_url.is_empty() {
             self.check_destination(&settings.webhook_url, "namespace.webhook_url")?;
         }
-        // The URL may hold a secret, which the log is not to keep.
-        let logged = Namespace {
-            webhook_url: webhooks::origin_of(&settings.webhook_url),
-            ..settings.clone()
-        };
-        let act = self
-            .act(caller, "put namespace", &settings.name, &request.request_id)?
-            .granting(&logged);
-        let changed = self.administer(
-            caller,
-            Act { namespace: settings.name.clone(), ..act },
-            move |directory, _| {
-                let stored = directory.spaces.get(&settings.name).map(|space| &space.settings);
-                Ok(Entry::changing(&settings.name, kind::NAMESPACE, "", stored, &settings))
-            },
-        );
-        Ok(PutNamespaceResponse { changed: changed.await? })
+        let act = self.act(caller, "put namespace", &settings.name, &request.request_id)?;
+        let act = Act { namespace: settings.name.clone(), ..act };
+        let updating = self.update(caller, act, move |directory, act| {
+            let stored = directory.spaces.get(&settings.name).map(|space| &space.settings);
+            let update = Update::of(stored, &settings, request.update_mask.as_ref())?;
+            // The URL may hold a secret, which the log is not to keep.
+            let webhook_url = webhooks::origin_of(&update.after.webhook_url);
+            act.grant(&Namespace { webhook_url, ..update.after.clone() });
+            Ok((
+                Entry::changing(&settings.name, kind::NAMESPACE, "", stored, &update.after),
+                update.changes()?,
+            ))
+        });
+        let (changed, changes) = updating.await?;
+        Ok(PutNamespaceResponse { changed, changes })
     }
 
     pub async fn list_namespaces(
@@ -77,8 +75,8 @@ impl Broker {
         request: CreateAgentRequest,
     ) -> Result<CreateAgentResponse> {
         let agent = self.checked_agent(caller, request.agent)?;
-        let act =
-            self.act(caller, "create agent", &agent.name, &request.request_id)?.granting(&agent);
+        let mut act = self.act(caller, "create agent", &agent.name, &request.request_id)?;
+        act.grant(&agent);
         let minted = self.mint(&act, &agent.name);
         let (namespace, token) = (caller.namespace.clone(), minted.clone());
         self.administer(caller, act, move |directory, now_ms| {
@@ -101,17 +99,26 @@ impl Broker {
         caller: &Arc<Caller>,
         request: PutAgentRequest,
     ) -> Result<PutAgentResponse> {
-        let (mut agent, namespace) =
+        let (agent, namespace) =
             (self.checked_agent(caller, request.agent)?, caller.namespace.clone());
-        let act = self.act(caller, "put agent", &agent.name, &request.request_id)?.granting(&agent);
-        let changed = self.administer(caller, act, move |directory, _| {
-            let space = directory.space(&namespace)?;
-            space.role(&agent.role, "agent.role")?;
-            let stored = space.agents.get(&agent.name).map(Arc::as_ref);
-            agent.description = stored.and_then(|stored| stored.description.clone());
-            Ok(Entry::changing(&namespace, kind::AGENT, &agent.name, stored, &agent))
+        let act = self.act(caller, "put agent", &agent.name, &request.request_id)?;
+        let updating = self.update(caller, act, move |directory, act| {
+            let (space, mask) = (directory.space(&namespace)?, request.update_mask.as_ref());
+            let stored = match mask {
+                Some(_) => Some(space.agent(&agent.name, "agent.name")?),
+                None => space.agents.get(&agent.name).map(Arc::as_ref),
+            };
+            let mut update = Update::of(stored, &agent, mask)?;
+            space.role(&update.after.role, "agent.role")?;
+            act.grant(&Agent { description: None, ..update.after.clone() });
+            update.after.description = stored.and_then(|stored| stored.description.clone());
+            let mut entries =
+                Entry::changing(&namespace, kind::AGENT, &agent.name, stored, &update.after);
+            entries.extend(directory.new_generation(&namespace, &agent.name));
+            Ok((entries, update.changes()?))
         });
-        Ok(PutAgentResponse { changed: changed.await? })
+        let (changed, changes) = updating.await?;
+        Ok(PutAgentResponse { changed, changes })
     }
 
     fn checked_agent(&self, caller: &Caller, agent: Option<Agent>) -> Result<Agent> {

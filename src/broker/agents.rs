@@ -7,11 +7,11 @@ use std::{
 
 use prost::Message;
 
-use super::{Broker, paging::Page};
+use super::{Broker, paging::Page, updating::Update};
 use crate::{
     auth::Caller,
     directory::{Entry, kind},
-    error::Result,
+    error::{Error, Result},
     proto::v1::*,
     results::schema::Direction,
     routing::qualified,
@@ -89,13 +89,24 @@ impl Broker {
         }
         let act = self.own_act(caller, "describe agent", &caller.name, &request.request_id)?;
         let Caller { namespace, name, .. } = Caller::clone(caller);
-        self.administer(caller, act, move |directory, _| {
+        let max_bytes = self.limits.max_schema_bytes;
+        let updating = self.update(caller, act, move |directory, _| {
             let stored = directory.space(&namespace)?.agent(&name, "")?;
-            let agent = Agent { description: Some(description), ..stored.clone() };
-            Ok(Entry::changing(&namespace, kind::AGENT, &name, Some(stored), &agent))
-        })
-        .await?;
-        Ok(DescribeAgentResponse {})
+            let update = Update::of(
+                stored.description.as_ref(),
+                &description,
+                request.update_mask.as_ref(),
+            )?;
+            if update.after.encoded_len() > max_bytes {
+                return Err(Error::limit("description", "max_schema_bytes", max_bytes));
+            }
+            let agent = Agent { description: Some(update.after.clone()), ..stored.clone() };
+            Ok((
+                Entry::changing(&namespace, kind::AGENT, &name, Some(stored), &agent),
+                update.changes()?,
+            ))
+        });
+        Ok(DescribeAgentResponse { changes: updating.await?.1 })
     }
 
     pub async fn get_agent(

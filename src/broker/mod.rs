@@ -30,6 +30,7 @@ mod sending;
 mod streaming;
 mod sweeper;
 mod tasks;
+mod updating;
 mod views;
 mod watchers;
 mod webhooks;

@@ -27,13 +27,10 @@ pub struct Act {
 
 impl Act {
     /// Has the log say what was stored, as ProtoJSON.
-    pub fn granting(self, message: &impl prost::Name) -> Self {
+    pub fn grant(&mut self, message: &impl prost::Name) {
         let details =
             dynamic(message).ok().and_then(|message| serde_json::to_string(&message).ok());
-        Self {
-            description: format!("{} {}", self.description, details.unwrap_or_default()),
-            ..self
-        }
+        self.description += &format!(" {}", details.unwrap_or_default());
     }
 }
 
@@ -76,6 +73,18 @@ impl Broker {
         act: Act,
         decide: impl FnOnce(&Directory, i64) -> Result<Vec<Entry>> + Send + 'static,
     ) -> Result<bool> {
+        let decide =
+            |directory: &Directory, now_ms, _: &mut Act| Ok((decide(directory, now_ms)?, ()));
+        Ok(self.transact(caller, act, decide).await?.is_none_or(|(changed, ())| changed))
+    }
+
+    /// Gives `None` for a repeat.
+    pub(super) async fn transact<T: Send + 'static>(
+        self: &Arc<Self>,
+        caller: &Arc<Caller>,
+        mut act: Act,
+        decide: impl FnOnce(&Directory, i64, &mut Act) -> Result<(Vec<Entry>, T)> + Send + 'static,
+    ) -> Result<Option<(bool, T)>> {
         let (broker, caller) = (self.clone(), caller.clone());
         // A task of its own, so that a client that hangs up cancels nothing halfway.
         let transaction = self.tasks.spawn(async move {
@@ -83,12 +92,13 @@ impl Broker {
             session.lock_registry().await?;
             let directory = broker.refresh_directory(&mut session).await?;
             if !session.requests(act.request_key.iter().cloned().collect()).await?.is_empty() {
-                return Ok(true);
+                return Ok(None);
             }
             let now_ms = broker.moment(&mut session).await?.0;
-            let (revision, entries) = (directory.revision + 1, decide(&directory, now_ms)?);
+            let (revision, (entries, outcome)) =
+                (directory.revision + 1, decide(&directory, now_ms, &mut act)?);
             if entries.is_empty() {
-                return Ok(false);
+                return Ok(Some((false, outcome)));
             }
             session.put_entries(revision, entries.clone()).await?;
             record(&mut session, &caller, &act, now_ms, broker.keyring.active()).await?;
@@ -100,7 +110,8 @@ impl Broker {
                 act = act.description,
                 "administered"
             );
-            broker.learn(entries.into_iter().map(|entry| (revision, entry)).collect()).map(|_| true)
+            broker.learn(entries.into_iter().map(|entry| (revision, entry)).collect())?;
+            Ok(Some((true, outcome)))
         });
         transaction.await.map_err(Error::internal)?
     }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{Broker, paging::Page};
+use super::{Broker, paging::Page, updating::Update};
 use crate::{
     auth::Caller,
     directory::{DEFAULT_ROLE, Entry, kind},
@@ -25,12 +25,18 @@ impl Broker {
         checks.names("role.send_to.values", StringList::entries(&role.send_to));
         checks.require(role.rights.len() <= 16, "role.rights", "has over 16 entries");
         checks.finish()?;
-        let act = self.act(caller, "put role", &role.name, &request.request_id)?.granting(&role);
-        let changed = self.administer(caller, act, move |directory, _| {
-            let stored = directory.space(&namespace)?.roles.get(&role.name).map(Arc::as_ref);
-            Ok(Entry::changing(&namespace, kind::ROLE, &role.name, stored, &role))
+        let act = self.act(caller, "put role", &role.name, &request.request_id)?;
+        let updating = self.update(caller, act, move |directory, act| {
+            let stored = directory.space(&namespace)?.role(&role.name, "").ok().map(Arc::as_ref);
+            let update = Update::of(stored, &role, request.update_mask.as_ref())?;
+            act.grant(&update.after);
+            Ok((
+                Entry::changing(&namespace, kind::ROLE, &role.name, stored, &update.after),
+                update.changes()?,
+            ))
         });
-        Ok(PutRoleResponse { changed: changed.await? })
+        let (changed, changes) = updating.await?;
+        Ok(PutRoleResponse { changed, changes })
     }
 
     pub async fn list_roles(

@@ -93,8 +93,8 @@ enum NamespaceCommand {
     Add {
         name: String,
         /// Refuse any send that would get a warning
-        #[arg(long)]
-        warnings_are_errors: bool,
+        #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+        warnings_are_errors: Option<bool>,
     },
     /// List namespaces
     List {
@@ -109,19 +109,15 @@ impl Namespaces {
         let client = self.connection.client()?;
         match self.command {
             NamespaceCommand::Add { name, warnings_are_errors } => {
-                // Issuers are set with `baton apply`, and must not be dropped here in passing.
-                let all =
-                    all_pages!(client.list_namespaces(ListNamespacesRequest::default()).namespaces);
-                let stored = all
-                    .namespaces
-                    .into_iter()
-                    .find(|namespace| namespace.name == name)
-                    .unwrap_or_default();
+                let paths =
+                    warnings_are_errors.iter().map(|_| "warnings_are_errors".into()).collect();
+                let warnings_are_errors = warnings_are_errors.unwrap_or_default();
                 let request = PutNamespaceRequest {
-                    namespace: Some(Namespace { name, warnings_are_errors, ..stored }),
+                    namespace: Some(Namespace { name, warnings_are_errors, ..Default::default() }),
+                    update_mask: Some(prost_types::FieldMask { paths }),
                     ..Default::default()
                 };
-                client.put_namespace(request).await.map(drop)
+                super::updating::print_changes(&client.put_namespace(request).await?.changes)
             }
             NamespaceCommand::List { json } => {
                 let all =

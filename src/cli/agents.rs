@@ -8,6 +8,7 @@ use super::{
     files,
     handoffs::word,
     output::{print, print_json, print_list},
+    updating::{Replace, print_changes},
 };
 use crate::{
     directory::DEFAULT_ROLE,
@@ -27,10 +28,20 @@ pub struct Agents {
 enum AgentCommand {
     /// Register an agent, and print its token
     Add(Grant),
-    /// Replace all that an agent was granted
-    Set(Grant),
-    /// As an agent: replace what it says of itself
-    Describe(Description),
+    /// Change the grants that are named, and print the change
+    Set {
+        #[command(flatten)]
+        grant: Grant,
+        #[command(flatten)]
+        replace: Replace,
+    },
+    /// As an agent: change what it says of itself, and print the change
+    Describe {
+        #[command(flatten)]
+        description: Description,
+        #[command(flatten)]
+        replace: Replace,
+    },
     /// Print an agent, its description and its status as ProtoJSON
     Show { name: String },
     /// List agents, with their load and health
@@ -132,20 +143,31 @@ impl Agents {
                     .await?
                     .secret,
             ),
-            AgentCommand::Set(grant) => {
-                client.get_agent(GetAgentRequest { name: grant.name.clone() }).await?;
-                client
-                    .put_agent(PutAgentRequest { agent: grant.agent(), ..Default::default() })
-                    .await
-                    .map(drop)
+            AgentCommand::Set { grant, replace } => {
+                let update_mask = replace.mask(&[
+                    ("capabilities", !grant.capabilities.is_empty()),
+                    ("role", grant.role.is_some()),
+                    ("max_concurrent", grant.max_concurrent.is_some()),
+                    ("spiffe_id", grant.spiffe_id.is_some()),
+                ]);
+                let request =
+                    PutAgentRequest { agent: grant.agent(), update_mask, ..Default::default() };
+                print_changes(&client.put_agent(request).await?.changes)
             }
-            AgentCommand::Describe(description) => client
-                .describe_agent(DescribeAgentRequest {
-                    description: Some(description.read()?),
-                    ..Default::default()
-                })
-                .await
-                .map(drop),
+            AgentCommand::Describe { description, replace } => {
+                let update_mask = replace.mask(&[
+                    ("summary", description.summary.is_some()),
+                    ("input_schemas", !description.input_schemas.is_empty()),
+                    ("capabilities", !description.capabilities.is_empty()),
+                    ("tools", !description.tools.is_empty()),
+                    ("required_scopes", !description.required_scopes.is_empty()),
+                    ("max_context_tokens", description.max_context_tokens.is_some()),
+                ]);
+                let description = Some(description.read()?);
+                let request =
+                    DescribeAgentRequest { description, update_mask, ..Default::default() };
+                print_changes(&client.describe_agent(request).await?.changes)
+            }
             AgentCommand::Show { name } => {
                 print_json(&client.get_agent(GetAgentRequest { name }).await?)
             }
@@ -195,7 +217,7 @@ pub struct Roles {
 
 #[derive(Subcommand)]
 enum RoleCommand {
-    /// Make a role, or replace it. Each list may be repeated, or separated by commas
+    /// Make a role, or change what is named and print the change. Each list may be repeated, or separated by commas
     #[command(visible_alias = "set")]
     Add {
         name: String,
@@ -211,9 +233,11 @@ enum RoleCommand {
         /// An agent that it may send to [default: any]
         #[arg(long, value_name = "AGENT", value_delimiter = ',')]
         send_to: Vec<String>,
-        /// public, internal, confidential or restricted
-        #[arg(long, value_parser = word::<Classification>, default_value = "internal")]
-        clearance: Classification,
+        /// public, internal, confidential or restricted [default: internal]
+        #[arg(long, value_parser = word::<Classification>)]
+        clearance: Option<Classification>,
+        #[command(flatten)]
+        replace: Replace,
     },
     /// List roles
     List {
@@ -229,7 +253,14 @@ impl Roles {
     pub async fn run(self) -> Result<()> {
         let client = self.connection.client()?;
         match self.command {
-            RoleCommand::Add { name, rights, tools, scopes, send_to, clearance } => {
+            RoleCommand::Add { name, rights, tools, scopes, send_to, clearance, replace } => {
+                let update_mask = replace.mask(&[
+                    ("rights", !rights.is_empty()),
+                    ("tools", !tools.is_empty()),
+                    ("scopes", !scopes.is_empty()),
+                    ("send_to", !send_to.is_empty()),
+                    ("clearance", clearance.is_some()),
+                ]);
                 let rights = rights.into_iter().map(i32::from).collect();
                 let role = Role {
                     name,
@@ -237,12 +268,11 @@ impl Roles {
                     scopes,
                     tools: if_any(tools),
                     send_to: if_any(send_to),
-                    clearance: clearance.into(),
+                    clearance: clearance.unwrap_or_default().into(),
                 };
-                client
-                    .put_role(PutRoleRequest { role: Some(role), ..Default::default() })
-                    .await
-                    .map(drop)
+                let request =
+                    PutRoleRequest { role: Some(role), update_mask, ..Default::default() };
+                print_changes(&client.put_role(request).await?.changes)
             }
             RoleCommand::List { json } => {
                 let all = all_pages!(client.list_roles(ListRolesRequest::default()).roles);

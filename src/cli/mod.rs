@@ -21,6 +21,7 @@ mod schemas;
 mod send;
 mod serve;
 mod show;
+mod updating;
 mod upkeep;
 mod watch;
 mod work;

@@ -173,3 +173,35 @@ async fn a_timeout_in_capital_m_is_refused_by_flag_and_in_a_packet() {
     w.cli().feed(&["send", "--to", "analyst", "-"], packet).await.fails_with("minutes or months");
 }
 
+#[tokio::test]
+async fn a_change_leaves_what_it_does_not_name() {
+    let w = World::new().await;
+    let run = async |line: &str| w.cli().run(&line.split(' ').collect::<Vec<_>>()).await.ok();
+    run("role add confined --tool search --send-to nobody --clearance public").await;
+    run("agent add intern --role confined --capability ocr").await;
+    run("agent describe --as intern --required-scope hr").await;
+    run("namespace add strict --warnings-are-errors").await;
+    for (line, printed) in [
+        ("agent set intern --max-concurrent 8", "max_concurrent: (default) -> 8"),
+        ("role set confined --right start", r#"rights: (default) -> ["start"]"#),
+        ("role add confined --tool read", r#"tools: ["search"] -> ["read"]"#),
+        ("role set default --scope hr", r#"scopes: (default) -> ["hr"]"#),
+        ("agent describe --as intern --summary Reads", r#"summary: (default) -> "Reads""#),
+        ("namespace set strict", ""),
+    ] {
+        assert_eq!(run(line).await, printed);
+    }
+    let intern = w.admin.get_agent(msg! { "name": "intern" }).await.unwrap().agent.unwrap();
+    assert_eq!((intern.role.as_str(), intern.capabilities), ("confined", vec!["ocr".to_owned()]));
+    assert_eq!(intern.description.unwrap().required_scopes, ["hr"]);
+}
+
+#[tokio::test]
+async fn replace_resets_what_is_not_named() {
+    let w = World::new().await;
+    w.cli().run(&["agent", "add", "intern", "--capability", "ocr"]).await.ok();
+    let printed = w.cli().run(&["agent", "set", "intern", "--replace"]).await.ok();
+    assert_eq!(printed, r#"capabilities: ["ocr"] -> (default)"#);
+    w.cli().run(&["agent", "set", "intren", "--replace"]).await.fails_with("did you mean intern");
+}
+
