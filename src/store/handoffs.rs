@@ -16,10 +16,10 @@ use crate::{
 };
 
 const HANDOFFS: Table = Table {
-    target: "handoffs (id, namespace, root_id, sender, ended_at, state, last_sequence, due_at, holder, record)",
+    target: "handoffs (id, namespace, root_id, sender, retained_from, state, last_sequence, due_at, holder, record)",
     on_conflict: "ON CONFLICT (id) DO UPDATE SET state = excluded.state, \
         last_sequence = excluded.last_sequence, due_at = excluded.due_at, \
-        ended_at = excluded.ended_at, holder = excluded.holder, record = excluded.record",
+        retained_from = excluded.retained_from, holder = excluded.holder, record = excluded.record",
 };
 
 const TASKS: Table = Table {

@@ -1,4 +1,4 @@
-//! Brings a database to this release's format. Migrations only add.
+//! Brings a database to this release's format.
 
 use super::{Store, session::params};
 use crate::error::{Error, Result};
@@ -12,11 +12,18 @@ struct Migration {
 }
 
 /// A migration's version is its place in this list, from 1.
-const MIGRATIONS: &[Migration] = &[Migration {
-    sqlite: include_str!("../../migrations/sqlite/0001_initial.sql"),
-    postgres: include_str!("../../migrations/postgres/0001_initial.sql"),
-    oldest_reader: 1,
-}];
+const MIGRATIONS: &[Migration] = &[
+    Migration {
+        sqlite: include_str!("../../migrations/sqlite/0001_initial.sql"),
+        postgres: include_str!("../../migrations/postgres/0001_initial.sql"),
+        oldest_reader: 1,
+    },
+    Migration {
+        sqlite: include_str!("../../migrations/sqlite/0002_retention_and_depth.sql"),
+        postgres: include_str!("../../migrations/postgres/0002_retention_and_depth.sql"),
+        oldest_reader: 2,
+    },
+];
 
 impl Store {
     /// The format that this release writes.

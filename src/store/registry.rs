@@ -11,8 +11,8 @@ use crate::{
 };
 
 const REGISTRY: Table = Table {
-    target: "registry (namespace, kind, name, revision, body)",
-    on_conflict: "ON CONFLICT (namespace, kind, name) DO UPDATE SET revision = excluded.revision, body = excluded.body",
+    target: "registry (namespace, kind, name, revision, entry)",
+    on_conflict: "ON CONFLICT (namespace, kind, name) DO UPDATE SET revision = excluded.revision, entry = excluded.entry",
 };
 
 impl Store {
@@ -26,7 +26,7 @@ impl Store {
 impl Session {
     /// The entries changed after `revision`, each with its own, oldest first.
     pub async fn entries_after(&mut self, revision: i64) -> Result<Vec<(i64, Entry)>> {
-        let sql = "SELECT revision, namespace, kind, name, body FROM registry WHERE revision > ? ORDER BY revision";
+        let sql = "SELECT revision, namespace, kind, name, entry FROM registry WHERE revision > ? ORDER BY revision";
         let mut entries = Vec::new();
         for row in self.query(sql, params![revision]).await? {
             let entry = Entry {

@@ -12,8 +12,8 @@ use super::{
 use crate::{error::Result, proto::storage::Rollup};
 
 const ROLLUPS: Table = Table {
-    target: "rollups (period, namespace, start_at, id, rollup)",
-    on_conflict: "ON CONFLICT (period, namespace, start_at, id) DO UPDATE SET rollup = excluded.rollup",
+    target: "rollups (period, namespace, start_at, id, counts)",
+    on_conflict: "ON CONFLICT (period, namespace, start_at, id) DO UPDATE SET counts = excluded.counts",
 };
 
 const MINUTE_MS: i64 = 60_000;
@@ -48,7 +48,7 @@ impl Session {
         }
         let sql = "DELETE FROM rollups WHERE period = 0 AND (period, namespace, start_at, id) IN (
                 SELECT period, namespace, start_at, id FROM rollups WHERE period = 0 ORDER BY namespace, start_at LIMIT ?
-            ) RETURNING namespace, start_at, rollup";
+            ) RETURNING namespace, start_at, counts";
         let loose = self.query(sql, params![ROWS_PER_FOLD]).await?;
         let mut minutes = BTreeMap::<(String, i64), Rollup>::new();
         for row in &loose {
@@ -60,7 +60,7 @@ impl Session {
         for ((namespace, minute_ms), more) in &minutes {
             for (period_ms, window_ms) in PERIODS {
                 let key = params![period_ms, namespace.as_str(), start_of(*minute_ms, period_ms)];
-                let sql = "SELECT rollup FROM rollups WHERE period = ? AND namespace = ? AND start_at = ?";
+                let sql = "SELECT counts FROM rollups WHERE period = ? AND namespace = ? AND start_at = ?";
                 let stored = self.query(sql, key.clone()).await?.pop();
                 let mut rollup: Rollup =
                     stored.as_ref().map(|row| row.message(0)).transpose()?.unwrap_or_default();
@@ -89,7 +89,7 @@ impl Session {
         period_ms: i64,
         start_ms: i64,
     ) -> Result<Vec<(i64, Rollup)>> {
-        let sql = "SELECT start_at, rollup FROM rollups WHERE period IN (0, ?) AND namespace = ? AND start_at >= ?";
+        let sql = "SELECT start_at, counts FROM rollups WHERE period IN (0, ?) AND namespace = ? AND start_at >= ?";
         let rows = self.query(sql, params![period_ms, namespace, start_ms]).await?;
         rows.iter().map(|row| Ok((start_of(row.get(0)?, period_ms), row.message(1)?))).collect()
     }

@@ -66,10 +66,10 @@ async fn migrate_prepares_a_database_alone_and_a_later_format_that_allows_it_sti
     let flags = database.iter().flat_map(|url| ["--database", url]);
     let arguments: Vec<_> = ["migrate"].into_iter().chain(flags).collect();
     for _ in 0..2 {
-        assert!(Cli::new(folder.path(), "").run(&arguments).await.ok().contains("format 1"));
+        assert!(Cli::new(folder.path(), "").run(&arguments).await.ok().contains("format 2"));
     }
     let mut w = World::on(database, &[]).await;
-    let later = "INSERT INTO migrations VALUES (2, 1); ALTER TABLE handoffs ADD COLUMN later TEXT";
+    let later = "INSERT INTO migrations VALUES (3, 2); ALTER TABLE handoffs ADD COLUMN later TEXT";
     w.stop().await;
     w.sql(later, later).await;
     w.start_again().await;

@@ -86,7 +86,7 @@ impl World {
     /// had stored that.
     pub async fn replace_stored(&self, old: &str, new: &str) {
         let [old, new] = [old, new].map(hex::encode_upper);
-        let columns = [("events", "content"), ("registry", "body")];
+        let columns = [("events", "content"), ("registry", "entry")];
         let statements = |replaced: &dyn Fn(&str) -> String| {
             let update = |(table, column)| {
                 format!(
