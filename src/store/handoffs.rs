@@ -73,6 +73,11 @@ impl Session {
                 .await?;
             }
         }
+        for (before, record) in changes.iter().filter(|(_, record)| !record.handoff().dead_letter) {
+            if before.is_some_and(|before| before.handoff().dead_letter) {
+                self.reconsider(record).await?;
+            }
+        }
         self.mirror_tags(changes).await
     }
 

@@ -107,3 +107,25 @@ async fn a_keyring_opens_however_an_editor_saved_it() {
     }
 }
 
+#[tokio::test]
+async fn retention_keeps_a_tree_until_its_dead_letters_are_closed() {
+    let w = World::with(&["--retention", "1h"]).await;
+    let once = json!({ "delivery": { "retry": { "maxAttempts": 1 } } });
+    let (failed, parent) = (w.begin(once.clone()).await, w.begin(json!({})).await);
+    let child = parent.lease.send(once).await.unwrap().id;
+    w.analyst.take().await.fail("no").await;
+    failed.fail("no").await;
+    parent.submit("done").await.unwrap();
+    let plain = w.send(json!({})).await;
+    w.supervisor.cancel(&plain).await.unwrap();
+
+    w.clock.advance(seconds(4000));
+    until(async || w.admin.status(&plain).await.is_err()).await;
+    assert_eq!(w.admin.list(json!({})).await.len(), 3);
+    for id in [failed.id, child] {
+        w.admin.dismiss_handoff(msg! { "handoffId": id }).await.unwrap();
+    }
+    w.clock.advance(seconds(100));
+    until(async || w.admin.list(json!({})).await.is_empty()).await;
+}
+
