@@ -1,22 +1,32 @@
 //! Adds ended handoffs up into statistics. Sums and counts of times merge exactly, so a rollup
 //! of any period is the same in whatever order its handoffs came.
 
-use std::collections::BTreeMap;
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use crate::proto::{
     storage::{Counts, Record, Rollup},
     time::{duration, timestamp_ms},
-    v1::{HandoffState, Statistics, Usage},
+    v1::{Classification, HandoffState, Statistics, Usage},
 };
 
 /// Senders choose task types and schemas, and could otherwise grow a rollup without bound.
-const MAX_GROUPS: usize = 200;
+const MAX_GROUPS_KEPT: usize = 1000;
+const MAX_GROUPS_SHOWN: usize = 200;
 const OTHER: &str = "(other)";
 
 type Groups = BTreeMap<String, Counts>;
 
 impl Rollup {
+    /// For one transaction's handoffs, which are few.
     pub fn count(&mut self, record: &Record) {
+        let classification = record.handoff().policy().classification;
+        self.by_classification.entry(classification).or_default().count_here(record);
+    }
+
+    fn count_here(&mut self, record: &Record) {
         let (handoff, telemetry) = (record.handoff(), record.handoff().telemetry());
         let ended_as = |state| u64::from(record.state() == state);
         let took_ms = handoff
@@ -86,9 +96,25 @@ impl Rollup {
             (&mut self.schemas, &more.schemas),
             (&mut self.task_types, &more.task_types),
         ];
-        for (groups, more) in kinds {
-            more.iter().for_each(|(name, counts)| group(groups, name).add(counts));
+        kinds.into_iter().for_each(|(groups, more)| merge(groups, more));
+        for (classification, more) in &more.by_classification {
+            self.by_classification.entry(*classification).or_default().add(more);
         }
+    }
+
+    /// All that a reader may see, as one.
+    pub fn seen_with(mut self, is_cleared_for: impl Fn(Classification) -> bool) -> Self {
+        let parts = std::mem::take(&mut self.by_classification);
+        // Names from format 1 may be of any classification.
+        if !is_cleared_for(Classification::Restricted) {
+            self = Self { total: self.total, ..Self::default() };
+        }
+        for (classification, part) in parts {
+            if Classification::try_from(classification).is_ok_and(&is_cleared_for) {
+                self.add(&part);
+            }
+        }
+        self
     }
 }
 
@@ -130,7 +156,8 @@ impl Counts {
 }
 
 /// The statistics of each group. The key of a schema has its version after a space.
-pub fn by_name(groups: &Groups, has_versions: bool) -> Vec<Statistics> {
+pub fn by_name(mut groups: Groups, has_versions: bool) -> Vec<Statistics> {
+    keep_largest(&mut groups, MAX_GROUPS_SHOWN);
     let named = |(key, counts): (&String, &Counts)| {
         let (name, version) = key.split_once(' ').filter(|_| has_versions).unwrap_or((key, ""));
         Statistics { name: name.into(), protocol_version: version.into(), ..counts.statistics() }
@@ -139,8 +166,38 @@ pub fn by_name(groups: &Groups, has_versions: bool) -> Vec<Statistics> {
 }
 
 fn group<'a>(groups: &'a mut Groups, name: &str) -> &'a mut Counts {
-    let has_room = groups.len() < MAX_GROUPS || groups.contains_key(name);
-    groups.entry(if has_room { name } else { OTHER }.to_owned()).or_default()
+    // No name may pass for the group of the rest.
+    groups.entry(if name == OTHER { format!("{name:?}") } else { name.to_owned() }).or_default()
+}
+
+/// A name that one side lacks may be among that side's rest. It then joins the rest, so that no
+/// named group is ever short.
+fn merge(groups: &mut Groups, more: &Groups) {
+    let (has_rest, more_has_rest) = (groups.contains_key(OTHER), more.contains_key(OTHER));
+    if more_has_rest {
+        move_to_rest(groups, |name| !more.contains_key(name));
+    }
+    for (name, counts) in more {
+        let is_whole = !has_rest || groups.contains_key(name);
+        groups.entry(if is_whole { name } else { OTHER }.to_owned()).or_default().add(counts);
+    }
+    keep_largest(groups, MAX_GROUPS_KEPT);
+}
+
+fn keep_largest(groups: &mut Groups, count: usize) {
+    if groups.len() - usize::from(groups.contains_key(OTHER)) <= count {
+        return;
+    }
+    let size = |counts: &Counts| counts.sums.as_ref().map_or(0, |sums| sums.handoffs);
+    let mut names: Vec<_> = groups.keys().filter(|name| *name != OTHER).cloned().collect();
+    names.sort_by_key(|name| Reverse(groups.get(name).map(size)));
+    let kept: BTreeSet<_> = names.into_iter().take(count).collect();
+    move_to_rest(groups, |name| !kept.contains(name));
+}
+
+fn move_to_rest(groups: &mut Groups, is_moved: impl Fn(&String) -> bool) {
+    let moved: Vec<_> = groups.extract_if(.., |name, _| name != OTHER && is_moved(name)).collect();
+    moved.iter().for_each(|(_, counts)| groups.entry(OTHER.to_owned()).or_default().add(counts));
 }
 
 /// To two significant digits.
@@ -150,24 +207,47 @@ fn rounded(ms: u64) -> u64 {
 }
 
 #[cfg(test)]
-#[test]
-fn percentiles_are_by_rank_and_groups_are_bounded() {
+mod tests {
+    use super::*;
     use crate::proto::time::timestamp;
-    let mut whole = Rollup::default();
-    for number in 1..=300 {
-        let mut record = Record::default();
-        let handoff = record.handoff_mut();
-        handoff.set_state(HandoffState::Completed);
-        handoff.task_type = format!("type{number}");
-        (handoff.create_time, handoff.end_time) =
-            (Some(timestamp(0)), Some(timestamp(number * 10)));
-        let mut one = Rollup::default();
-        one.count(&record);
-        whole.add(&one);
+
+    /// One handoff of each task type, which took ten times its number in milliseconds.
+    fn rollup_of(numbers: impl Iterator<Item = i64>) -> Rollup {
+        let mut whole = Rollup::default();
+        for number in numbers {
+            let (mut record, mut one) = (Record::default(), Rollup::default());
+            let handoff = record.handoff_mut();
+            handoff.set_state(HandoffState::Completed);
+            handoff.task_type = format!("type{number}");
+            (handoff.create_time, handoff.end_time) =
+                (Some(timestamp(0)), Some(timestamp(number * 10)));
+            one.count(&record);
+            whole.add(&one);
+        }
+        whole
     }
-    let total = whole.total.unwrap().statistics();
-    assert_eq!((total.p50, total.p95), (Some(duration(1500)), Some(duration(2900))));
-    assert_eq!(whole.task_types.len(), MAX_GROUPS + 1);
-    assert_eq!(whole.task_types[OTHER].statistics().handoffs, 100);
-    assert_eq!([0, 7, 99, 104, 105, 995].map(rounded), [0, 7, 99, 100, 110, 1000]);
+
+    #[test]
+    fn percentiles_are_by_rank() {
+        let total = rollup_of(1..=300).seen_with(|_| true).total.unwrap().statistics();
+        assert_eq!((total.p50, total.p95), (Some(duration(1500)), Some(duration(2900))));
+        assert_eq!([0, 7, 99, 104, 105, 995].map(rounded), [0, 7, 99, 100, 110, 1000]);
+    }
+
+    #[test]
+    fn past_the_limits_on_groups_no_named_row_is_short() {
+        for count in [300, 1100] {
+            let mut whole = rollup_of(1..=count);
+            whole.add(&rollup_of((1..=count).rev()));
+            let groups = whole.seen_with(|_| true).task_types;
+            assert!(groups.len() <= MAX_GROUPS_KEPT + 1);
+            let (rest, named): (Vec<_>, Vec<_>) =
+                by_name(groups, false).into_iter().partition(|row| row.name == OTHER);
+            assert_eq!(
+                named.iter().map(|row| row.handoffs).collect::<Vec<_>>(),
+                [2; MAX_GROUPS_SHOWN]
+            );
+            assert_eq!(rest[0].handoffs, 2 * (count as u64 - 200));
+        }
+    }
 }

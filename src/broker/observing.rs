@@ -48,6 +48,8 @@ impl Broker {
             starts.map(|start_ms| (start_ms, Counts::default())).collect();
         let mut whole = Rollup::default();
         for (start_ms, rollup) in rollups {
+            let rollup = rollup
+                .seen_with(|level| caller.is_administrator() || caller.role.is_cleared_for(level));
             whole.add(&rollup);
             rollup.total.iter().for_each(|total| trend.entry(start_ms).or_default().add(total));
         }
@@ -59,9 +61,9 @@ impl Broker {
             start_time: Some(timestamp(start_ms)),
             period: Some(duration(period_ms)),
             total: Some(whole.total.unwrap_or_default().statistics()),
-            agents: by_name(&whole.agents, false),
-            schemas: by_name(&whole.schemas, true),
-            task_types: by_name(&whole.task_types, false),
+            agents: by_name(whole.agents, false),
+            schemas: by_name(whole.schemas, true),
+            task_types: by_name(whole.task_types, false),
             trend: trend.into_iter().map(point).collect(),
         })
     }

@@ -25,6 +25,8 @@ impl Step<'_> {
     ) {
         let (left, handoff) = (self.record.state(), self.record.handoff_mut());
         let stay_ms = handoff.state_time.map_or(0, |since| self.env.now_ms - timestamp_ms(since));
+        // Steps before the last have no contract.
+        let has_schema = !handoff.telemetry().output_schema.is_empty() && handoff.steps_left == 0;
         let telemetry = handoff.telemetry_mut();
         let clock = match left {
             _ if state == left => None,
@@ -38,8 +40,8 @@ impl Step<'_> {
         if let Some(result) = content.result.as_ref().filter(|_| left == HandoffState::Working) {
             let is_refused = content.refusal.is_some();
             telemetry.results_checked +=
-                u32::from(is_refused || result.status() == ResultStatus::Completed);
-            telemetry.results_refused += u32::from(is_refused);
+                u32::from(has_schema && (is_refused || result.status() == ResultStatus::Completed));
+            telemetry.results_refused += u32::from(has_schema && is_refused);
             telemetry.repairs += u32::from(reason == EventReason::ResultRefused);
             if !is_refused {
                 telemetry.confidence = result.confidence;

@@ -83,8 +83,8 @@ async fn statistics_equal_the_workload_before_and_after_a_fold_and_a_restart() {
     let counts = |group: &Statistics| Statistics { p50: None, p95: None, ..group.clone() };
     let total: Statistics = msg! {
         "handoffs": 5, "completed": 3, "failed": 1, "canceled": 1, "fallbacks": 1, "retries": 2,
-        "resultsChecked": 4, "resultsRefused": 1, "inputTokens": 107, "outputTokens": 10, "toolCalls": 1,
-        "schemaFailureRate": 0.25, "fallbackRate": 0.2, "meanRetries": 0.4,
+        "resultsChecked": 3, "resultsRefused": 1, "inputTokens": 107, "outputTokens": 10, "toolCalls": 1,
+        "schemaFailureRate": 1.0 / 3.0, "fallbackRate": 0.2, "meanRetries": 0.4,
     };
     assert_eq!(all.total.as_ref().map(counts), Some(total));
     let agents: Vec<_> = all
@@ -193,4 +193,38 @@ async fn an_open_breaker_shows_in_the_metrics() {
         sum(&scrape(&w, &w.admin_token).await.1, "baton_breaker_open", &[r#"agent="analyst""#]),
         1.0
     );
+}
+
+#[tokio::test]
+async fn the_schema_failure_rate_leaves_out_results_that_had_no_schema() {
+    let w = World::new().await;
+    let held = w.begin(with_schema()).await;
+    held.submit("no").await.unwrap();
+    held.submit(r#"{"n": 1}"#).await.unwrap();
+    w.begin(json!({})).await.submit("text").await.unwrap();
+    assert_eq!(
+        w.admin.get_statistics(msg! {}).await.unwrap().total.unwrap().schema_failure_rate,
+        0.5
+    );
+}
+
+#[tokio::test]
+async fn statistics_name_nothing_above_the_readers_clearance() {
+    let w = World::new().await;
+    w.admin.with_role("vault", json!({ "clearance": "CLASSIFICATION_RESTRICTED" })).await;
+    for (kind, level) in
+        [("merger", "CLASSIFICATION_RESTRICTED"), ("lunch", "CLASSIFICATION_INTERNAL")]
+    {
+        let fields = json!({ "route": { "agent": "vault" }, "task": { "type": kind }, "policy": { "classification": level } });
+        w.supervisor.cancel(&w.send(fields).await).await.unwrap();
+    }
+    let observer = w.admin.with_role("watcher", json!({ "rights": ["RIGHT_OBSERVE"] })).await;
+    for (reader, expected) in [(&observer, &["lunch"][..]), (&w.admin, &["lunch", "merger"])] {
+        let seen = reader.get_statistics(msg! {}).await.unwrap();
+        assert_eq!(
+            seen.task_types.iter().map(|row| row.name.as_str()).collect::<Vec<_>>(),
+            expected
+        );
+        assert_eq!(seen.total.unwrap().handoffs, expected.len() as u64);
+    }
 }
