@@ -19,6 +19,7 @@ pub struct LeaseId {
     pub agent: String,
     pub handoff_id: String,
     pub number: u32,
+    pub nonce: u64,
     /// Its holder was given an end user's token.
     pub serves_end_user: bool,
 }
@@ -31,13 +32,29 @@ impl LeaseId {
             agent: record.holder()?.to_owned(),
             handoff_id: record.id().to_owned(),
             number: record.tenure.as_ref()?.number,
+            nonce: record.tenure.as_ref()?.nonce,
             serves_end_user: record.serves_end_user,
         })
     }
 
+    /// Tells it from the handoff's other leases. It is part of stored request keys.
+    pub fn serial(&self) -> String {
+        match self.nonce {
+            0 => self.number.to_string(),
+            nonce => format!("{}-{:x}", self.number, nonce as u32),
+        }
+    }
+
+    pub fn name(&self) -> String {
+        format!("{}.{}", self.handoff_id, self.serial())
+    }
+
     pub fn is_current(&self, record: &Record) -> bool {
         record.id() == self.handoff_id
-            && record.tenure.as_ref().is_some_and(|t| t.number == self.number)
+            && record
+                .tenure
+                .as_ref()
+                .is_some_and(|t| (t.number, t.nonce) == (self.number, self.nonce))
     }
 
     /// The fence: only the current lease may act.
@@ -51,10 +68,10 @@ impl LeaseId {
     }
 
     pub fn token(&self, keyring: &Keyring) -> String {
-        let (key, Self { namespace, agent, handoff_id, number, serves_end_user }) =
+        let (key, Self { namespace, agent, handoff_id, number, nonce, serves_end_user }) =
             (keyring.active(), self);
         let claim = format!(
-            "{}/{namespace}/{agent}/{handoff_id}/{number}/{}",
+            "{}/{namespace}/{agent}/{handoff_id}/{number}/{}/{nonce:x}",
             key.id,
             u8::from(*serves_end_user)
         );
@@ -65,7 +82,7 @@ impl LeaseId {
     pub fn verify(token: &str, keyring: &Keyring) -> Option<Self> {
         let (claim, mac) = token.strip_prefix(PREFIX)?.split_once('.')?;
         let claim = String::from_utf8(BASE64.decode(claim).ok()?).ok()?;
-        let [key_id, namespace, agent, handoff_id, number, serves_end_user] =
+        let [key_id, namespace, agent, handoff_id, number, serves_end_user, ref nonce @ ..] =
             claim.split('/').collect::<Vec<_>>()[..]
         else {
             return None;
@@ -77,6 +94,7 @@ impl LeaseId {
             agent: agent.into(),
             handoff_id: handoff_id.into(),
             number: number.parse().ok()?,
+            nonce: u64::from_str_radix(nonce.first().unwrap_or(&"0"), 16).ok()?,
             serves_end_user: serves_end_user == "1",
         })
     }

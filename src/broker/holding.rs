@@ -236,13 +236,21 @@ impl Broker {
             .map(|lease| (id, lease.token)))
     }
 
-    /// The token of a lease that the caller holds, for a door that keeps tokens from its clients.
-    pub async fn lease_numbered(&self, caller: &Caller, id: &str, number: u32) -> Result<String> {
+    /// A name for a lease that is no secret, for a door that keeps tokens from its clients.
+    pub fn lease_name(&self, token: &str) -> String {
+        LeaseId::verify(token, &self.keyring).map(|lease| lease.name()).unwrap_or_default()
+    }
+
+    /// The token of the lease with that name, if the caller holds it.
+    pub async fn lease_named(&self, caller: &Caller, name: &str) -> Result<String> {
+        let (id, _) = name
+            .split_once('.')
+            .ok_or_else(|| Error::invalid("work_id", "is not from take_work"))?;
         let record = self.visible(caller, &handoff_id("work_id", id)?).await?;
-        let is_held = caller.holds(&record)
-            && record.tenure.as_ref().is_some_and(|tenure| tenure.number == number);
+        let lease =
+            LeaseId::of(&record).filter(|lease| caller.holds(&record) && lease.name() == name);
         let lost = || Error::new(ErrorReason::LeaseLost, "this work is no longer yours: stop it");
-        self.lease(&record).filter(|_| is_held).map(|lease| lease.token).ok_or_else(lost)
+        lease.map(|lease| lease.token(&self.keyring)).ok_or_else(lost)
     }
 
     /// The handoff that a lease of the caller's is on.

@@ -19,9 +19,14 @@ pub fn caller_key(caller: &Caller, call: &str, subject: &str, request_id: &str) 
     (!request_id.is_empty()).then(|| format!("{call}/{namespace}/{name}/{subject}/{request_id}"))
 }
 
+/// An agent's name, such that no other agent has ever had it.
+pub fn lasting_name(name: &str, generation: i64) -> String {
+    if generation == 0 { name.to_owned() } else { format!("{name}#{generation}") }
+}
+
 pub fn lease_key(lease: &LeaseId, call: &str, request_id: &str) -> Option<String> {
-    let LeaseId { handoff_id, number, .. } = lease;
-    (!request_id.is_empty()).then(|| format!("{handoff_id}/{number}/{call}/{request_id}"))
+    (!request_id.is_empty())
+        .then(|| format!("{}/{}/{call}/{request_id}", lease.handoff_id, lease.serial()))
 }
 
 /// A handoff's id in the form that is stored.

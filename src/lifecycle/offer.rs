@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use rand::RngExt;
+
 use super::step::Step;
 use crate::{
     error::{Error, Result},
@@ -35,6 +37,7 @@ impl Step<'_> {
         let (now, agent) = (self.env.now_ms, self.caller.name.clone());
         self.record.tenure = Some(Tenure {
             number: self.next_sequence(),
+            nonce: self.random.random_range(1..=u64::MAX),
             period_ms: terms.period_ms,
             expires_at_ms: now + millis(self.env.limits.offer_timeout),
             is_first_work: !self.record.work_began(),

@@ -57,11 +57,15 @@ impl Backend {
 
     /// Names a lease without giving its token to a model.
     pub async fn work_id(&self, delivery: &Delivery) -> String {
-        let id = format!("{}.{}", delivery.handoff().id, delivery.handoff().last_sequence);
-        if let Self::Remote(_, tokens) = self {
-            tokens.lock().await.insert(id.clone(), delivery.lease().token.clone());
+        let token = &delivery.lease().token;
+        match self {
+            Self::Broker(broker, _) => broker.lease_name(token),
+            Self::Remote(_, tokens) => {
+                let id = format!("{}.{:x}", delivery.handoff().id, rand::random::<u32>());
+                tokens.lock().await.insert(id.clone(), token.clone());
+                id
+            }
         }
-        id
     }
 
     pub async fn lease_token(&self, work_id: &str) -> Result<String> {
@@ -70,10 +74,7 @@ impl Backend {
             Self::Remote(_, tokens) => {
                 tokens.lock().await.get(work_id).cloned().ok_or_else(unknown)
             }
-            Self::Broker(broker, caller) => {
-                let (id, number) = work_id.split_once('.').ok_or_else(unknown)?;
-                broker.lease_numbered(caller, id, number.parse().map_err(|_| unknown())?).await
-            }
+            Self::Broker(broker, caller) => broker.lease_named(caller, work_id).await,
         }
     }
 

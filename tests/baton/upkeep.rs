@@ -129,3 +129,21 @@ async fn retention_keeps_a_tree_until_its_dead_letters_are_closed() {
     until(async || w.admin.list(json!({})).await.is_empty()).await;
 }
 
+#[tokio::test]
+async fn a_lease_issued_since_the_backup_is_refused_after_a_restore() {
+    let (w, elsewhere) = (World::on(None, &[]).await, tempfile::tempdir().unwrap());
+    w.send(json!({})).await;
+    w.cli().run(&["backup", elsewhere.path().to_str().unwrap()]).await.ok();
+    let forgotten = w.analyst.take().await;
+    let restored = Cli::new(elsewhere.path(), &format!("http://{}", own_address()));
+    let _server = restored.serve(&[]).await;
+    let successor = restored.admin().acting_as("analyst").unwrap().take().await;
+    let stale = restored.admin().with_token(&forgotten.token).unwrap();
+    refused(
+        stale.submit_result(msg! { "rawText": "stale" }).await,
+        ErrorReason::LeaseLost,
+        "has ended",
+    );
+    assert_eq!(successor.submit("fresh").await.unwrap().state(), HandoffState::Completed);
+}
+
