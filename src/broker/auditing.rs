@@ -8,7 +8,7 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use super::{Broker, log::PAGE_BYTES, requests::handoff_id, stopping};
 use crate::{
-    audit::{self, Tally},
+    audit::{self, Sealed, Tally},
     auth::Caller,
     envelope::{Checks, check_labels},
     error::{Error, Result},
@@ -156,14 +156,14 @@ impl Export {
         }
         if let Some(top) = top {
             let mut parents = vec![top.id().to_owned()];
-            self.log(top.log_head()).await?;
+            self.handoff(top).await?;
             while let Some(id) = parents.pop() {
                 let mut children = Filter::tagged(&caller.namespace, [Tag::Parent(&id)]);
                 while let Some(records) = broker.next_page(&mut children).await? {
                     for record in records {
-                        self.log(record.log_head()).await?;
                         parents
                             .extend(record.family().has_children.then(|| record.id().to_owned()));
+                        self.handoff(Arc::new(record)).await?;
                     }
                 }
             }
@@ -171,41 +171,73 @@ impl Export {
             let log_id = audit::namespace_log(&caller.namespace);
             let last = broker.store.reader().await?.last_event(&log_id).await?;
             if let Some(last) = last {
-                self.log(LogHead {
-                    log_id,
-                    last_sequence: last.open()?.sequence,
-                    hash: audit::hash(&last.link),
-                })
-                .await?;
+                let first = self.page(&log_id, 0).await?;
+                let (last_sequence, hash) = (last.open()?.sequence, audit::hash(&last.link));
+                self.log(LogHead { log_id, last_sequence, hash }, first, None).await?;
             }
             let mut all = Filter::tagged(&caller.namespace, []);
             while let Some(records) = broker.next_page(&mut all).await? {
                 for record in records {
-                    self.log(record.log_head()).await?;
+                    self.handoff(Arc::new(record)).await?;
                 }
             }
         }
         self.put(Entry::Seal(broker.keyring.active().sign(&self.tally.statement()))).await
     }
 
+    /// Leaves out a log that retention has removed since its record was read.
+    async fn handoff(&mut self, mut record: Arc<Record>) -> Result<()> {
+        let mut first = self.page(record.id(), 0).await?;
+        // The first event has content until an erasure.
+        if first.first().is_none_or(|sent| sent.content.is_none()) {
+            let Some(now) = self.reread(record.id()).await? else { return Ok(()) };
+            (first, record) = (self.page(now.id(), 0).await?, Arc::new(now));
+            if first.is_empty() && self.reread(record.id()).await?.is_none() {
+                return Ok(());
+            }
+        }
+        self.log(record.log_head(), first, Some(&record)).await
+    }
+
+    async fn page(&self, log_id: &str, after: u32) -> Result<Vec<Sealed>> {
+        self.broker.store.reader().await?.events_after(log_id, after, PAGE_BYTES).await
+    }
+
+    async fn reread(&self, id: &str) -> Result<Option<Record>> {
+        Ok(self.broker.store.reader().await?.records(vec![id.to_owned()]).await?.pop())
+    }
+
     /// Whatever the database holds goes out as it is: judging it is the verifier's job.
-    async fn log(&mut self, head: LogHead) -> Result<()> {
+    async fn log(
+        &mut self,
+        head: LogHead,
+        mut page: Vec<Sealed>,
+        record: Option<&Record>,
+    ) -> Result<()> {
         self.put(Entry::Log(head.clone())).await?;
         let mut sent = 0;
-        while sent < head.last_sequence {
-            let page = self
-                .broker
-                .store
-                .reader()
-                .await?
-                .events_after(&head.log_id, sent, PAGE_BYTES)
-                .await?;
-            if page.is_empty() {
-                break;
-            }
+        while !page.is_empty() {
             for sealed in page.into_iter().take((head.last_sequence - sent) as usize) {
                 self.put(Entry::Event(sealed.into())).await?;
                 sent += 1;
+            }
+            if sent == head.last_sequence {
+                break;
+            }
+            page = self.page(&head.log_id, sent).await?;
+            let Some(was_erased) = record.map(|record| record.handoff().is_erased) else {
+                continue;
+            };
+            if self
+                .reread(&head.log_id)
+                .await?
+                .is_none_or(|now| now.handoff().is_erased != was_erased)
+            {
+                let cause = format!(
+                    "the log {} was removed or erased during its export: export again",
+                    head.log_id
+                );
+                return Err(Error::new(ErrorReason::WrongState, cause));
             }
         }
         Ok(())

@@ -165,3 +165,28 @@ async fn a_replaced_operators_token_is_refused_after_a_restart_and_agents_tokens
     held.submit("done").await.unwrap();
     assert_eq!(w.supervisor.list(json!({})).await, w.cli().admin().list(json!({})).await);
 }
+#[tokio::test]
+async fn an_export_verifies_although_logs_are_removed_or_erased_while_it_runs() {
+    use tokio::io::AsyncReadExt;
+    for is_erased in [false, true] {
+        let w = World::with(&["--retention", "1h"]).await;
+        // Far more than the pipe and the stream hold, so that the export waits for its reader.
+        let fields = json!({ "payloadJson": format!("\"{}\"", "x".repeat(100_000)), "metadata": { "labels": { "a": "b" } } });
+        for _ in 0..60 {
+            w.supervisor.cancel(&w.send(fields.clone()).await).await.unwrap();
+        }
+        let mut exporting = w.cli().command(&["audit", "export"]).spawn().unwrap();
+        let (mut out, mut text) = (exporting.stdout.take().unwrap(), vec![0; 50_000]);
+        out.read_exact(&mut text).await.unwrap();
+        if is_erased {
+            w.admin.erase_handoffs(msg! { "labels": { "a": "b" } }).await.unwrap();
+        } else {
+            w.clock.advance(seconds(4000));
+            until(async || w.admin.list(json!({})).await.is_empty()).await;
+        }
+        out.read_to_end(&mut text).await.unwrap();
+        assert!(exporting.wait().await.unwrap().success());
+        w.cli().feed(&["audit", "verify", "--any-signer"], &text).await.ok();
+    }
+}
+
