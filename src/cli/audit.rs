@@ -16,7 +16,7 @@ use super::{
     connection::Connection,
     files,
     handoffs::label,
-    output::{print, print_json, say},
+    output::{print, print_json},
 };
 use crate::{
     audit::{Sealed, Verifier},
@@ -50,9 +50,12 @@ enum AuditCommand {
         /// An export, or `-` for stdin
         #[arg(default_value = "-")]
         file: PathBuf,
-        /// Trust only these keys, as `baton audit keys` printed them [default: the export's own]
-        #[arg(long, value_name = "FILE")]
+        /// Trust only these keys, as `baton audit keys` printed them
+        #[arg(long, value_name = "FILE", required_unless_present = "any_signer")]
         keys: Option<PathBuf>,
+        /// Check only that the export is intact, whoever signed it
+        #[arg(long, conflicts_with = "keys")]
+        any_signer: bool,
     },
     /// Print the server's public keys
     Keys,
@@ -69,7 +72,7 @@ enum AuditCommand {
 impl Audit {
     pub async fn run(self) -> Result<()> {
         match self.command {
-            AuditCommand::Verify { file, keys } => verify(&file, keys.as_deref()),
+            AuditCommand::Verify { file, keys, .. } => verify(&file, keys.as_deref()),
             AuditCommand::Keys => print_json(
                 &self.connection.client()?.list_public_keys(ListPublicKeysRequest {}).await?,
             ),
@@ -139,14 +142,12 @@ fn verify(path: &Path, keys: Option<&Path>) -> Result<()> {
         taken.map_err(|error| failure(&error.within(format!("line {}", index + 1))))?;
     }
     let summary = verifier.finish().map_err(|cause| failure(&cause))?;
-    if keys.is_none() {
-        say(format!(
-            "note: the keys are the export's own ({}); pin the server's with --keys",
-            summary.key_ids.join(", ")
-        ));
-    }
+    let verdict = match keys {
+        Some(_) => "verified".to_owned(),
+        None => format!("intact, but the signer ({}) is unchecked:", summary.key_ids.join(", ")),
+    };
     print(format!(
-        "verified {} events in {} logs ({} erased), with {} signatures",
+        "{verdict} {} events in {} logs ({} erased), with {} signatures",
         summary.events, summary.logs, summary.erased_logs, summary.signatures
     ))
 }

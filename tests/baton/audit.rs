@@ -8,6 +8,8 @@ async fn export(w: &World, arguments: &[&str]) -> Vec<Value> {
 }
 
 async fn verify(w: &World, lines: &[Value], flags: &[&str]) -> Ran {
+    let own_keys = ["--keys", &w.file("own-keys.json", w.cli().run(&["audit", "keys"]).await.ok())];
+    let flags = if flags.is_empty() { &own_keys } else { flags };
     let text: String = lines.iter().map(|line| format!("{line}\r\n")).collect();
     Cli::new(w.folder.path(), "127.0.0.1:1")
         .feed(&[&["audit", "verify"], flags].concat(), text.as_bytes())
@@ -165,6 +167,16 @@ async fn a_replaced_operators_token_is_refused_after_a_restart_and_agents_tokens
     held.submit("done").await.unwrap();
     assert_eq!(w.supervisor.list(json!({})).await, w.cli().admin().list(json!({})).await);
 }
+
+#[tokio::test]
+async fn an_export_is_called_verified_only_against_given_keys() {
+    let w = World::new().await;
+    let text = w.cli().run(&["audit", "export"]).await.ok();
+    assert_eq!(w.cli().feed(&["audit", "verify"], text.as_bytes()).await.code, Some(2));
+    let said = w.cli().feed(&["audit", "verify", "--any-signer"], text.as_bytes()).await.ok();
+    assert!(said.contains("unchecked") && !said.contains("verified"), "{said}");
+}
+
 #[tokio::test]
 async fn an_export_verifies_although_logs_are_removed_or_erased_while_it_runs() {
     use tokio::io::AsyncReadExt;

@@ -173,7 +173,7 @@ async fn finish_work(cli: &Cli, work: &Value) {
     assert!(total.completed >= 8);
     let export = cli.run(&["audit", "export"]).await.ok();
     assert!(
-        cli.feed(&["audit", "verify"], export.as_bytes())
+        cli.feed(&["audit", "verify", "--any-signer"], export.as_bytes())
             .await
             .ok()
             .contains("in 14 logs (1 erased)")

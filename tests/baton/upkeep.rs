@@ -55,7 +55,10 @@ async fn a_backup_of_a_busy_database_restores_to_a_server_that_finishes_the_work
         .await
         .unwrap();
     restored
-        .feed(&["audit", "verify"], restored.run(&["audit", "export"]).await.ok().as_bytes())
+        .feed(
+            &["audit", "verify", "--any-signer"],
+            restored.run(&["audit", "export"]).await.ok().as_bytes(),
+        )
         .await
         .ok();
 }

@@ -22,7 +22,13 @@ fn setting(name: &str) -> Option<u32> {
 async fn recorded(cluster: &Cluster, workload: &Workload) -> History {
     let mut verifying = cluster.cli().program("bash");
     let verified = verifying
-        .args(["-o", "pipefail", "-c", "baton audit export | baton audit verify"])
+        .env("BATON_TOKEN", cluster.token())
+        .args([
+            "-o",
+            "pipefail",
+            "-c",
+            "baton audit export | baton audit verify --keys <(baton audit keys)",
+        ])
         .output()
         .await
         .unwrap();
