@@ -1,13 +1,13 @@
 //! A child takes its authority from its parent, and follows what becomes of that.
 
-use super::{Action, Consequence, Order, Origin, step::Step};
+use super::{Action, Consequence, Order, Origin, deadline, step::Step};
 use crate::{
     envelope::Traceparent,
     error::{Error, Result},
     policy::{self, budget},
     proto::{
-        storage::{Family, Record},
-        time::{self, timestamp, timestamp_ms},
+        storage::{EndUser, Family, Record},
+        time::{self, timestamp},
         v1::{task::Due, *},
     },
     text::clip,
@@ -93,13 +93,15 @@ impl Step<'_> {
         origin: &Origin,
         envelope: &Envelope,
     ) -> Result<()> {
-        let (own_ms, held_ms) = (self.record.deadline_ms(), parent.deadline_ms());
+        let (own_ms, held_ms) =
+            (self.record.deadline_ms(), parent.deadline_from_ms(self.env.now_ms));
+        let was_chosen = !self.record.plan().has_default_deadline;
         let field = match (origin, envelope.task().due) {
             (Origin::Child(_), Some(Due::Deadline(_))) => "envelope.task.deadline",
             (Origin::Child(_), Some(Due::Timeout(_))) => "envelope.task.timeout",
-            (Origin::Redrive(_), _) if own_ms <= held_ms => return Ok(()),
+            (Origin::Redrive(_), _) if own_ms <= held_ms && was_chosen => return Ok(()),
             _ => {
-                self.record.handoff_mut().deadline = parent.handoff().deadline;
+                deadline::set(&mut self.record, held_ms, parent.plan().has_default_deadline);
                 return Ok(());
             }
         };
@@ -173,13 +175,23 @@ impl Step<'_> {
         self.effects.passes_down = true;
         let own = self.record.handoff();
         let policy = policy::meet(parent.handoff().policy(), own.policy());
-        let deadline = own
-            .deadline
-            .into_iter()
-            .chain(parent.handoff().deadline)
-            .min_by_key(|time| timestamp_ms(*time));
-        if (&policy, deadline) != (own.policy(), own.deadline) {
-            self.record.handoff_mut().deadline = deadline;
+        let held_ms = parent.deadline_ms();
+        let is_moved = match self.record.plan().has_default_deadline {
+            // It had its parent's deadline, so it gets the one that a sender has now chosen.
+            true => !parent.plan().has_default_deadline,
+            false => held_ms < self.record.deadline_ms(),
+        };
+        let (is_narrowed, loses_scopes) =
+            (policy != *own.policy(), policy.scopes != own.policy().scopes);
+        self.record.serves_end_user &= parent.serves_end_user;
+        if loses_scopes {
+            self.withhold_user_token_under(&policy);
+        }
+        if is_narrowed || is_moved {
+            if is_moved {
+                deadline::set(&mut self.record, held_ms, false);
+            }
+            let deadline = self.record.handoff().deadline;
             self.set_policy(policy.clone());
             self.emit(
                 self.record.state(),

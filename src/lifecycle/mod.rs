@@ -1,6 +1,7 @@
 //! The state machine: (state, order, now, seed) to new state and events. It does no I/O and reads
 //! no clock, so a test of a day-long deadline takes microseconds.
 
+mod deadline;
 mod delegation;
 mod end_user;
 mod erasure;

@@ -3,7 +3,7 @@
 use prost::Message;
 
 use super::{
-    TaskClaim,
+    TaskClaim, deadline,
     end_user::require_same_user,
     step::{Change, Step},
 };
@@ -235,9 +235,11 @@ impl Step<'_> {
         Inheritance { from, route, timeout_ms, content }: &Inheritance,
     ) -> Result<()> {
         let (now, old) = (self.env.now_ms, from.handoff());
+        let is_default = from.plan().has_default_deadline && timeout_ms.is_none();
         let allowed_ms = from.deadline_ms() - old.create_time.map_or(0, timestamp_ms);
         let deadline_ms = match timeout_ms {
             Some(timeout_ms) => now + timeout_ms,
+            None if is_default => now + millis(self.env.limits.default_timeout),
             None if from.deadline_ms() > now => from.deadline_ms(),
             None => now + allowed_ms,
         };
@@ -245,7 +247,7 @@ impl Step<'_> {
         handoff.redrive_of.clone_from(&old.id);
         handoff.sender.clone_from(&old.sender);
         handoff.lineage.clone_from(&old.lineage);
-        handoff.deadline = Some(timestamp(deadline_ms));
+        deadline::set(&mut self.record, deadline_ms, is_default);
         self.record.questions_asked = from.questions_asked;
         self.set_policy(old.policy().clone());
         self.record.workers.clone_from(&from.workers);
@@ -368,6 +370,7 @@ fn plan(new: &NewHandoff, role: &Role) -> Plan {
         reachable: role.send_to.clone(),
         reachable_by_sender: role.send_to.clone(),
         has_fixed_result: envelope.delivery().fallback_result.is_some(),
+        has_default_deadline: envelope.task().due.is_none(),
         barred: Vec::new(),
         return_url: envelope.return_contract().return_url().unwrap_or_default().to_owned(),
     }

@@ -1,7 +1,7 @@
 //! What a sender, or an administrator, does to a handoff that exists.
 
 use super::{
-    NewHandoff,
+    NewHandoff, deadline,
     step::{Step, noting},
 };
 use crate::{
@@ -91,7 +91,7 @@ impl Step<'_> {
                 "only the first handoff of a tree can have its deadline moved",
             ));
         }
-        self.record.handoff_mut().deadline = Some(timestamp(self.env.now_ms + timeout_ms));
+        deadline::set(&mut self.record, self.env.now_ms + timeout_ms, false);
         self.effects.passes_down = true;
         Ok(())
     }

@@ -8,7 +8,7 @@ use std::{
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::{
-    Action, Consequence, Env, Order,
+    Action, Consequence, Env, Order, deadline,
     step::{Change, Effects, Step},
 };
 use crate::{
@@ -203,8 +203,8 @@ impl World {
         let (own, other) = self.decide(env, order, seed)?;
         let sequence =
             own.events.first().map(|event| event.sequence).filter(|_| !own.effects.is_provisional);
-        self.commit(own, order.request_key.clone().filter(|_| sequence.is_some()));
-        other.into_iter().for_each(|change| self.commit(change, None));
+        self.commit(own, env.now_ms, order.request_key.clone().filter(|_| sequence.is_some()));
+        other.into_iter().for_each(|change| self.commit(change, env.now_ms, None));
         Ok(sequence)
     }
 
@@ -243,7 +243,7 @@ impl World {
         Ok((step.finish(), other))
     }
 
-    fn commit(&mut self, change: Change, mut request_key: Option<String>) {
+    fn commit(&mut self, change: Change, now_ms: i64, mut request_key: Option<String>) {
         let Change {
             mut record,
             events,
@@ -265,7 +265,21 @@ impl World {
         }
         let was = self.get(record.id()).cloned();
         self.tell_ancestors(was.as_deref(), &record, spent);
+        self.settle_deadlines(was.as_deref(), &mut record, now_ms);
         self.put(Arc::new(record));
+    }
+
+    fn settle_deadlines(&mut self, was: Option<&Record>, record: &mut Record, now_ms: i64) {
+        deadline::settle(record, now_ms);
+        let change =
+            i32::from(record.awaits_person()) - i32::from(was.is_some_and(Record::awaits_person));
+        for id in record.family().ancestors.iter().filter(|_| change != 0) {
+            self.edit(id, |ancestor| {
+                let count = &mut ancestor.family_mut().descendants_awaiting;
+                *count = count.saturating_add_signed(change);
+                deadline::settle(ancestor, now_ms);
+            });
+        }
     }
 
     /// Keeps the ancestors' counts of their children, of what was spent and of who worked.

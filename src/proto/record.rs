@@ -45,6 +45,16 @@ impl Record {
         self.handoff().deadline.map_or(i64::MAX, timestamp_ms)
     }
 
+    /// The deadline, were its clock to run from now on.
+    pub fn deadline_from_ms(&self, now_ms: i64) -> i64 {
+        self.time_left_ms.map_or(self.deadline_ms(), |left_ms| now_ms.saturating_add(left_ms))
+    }
+
+    /// Whether it waits for an answer or an approval.
+    pub fn awaits_person(&self) -> bool {
+        self.state() == HandoffState::NeedsInput || self.pending_approvals().next().is_some()
+    }
+
     pub fn work_began(&self) -> bool {
         self.handoff().start_time.is_some()
     }

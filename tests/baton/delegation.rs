@@ -252,3 +252,57 @@ async fn a_short_request_from_the_tasks_holder_is_a_transfer() {
     let held = w.supervisor.take().await;
     assert_eq!((held.id, held.delivery.transfer.unwrap().reason), (id, "not mine".into()));
 }
+
+/// Moves the clock, and waits until the timers that are due by then have fired.
+async fn let_pass(w: &World, period_s: u64) {
+    let witness = w.send(json!({ "route": { "agent": "supervisor" }, "task": { "timeout": format!("{}s", period_s - 1) } })).await;
+    w.pass(period_s, &witness, EventReason::DeadlinePassed).await;
+}
+
+#[tokio::test]
+async fn the_default_deadline_stands_still_up_the_tree_during_a_question() {
+    let w = World::with(&["--default-timeout", "1h"]).await;
+    let root = w.begin(json!({})).await;
+    let child = root.lease.send(json!({})).await.unwrap().id;
+    root.wait_for(WaitFor::Children).await;
+    let held = w
+        .analyst
+        .receive(json!({ "handoffId": child, "accept": true, "leasePeriod": "9000s" }))
+        .await
+        .unwrap();
+    let_pass(&w, 3000).await;
+    held.submit("NEEDS_INPUT: Which day?").await.unwrap();
+    let_pass(&w, 90_000).await;
+    for (id, state) in [(&root.id, Queued), (&child, NeedsInput)] {
+        let handoff = w.status(id).await;
+        assert_eq!((handoff.state(), handoff.deadline), (state, None));
+    }
+    w.admin
+        .provide_input(
+            msg! { "handoffId": child, "questionNumber": 1, "parts": [{ "text": "Monday" }] },
+        )
+        .await
+        .unwrap();
+    let_pass(&w, 400).await;
+    assert_eq!(w.status(&root.id).await.state(), Queued);
+    w.pass(200, &root.id, EventReason::DeadlinePassed).await;
+}
+
+#[tokio::test]
+async fn only_the_default_deadline_stands_still_for_an_approval() {
+    let w = World::with(&["--default-timeout", "1h"]).await;
+    let gated =
+        json!({ "policy": { "allowedTools": { "values": ["pay"] }, "approvalRequired": ["pay"] } });
+    let mut ids = Vec::new();
+    for fields in [json!({}), json!({ "task": { "timeout": "3600s" } })] {
+        let held = w.begin(and(gated.clone(), fields)).await;
+        held.authorize("pay", "{}", "c").await;
+        held.wait_for(WaitFor::Approval).await;
+        ids.push(held.id);
+    }
+    let_pass(&w, 90_000).await;
+    assert_eq!(
+        (w.status(&ids[0]).await.state(), w.ready(&ids[1]).await.state()),
+        (Waiting, Failed)
+    );
+}
