@@ -14,7 +14,11 @@ use crate::{
 };
 
 pub const ADMIN_TOKEN_FILE: &str = "admin.token";
+/// Holds a file for each server of this folder, which is named by its address and locked while it runs.
+const SERVERS_FOLDER: &str = "servers";
 const DATABASE_FILE: &str = "baton.db";
+/// Says that the folder's server last ran on PostgreSQL.
+const MOVED_FILE: &str = "on-postgresql";
 
 /// The folder that was asked for, or else the user's own.
 pub fn data_path(given: Option<PathBuf>) -> Result<PathBuf> {
@@ -64,11 +68,41 @@ impl DataFolder {
             Err(TryLockError::Error(error)) => return Err(self.unusable(error)),
         }
         let path = self.path.join(DATABASE_FILE);
+        require_not_moved(&self.path, "give --database")?;
+        // Before it is opened, since SQLite discards the log of an empty file.
+        if fs::metadata(&path).map_or(true, |file| file.len() == 0) {
+            self.require_unused()?;
+        }
         // SQLite would let everyone read it. Its other files take this one's mode.
         if !path.exists() {
             touch(&path).map_err(|error| self.unusable(error))?;
         }
         Ok(path)
+    }
+
+    /// For a SQLite database that holds nothing. Every start leaves the operator's token behind.
+    pub fn require_unused(&self) -> Result<()> {
+        match self.path.join(ADMIN_TOKEN_FILE).exists() {
+            true => Err(self.unusable(format!(
+                "a server has run here, but {DATABASE_FILE} is missing or empty; restore it from a backup, \
+                 or remove {ADMIN_TOKEN_FILE} to start anew"
+            ))),
+            false => Ok(()),
+        }
+    }
+
+    pub fn mark_as_on_postgres(&self) -> Result<()> {
+        touch(&self.path.join(MOVED_FILE)).map(drop).map_err(|error| self.unusable(error))
+    }
+
+    /// Shows that a server runs at an address, for as long as what this gives lives.
+    pub fn list_server(&self, address: SocketAddr) -> Result<Lock> {
+        let folder = Self::open(self.path.join(SERVERS_FOLDER))?;
+        let file =
+            touch(&folder.path.join(address.to_string())).map_err(|error| self.unusable(error))?;
+        // Shared, since replicas on other machines may have the same folder and address.
+        file.lock_shared().map_err(|error| self.unusable(error))?;
+        Ok(Lock(file))
     }
 
     pub fn write_admin_token(&self, token: &str) -> Result<()> {
@@ -79,9 +113,10 @@ impl DataFolder {
 /// Makes `to` a data folder that holds what `from` holds now. A server may be running on `from`.
 pub async fn back_up(from: &Path, keyring: &Path, to: &Path) -> Result<()> {
     let source = from.join(DATABASE_FILE);
-    if !source.exists() {
+    require_not_moved(from, "use pg_dump, and keep the keyring")?;
+    if fs::metadata(&source).map_or(true, |file| file.len() == 0) {
         return Err(Error::local(
-            format!("there is no {}", source.display()),
+            format!("there is no database in {}", source.display()),
             "name the data folder with --data; for PostgreSQL, use pg_dump",
         ));
     }
@@ -100,6 +135,20 @@ pub async fn back_up(from: &Path, keyring: &Path, to: &Path) -> Result<()> {
         File::open(to)?.sync_all()
     };
     finish().map_err(|error| folder.unusable(error))
+}
+
+fn require_not_moved(folder: &Path, remedy: &str) -> Result<()> {
+    let mark = folder.join(MOVED_FILE);
+    match mark.exists() {
+        true => Err(Error::local(
+            format!(
+                "the server of {} last ran on PostgreSQL, so any SQLite database there is stale",
+                folder.display()
+            ),
+            format!("{remedy}; or, to go back to SQLite, remove {}", mark.display()),
+        )),
+        false => Ok(()),
+    }
 }
 
 fn touch(path: &Path) -> io::Result<File> {

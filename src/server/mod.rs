@@ -183,5 +183,8 @@ pub(crate) async fn open_store(
         Some(_) => Store::postgres(postgres).await?,
         None => Store::sqlite(&folder.database()?).await?,
     };
+    if store.shared().is_none() && !store.has_keys().await? {
+        folder.require_unused()?;
+    }
     Ok((folder, store))
 }

@@ -150,3 +150,26 @@ async fn a_lease_issued_since_the_backup_is_refused_after_a_restore() {
     assert_eq!(successor.submit("fresh").await.unwrap().state(), HandoffState::Completed);
 }
 
+#[tokio::test]
+async fn an_emptied_or_removed_database_is_not_taken_for_a_new_one() {
+    let mut w = World::on(None, &[]).await;
+    w.stop().await;
+    let (path, serve) = (w.file("baton.db", ""), ["serve", "--listen", "127.0.0.1:0"]);
+    w.cli().run(&serve).await.fails_with("baton.db is missing or empty");
+    std::fs::remove_file(path).unwrap();
+    w.cli().run(&serve).await.fails_with("baton.db is missing or empty");
+    w.cli().run(&["migrate"]).await.fails_with("baton.db is missing or empty");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn after_a_move_to_postgresql_the_old_database_is_neither_copied_nor_served() {
+    let (mut w, elsewhere) = (World::on(None, &[]).await, tempfile::tempdir().unwrap());
+    w.stop().await;
+    let _server = w.cli().serve(&["--database", &new_database().await.unwrap()]).await;
+    w.cli()
+        .run(&["backup", elsewhere.path().to_str().unwrap()])
+        .await
+        .fails_with("last ran on PostgreSQL");
+    w.cli().run(&["serve", "--listen", "127.0.0.1:0"]).await.fails_with("last ran on PostgreSQL");
+}
