@@ -305,3 +305,22 @@ async fn a_replica_forgets_what_a_restore_has_undone() {
     w.sql("", "DELETE FROM registry WHERE revision = (SELECT MAX(revision) FROM registry)").await;
     until(async || w.analyst.list_agents(msg! {}).await.is_err()).await;
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn no_setting_of_the_database_lets_a_commit_run_ahead() {
+    for setting in ["off", "local"] {
+        let url = new_database().await.unwrap();
+        let name = url.rsplit('/').next().unwrap();
+        run_sql(&url, &format!("ALTER DATABASE {name} SET synchronous_commit = {setting}")).await;
+        let w = World::on(Some(url), &[]).await;
+        w.sql("", "ALTER TABLE handoffs ADD COLUMN seen TEXT DEFAULT current_setting('synchronous_commit')").await;
+        w.send(json!({})).await;
+        assert_eq!(
+            w.count("SELECT COUNT(*) FROM handoffs WHERE seen = 'on'").await,
+            1,
+            "{setting}"
+        );
+    }
+}
+
