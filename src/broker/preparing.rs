@@ -27,10 +27,11 @@ impl Broker {
         keep_out(&user_token, &request)?;
         let mut new = NewHandoff::new(id, self.checker.send(request, &space).await?, origin);
         let envelope = new.send.envelope();
-        if new.inheritance().is_none()
-            && let Some(schema) = self.checker.output_schema(envelope, &space).await?
-        {
-            schema.vet(SCHEMA_PATH)?;
+        // What was once taken can be redriven, even if it would not be taken now.
+        if new.inheritance().is_none() {
+            envelope.return_contract().check_return_path()?;
+            let schema = self.checker.output_schema(envelope, &space).await?;
+            schema.iter().try_for_each(|schema| schema.vet(SCHEMA_PATH))?;
         }
         if let Some(url) = envelope.return_contract().return_url() {
             self.check_destination(url, "envelope.return_contract.return_path")?;

@@ -134,13 +134,9 @@ impl Broker {
     }
 
     pub(super) fn check_destination(&self, url: &str, path: &str) -> Result<()> {
-        let refusal = || {
-            Error::invalid(
-                path,
-                "is no URL that the operator allows webhooks to go to (--webhook-allow)",
-            )
-        };
-        Destination::admit(&self.destinations, url).map(drop).ok_or_else(refusal)
+        Destination::admit(&self.destinations, url)
+            .map(drop)
+            .map_err(|cause| Error::invalid(path, cause))
     }
 
     async fn claim_letters(&self, busy: Vec<String>, limit: usize) -> Result<Vec<Letter>> {
@@ -213,7 +209,7 @@ impl Broker {
     /// Gives `None` if there is no longer anything to tell.
     async fn send_letter(&self, letter: &Letter) -> Result<Option<Answer>, String> {
         let url = Destination::admit(&self.destinations, &letter.url)
-            .ok_or("its destination is no longer allowed")?;
+            .map_err(|_| "its destination is no longer allowed")?;
         let composing = async {
             let record = self.record(&letter.handoff_id).await?;
             let composed = match letter.kind.starts_with(pushing::KIND) {

@@ -107,7 +107,9 @@ fn checked_packet(value: Json, path: &Path) -> Result<(Form, SendHandoffRequest)
         schema => Schema::compile(schema, SCHEMA_PATH, Direction::Output, &unchecked, &limits)?
             .vet(SCHEMA_PATH),
     };
-    let checked = ValidSend::new(request.clone(), &limits).and_then(|_| check());
+    let checked = ValidSend::new(request.clone(), &limits)
+        .and_then(|_| request.envelope().return_contract().check_return_path())
+        .and_then(|()| check());
     checked.map_err(|error| form.in_its_terms(error).within(files::name(path)))?;
     Ok((form, request))
 }

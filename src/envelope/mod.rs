@@ -94,6 +94,22 @@ impl ReturnContract {
         })
     }
 
+    /// Refuses an address that lacks its scheme, which would pass for a word such as `poll`.
+    pub(crate) fn check_return_path(&self) -> Result<()> {
+        let path = self.return_path.trim();
+        let (host, rest) =
+            path.trim_start_matches("//").split_once(['/', '?']).unwrap_or((path, ""));
+        let has_port = host.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+        let dots = host.trim_matches('.').matches('.').count();
+        let is_address = has_port || host == "localhost" || dots > usize::from(rest.is_empty());
+        if is_address && self.return_url().is_none() && !path.contains(char::is_whitespace) {
+            let cause =
+                "looks like an address, and has no scheme: begin it with https:// or http://";
+            return Err(Error::invalid("envelope.return_contract.return_path", cause));
+        }
+        Ok(())
+    }
+
     pub(crate) fn wants_json(&self) -> bool {
         self.format() == OutputFormat::Json || !self.output_schema_json.is_empty()
     }

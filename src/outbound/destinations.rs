@@ -37,13 +37,17 @@ fn is_plain(url: &Url) -> bool {
 }
 
 impl Destination {
-    /// The URL in its normal form, if one of `allowed` covers it.
-    pub fn admit(allowed: &[Self], url: &str) -> Option<Url> {
-        Url::parse(url).ok().filter(|url| {
-            url.as_str().len() <= 2048
-                && is_plain(url)
-                && allowed.iter().any(|destination| destination.covers(url))
-        })
+    /// The URL in its normal form, if one of `allowed` covers it. The cause never quotes it.
+    pub fn admit(allowed: &[Self], url: &str) -> Result<Url, &'static str> {
+        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        match url.ok_or("is no URL that begins with https:// or http://")? {
+            url if !is_plain(&url) => Err(
+                "holds a user or a password, which a webhook does not send: check its signature instead",
+            ),
+            url if url.as_str().len() > 2048 => Err("is over 2,048 bytes"),
+            url if allowed.iter().any(|destination| destination.covers(&url)) => Ok(url),
+            _ => Err("is no URL that the operator allows webhooks to go to (--webhook-allow)"),
+        }
     }
 
     fn covers(&self, url: &Url) -> bool {
@@ -83,7 +87,7 @@ fn only_what_the_operator_names_is_allowed() {
         "http://10.0.0.5:8080/hooks/a",
     ] {
         assert!(
-            Destination::admit(&allowed, url).is_some() && Destination::admit(&[], url).is_none(),
+            Destination::admit(&allowed, url).is_ok() && Destination::admit(&[], url).is_err(),
             "{url}"
         );
     }
@@ -100,6 +104,6 @@ fn only_what_the_operator_names_is_allowed() {
         "http://10.0.0.5:8080/hooks/%2e%2e/admin",
         "http://10.0.0.5:8080/hooks/..%2Fadmin",
     ] {
-        assert!(Destination::admit(&allowed, url).is_none(), "{url}");
+        assert!(Destination::admit(&allowed, url).is_err(), "{url}");
     }
 }

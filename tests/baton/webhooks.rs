@@ -175,3 +175,27 @@ async fn a_receiver_that_asks_for_a_pause_gets_it_up_to_an_hour() {
     w.clock.advance(seconds(3600));
     assert_eq!(receiver.next().await.path, "/results");
 }
+
+#[tokio::test]
+async fn a_return_path_is_refused_for_its_real_cause() {
+    let w = World::with(&["--webhook-allow", "127.0.0.1"]).await;
+    let send = |path: &str| w.supervisor.send(json!({ "returnContract": { "returnPath": path } }));
+    for path in [
+        "host:8080/done",
+        "127.0.0.1/done",
+        "hooks.example.com",
+        "example.com/done",
+        "//localhost/a",
+    ] {
+        refused(send(path).await, ErrorReason::InvalidRequest, "has no scheme");
+    }
+    let error = refused(
+        send("http://ana:hunter2@127.0.0.1/").await,
+        ErrorReason::InvalidRequest,
+        "password",
+    );
+    assert!(!error.to_string().contains("hunter2"));
+    for word in ["poll", "results/out.json", "queue.results", "ask me at 10:30"] {
+        send(word).await.unwrap();
+    }
+}
