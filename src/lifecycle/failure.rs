@@ -1,6 +1,6 @@
 //! What follows a setback: another turn, another attempt, or the end.
 
-use super::step::Step;
+use super::step::{FULL, Step};
 use crate::{
     proto::{
         storage::Position,
@@ -39,7 +39,7 @@ impl Step<'_> {
     pub(super) fn requeue(&mut self, reason: EventReason, content: EventContent) {
         // Nothing else bounds these turns. They get room beyond the limit on progress, so that a
         // talkative worker can still let go of its work.
-        match self.check_history(2) {
+        match self.check_history(2 * FULL) {
             Ok(()) => self.emit(HandoffState::Queued, reason, content),
             Err(full) => {
                 let content =

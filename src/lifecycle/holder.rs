@@ -2,7 +2,7 @@
 
 use super::{
     HolderAction,
-    step::{Step, noting},
+    step::{FULL, Step, noting},
 };
 use crate::{
     auth::LeaseId,
@@ -12,6 +12,7 @@ use crate::{
 
 /// Releases without a new checkpoint, after which the next ones back off.
 const FREE_RELEASES: u32 = 3;
+const FULL_FOR_NOTES: u64 = FULL * 3 / 4;
 
 impl Step<'_> {
     pub(super) fn held(&mut self, lease: &LeaseId, action: &HolderAction) -> Result<()> {
@@ -51,7 +52,20 @@ impl Step<'_> {
         if *content == EventContent::default() {
             return Ok(());
         }
-        self.check_history(1)?;
+        self.check_history(FULL)?;
+        let kept = EventContent {
+            checkpoint_json: content.checkpoint_json.clone(),
+            usage: content.usage,
+            ..EventContent::default()
+        };
+        // Notes and chunks stop early, and leave room for what the work cannot do without.
+        let content = match self.check_history(FULL_FOR_NOTES) {
+            Ok(()) => content,
+            Err(full) if kept == EventContent::default() => {
+                return Err(full.within("notes and chunks stop at three quarters"));
+            }
+            Err(_) => &kept,
+        };
         self.count(content.usage);
         let handoff = self.record.handoff_mut();
         handoff.fraction = content.fraction.or(handoff.fraction);

@@ -23,6 +23,8 @@ use crate::{
 };
 
 pub const MAX_FAILURES_KEPT: usize = 20;
+/// A log at its limits, in percent.
+pub const FULL: u64 = 100;
 
 pub struct Step<'a> {
     pub env: Env<'a>,
@@ -255,13 +257,15 @@ impl<'a> Step<'a> {
         Ok(())
     }
 
-    /// Fails once the log is `times` as long as its limits allow.
-    pub fn check_history(&self, times: u32) -> Result<()> {
+    /// Fails once the log has reached this share of its limits.
+    pub fn check_history(&self, percent: u64) -> Result<()> {
         let limits = self.env.limits;
-        if self.record.handoff().last_sequence >= limits.max_events.saturating_mul(times) {
+        if u64::from(self.record.handoff().last_sequence) * FULL
+            >= u64::from(limits.max_events) * percent
+        {
             return Err(Error::limit("", "max_events", limits.max_events));
         }
-        if self.record.event_bytes >= limits.max_event_bytes.saturating_mul(times.into()) {
+        if self.record.event_bytes >= limits.max_event_bytes.saturating_mul(percent) / FULL {
             return Err(Error::limit("", "max_event_bytes", limits.max_event_bytes));
         }
         Ok(())

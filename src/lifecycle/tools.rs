@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use super::step::{Step, noting};
+use super::step::{FULL, Step, noting};
 use crate::{
     error::{Error, Result},
     policy,
@@ -23,7 +23,7 @@ pub struct AskedCall {
 
 impl Step<'_> {
     pub(super) fn authorize(&mut self, asked: &AskedCall) -> Result<()> {
-        self.check_history(1)?;
+        self.check_history(FULL)?;
         self.renew(None);
         let (space, policy) = (self.space()?, self.record.handoff().policy());
         let agent = space.agent(&self.caller.name, "")?;

@@ -116,3 +116,14 @@ async fn new_work_through_mcp_is_shed_like_any_other() {
     until(async || hand_off().await.contains("queued")).await;
     assert_eq!(w.admin.list(json!({})).await.len(), 1);
 }
+
+#[tokio::test]
+async fn notes_leave_room_for_checkpoints_tool_calls_and_children() {
+    let w = World::with(&["--max-events", "20"]).await;
+    let held = w.begin(json!({ "policy": { "allowedTools": { "values": ["read"] } } })).await;
+    while held.report(json!({ "note": "DEBUG" })).await.is_ok() {}
+    held.report(json!({ "note": "DEBUG", "checkpointJson": "7" })).await.unwrap();
+    assert_eq!(held.authorize("read", "{}", "c").await.decision(), ToolDecision::Allow);
+    held.lease.send(json!({})).await.unwrap();
+    assert_eq!(w.status(&held.id).await.checkpoint_json, "7");
+}
