@@ -72,6 +72,7 @@ impl Broker {
         }
         // A program that is run again to repair its result asks again, and has made the call.
         let is_before_repair = outcome.sequence < Some(tenure.refused_at);
+        let record = outcome.record.clone();
         let mut call =
             self.event_of(outcome).await?.content().tool_call.clone().unwrap_or(no_lease);
         if is_before_repair
@@ -81,7 +82,21 @@ impl Broker {
             call.set_decision(ToolDecision::Deny);
             call.set_denial_reason(DenialReason::ApprovalUsed);
         }
-        Ok(answer(&call))
+        let mut response = answer(&call);
+        if call.denial_reason() == DenialReason::ApprovalDenied {
+            // Those from before a redrive can be read only all together.
+            let denied = record
+                .approvals
+                .iter()
+                .position(|it| it.digest == asked.digest && it.state() == ApprovalState::Denied);
+            let views = self.approvals(&record, record.approvals.iter().collect()).await?;
+            if let Some(view) =
+                denied.and_then(|index| views.get(index)).filter(|view| !view.note.is_empty())
+            {
+                response.message += &format!(": {}", view.note);
+            }
+        }
+        Ok(response)
     }
 
     pub async fn list_permitted_tools(

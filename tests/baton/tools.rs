@@ -190,3 +190,15 @@ async fn the_support_desk_example_runs() {
             .1;
     }
 }
+
+#[tokio::test]
+async fn a_denial_carries_the_approvers_note() {
+    let w = World::new().await;
+    let held = w.begin(refunding()).await;
+    let id = held.authorize("refund", "{}", "c").await.approval_id;
+    w.cli().run(&["approvals", "deny", &id, "--note", "Offer store credit"]).await.ok();
+    assert_eq!(
+        held.authorize("refund", "{}", "c").await.message,
+        "an approver refused this call to refund: Offer store credit"
+    );
+}

@@ -149,6 +149,18 @@ def test_a_served_agent_waits_for_approval(server, sender, serve, refund, refund
     assert refunds == ([7] if approve else [])
 
 
+def test_an_approvers_note_reaches_the_model(server, sender, serve, refund):
+    model = ScriptedModel([calls("refund", {"order": 7}), says("Done")])
+    serve(agent_handler(Agent(name="clerk", model=model, tools=[refund])))
+    careful = v1.Envelope(policy=v1.Policy(approval_required=["refund"]))
+    sent = sender.start("analyst", goal="Refund", tools=["refund"], envelope=careful)
+    asked = until_event(sent, v1.EVENT_REASON_APPROVAL_REQUESTED).content.tool_call
+    denial = v1.DecideApprovalRequest(approval_id=asked.approval_id, note="Offer a voucher")
+    server.admin.call(denial)
+    sent.result()
+    assert "Offer a voucher" in tool_outputs(model)[-1]
+
+
 @pytest.mark.parametrize("arguments", ['{"order":', '{"order":NaN}'])
 def test_arguments_that_are_no_json_go_back_to_the_model(sender, serve, refund, arguments):
     model = ScriptedModel([calls("refund", arguments), says("Done")])
