@@ -171,3 +171,33 @@ async fn output_that_holds_the_lease_token_is_not_submitted() {
     let history = format!("{:?}", w.admin.history(&id).await);
     assert!(history.contains("holds its lease token") && !history.contains("bl_"));
 }
+
+#[tokio::test]
+async fn a_bar_that_redraws_shows_its_progress_and_leaves_room_for_the_error() {
+    let w = World::new().await;
+    let id = w.send(json!({ "delivery": { "retry": { "maxAttempts": 1 } } })).await;
+    let script = r#"echo starting >&2; for n in $(seq 0 95); do printf '\rUpload: %3d%%|%400s|' $n >&2; done
+        echo 'the disk is full' >&2; exit 1"#;
+    work_once(&w, &[], script).await;
+    let failed = w.ready(&id).await;
+    let lines: Vec<_> = failed.failures[0].message.lines().collect();
+    assert!(
+        lines.len() == 3 && lines[1] == "starting" && lines[2].ends_with("the disk is full"),
+        "{lines:?}"
+    );
+    assert_eq!(failed.fraction, Some(0.95));
+}
+
+#[tokio::test]
+async fn a_token_that_lies_across_a_cut_is_redacted() {
+    let w = World::new().await;
+    let user_token = format!("user-{}-secret", "z".repeat(6000));
+    let request = msg! { "envelope": envelope(json!({})), "userToken": user_token };
+    let id = w.supervisor.send_handoff(request).await.unwrap().handoff.unwrap().id;
+    let script = r#"for token in "$BATON_TOKEN" "$BATON_USER_TOKEN"; do printf '%4090s%s.\n' . "$token" >&2; done"#;
+    let ran = work_once(&w, &[], script).await;
+    let seen = format!("{:?} {}", w.admin.history(&id).await, ran.err);
+    assert!(seen.contains("[lease token]") && seen.contains("[user token]"), "{seen}");
+    assert!(!seen.contains("bl_") && !seen.contains("zzz"));
+}
+

@@ -5,6 +5,7 @@ mod holding;
 mod model;
 mod process;
 mod reporter;
+mod stderr;
 mod worker;
 
 use std::ffi::OsString;

@@ -1,7 +1,6 @@
 //! Runs a command in a process group of its own, so that stopping it stops all that it started.
 
 use std::{
-    collections::VecDeque,
     pin::pin,
     process::{ExitStatus, Stdio},
     time::Duration,
@@ -19,18 +18,18 @@ use tokio::{
     time::timeout,
 };
 
-use super::reporter::Reporter;
+use super::{
+    reporter::Reporter,
+    stderr::{LastLines, relay},
+};
 use crate::{
     error::{Error, Result},
     proto::v1::TaskFailure,
-    text::{clip, decode},
+    text::decode,
 };
 
 /// More than a server takes, whatever its limit on results.
 const MAX_OUTPUT_BYTES: u64 = 32 << 20;
-/// A longer line of stderr is reported in pieces.
-const MAX_LINE_BYTES: u64 = 4096;
-const LINES_IN_FAILURE: usize = 5;
 
 pub enum Ending<I> {
     Exited(Exited),
@@ -127,29 +126,13 @@ async fn collect(stdout: impl AsyncRead + Unpin, output: &mut Vec<u8>, activity:
     }
 }
 
-async fn relay(
-    stderr: impl AsyncRead + Unpin,
-    reporter: &Reporter,
-    last_lines: &mut VecDeque<String>,
-) {
-    let (mut stderr, mut bytes) = (BufReader::new(stderr), Vec::new());
-    while (&mut stderr)
-        .take(MAX_LINE_BYTES)
-        .read_until(b'\n', &mut bytes)
-        .await
-        .is_ok_and(|count| count > 0)
-    {
-        let line =
-            reporter.redacted(String::from_utf8_lossy(&std::mem::take(&mut bytes)).trim_end());
-        if !line.is_empty() {
-            last_lines.drain(..last_lines.len().saturating_sub(LINES_IN_FAILURE - 1));
-            last_lines.push_back(clip(&line, 350));
-            reporter.report(line).await;
-        }
-    }
+/// Dropping the pipe at the limit stops a command that writes without end.
+async fn collect(stdout: impl AsyncRead + Unpin, output: &mut Vec<u8>) {
+    let mut stdout = stdout.take(MAX_OUTPUT_BYTES + 1);
+    while stdout.read_buf(output).await.is_ok_and(|count| count > 0) {}
 }
 
-fn judge(status: ExitStatus, output: &[u8], last_lines: Vec<String>) -> Exited {
+fn judge(status: ExitStatus, output: &[u8], last_lines: LastLines) -> Exited {
     let failed = |code: &str, message, retryable| {
         Some(TaskFailure { code: code.into(), message, retryable })
     };
@@ -165,7 +148,8 @@ fn judge(status: ExitStatus, output: &[u8], last_lines: Vec<String>) -> Exited {
     let failure = if status.success() {
         not_taken("is not UTF-8 text").filter(|_| text.is_none())
     } else {
-        let lines = std::iter::once(format!("the command ended with {status}")).chain(last_lines);
+        let lines = std::iter::once(format!("the command ended with {status}"))
+            .chain(last_lines.into_lines());
         failed("command_failed", lines.collect::<Vec<_>>().join("\n"), None)
     };
     Exited { output: text.unwrap_or_default(), failure }

@@ -62,8 +62,12 @@ impl Reporter {
         self.secrets.iter().fold(line.to_owned(), |line, (secret, name)| line.replace(secret, name))
     }
 
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.secrets.iter().map(|(secret, _)| secret.as_str())
+    }
+
     pub fn secret_in(&self, text: &str) -> bool {
-        self.secrets.iter().any(|(secret, _)| text.contains(secret))
+        self.secrets().any(|secret| text.contains(secret))
     }
 
     pub async fn report(&self, line: String) {
@@ -120,12 +124,16 @@ async fn report_all(
     }
 }
 
-/// Reads `40% loading` as a fraction and a note.
+/// Reads `40% loading`, or a bar such as `Upload: 40%|####  |`, as a fraction and a note.
 fn split_percentage(line: &str) -> (Option<f64>, &str) {
-    let split = line.trim_start().split_once('%').and_then(|(number, rest)| {
+    let split = line.split_once('%').and_then(|(before, rest)| {
+        let (label, number) = before.rsplit_once(' ').unwrap_or(("", before));
         let percent =
             number.parse::<f64>().ok().filter(|percent| (0.0..=100.0).contains(percent))?;
-        Some((Some(percent / 100.0), rest.trim_start()))
+        match label.trim() {
+            "" => Some((Some(percent / 100.0), rest.trim_start())),
+            _ => rest.starts_with('|').then_some((Some(percent / 100.0), line)),
+        }
     });
     split.unwrap_or((None, line))
 }

@@ -259,7 +259,7 @@ impl Relay<'_> {
     }
 
     async fn pass_note(&self, status: &wire::TaskStatus) {
-        let note = clip(&note_of(status), 4000);
+        let note = clip(&self.holding.reporter.redacted(&note_of(status)), 4000);
         if note.is_empty() || asks(&status.state) {
             return;
         }
