@@ -201,3 +201,13 @@ async fn a_token_that_lies_across_a_cut_is_redacted() {
     assert!(!seen.contains("bl_") && !seen.contains("zzz"));
 }
 
+#[tokio::test]
+async fn a_background_process_that_keeps_printing_does_not_keep_the_handoff_open() {
+    let w = World::new().await;
+    let id = w.send(json!({})).await;
+    work_once(&w, &["--grace", "1s"], "echo built; while :; do echo watching; sleep 0.1; done &")
+        .await
+        .ok();
+    assert!(output(&w.ready(&id).await).starts_with("built\n"));
+}
+

@@ -12,9 +12,8 @@ use nix::{
     unistd::Pid,
 };
 use tokio::{
-    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader},
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     process::Command,
-    sync::Notify,
     time::timeout,
 };
 
@@ -79,13 +78,10 @@ pub async fn run<I>(
         stdin.write_all(input.as_bytes()).await
     }));
 
-    let (mut output, mut last_lines, activity) = (Vec::new(), VecDeque::new(), Notify::new());
+    let (mut output, mut last_lines) = (Vec::new(), LastLines::default());
     let status = {
         let reading = async {
-            tokio::join!(
-                collect(stdout, &mut output, &activity),
-                relay(stderr, reporter, &mut last_lines)
-            );
+            tokio::join!(collect(stdout, &mut output), relay(stderr, reporter, &mut last_lines));
         };
         let mut reading = pin!(maybe_done(reading));
         let finishing = async {
@@ -94,11 +90,7 @@ pub async fn run<I>(
                 () = &mut reading => child.wait().await,
             };
             // What the command left running may still be writing its output, or may never close it.
-            let silence = async { while timeout(grace, activity.notified()).await.is_ok() {} };
-            tokio::select! {
-                () = &mut reading => {}
-                () = silence => group.signal(Signal::SIGKILL),
-            }
+            _ = timeout(grace, &mut reading).await;
             status
         };
         let ended = tokio::select! {
