@@ -211,3 +211,21 @@ async fn a_background_process_that_keeps_printing_does_not_keep_the_handoff_open
     assert!(output(&w.ready(&id).await).starts_with("built\n"));
 }
 
+#[tokio::test]
+async fn a_worker_that_is_short_of_files_fails_no_work() {
+    // The first limit can be raised, and the second cannot.
+    for (limit, was_short) in [("-Sn 40", false), ("-n 40", true)] {
+        let (w, mut ids) = (World::new().await, Vec::new());
+        for _ in 0..20 {
+            ids.push(w.send(json!({ "delivery": { "retry": { "atMostOnce": true } } })).await);
+        }
+        let script =
+            format!("ulimit {limit}; exec baton work --as analyst --concurrency 20 -- sleep 1");
+        let worker = Running::start(w.cli().program("sh").args(["-c", &script]));
+        for id in ids {
+            assert_eq!(w.ready(&id).await.state(), HandoffState::Completed);
+        }
+        assert!(was_short || !worker.log().contains("cannot run"), "{}", worker.log());
+    }
+}
+

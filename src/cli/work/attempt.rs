@@ -35,6 +35,14 @@ pub async fn work(
         let ending = match run_command(holding, program, input.clone(), repair.is_some()).await {
             Err(error) if error.reason() == ErrorReason::Unspecified => {
                 holding.release("the worker could not run its command").await?;
+                // The slot rests, so that it does not take the same work straight back.
+                holding
+                    .worker
+                    .stop
+                    .run_until_cancelled(tokio::time::sleep(
+                        error.retry_after().unwrap_or_default(),
+                    ))
+                    .await;
                 return Err(error);
             }
             ending => ending?,
@@ -162,7 +170,7 @@ fn command(
     let file = NamedTempFile::with_suffix(".json")
         .and_then(|mut file| file.write_all(schema.as_bytes()).map(|()| file));
     let file =
-        file.map_err(|error| Error::local("cannot write the schema to a temporary file", error))?;
+        file.map_err(|error| process::cannot("write the schema to a temporary file", &error))?;
     command.env("BATON_SCHEMA_FILE", file.path());
     Ok((command, Some(file)))
 }

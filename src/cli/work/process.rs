@@ -8,6 +8,7 @@ use std::{
 
 use futures_util::future::maybe_done;
 use nix::{
+    errno::Errno,
     sys::signal::{Signal, killpg},
     unistd::Pid,
 };
@@ -64,7 +65,7 @@ pub async fn run<I>(
     grace: Duration,
 ) -> Result<Ending<I>> {
     let program = command.as_std().get_program().to_owned();
-    let cannot_run = |error| Error::local(format!("cannot run {program:?}"), error);
+    let cannot_run = |error| cannot(&format!("run {program:?}"), &error);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
     let mut child = command.spawn().map_err(cannot_run)?;
     let group = Group(child.id().and_then(|id| i32::try_from(id).ok()).map(Pid::from_raw));
@@ -107,14 +108,16 @@ pub async fn run<I>(
             }
         }
     };
-    Ok(Ending::Exited(judge(status, &output, last_lines.into())))
+    Ok(Ending::Exited(judge(status, &output, last_lines)))
 }
 
-/// Dropping the pipe at the limit stops a command that writes without end.
-async fn collect(stdout: impl AsyncRead + Unpin, output: &mut Vec<u8>, activity: &Notify) {
-    let mut stdout = stdout.take(MAX_OUTPUT_BYTES + 1);
-    while stdout.read_buf(output).await.is_ok_and(|count| count > 0) {
-        activity.notify_one();
+/// An error with a time to retry, if this machine is only short of something for now.
+pub fn cannot(doing: &str, error: &std::io::Error) -> Error {
+    let shortages = [Errno::EMFILE, Errno::ENFILE, Errno::EAGAIN, Errno::ENOMEM];
+    let failure = Error::local(format!("cannot {doing}"), error);
+    match error.raw_os_error().is_some_and(|code| shortages.contains(&Errno::from_raw(code))) {
+        true => failure.with_retry_after(Duration::from_secs(1)),
+        false => failure,
     }
 }
 

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use clap::{Args, builder::BoolishValueParser};
 use futures_util::future::BoxFuture;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -47,11 +48,14 @@ pub struct Worker {
     pub performer: Performer,
     pub client: Client,
     pub stop: CancellationToken,
+    /// No more work is taken. What is under way goes on, unless `stop` is set off too.
+    closing: CancellationToken,
 }
 
 impl Intake {
     pub async fn run(self, performer: Performer) -> Result<Exit> {
         let (stop, signal) = (CancellationToken::new(), stop_signal()?);
+        raise_limit_on_files();
         let slots = if self.once { 1 } else { self.concurrency };
         let worker = Arc::new(Worker {
             client: self.connection.client()?,
@@ -69,7 +73,7 @@ impl Intake {
         let mut running: JoinSet<_> = (0..slots).map(|_| worker.clone().serve()).collect();
         let mut exit = Ok(Exit::Done);
         while let Some(ended) = running.join_next().await {
-            worker.stop.cancel();
+            worker.closing.cancel();
             exit = exit.and(ended.unwrap_or_else(|error| Err(Error::internal(error))));
         }
         exit
@@ -79,7 +83,7 @@ impl Intake {
 impl Worker {
     async fn serve(self: Arc<Self>) -> Result<Exit> {
         // Receiving stops first, so that what is given back is not taken again.
-        while let Some(offer) = self.stop.run_until_cancelled(self.next_offer("")).await {
+        while let Some(offer) = self.closing.run_until_cancelled(self.next_offer("")).await {
             let Some(delivery) = self.accept(offer?).await? else { continue };
             let exit = self.clone().work_on(delivery).await?;
             if self.options.once {
@@ -171,4 +175,13 @@ impl Worker {
 pub fn is_passing(error: &Error) -> bool {
     error.retry_after().is_some()
         || matches!(error.reason(), ErrorReason::LeaseLost | ErrorReason::NotFound)
+}
+
+/// Each command takes several files, and the usual soft limit is 1,024, or 256 on macOS.
+fn raise_limit_on_files() {
+    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return };
+    // macOS refuses more than 10,240, whatever its hard limit says.
+    let mut wanted =
+        [1 << 16, 10_240].into_iter().map(|count| hard.min(count)).filter(|count| *count > soft);
+    _ = wanted.any(|count| setrlimit(Resource::RLIMIT_NOFILE, count, hard).is_ok());
 }
