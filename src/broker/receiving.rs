@@ -75,12 +75,21 @@ impl Broker {
 
         let _waiting = self.presence.enter(qualified(&caller.namespace, &caller.name));
         let named = match (request.handoff_id.as_str(), request.ancestor_id.as_str()) {
+            (_, "") if request.include_deeper => {
+                return Err(Error::invalid("include_deeper", "needs ancestor_id"));
+            }
             ("", "") => None,
             (id, "") => Some(handoff_id("handoff_id", id)?),
             ("", id) => {
                 let id = handoff_id("ancestor_id", id)?;
-                return Box::pin(self.receive_descendant(caller, &id, (terms, request_key), wait))
-                    .await;
+                return Box::pin(self.receive_descendant(
+                    caller,
+                    &id,
+                    request.include_deeper,
+                    (terms, request_key),
+                    wait,
+                ))
+                .await;
             }
             _ => return Err(Error::invalid("ancestor_id", "cannot stand beside handoff_id")),
         };
@@ -92,10 +101,12 @@ impl Broker {
         &self,
         caller: &Arc<Caller>,
         ancestor_id: &String,
+        include_deeper: bool,
         asked: (Terms, Option<String>),
         wait: Duration,
     ) -> Result<ReceiveHandoffResponse> {
-        if !caller.holds(&*self.visible(caller, ancestor_id).await?) {
+        let held = self.visible(caller, ancestor_id).await?;
+        if !caller.holds(&held) {
             return Err(Error::at(
                 ErrorReason::WrongState,
                 "ancestor_id",
@@ -120,6 +131,9 @@ impl Broker {
                     .map(|record| record.id().to_owned())
                     .min(),
             );
+            if include_deeper && ids.is_empty() {
+                ids = reader.deeper(&agent, held.family().ancestors.len(), 1).await?;
+            }
             drop(reader);
             if let Some(id) = ids.into_iter().next() {
                 match self.receive(caller, Some(id), asked.clone(), Duration::ZERO).await {

@@ -13,7 +13,8 @@ use crate::{
     routing::{Head, qualified},
 };
 
-const QUEUE: Table = Table { target: "queue (agent, rank, sender, handoff_id)", on_conflict: "" };
+const QUEUE: Table =
+    Table { target: "queue (agent, rank, sender, handoff_id, depth)", on_conflict: "" };
 
 /// A queue up to this much longer than what is wanted is read whole.
 const SHORT: usize = 64;
@@ -42,7 +43,8 @@ impl Session {
                     qualified(&record.namespace, agent),
                     head.rank,
                     head.sender.as_str(),
-                    record.id()
+                    record.id(),
+                    record.family().ancestors.len(),
                 ]
             }));
         }
@@ -73,6 +75,12 @@ impl Session {
     /// The front of the work that descends from something that the agent holds.
     pub async fn nested(&mut self, agent: &str, limit: usize) -> Result<Vec<Head>> {
         self.heads("AND rank < 0", params![agent, limit]).await
+    }
+
+    /// Some of the work that has more ancestors than `depth`, the shallowest and oldest first.
+    pub async fn deeper(&mut self, agent: &str, depth: usize, limit: usize) -> Result<Vec<String>> {
+        let sql = "SELECT handoff_id FROM queue WHERE agent = ? AND depth > ? AND depth > 0 ORDER BY depth, handoff_id LIMIT ?";
+        self.query(sql, params![agent, depth, limit]).await?.iter().map(|row| row.get(0)).collect()
     }
 
     /// Those of these agents whose queues are not empty. Only PostgreSQL is asked this.

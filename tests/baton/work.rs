@@ -229,3 +229,21 @@ async fn a_worker_that_is_short_of_files_fails_no_work() {
     }
 }
 
+#[tokio::test]
+async fn two_workers_that_send_each_other_a_child_both_complete() {
+    let w = World::new().await;
+    finish(w.cli().program("mkfifo").arg(w.folder.path().join("both")), b"").await.ok();
+    let (mut workers, mut ids) = (Vec::new(), Vec::new());
+    // Neither sends its child before the other holds its own root.
+    for (own, other, meet) in [("analyst", "supervisor", ">"), ("supervisor", "analyst", "<")] {
+        let script = format!(
+            r#"grep -q parent_id && exec echo leaf; : {meet} "$HOME/both"; baton send --to {other} --goal Leaf --output"#
+        );
+        workers.push(w.cli().spawn(&["work", "--as", own, "--", "sh", "-c", &script]));
+        ids.push(w.send(json!({ "route": { "agent": own } })).await);
+    }
+    for id in ids {
+        assert_eq!(output(&w.ready(&id).await), "leaf\n");
+    }
+}
+

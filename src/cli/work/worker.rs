@@ -94,7 +94,7 @@ impl Worker {
     }
 
     /// A command that has delegated may wait for work that only this worker can do, so its slot is
-    /// lent to its handoff's descendants, one at a time.
+    /// lent to deeper work, one at a time.
     fn work_on(self: Arc<Self>, delivery: Delivery) -> BoxFuture<'static, Result<Exit>> {
         Box::pin(async move {
             let (id, has_delegated, is_over) =
@@ -134,6 +134,7 @@ impl Worker {
                     wait,
                     lease_period,
                     ancestor_id: ancestor_id.to_owned(),
+                    include_deeper: !ancestor_id.is_empty(),
                     ..Default::default()
                 })
             };
