@@ -13,8 +13,12 @@ use crate::{
     envelope::{self, Checks},
     error::{Error, Result},
     lifecycle::{Action, HolderAction, NewRoutes, Order, Outcome},
+    limits::MAX_PERIOD_MS,
     packet,
-    proto::v1::{acknowledgment::Answer, *},
+    proto::{
+        time::{duration, timestamp_ms},
+        v1::{acknowledgment::Answer, *},
+    },
     routing::qualified,
 };
 
@@ -76,6 +80,31 @@ impl Broker {
                 remaining_budget: None,
             },
         })
+    }
+
+    /// Renews a lease for a receiver that sends no heartbeats: until its estimate, or else for so
+    /// long that a retry still fits before the deadline.
+    pub async fn renew_unattended(
+        &self,
+        caller: &Arc<Caller>,
+        lease_token: String,
+        estimate: Option<prost_types::Timestamp>,
+    ) -> Result<Lease> {
+        let lease = self.lease_in(caller, &lease_token, "")?;
+        let heartbeat = HolderAction::Report { content: Box::default(), period_ms: None };
+        let Outcome { record, remaining, .. } = self.hold(caller, &lease, "", heartbeat).await?;
+        let now_ms = self.now_ms();
+        let left_ms = record.deadline_from_ms(now_ms) - now_ms;
+        // An estimate that has passed says nothing of when the receiver will be done.
+        let period_ms = match estimate.map(|at| timestamp_ms(at) - now_ms).filter(|ms| *ms > 0) {
+            Some(estimate_ms) => estimate_ms.min(left_ms),
+            None if record.may_be_retried() && remaining.max_retries != Some(0) => left_ms / 2,
+            None => left_ms,
+        };
+        let lease_period = Some(duration(period_ms.clamp(1000, MAX_PERIOD_MS)));
+        let request = ReportProgressRequest { lease_token, lease_period, ..Default::default() };
+        let renewed = self.report_progress(caller, request).await?.lease;
+        renewed.ok_or_else(|| Error::new(ErrorReason::LeaseLost, "the handoff has just ended"))
     }
 
     pub async fn submit_result(

@@ -15,11 +15,9 @@ use crate::{
     envelope::Checks,
     error::{Error, Result},
     json::Json,
-    limits::MAX_PERIOD_MS,
     packet::{self, Acknowledged},
     proto::{
         Word,
-        time::{duration, timestamp_ms},
         v1::{acknowledgment::Answer, submit_result_request::Submission, *},
     },
 };
@@ -103,25 +101,8 @@ pub async fn acknowledge(mut call: Call) -> Result<Response> {
         return rejected();
     }
 
-    // These receivers send no heartbeats. An estimate that has passed says nothing of when they will be done.
-    let (handoff, now_ms) = (call.handoff(None).await?, broker.now_ms());
-    let until_ms = estimate
-        .into_iter()
-        .chain(handoff.deadline)
-        .map(timestamp_ms)
-        .filter(|at| *at > now_ms)
-        .min()
-        .unwrap_or(now_ms);
-    let lease_period = Some(duration((until_ms - now_ms).clamp(1000, MAX_PERIOD_MS)));
-    let renewed = broker
-        .report_progress(
-            caller,
-            ReportProgressRequest { lease_token, lease_period, ..Default::default() },
-        )
-        .await?;
-    let lease = renewed
-        .lease
-        .ok_or_else(|| Error::new(ErrorReason::LeaseLost, "the handoff has just ended"))?;
+    let lease = broker.renew_unattended(caller, lease_token, estimate).await?;
+    let handoff = call.handoff(None).await?;
     let mut body =
         Json::object([("handoff_id", handoff.id.as_str().into()), ("status", "accepted".into())]);
     let user_token =

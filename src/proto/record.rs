@@ -104,6 +104,12 @@ impl Record {
             .is_some_and(|step| step.routes.len() > position.route as usize + 1)
     }
 
+    /// Whether a lost lease could be followed by another attempt, budget aside.
+    pub fn may_be_retried(&self) -> bool {
+        !self.plan().at_most_once
+            && (self.position().attempts < self.plan().max_attempts || self.has_next_route())
+    }
+
     pub fn route(&self) -> Option<&Route> {
         let position = self.position();
         self.plan().steps.get(position.step as usize)?.routes.get(position.route as usize)

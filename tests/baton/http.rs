@@ -159,7 +159,9 @@ async fn agentpubs_routes_work_as_its_users_write_them() {
     let accepted = supervisor.post(&acknowledge, json!({ "status": "accepted" })).await.1;
     let expiry: jiff::Timestamp =
         accepted["lease"]["expire_time"].as_str().unwrap().parse().unwrap();
-    assert!((expiry.as_second() - w.status(id).await.deadline.unwrap().seconds).abs() < 60);
+    let half_way =
+        jiff::Timestamp::now().as_second().midpoint(w.status(id).await.deadline.unwrap().seconds);
+    assert!((expiry.as_second() - half_way).abs() < 60);
     let malformed = r#"{"type": "handoff_error", "error_code": "X", "error_message": "a "b""}"#;
     is_error(
         supervisor.under(&accepted).post(&format!("{handoff}/result"), malformed).await,
@@ -419,5 +421,35 @@ async fn the_docs_walk_through_runs_as_written() {
         "result_accepted",
     ] {
         assert!(shown.contains(text), "{shown}");
+    }
+}
+
+#[tokio::test]
+async fn an_acknowledgment_without_an_estimate_leaves_time_for_a_retry() {
+    let w = World::new().await;
+    let token = w.token_of("analyst").await;
+    for (fields, hours) in [
+        (json!({}), 12),
+        (json!({ "delivery": { "retry": { "atMostOnce": true } } }), 24),
+        (json!({ "delivery": { "retry": { "maxAttempts": 1 } } }), 24),
+        (json!({ "budget": { "maxRetries": 0 } }), 24),
+    ] {
+        let url = w.http_url(&format!("/v1/handoff/{}/acknowledge", w.send(fields).await));
+        let body = r#"{"type": "handoff_acknowledgment", "status": "accepted"}"#;
+        let answer = web()
+            .post(url)
+            .bearer_auth(&token)
+            .body(body)
+            .send()
+            .await
+            .unwrap()
+            .text()
+            .await
+            .unwrap();
+        let period = serde_json::from_str::<Value>(&answer).unwrap()["lease"]["period"].take();
+        assert_eq!(
+            humantime::parse_duration(period.as_str().unwrap()).unwrap().as_secs().div_ceil(3600),
+            hours
+        );
     }
 }
