@@ -9,7 +9,7 @@ use super::files;
 use crate::{
     client::{Client, parse_address},
     error::{Error, Result},
-    server::{ADMIN_TOKEN_FILE, data_path},
+    server::{ADMIN_TOKEN_FILE, data_path, serves_at},
     text::is_loopback,
 };
 
@@ -25,7 +25,7 @@ pub struct Connection {
         default_value = "http://127.0.0.1:7470"
     )]
     pub addr: String,
-    /// The bearer token [default, for a loopback address: admin.token in the data folder]
+    /// The bearer token [default, for the data folder's own server: its admin.token]
     #[arg(long, global = true, env = "BATON_TOKEN", hide_env_values = true)]
     token: Option<String>,
     /// As an administrator: act as this agent

@@ -21,7 +21,7 @@ use tonic::{
 use crate::{
     error::{Error, Result},
     proto::{ACT_AS_HEADER, NAMESPACE_HEADER},
-    text::clip,
+    text::{clip, is_loopback},
 };
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
@@ -120,14 +120,17 @@ impl Client {
     }
 }
 
-/// People leave the scheme off, as gRPC's own tools do.
+/// People leave the scheme off, as gRPC's own tools do. Beyond loopback, that means TLS.
 pub(crate) fn parse_address(address: &str) -> Result<Uri> {
     let address = address.trim();
     if address.contains('@') {
         return Err(Error::invalid("", "the address cannot hold a user or a password"));
     }
-    let url =
-        if address.contains("://") { address.to_owned() } else { format!("http://{address}") };
+    let url = match format!("http://{address}") {
+        _ if address.contains("://") => address.to_owned(),
+        plain if plain.parse::<Uri>().is_ok_and(|uri| uri.host().is_some_and(is_loopback)) => plain,
+        _ => format!("https://{address}"),
+    };
     let uri = url
         .parse::<Uri>()
         .ok()
@@ -138,4 +141,19 @@ pub(crate) fn parse_address(address: &str) -> Result<Uri> {
             format!("{:?} is no address like http://127.0.0.1:7470", clip(address, 100)),
         )
     })
+}
+
+#[cfg(test)]
+#[test]
+fn an_address_without_a_scheme_is_plaintext_only_on_loopback() {
+    for (address, scheme) in [
+        ("127.0.0.1:7470", "http"),
+        ("localhost:7470", "http"),
+        ("[::1]:7470", "http"),
+        ("0.0.0.0:7470", "https"),
+        ("baton.example.com:7470", "https"),
+        ("http://baton.example.com", "http"),
+    ] {
+        assert_eq!(parse_address(address).unwrap().scheme_str(), Some(scheme), "{address}");
+    }
 }

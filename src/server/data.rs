@@ -3,6 +3,7 @@
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
     io::{self, Write},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
@@ -31,7 +32,25 @@ pub struct DataFolder {
     lock: Option<Lock>,
 }
 
-struct Lock(File);
+/// Whether a server of this folder runs at a loopback host and port.
+pub fn serves_at(folder: &Path, host: &str, port: u16) -> bool {
+    let asked = host.trim_matches(['[', ']']).parse::<IpAddr>().ok();
+    let is_usual =
+        |ip| [IpAddr::from(Ipv4Addr::LOCALHOST), Ipv6Addr::LOCALHOST.into()].contains(&ip);
+    let is_there = |own: SocketAddr| {
+        own.port() == port
+            && (own.ip().is_unspecified() || asked.map_or(is_usual(own.ip()), |ip| ip == own.ip()))
+    };
+    fs::read_dir(folder.join(SERVERS_FOLDER)).into_iter().flatten().flatten().any(|entry| {
+        entry.file_name().to_string_lossy().parse().is_ok_and(is_there) && is_locked(&entry.path())
+    })
+}
+
+fn is_locked(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+}
+
+pub struct Lock(File);
 
 impl Drop for Lock {
     /// Closing is not enough: a process that another thread is starting holds a copy until its `exec`.

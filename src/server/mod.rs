@@ -12,7 +12,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::data::DataFolder;
 pub(crate) use self::{
-    data::{ADMIN_TOKEN_FILE, back_up, data_path},
+    data::{ADMIN_TOKEN_FILE, back_up, data_path, serves_at},
     keys::{KEYRING_FILE, create_keyring, replace_operator_token, rotate_keys},
     options::Options,
 };
@@ -103,7 +103,11 @@ impl Server {
             clock,
         };
         let broker = Broker::start(store, keyring, settings).await?;
+        if options.postgres.database.is_some() {
+            folder.mark_as_on_postgres()?;
+        }
         folder.write_admin_token(&keys.operator_token)?;
+        let listed = folder.list_server(address)?;
         tracing::info!(%address, http = %http_address, data = %folder.path.display(), "serving");
 
         let (stop, closing) = (CancellationToken::new(), CancellationToken::new());
@@ -136,6 +140,7 @@ impl Server {
                 stopped.cancelled().await;
                 broker.retire();
                 tokio::time::sleep(*options.drain_delay).await;
+                drop(listed);
                 closing.cancel();
                 broker.drain();
                 tokio::time::sleep(*options.drain_timeout).await;

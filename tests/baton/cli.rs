@@ -205,3 +205,11 @@ async fn replace_resets_what_is_not_named() {
     w.cli().run(&["agent", "set", "intren", "--replace"]).await.fails_with("did you mean intern");
 }
 
+#[tokio::test]
+async fn the_operators_token_goes_only_to_its_own_running_server() {
+    let (mut w, other) = (World::new().await, World::new().await);
+    Cli::new(w.folder.path(), &other.url).run(&["list"]).await.fails_with("no server of");
+    Cli::new(w.folder.path(), &w.url.replace("127.0.0.1", "localhost")).run(&["list"]).await.ok();
+    w.stop().await;
+    w.cli().run(&["list"]).await.fails_with("no server of");
+}

@@ -161,7 +161,8 @@ async fn a_start_that_cannot_work_says_why_in_one_line() {
         serve(&free).await.fails_with("another server is running on it");
     }
     w.stop().await;
-    cli.run(&["list"]).await.fails_with("is `baton serve` running there?");
+    cli.run(&["list"]).await.fails_with("start `baton serve`");
+    cli.run(&["list", "--token", "any"]).await.fails_with("is `baton serve` running there?");
 
     let (keyring, other) = (w.folder.path().join("keyring.json"), World::new().await);
     std::fs::remove_file(&keyring).unwrap();
