@@ -5,7 +5,7 @@ use std::{ffi::OsString, path::PathBuf};
 use clap::Args;
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
-use super::files;
+use super::{confinement, files};
 use crate::{
     client::{Client, parse_address},
     error::{Error, Result},
@@ -85,6 +85,20 @@ impl Connection {
         self.act_as.as_ref().map_or(Ok(client.clone()), |agent| client.acting_as(agent))
     }
 
+    /// For a model, which must not be the operator by default.
+    pub fn client_for_agent(&self) -> Result<Client> {
+        let is_named = self.token.is_some()
+            || self.act_as.is_some()
+            || self.no_token
+            || self.client_cert.is_some();
+        if !is_named {
+            return Err(Error::unauthenticated(
+                "say which agent this is: give --as AGENT, or set BATON_TOKEN",
+            ));
+        }
+        self.client()
+    }
+
     /// The variables with which another `baton` reaches the same server.
     pub fn environment(&self) -> impl Iterator<Item = (&str, OsString)> {
         let files = [
@@ -113,10 +127,24 @@ impl Connection {
     }
 
     fn admin_token(&self) -> Result<String> {
-        if !is_loopback(parse_address(&self.addr)?.host().unwrap_or_default()) {
+        if confinement::is_under_worker() {
+            return Err(Error::unauthenticated(
+                "this runs under a worker or a gateway, and has no token: pass BATON_TOKEN on to it",
+            ));
+        }
+        let (address, folder) = (parse_address(&self.addr)?, data_path(self.data.clone())?);
+        let host = address.host().unwrap_or_default();
+        if !is_loopback(host) {
             return Err(Error::unauthenticated("a token is required: set BATON_TOKEN"));
         }
-        let path = data_path(self.data.clone())?.join(ADMIN_TOKEN_FILE);
+        if !serves_at(&folder, host, address.port_u16().unwrap_or(0)) {
+            return Err(Error::unauthenticated(format!(
+                "no server of {} is running at {}: start `baton serve`, or set BATON_ADDR, BATON_DATA or BATON_TOKEN",
+                folder.display(),
+                self.addr
+            )));
+        }
+        let path = folder.join(ADMIN_TOKEN_FILE);
         files::read(&path).map_err(|error| {
             let remedy = "start `baton serve`, or set BATON_TOKEN or BATON_DATA";
             Error::unauthenticated(format!(

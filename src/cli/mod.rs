@@ -8,6 +8,7 @@ mod approvals;
 mod audit;
 mod bench;
 mod bridge;
+mod confinement;
 mod connection;
 mod demo;
 mod files;
@@ -139,8 +140,17 @@ impl Exit {
 #[allow(missing_docs)]
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
-    let runtime =
-        tokio::runtime::Runtime::new().map_err(|error| Error::local("cannot start", error));
+    let runs_long = matches!(
+        command,
+        Command::Serve(_)
+            | Command::Work(_)
+            | Command::Bridge(_)
+            | Command::Gateway(_)
+            | Command::Mcp(_)
+    );
+    let runtime = runs_long.then(confinement::conceal_secrets).transpose().and_then(|_| {
+        tokio::runtime::Runtime::new().map_err(|error| Error::local("cannot start", error))
+    });
     let ran = runtime.and_then(|runtime| {
         let ran = runtime.block_on(run(command));
         // A read of stdin cannot be interrupted, and must not hold up the exit.
@@ -166,7 +176,7 @@ async fn run(command: Command) -> Result<Exit> {
         Command::Bridge(command) => return command.run().await,
         Command::Gateway(command) => return command.run().await,
         Command::Mcp(connection) => {
-            crate::mcp::serve_stdio(connection.client()?, stop_signal()?).await
+            crate::mcp::serve_stdio(connection.client_for_agent()?, stop_signal()?).await
         }
         Command::Extract(command) => return command.run(),
         Command::Prompt(command) => command.run(),

@@ -247,3 +247,61 @@ async fn two_workers_that_send_each_other_a_child_both_complete() {
     }
 }
 
+#[tokio::test]
+async fn nothing_below_a_worker_or_a_gateway_becomes_the_operator() {
+    let w = World::new().await;
+    let bare = r#"env -i BATON_DATA="$BATON_DATA" BATON_ADDR="$BATON_ADDR" "$(command -v baton)" agent add intruder"#;
+    w.send(json!({})).await;
+    let under_worker = work_once(&w, &[], &format!("({bare} &)")).await;
+    let under_gateway = w.cli().run(&["gateway", "--", "sh", "-c", bare]).await;
+    for ran in [under_worker, under_gateway] {
+        assert!(ran.err.contains("under a worker or a gateway"), "{ran:?}");
+    }
+    finish(w.cli().program("sh").args(["-c", bare]), b"").await.ok();
+}
+
+#[tokio::test]
+async fn mcp_is_not_the_operator_by_default() {
+    World::new().await.cli().run(&["mcp"]).await.fails_with("--as AGENT");
+}
+
+#[tokio::test]
+async fn a_gateway_passes_the_end_users_token_on_only_when_told_to() {
+    let w = World::new().await;
+    for (flags, expected) in [(&[][..], "[]\n"), (&["--pass-user-token"], "[of-ana]\n")] {
+        let server = ["--", "sh", "-c", r#"echo "[$BATON_USER_TOKEN]" >&2"#];
+        let mut gateway = w.cli().command(&[&["gateway"], flags, &server].concat());
+        assert_eq!(finish(gateway.env("BATON_USER_TOKEN", "of-ana"), b"").await.err, expected);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_command_finds_no_secret_of_its_worker_or_the_server() {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt};
+    let (w, folder) = (World::new().await, tempfile::tempdir().unwrap());
+    let (id, token) = (w.send(json!({})).await, w.token_of("analyst").await);
+    let binary = folder.path().join("baton");
+    finish(w.cli().program("cp").arg(env!("CARGO_BIN_EXE_baton")).arg(&binary), b"").await.ok();
+    std::fs::set_permissions(folder.path(), PermissionsExt::from_mode(0o755)).unwrap();
+    let mut worker = w.cli().program(binary.to_str().unwrap());
+    // Root can read any process.
+    if binary.metadata().unwrap().uid() == 0 {
+        worker.uid(65534).current_dir("/");
+    }
+    let script = "cat /proc/$PPID/cmdline /proc/$PPID/environ; env | grep -v bl_";
+    worker.args(["work", "--once", "--token", &token, "--", "sh", "-c", script]);
+    finish(
+        worker.env("BATON_DATABASE", "postgres://a:hunter2@db").env("BATON_MODEL_KEY", "hunter2"),
+        b"",
+    )
+    .await
+    .ok();
+    let seen = w.ready(&id).await;
+    assert!(
+        output(&seen).contains("--once")
+            && !output(&seen).contains(&token)
+            && !output(&seen).contains("hunter2"),
+        "{seen:?}"
+    );
+}

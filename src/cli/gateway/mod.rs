@@ -18,7 +18,7 @@ use tokio_util::{
 };
 
 use self::message::{Call, Message};
-use super::{Exit, connection::Connection, output::say, stop_signal};
+use super::{Exit, confinement, connection::Connection, output::say, stop_signal};
 use crate::{
     client::Client,
     error::{Error, Result},
@@ -61,9 +61,14 @@ impl Gateway {
             .command
             .split_first()
             .ok_or_else(|| Error::invalid("MCP_SERVER_COMMAND", "is required"))?;
-        let mut server = Command::new(program)
+        confinement::mark_as_worker();
+        let mut command = Command::new(program);
+        let user_token = (!self.pass_user_token).then_some("BATON_USER_TOKEN");
+        for name in confinement::SECRET_VARIABLES.into_iter().chain(user_token) {
+            command.env_remove(name);
+        }
+        let mut server = command
             .args(arguments)
-            // Were it unset, a `baton` behind the gateway would fall back on the operator's token.
             .env("BATON_TOKEN", "")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

@@ -10,6 +10,7 @@ use super::{
     process::{self, Ending, Exited},
 };
 use crate::{
+    cli::confinement::SECRET_VARIABLES,
     error::{Error, Result},
     packet::{self, Repair},
     proto::v1::*,
@@ -152,6 +153,9 @@ fn command(
         .env("BATON_ATTEMPT", handoff.attempt.to_string())
         .env_remove("BATON_AS")
         .env_remove("BATON_SCHEMA_FILE");
+    for name in SECRET_VARIABLES {
+        command.env_remove(name);
+    }
     for (name, value) in [
         ("BATON_USER_TOKEN", &lease.user_token),
         ("TRACEPARENT", &handoff.trace().traceparent),

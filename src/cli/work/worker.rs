@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Program, holding, model::Model};
 use crate::{
-    cli::{Exit, bridge::Remote, connection::Connection, output::say, stop_signal},
+    cli::{Exit, bridge::Remote, confinement, connection::Connection, output::say, stop_signal},
     client::Client,
     error::{Error, Result},
     limits::millis,
@@ -62,7 +62,9 @@ impl Intake {
             options: self,
             performer,
             stop: stop.clone(),
+            closing: stop.child_token(),
         });
+        confinement::mark_as_worker();
         tokio::spawn(async move {
             signal.await;
             stop.cancel();
