@@ -8,7 +8,7 @@ x-replica: &replica
   # The ports are published on loopback only.
   command: [serve, --allow-plaintext]
   environment:
-    BATON_DATABASE: postgres://baton:${POSTGRES_PASSWORD:?choose a password of letters and digits}@postgres/baton
+    BATON_DATABASE: postgres://baton:${POSTGRES_PASSWORD:?choose a password of letters and digits}@postgres/baton?sslmode=disable
     # The names under which other containers reach the HTTP port.
     BATON_ALLOW_HOST: baton-1,baton-2
   volumes:

@@ -324,3 +324,30 @@ async fn no_setting_of_the_database_lets_a_commit_run_ahead() {
     }
 }
 
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_given_authority_is_checked_under_require_and_with_no_mode() {
+    let (authority, folder) = (Authority::new("database"), tempfile::tempdir().unwrap());
+    let (certificate, key) = authority.issue("spiffe://example.org/db");
+    let postgres = Postgres::new(&[
+        ("server.crt", &certificate),
+        ("server.key", &key),
+        ("postgresql.auto.conf", "ssl = on"),
+    ]);
+    let [right, wrong] =
+        [("right", authority), ("wrong", Authority::new("other"))].map(|(name, authority)| {
+            let path = folder.path().join(name);
+            std::fs::write(&path, authority.pem()).unwrap();
+            path.display().to_string()
+        });
+    let migrate = async |host: &str, query: String| {
+        let url = format!("{}?{query}", postgres.url().replace("127.0.0.1", host));
+        Cli::new(folder.path(), "").run(&["migrate", "--database", &url]).await
+    };
+    migrate("127.0.0.1", format!("sslrootcert={right}")).await.ok();
+    migrate("localhost", format!("sslmode=require&sslrootcert={right}")).await.ok();
+    migrate("localhost", format!("sslrootcert={right}")).await.fails_with("not valid for name");
+    migrate("127.0.0.1", format!("sslmode=require&sslrootcert={wrong}"))
+        .await
+        .fails_with("UnknownIssuer");
+}

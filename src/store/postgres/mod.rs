@@ -3,6 +3,7 @@
 mod hints;
 mod link;
 mod options;
+mod tunnel;
 
 use std::{
     sync::{Arc, Mutex, PoisonError},
@@ -15,6 +16,7 @@ use sqlx::{
 };
 
 pub use self::{hints::Hint, link::Link, options::PostgresOptions};
+use self::{options::Target, tunnel::Tunnel};
 use crate::error::{Error, Result};
 
 /// The batch loop, the sweeper, and two for administrators and hints.
@@ -29,6 +31,7 @@ pub struct Postgres {
     /// Where notifications can be listened for, if anywhere.
     hints: Option<PgConnectOptions>,
     shared: Arc<Shared>,
+    _tunnels: Vec<Tunnel>,
 }
 
 struct Shared {
@@ -46,6 +49,12 @@ impl Shared {
 impl Postgres {
     pub async fn open(options: &PostgresOptions) -> Result<Self> {
         let (target, hints) = options.parse()?;
+        let mut tunnels = Vec::new();
+        let target = reach(target, &mut tunnels).await?;
+        let hints = match hints {
+            Some(hints) => Some(reach(hints, &mut tunnels).await?),
+            None => None,
+        };
         check(&target).await?;
         let shared = Arc::new(Shared {
             is_pooled: options.transaction_pooler,
@@ -72,6 +81,7 @@ impl Postgres {
             readers: pool(options.database_readers.into()),
             hints,
             shared,
+            _tunnels: tunnels,
         })
     }
 
@@ -91,14 +101,31 @@ impl Postgres {
     }
 }
 
-/// A pool would retry in silence, so the first connection is made apart, to learn why it fails.
-async fn check(target: &PgConnectOptions) -> Result<()> {
-    let place = format!(
+async fn reach(
+    Target { mut options, route }: Target,
+    tunnels: &mut Vec<Tunnel>,
+) -> Result<PgConnectOptions> {
+    if let Some(route) = route {
+        let place = cannot_use(&options);
+        tunnels.push(
+            tunnel::open(&mut options, route).await.map_err(|cause| Error::local(place, cause))?,
+        );
+    }
+    Ok(options)
+}
+
+fn cannot_use(target: &PgConnectOptions) -> String {
+    format!(
         "cannot use the database {} at {}:{}",
         target.get_database().unwrap_or_default(),
         target.get_host(),
         target.get_port()
-    );
+    )
+}
+
+/// A pool would retry in silence, so the first connection is made apart, to learn why it fails.
+async fn check(target: &PgConnectOptions) -> Result<()> {
+    let place = cannot_use(target);
     let facts = async {
         let mut connection = target.connect().await?;
         let sql = "SELECT current_setting('server_version_num')::int, current_setting('transaction_read_only')::bool";
@@ -108,6 +135,12 @@ async fn check(target: &PgConnectOptions) -> Result<()> {
     };
     match tokio::time::timeout(DEADLINE, facts).await {
         Err(_) => Err(Error::local(place, "it gave no answer")),
+        Ok(Err(error))
+            if error.to_string().contains("TLS") || error.to_string().contains("certificate") =>
+        {
+            let remedy = "name its authority with sslrootcert=FILE, or on a private network give sslmode=disable";
+            Err(Error::local(place, format!("{}; {remedy}", link::cause(&error))))
+        }
         Ok(Err(error)) => Err(Error::local(place, link::cause(&error))),
         Ok(Ok((..OLDEST_VERSION, _))) => {
             Err(Error::local(place, "Baton needs PostgreSQL 15 or later"))
