@@ -5,7 +5,7 @@ use crate::{
     error::{Error, Result},
     proto::{
         storage::EndUser,
-        v1::{ErrorReason, EventContent, EventReason, HandoffState},
+        v1::{ErrorReason, EventContent, EventReason, HandoffState, Policy},
     },
 };
 
@@ -16,6 +16,12 @@ impl Step<'_> {
             .or(self.root().end_user.as_ref())
             .filter(|_| self.record.serves_end_user)?
             .expires_at_ms
+    }
+
+    /// The token would undo a narrowing to no scopes, since it cannot itself be narrowed.
+    pub(super) fn withhold_user_token_under(&mut self, asked: &Policy) {
+        self.record.serves_end_user &=
+            asked.scopes.as_ref().is_none_or(|scopes| !scopes.values.is_empty());
     }
 
     /// Work is not handed out with a token that has expired.

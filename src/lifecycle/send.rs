@@ -100,7 +100,8 @@ impl Step<'_> {
             content = inheritance.content.clone();
             expected_revision = Some(inheritance.from.handoff().task_revision);
         }
-        self.record.serves_end_user = self.record.end_user.is_some();
+        let was_served = new.inheritance().is_none_or(|inherited| inherited.from.serves_end_user);
+        self.record.serves_end_user = self.record.end_user.is_some() && was_served;
         if let Some(parent_id) = new.parent_id() {
             self.join_tree(
                 self.world.get(parent_id).ok_or_else(|| Error::no_handoff(parent_id))?,
@@ -147,7 +148,9 @@ impl Step<'_> {
             _ => {}
         }
         self.record.plan_mut().barred.clone_from(&parent.plan().barred);
-        self.record.serves_end_user = parent.serves_end_user;
+        self.record.serves_end_user = parent.serves_end_user
+            && new.inheritance().is_none_or(|inherited| inherited.from.serves_end_user);
+        self.withhold_user_token_under(new.send.envelope().policy());
         Ok(())
     }
 

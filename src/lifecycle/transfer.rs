@@ -35,7 +35,8 @@ impl Step<'_> {
         self.record.transfers += 1;
         let policy = policy::narrow(self.record.handoff().policy(), &new.policy, "policy")?;
         let narrowed = (policy != *self.record.handoff().policy()).then(|| policy.clone());
-        self.effects.passes_down = narrowed.is_some();
+        self.effects.passes_down = narrowed.is_some() || new.policy.scopes.is_some();
+        self.withhold_user_token_under(&new.policy);
         self.set_policy(policy);
 
         let step = self.record.position().step;

@@ -245,3 +245,28 @@ async fn apply_is_safe_to_repeat_and_a_mistake_in_its_file_changes_nothing() {
         w.folder.path().join("keys.json").display().to_string()
     );
 }
+
+#[tokio::test]
+async fn work_that_was_narrowed_to_no_scopes_gets_no_end_users_token() {
+    let w = World::new().await;
+    let (scoped, none) =
+        (json!({ "policy": { "scopes": { "values": ["bank"] } } }), json!({ "scopes": {} }));
+    w.admin
+        .send_handoff(msg! { "envelope": envelope(scoped), "userToken": "token-of-ana" })
+        .await
+        .unwrap();
+    let root = w.analyst.take().await;
+    let child_of = async |parent: &Held, fields| {
+        parent.lease.send(fields).await.unwrap();
+        w.analyst.take().await
+    };
+    let token = |held: &Held| held.delivery.lease.clone().unwrap().user_token;
+    assert_eq!(token(&child_of(&root, json!({})).await), "token-of-ana");
+    let narrowed = child_of(&root, json!({ "policy": none })).await;
+    assert_eq!(token(&narrowed) + &token(&child_of(&narrowed, json!({})).await), "");
+    root.lease
+        .transfer_handoff(msg! { "routes": [{ "agent": "supervisor" }], "policy": none })
+        .await
+        .unwrap();
+    assert_eq!(token(&w.supervisor.take().await), "");
+}
