@@ -29,6 +29,11 @@ impl Step<'_> {
         self.record.family = Some(Family {
             ancestors: theirs.ancestors.iter().chain([&held.id]).cloned().collect(),
             payers: if is_review { 0 } else { theirs.payers + 1 },
+            outer_payers: if is_review {
+                parent.payers().cloned().collect()
+            } else {
+                theirs.outer_payers.clone()
+            },
             depth: theirs.depth + u32::from(!is_review),
             overseers,
             ..Family::default()

@@ -132,7 +132,7 @@ impl World {
     }
 
     pub fn remaining_budget(&self, record: &Record) -> Budget {
-        let payers = self.ancestors(record).rev().take(record.family().payers as usize);
+        let payers = record.payers().filter_map(|id| self.get(id).map(Arc::as_ref));
         let left = |payer: &Record| budget::left(payer.handoff().budget(), payer.handoff().spend());
         payers.map(left).fold(left(record), budget::least)
     }
@@ -289,13 +289,14 @@ impl World {
             .workers
             .last()
             .filter(|_| was.is_some_and(|was| was.workers.len() < record.workers.len()));
-        let payers = record.family().ancestors.iter().rev().take(record.family().payers as usize);
-        for id in payers.filter(|_| spent != Spend::default() || new_worker.is_some()) {
-            self.edit(id, |payer| {
-                budget::add(payer.handoff_mut().spend_mut(), spent);
-                payer
-                    .workers
-                    .extend(new_worker.filter(|worker| !payer.workers.contains(worker)).cloned());
+        for id in record.payers().filter(|_| spent != Spend::default()) {
+            self.edit(id, |payer| budget::add(payer.handoff_mut().spend_mut(), spent));
+        }
+        for id in record.inner_payers().filter(|_| new_worker.is_some()) {
+            self.edit(id, |ancestor| {
+                ancestor.workers.extend(
+                    new_worker.filter(|worker| !ancestor.workers.contains(worker)).cloned(),
+                );
             });
         }
         let change_in = |holds: fn(&Record) -> bool| {

@@ -72,6 +72,16 @@ impl Record {
         self.family().ancestors.first().map_or(self.id(), String::as_str)
     }
 
+    /// The ancestors that it is part of the work of: those up to a review.
+    pub fn inner_payers(&self) -> impl Iterator<Item = &String> {
+        self.family().ancestors.iter().rev().take(self.family().payers as usize)
+    }
+
+    /// The ancestors that its spending counts against.
+    pub fn payers(&self) -> impl Iterator<Item = &String> {
+        self.inner_payers().chain(&self.family().outer_payers)
+    }
+
     /// Those who see it for having had a part in it.
     pub fn viewers(&self) -> impl Iterator<Item = &String> {
         let others = self.holders.iter().chain(&self.family().overseers).chain(&self.approvers);

@@ -112,3 +112,24 @@ async fn delegation_cannot_bring_the_work_and_its_review_together() {
     assert!(helper.receive(json!({})).await.is_none());
     refused(editor.take().await.lease.send(json!({})).await, ErrorReason::NoCandidate, "review");
 }
+
+#[tokio::test]
+async fn a_childs_review_is_held_to_the_ancestors_budget() {
+    let w = World::new().await;
+    let editor = w.admin.register("editor").await;
+    let fields = json!({ "budget": { "maxToolCalls": 1 }, "policy": { "allowedTools": { "values": ["read"] } } });
+    let root = w.begin(fields).await;
+    root.lease
+        .send(json!({ "returnContract": { "reviewer": { "agent": "editor" } } }))
+        .await
+        .unwrap();
+    w.analyst.take().await.submit("A draft").await.unwrap();
+    let review = editor.take().await;
+    assert_eq!(review.authorize("read", "{}", "1").await.decision(), ToolDecision::Allow);
+    for held in [&review, &root] {
+        assert_eq!(
+            held.authorize("read", "{}", "2").await.denial_reason(),
+            DenialReason::BudgetSpent
+        );
+    }
+}
