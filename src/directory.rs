@@ -2,7 +2,7 @@
 //! in memory, and keeps it current by applying the registry's changed entries.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::{Arc, LazyLock},
 };
 
@@ -11,7 +11,7 @@ use prost::Message;
 use crate::{
     error::{Error, Result},
     proto::{
-        storage::{Credential, KeyRecord},
+        storage::{Credential, Generation, KeyRecord},
         v1::{
             Agent, Classification, ErrorReason, NamedSchema, Namespace, Right, Role, StringList,
             Token,
@@ -27,6 +27,7 @@ pub const DEFAULT_ROLE: &str = "default";
 pub mod kind {
     pub const NAMESPACE: &str = "namespace";
     pub const AGENT: &str = "agent";
+    pub const GENERATION: &str = "generation";
     pub const ROLE: &str = "role";
     pub const TOKEN: &str = "token";
     pub const SCHEMA: &str = "schema";
@@ -83,6 +84,9 @@ pub struct Directory {
 pub struct Space {
     pub settings: Namespace,
     pub agents: BTreeMap<String, Arc<Agent>>,
+    /// The names of agents that were removed, and are not in use.
+    removed: BTreeSet<String>,
+    generations: BTreeMap<String, Arc<Generation>>,
     pub roles: BTreeMap<String, Arc<Role>>,
     pub schemas: BTreeMap<String, Arc<NamedSchema>>,
     pub credentials: BTreeMap<String, Arc<Credential>>,
@@ -106,7 +110,14 @@ impl Directory {
         let space = Arc::make_mut(self.spaces.entry(entry.namespace.clone()).or_default());
         match entry.kind.as_str() {
             kind::NAMESPACE => space.settings = entry.decode()?.unwrap_or_default(),
-            kind::AGENT => _ = replace(&mut space.agents, entry)?,
+            kind::AGENT => {
+                replace(&mut space.agents, entry)?;
+                match entry.body {
+                    Some(_) => space.removed.remove(&entry.name),
+                    None => space.removed.insert(entry.name.clone()),
+                };
+            }
+            kind::GENERATION => _ = replace(&mut space.generations, entry)?,
             kind::ROLE => _ = replace(&mut space.roles, entry)?,
             kind::SCHEMA => _ = replace(&mut space.schemas, entry)?,
             kind::TOKEN => {
@@ -131,6 +142,13 @@ impl Directory {
         })
     }
 
+    /// What must be stored with an agent that is registered now, if a removed one had its name.
+    pub fn new_generation(&self, namespace: &str, name: &str) -> Option<Entry> {
+        let generation = Generation { number: self.revision + 1 };
+        let is_reused = self.spaces.get(namespace)?.removed.contains(name);
+        is_reused.then(|| Entry::put(namespace, kind::GENERATION, name, &generation))
+    }
+
     pub fn token(&self, secret_hash: &[u8]) -> Option<&(String, Token)> {
         self.tokens.get(secret_hash).map(Arc::as_ref)
     }
@@ -143,6 +161,11 @@ impl Space {
             let known = self.agents.keys().map(String::as_str);
             unknown(ErrorReason::UnknownAgent, path, "agent", name, known)
         })
+    }
+
+    /// Zero for the first agent to have a name.
+    pub fn generation(&self, agent: &str) -> i64 {
+        self.generations.get(agent).map_or(0, |generation| generation.number)
     }
 
     /// An empty name is the default role's.

@@ -9,7 +9,7 @@ use crate::{
     proto::{
         SYSTEM,
         storage::Record,
-        v1::{HandoffState, Right, Role},
+        v1::{ErrorReason, HandoffState, Right, Role},
     },
 };
 
@@ -21,6 +21,8 @@ pub struct Caller {
     pub namespace: String,
     /// The agent that the call is made as.
     pub name: String,
+    /// Tells that agent from removed ones with the same name.
+    pub generation: i64,
     /// The administrator behind it, if one acts as `name`.
     pub administrator: Option<String>,
     /// As it was when the call began. The operator has none, and needs none.
@@ -48,6 +50,7 @@ impl Caller {
         Self {
             namespace: namespace.to_owned(),
             name: name.to_owned(),
+            generation: 0,
             administrator: None,
             role: Arc::default(),
             proof,
@@ -60,7 +63,8 @@ impl Caller {
 
     /// The same caller, with the role that its agent has now.
     pub fn with_role(self, directory: &Directory) -> Result<Self> {
-        Ok(Self { role: self.current_role(directory)?.unwrap_or_default(), ..self })
+        let generation = directory.space(&self.namespace)?.generation(&self.name);
+        Ok(Self { role: self.current_role(directory)?.unwrap_or_default(), generation, ..self })
     }
 
     fn current_role(&self, directory: &Directory) -> Result<Option<Arc<Role>>> {
@@ -182,11 +186,24 @@ impl Caller {
             || (has_cause && self.role.is_cleared_for(record.handoff().policy().classification()))
     }
 
+    /// Whether its name in a record means this agent, and not one that was removed.
+    pub fn is_meant_in(&self, record: &Record) -> bool {
+        record.generation_of(&self.name) == self.generation
+    }
+
+    /// The fence for a write. A removed agent's lease does not come back with its name.
+    pub fn require_lease(&self, lease: &LeaseId, record: &Record) -> Result<()> {
+        lease.require_current(record)?;
+        let removed = || Error::at(ErrorReason::LeaseLost, "lease_token", "its agent was removed");
+        self.is_meant_in(record).then_some(()).ok_or_else(removed)
+    }
+
     /// Whether it is at work on a handoff.
     pub fn holds(&self, record: &Record) -> bool {
         record.namespace == self.namespace
             && record.state() == HandoffState::Working
             && record.holder() == Some(&self.name)
+            && self.is_meant_in(record)
             && self.lease().is_none_or(|lease| lease.is_current(record))
     }
 
@@ -196,10 +213,15 @@ impl Caller {
             Proof::System => true,
             _ if record.namespace != self.namespace => false,
             Proof::Lease(lease) => {
+                let held = [Some(record), parent]
+                    .into_iter()
+                    .flatten()
+                    .find(|it| it.id() == lease.handoff_id);
                 [Some(record.id()), record.parent_id()].contains(&Some(&lease.handoff_id))
+                    && held.is_none_or(|held| self.is_meant_in(held))
             }
             _ => {
-                record.viewers().any(|name| *name == self.name)
+                (record.viewers().any(|name| *name == self.name) && self.is_meant_in(record))
                     || self.oversees(record)
                     || parent.is_some_and(|parent| self.holds(parent))
             }
@@ -221,7 +243,9 @@ impl Caller {
         self.require_reading(record, parent)?;
         let (is_sender, who) = match parent {
             None => (
-                self.lease().is_none() && record.handoff().sender == self.name,
+                self.lease().is_none()
+                    && record.handoff().sender == self.name
+                    && self.is_meant_in(record),
                 "the handoff's sender",
             ),
             Some(parent) => (

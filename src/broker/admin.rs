@@ -85,10 +85,14 @@ impl Broker {
                 let cause = format!("there is already an agent {:?}", agent.name);
                 return Err(Error::at(ErrorReason::AlreadyExists, "agent.name", cause));
             }
-            Ok(vec![
+            let entries = [
                 Entry::put(&namespace, kind::AGENT, &agent.name, &agent),
                 token.entry(&namespace, now_ms),
-            ])
+            ];
+            Ok(entries
+                .into_iter()
+                .chain(directory.new_generation(&namespace, &agent.name))
+                .collect())
         })
         .await?;
         Ok(CreateAgentResponse { token: Some(self.stored(&minted)), secret: minted.secret })

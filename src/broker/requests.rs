@@ -15,7 +15,7 @@ use crate::{
 /// Keys are stored as plain text that starts with what they belong to. Ids that rise with time
 /// then land at the same few places in the index, which a hash would scatter.
 pub fn caller_key(caller: &Caller, call: &str, subject: &str, request_id: &str) -> Option<String> {
-    let Caller { namespace, name, .. } = caller;
+    let (namespace, name) = (&caller.namespace, lasting_name(&caller.name, caller.generation));
     (!request_id.is_empty()).then(|| format!("{call}/{namespace}/{name}/{subject}/{request_id}"))
 }
 

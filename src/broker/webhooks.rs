@@ -7,7 +7,7 @@ use aws_lc_rs::hmac;
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 use tokio::task::JoinSet;
 
-use super::{Broker, pushing};
+use super::{Broker, pushing, requests::lasting_name};
 use crate::{
     auth::Caller,
     directory::Directory,
@@ -125,11 +125,11 @@ impl Broker {
     ) -> Result<GetWebhookSecretResponse> {
         caller.require_own_token()?;
         let owner = if request.of_namespace {
-            caller.require_administrator().map(|()| SYSTEM)?
+            caller.require_administrator().map(|()| SYSTEM.to_owned())?
         } else {
-            &caller.name
+            lasting_name(&caller.name, caller.generation)
         };
-        let secret = self.keyring.active().webhook_secret(&qualified(&caller.namespace, owner));
+        let secret = self.keyring.active().webhook_secret(&qualified(&caller.namespace, &owner));
         Ok(GetWebhookSecretResponse { secret: format!("whsec_{}", BASE64.encode(secret)) })
     }
 
@@ -216,9 +216,10 @@ impl Broker {
                 true => self.compose_push(letter, &record).await?,
                 false => self.compose(letter, &record).await?,
             };
-            Ok::<_, Error>(
-                composed.map(|composed| (qualified(&record.namespace, &composed.signer), composed)),
-            )
+            let owner = |signer| {
+                qualified(&record.namespace, &lasting_name(signer, record.generation_of(signer)))
+            };
+            Ok::<_, Error>(composed.as_ref().map(|composed| owner(&composed.signer)).zip(composed))
         };
         let (owner, Composed { mut headers, body, .. }) = match composing.await {
             Ok(Some(composed)) => composed,

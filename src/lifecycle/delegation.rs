@@ -25,6 +25,12 @@ impl Step<'_> {
         let (theirs, held) = (parent.family(), parent.handoff());
         let mut overseers = theirs.overseers.clone();
         overseers.extend((!overseers.contains(&held.sender)).then(|| held.sender.clone()));
+        for name in &overseers {
+            self.record.set_generation(
+                name,
+                parent.generation_of(name).max(self.record.generation_of(name)),
+            );
+        }
         self.record.namespace.clone_from(&parent.namespace);
         self.record.family = Some(Family {
             ancestors: theirs.ancestors.iter().chain([&held.id]).cloned().collect(),
@@ -39,7 +45,7 @@ impl Step<'_> {
             ..Family::default()
         });
         if let Origin::Child(lease) = origin {
-            lease.require_current(parent)?;
+            self.caller.require_lease(lease, parent)?;
         }
         if !is_review {
             self.check_room(parent)?;

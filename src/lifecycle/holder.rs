@@ -22,7 +22,7 @@ impl Step<'_> {
             // The reply will tell the holder to stop.
             return Ok(());
         }
-        lease.require_current(&self.record)?;
+        self.caller.require_lease(lease, &self.record)?;
         match action {
             HolderAction::Acknowledge(acknowledgment) => self.acknowledge(acknowledgment),
             HolderAction::Release { note, checkpoint, wait_for } => {

@@ -46,6 +46,7 @@ impl Step<'_> {
         if !self.record.holders.contains(&agent) {
             self.record.holders.push(agent.clone());
         }
+        self.record.set_generation(&agent, self.caller.generation);
         self.record.handoff_mut().agent = agent;
         let content =
             EventContent { receiver_minor_version: terms.minor_version, ..Default::default() };

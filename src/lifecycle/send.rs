@@ -93,6 +93,12 @@ impl Step<'_> {
             ..Record::default()
         };
         self.set_policy(policy::at_root(envelope.policy()));
+        match new.inheritance().map(|inherited| &inherited.from) {
+            Some(from) => self
+                .record
+                .set_generation(&from.handoff().sender, from.generation_of(&from.handoff().sender)),
+            None => self.record.set_generation(&self.caller.name, self.caller.generation),
+        }
         let mut content = EventContent::default();
         let mut expected_revision = envelope.task().expected_revision;
         if let Some(inheritance) = new.inheritance() {

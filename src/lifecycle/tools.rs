@@ -149,6 +149,7 @@ impl Step<'_> {
         if !self.record.approvers.contains(&self.caller.name) {
             self.record.approvers.push(self.caller.name.clone());
         }
+        self.record.set_generation(&self.caller.name, self.caller.generation);
         let wakes = self.record.state() == HandoffState::Waiting
             && self.record.waits_for() == WaitFor::Approval;
         self.emit(if wakes { HandoffState::Queued } else { self.record.state() }, reason, content);

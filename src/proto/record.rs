@@ -88,6 +88,17 @@ impl Record {
         others.chain([&self.handoff().sender])
     }
 
+    /// Which agent of that name had a part in it.
+    pub fn generation_of(&self, agent: &str) -> i64 {
+        self.generations.get(agent).copied().unwrap_or(0)
+    }
+
+    pub fn set_generation(&mut self, agent: &str, generation: i64) {
+        if generation != 0 {
+            self.generations.insert(agent.to_owned(), generation);
+        }
+    }
+
     /// Whether it was sent to an agent by name, or has been in its hands.
     pub fn is_for(&self, agent: &str) -> bool {
         let routes = self.plan().steps.iter().flat_map(|step| &step.routes);

@@ -126,3 +126,26 @@ async fn no_token_is_in_the_database_or_the_log() {
         assert_eq!(mode & 0o777, 0o600, "{file}");
     }
 }
+
+#[tokio::test]
+async fn a_new_agent_has_nothing_of_a_removed_one_with_its_name() {
+    let w = World::new().await;
+    let keyed = || msg! { "envelope": envelope(json!({ "route": { "agent": "supervisor" } })), "idempotencyKey": "k" };
+    let mut earlier = w.analyst.clone();
+    for _ in 0..2 {
+        w.send(json!({})).await;
+        let (held, sent) = (earlier.take().await, earlier.send_handoff(keyed()).await.unwrap());
+        assert!(!sent.is_repeat);
+        assert_eq!(earlier.list(json!({})).await.len(), 2);
+        let secret = earlier.get_webhook_secret(msg! {}).await.unwrap().secret;
+        w.admin.delete_agent(msg! { "name": "analyst" }).await.unwrap();
+
+        let namesake = w.admin.register("analyst").await;
+        refused(namesake.status(&held.id).await, NotFound, "no handoff");
+        refused(namesake.cancel(&sent.handoff.unwrap().id).await, NotFound, "no handoff");
+        refused(held.submit("late").await, LeaseLost, "removed");
+        assert_eq!(namesake.list(json!({})).await, [""; 0]);
+        assert_ne!(namesake.get_webhook_secret(msg! {}).await.unwrap().secret, secret);
+        earlier = namesake;
+    }
+}
