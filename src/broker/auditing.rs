@@ -1,9 +1,9 @@
 //! Exporting the logs, and erasing their content.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, future::try_join_all, stream::BoxStream};
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::Instant};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{Broker, log::PAGE_BYTES, requests::handoff_id, stopping};
@@ -19,6 +19,9 @@ use crate::{
     },
     store::{Filter, Tag},
 };
+
+/// How long an erasure waits for readers to let go of the old content.
+const SCRUB_WAIT: Duration = Duration::from_secs(2);
 
 struct Export {
     broker: Arc<Broker>,
@@ -98,7 +101,11 @@ impl Broker {
                 self.erase_with_copies(caller, records, &mut response).await?;
             }
         }
-        self.store.scrub().await?;
+        let until = Instant::now() + SCRUB_WAIT;
+        while !response.has_copy_left && !self.scrub().await? {
+            response.has_copy_left = Instant::now() >= until;
+            tokio::time::sleep(SCRUB_WAIT / 10).await;
+        }
         Ok(response)
     }
 

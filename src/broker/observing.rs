@@ -118,6 +118,10 @@ impl Broker {
         let mut entered = HashMap::new();
         for (before, record) in world.changes() {
             self.metrics.change(before, record);
+            // Also where the caller of the erasure has hung up.
+            if record.handoff().is_erased {
+                self.expect_scrubbing();
+            }
             if self.tracer.is_some() {
                 entered.insert(
                     record.id(),

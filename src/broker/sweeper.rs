@@ -39,6 +39,8 @@ pub struct Vitals {
     is_retired: AtomicBool,
     /// A transaction has failed since a write last worked.
     is_in_doubt: AtomicBool,
+    /// Erased content may be left in the files. An earlier run may have left some too.
+    needs_scrubbing: AtomicBool,
     resumed_at_ms: AtomicI64,
     /// When the database last answered, by its own clock.
     seen_at_ms: AtomicI64,
@@ -56,6 +58,7 @@ impl Vitals {
             next_removal_ms: 0.into(),
             next_fold_ms: 0.into(),
             is_in_doubt: false.into(),
+            needs_scrubbing: true.into(),
             resumed_at_ms: now_ms.into(),
             seen_at_ms: i64::MAX.into(),
             next_sweep_ms: now_ms.into(),
@@ -96,6 +99,18 @@ impl Broker {
         if !self.vitals.is_in_doubt.swap(true, Relaxed) && !self.vitals.is_down() {
             self.clock.alarm.notify_one();
         }
+    }
+
+    pub(super) fn expect_scrubbing(&self) {
+        self.vitals.needs_scrubbing.store(true, Relaxed);
+    }
+
+    /// Says whether no erased content is left in the files. Until then, the sweeper tries again.
+    pub(super) async fn scrub(&self) -> Result<bool> {
+        self.vitals.needs_scrubbing.store(false, Relaxed);
+        let scrubbed = self.store.scrub().await;
+        self.vitals.needs_scrubbing.fetch_or(scrubbed != Ok(true), Relaxed);
+        scrubbed
     }
 
     /// Does a round of a chore, if it is time to. Says whether more of it is waiting.
@@ -185,6 +200,9 @@ pub async fn run(broker: Arc<Broker>) {
             if polled_at.elapsed().as_millis() as i64 >= INTERVAL_MS / 2 {
                 polled_at = Instant::now();
                 broker.enqueue(super::Job::Poll);
+                if broker.vitals.needs_scrubbing.load(Relaxed) {
+                    _ = broker.scrub().await;
+                }
             }
             let pause = Duration::from_millis(swept.unwrap_or(INTERVAL_MS / 4).unsigned_abs());
             _ = tokio::time::timeout(pause, broker.clock.alarm.notified()).await;

@@ -93,10 +93,15 @@ impl Audit {
                     handoff_id: id.unwrap_or_default(),
                     labels: labels.into_iter().collect(),
                 };
-                let EraseHandoffsResponse { erased, still_live } =
+                let EraseHandoffsResponse { erased, still_live, has_copy_left } =
                     self.connection.client()?.erase_handoffs(request).await?;
                 print(format!("erased {erased}"))?;
                 match still_live {
+                    0 if has_copy_left => Err(Error::new(
+                        ErrorReason::WrongState,
+                        "a reader, such as a backup, still holds a copy in the write-ahead log: the server \
+                         removes it when that ends, and erasing again shows whether it has",
+                    )),
                     0 => Ok(()),
                     _ => Err(Error::new(
                         ErrorReason::WrongState,

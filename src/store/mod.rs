@@ -75,8 +75,9 @@ impl Store {
     }
 
     /// Removes what erased content has left in the database's files. PostgreSQL's vacuum does its own.
-    pub async fn scrub(&self) -> Result<()> {
-        if let Self::Sqlite(sqlite) = self { sqlite.scrub().await } else { Ok(()) }
+    /// Gives false while a reader is in the way.
+    pub async fn scrub(&self) -> Result<bool> {
+        if let Self::Sqlite(sqlite) = self { sqlite.scrub().await } else { Ok(true) }
     }
 
     pub async fn close(&self) {

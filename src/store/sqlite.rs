@@ -21,6 +21,9 @@ use crate::error::{Error, Result};
 const READERS: u32 = 4;
 const PATIENCE: Duration = Duration::from_secs(10);
 
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+const SCRUB_PATIENCE: Duration = Duration::from_millis(10);
+
 const WRITING: &str = "PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     -- Plain fsync on macOS leaves the data in the drive's cache.
@@ -82,9 +85,17 @@ impl Sqlite {
         self.readers.lend(false).await
     }
 
-    /// Empties the write-ahead log, which holds earlier versions of pages.
-    pub async fn scrub(&self) -> Result<()> {
-        self.writer.lend(false).await?.script("PRAGMA wal_checkpoint(TRUNCATE)").await
+    /// Empties the write-ahead log, which holds earlier versions of pages. Says whether it could.
+    pub async fn scrub(&self) -> Result<bool> {
+        let checkpoint = |connection: &Connection| {
+            // Writes wait meanwhile, so this outlasts only the readers of single statements.
+            connection.busy_timeout(SCRUB_PATIENCE)?;
+            let is_blocked = connection
+                .query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
+            connection.busy_timeout(BUSY_TIMEOUT)?;
+            Ok(!is_blocked?)
+        };
+        self.writer.lend(false).await?.run(checkpoint).await
     }
 
     /// The writer goes last, and moves the write-ahead log into the database.
@@ -106,6 +117,7 @@ impl Pool {
                 path,
                 OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI,
             )?;
+            connection.busy_timeout(BUSY_TIMEOUT)?;
             connection.set_prepared_statement_cache_capacity(128);
             // Otherwise a statement with `LIMIT ?` is planned anew each time that it runs.
             connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;

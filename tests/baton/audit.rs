@@ -202,3 +202,15 @@ async fn an_export_verifies_although_logs_are_removed_or_erased_while_it_runs() 
     }
 }
 
+#[tokio::test]
+async fn an_erasure_beside_a_reader_says_that_a_copy_is_left_and_finishes_by_itself() {
+    let w = World::on(None, &[]).await;
+    let id = w.send(json!({ "task": { "goal": "The diagnosis of Ana" } })).await;
+    w.supervisor.cancel(&id).await.unwrap();
+    let reader = w.sql("BEGIN; SELECT COUNT(*) FROM events", "").await;
+    let ran = w.cli().run(&["audit", "erase", &id]).await;
+    assert!(ran.code == Some(1) && ran.err.contains("still holds a copy"), "{ran:?}");
+    drop(reader);
+    until(async || !w.stored_text().await.contains("diagnosis")).await;
+    w.cli().run(&["audit", "erase", &id]).await.ok();
+}
