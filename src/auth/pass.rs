@@ -23,7 +23,15 @@ impl Pass {
             }
         };
         let Caller { namespace, name, administrator, .. } = caller.clone();
-        Ok(Self { namespace, name, administrator, proof: Some(proof), expires_at_ms, link_id })
+        Ok(Self {
+            namespace,
+            name,
+            administrator,
+            proof: Some(proof),
+            expires_at_ms,
+            link_id,
+            nonce: 0,
+        })
     }
 
     /// Its standing is yet to be checked.

@@ -1,9 +1,16 @@
-//! Logins to the console. Nothing is kept of one, so every replica honours it.
+//! Logins to the console. Only its end is stored, so every replica honours one.
 
 use std::sync::Arc;
 
-use super::{Broker, registry::record, requests::new_id};
+use prost::Message;
+
+use super::{
+    Broker,
+    registry::{Act, record},
+    requests::new_id,
+};
 use crate::{
+    audit,
     auth::Caller,
     error::{Error, Result},
     proto::{
@@ -30,7 +37,8 @@ impl Broker {
 
     /// The pass for a browser's cookie.
     pub fn log_in(&self, caller: &Caller) -> Result<String> {
-        Ok(Pass::of(caller, self.now_ms() + LOGIN_MS, String::new())?.sign(&self.keyring))
+        let pass = Pass::of(caller, self.now_ms() + LOGIN_MS, String::new())?;
+        Ok(Pass { nonce: rand::random(), ..pass }.sign(&self.keyring))
     }
 
     /// Uses a link up. Its id becomes a request key in the namespace's log, which no replica can miss.
@@ -46,20 +54,44 @@ impl Broker {
         let link_id = pass.link_id.clone();
         let caller = self.bearer_of(pass).await.ok_or_else(spent)?;
         let act = self.own_act(&caller, "log in to the console as", &caller.name, &link_id)?;
-        let mut session = self.store.begin().await?;
-        session.lock_registry().await?;
-        if !session.requests(act.request_key.iter().cloned().collect()).await?.is_empty() {
+        if !self.record_once(&caller, &act).await? {
             return Err(spent());
         }
-        let now_ms = self.moment(&mut session).await?.0;
-        record(&mut session, &caller, &act, now_ms, self.keyring.active()).await?;
-        session.commit().await?;
         self.log_in(&caller)
     }
 
-    pub async fn resume_login(&self, cookie: &str) -> Option<Arc<Caller>> {
-        self.bearer_of(Pass::verify(cookie, &self.keyring).filter(|pass| pass.link_id.is_empty())?)
-            .await
+    pub async fn resume_login(&self, cookie: &str) -> Result<Arc<Caller>> {
+        let ended = || Error::unauthenticated("your login has ended");
+        let pass = Pass::verify(cookie, &self.keyring)
+            .filter(|pass| pass.link_id.is_empty())
+            .ok_or_else(ended)?;
+        let caller = self.bearer_of(pass.clone()).await.ok_or_else(ended)?;
+        let key = self.logout(&caller, &pass)?.request_key;
+        let logouts = self.store.reader().await?.requests(key.into_iter().collect()).await?;
+        if logouts.is_empty() { Ok(caller) } else { Err(ended()) }
+    }
+
+    /// Does nothing for a credential that is no pass, such as a bearer token.
+    pub async fn log_out(&self, caller: &Caller, credential: &str) -> Result<()> {
+        let Some(pass) = Pass::verify(credential, &self.keyring) else { return Ok(()) };
+        self.record_once(caller, &self.logout(caller, &pass)?).await.map(drop)
+    }
+
+    fn logout(&self, caller: &Caller, pass: &Pass) -> Result<Act> {
+        let id = hex::encode(audit::hash(&pass.encode_to_vec()));
+        self.own_act(caller, "log out of the console as", &caller.name, &id)
+    }
+
+    /// Says whether this was the first time.
+    async fn record_once(&self, caller: &Caller, act: &Act) -> Result<bool> {
+        let mut session = self.store.begin().await?;
+        session.lock_registry().await?;
+        if !session.requests(act.request_key.iter().cloned().collect()).await?.is_empty() {
+            return Ok(false);
+        }
+        let now_ms = self.moment(&mut session).await?.0;
+        record(&mut session, caller, act, now_ms, self.keyring.active()).await?;
+        session.commit().await.map(|()| true)
     }
 
     async fn bearer_of(&self, pass: Pass) -> Option<Arc<Caller>> {

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// No request has an id, so a second press is told that the matter is settled.
-pub async fn act(Visit { broker, caller, frame, id, fields }: Visit) -> Result<Response> {
+pub async fn act(Visit { broker, caller, frame, id, fields, .. }: Visit) -> Result<Response> {
     let (handoff_id, note, mut next) = (id, fields.get("note").replace("\r\n", "\n"), frame.path);
     match fields.get("action") {
         action @ ("approve" | "deny") => {

@@ -40,7 +40,7 @@ struct Meter {
     limit: Option<u64>,
 }
 
-pub async fn show(Visit { broker, caller, frame, id, fields }: Visit) -> Result<Response> {
+pub async fn show(Visit { broker, caller, frame, id, fields, .. }: Visit) -> Result<Response> {
     fields.allow(&["after"])?;
     let Inspection { mut handoff, tree, is_whole_tree, events, chain } =
         broker.inspect(&caller, &id, fields.number("after")?).await?;

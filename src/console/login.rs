@@ -43,8 +43,7 @@ pub async fn caller(door: &Door, head: &Parts) -> Result<(Arc<Caller>, String)> 
         .flat_map(|cookies| cookies.split(';'))
         .find_map(|cookie| cookie.trim().strip_prefix(COOKIE));
     let cookie = cookie.ok_or_else(|| Error::unauthenticated(""))?;
-    let caller = door.broker.resume_login(cookie).await;
-    Ok((caller.ok_or_else(|| Error::unauthenticated("your login has ended"))?, cookie.to_owned()))
+    Ok((door.broker.resume_login(cookie).await?, cookie.to_owned()))
 }
 
 /// The login form, in place of the page that was asked for.
@@ -119,7 +118,8 @@ fn cookie(door: &Door, head: &Parts, pass: &str) -> [(header::HeaderName, String
     [(header::SET_COOKIE, format!("{COOKIE}{pass}; {ATTRIBUTES}{secure}"))]
 }
 
-pub async fn log_out(_: Visit) -> Result<Response> {
+pub async fn log_out(visit: Visit) -> Result<Response> {
+    visit.broker.log_out(&visit.caller, &visit.credential).await?;
     let cleared = [(header::SET_COOKIE, format!("{COOKIE}; {ATTRIBUTES}; Max-Age=0"))];
     Ok((cleared, Redirect::to("/console/login")).into_response())
 }

@@ -33,6 +33,8 @@ pub const MAX_SHOWN_BYTES: usize = 64 << 10;
 pub struct Visit {
     pub broker: Arc<Broker>,
     pub caller: Arc<Caller>,
+    /// The cookie, or a bearer token.
+    pub credential: String,
     pub frame: Frame,
     /// The last part of the path.
     pub id: String,
@@ -107,7 +109,7 @@ where
                         ));
                     }
                     let id = frame.path.rsplit('/').next().unwrap_or_default().to_owned();
-                    answer(Visit { broker, caller, frame, id, fields }).await
+                    answer(Visit { broker, caller, credential, frame, id, fields }).await
                 }
             });
             answered.await.unwrap_or_else(|error| failure(frame, error))

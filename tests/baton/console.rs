@@ -208,3 +208,17 @@ async fn a_handoffs_page_says_whether_its_stored_chain_verifies() {
     w.sql(TAMPERING, TAMPERING).await;
     browser.shows(&page, 200, "lost its content").await;
 }
+
+#[tokio::test]
+async fn a_cookie_ends_at_its_logout_and_other_logins_go_on() {
+    let mut w = World::new().await;
+    let cookies =
+        [Browser::log_in(&w, &w.admin_token).await, Browser::log_in(&w, &w.admin_token).await];
+    cookies[0].submit("/console/logout", &format!("csrf={}", cookies[0].csrf().await)).await;
+    let cookies = cookies.map(|browser| browser.cookie);
+    w.stop().await;
+    w.start_again().await;
+    for (cookie, status) in cookies.into_iter().zip([401, 200]) {
+        assert_eq!(Browser { w: &w, cookie }.get("/console").await.0, status);
+    }
+}
