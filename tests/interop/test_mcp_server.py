@@ -75,7 +75,7 @@ async def test_the_tools_are_listed_with_their_arguments(boss):
     assert {tool.name: set(tool.input_schema["properties"]) for tool in tools} == {
         "find_agents": {"capability"},
         "hand_off": {"to", "capability", "goal", "payload", "output_schema", "packet"}
-        | {"key", "parent_work_id", "wait_seconds"},
+        | {"align", "key", "parent_work_id", "wait_seconds"},
         "wait": {"handoff_id", "wait_seconds"},
         "answer": {"handoff_id", "answer"},
         "cancel": {"handoff_id", "note"},

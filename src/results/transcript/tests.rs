@@ -18,8 +18,10 @@ fn said(text: &str) -> Value {
     json!({ "type": "item.completed", "item": { "type": "agent_message", "text": text } })
 }
 
+type Run = (Source, String, Result<&'static str, &'static str>, (u64, u64));
+
 /// Each is a program, its output, the answer or the error in it, and the tokens in and out.
-fn runs() -> Vec<(Source, String, Result<&'static str, &'static str>, (u64, u64))> {
+fn runs() -> Vec<Run> {
     let usage = json!({ "input_tokens": 3, "cache_read_input_tokens": 100, "output_tokens": 7 });
     let by_model = json!({ "a": { "inputTokens": 5, "cacheCreationInputTokens": 1, "outputTokens": 2 }, "b": { "outputTokens": 1 } });
     let completed = json!({ "type": "turn.completed", "usage": { "input_tokens": 30, "cached_input_tokens": 20, "output_tokens": 4 } });
