@@ -67,9 +67,9 @@ limits! {
     breaker_failures: u32 = 5, "BATON_BREAKER_FAILURES";
     /// How long a breaker stays open before a probe; each failed probe doubles it, up to 8 times
     breaker_cooldown: Period = seconds(30), "BATON_BREAKER_COOLDOWN";
-    /// Events in a handoff, after which only heartbeats and results go through
+    /// Events in a handoff. Notes stop at three quarters, and past it only heartbeats and results go through
     max_events: u32 = 100_000, "BATON_MAX_EVENTS";
-    /// Bytes in a handoff's events, after which only heartbeats and results go through
+    /// The same, in bytes
     max_event_bytes: u64 = 64 * MIB as u64, "BATON_MAX_EVENT_BYTES";
     /// Sends a second from one sender to one replica; 0 for any number
     max_send_rate: u32 = 0, "BATON_MAX_SEND_RATE";

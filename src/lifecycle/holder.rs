@@ -61,7 +61,7 @@ impl Step<'_> {
         // Notes and chunks stop early, and leave room for what the work cannot do without.
         let content = match self.check_history(FULL_FOR_NOTES) {
             Ok(()) => content,
-            Err(full) if kept == EventContent::default() => {
+            Err(full) if content.chunk.is_some() || kept == EventContent::default() => {
                 return Err(full.within("notes and chunks stop at three quarters"));
             }
             Err(_) => &kept,

@@ -127,3 +127,12 @@ async fn notes_leave_room_for_checkpoints_tool_calls_and_children() {
     held.lease.send(json!({})).await.unwrap();
     assert_eq!(w.status(&held.id).await.checkpoint_json, "7");
 }
+
+#[tokio::test]
+async fn a_chunk_that_cannot_be_kept_is_refused_whatever_comes_with_it() {
+    let w = World::with(&["--max-events", "20"]).await;
+    let held = w.begin(json!({})).await;
+    while held.report(json!({ "note": "DEBUG" })).await.is_ok() {}
+    let report = json!({ "chunk": { "artifact": { "id": "a" } }, "usage": { "inputTokens": 1 } });
+    refused(held.report(report).await, ErrorReason::LimitExceeded, "max_events");
+}
