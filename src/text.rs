@@ -1,9 +1,6 @@
 //! Small things done to people's text.
 
 use core::net::IpAddr;
-use std::io::Read;
-
-use encoding_rs_io::DecodeReaderBytesBuilder;
 
 /// The start of `text`, at most `max_bytes` long and marked where it was cut.
 pub fn clip(text: &str, max_bytes: usize) -> String {
@@ -14,13 +11,10 @@ pub fn clip(text: &str, max_bytes: usize) -> String {
     format!("{}…", &text[..end])
 }
 
-/// Reads UTF-8, or what a byte-order mark says, as UTF-8.
-pub fn decoding(source: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().strip_bom(true).utf8_passthru(true).build(source)
-}
-
+/// UTF-8, or what a byte-order mark says.
 pub fn decode(bytes: &[u8]) -> Option<String> {
-    std::io::read_to_string(decoding(bytes)).ok()
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    (!is_malformed).then(|| text.into_owned())
 }
 
 /// Up to three of `known` that `wanted` may be a misspelling of, nearest first.
@@ -71,4 +65,11 @@ fn only_this_machine_is_loopback() {
     {
         assert!(!is_loopback(host), "{host}");
     }
+}
+
+#[cfg(test)]
+#[test]
+fn malformed_text_is_never_filled_in() {
+    assert_eq!(decode(b"\xff\xfeA\0").as_deref(), Some("A"));
+    assert_eq!([decode(b"\xff\xfeA\0\0\xd8B\0"), decode(b"A\xe9")], [None, None]);
 }

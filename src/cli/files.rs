@@ -7,7 +7,7 @@ use crate::{
     json::Json,
     packet,
     results::schema::is_schema_name,
-    text::{decode, decoding},
+    text::decode,
 };
 
 /// Far over what any limit lets through, so that a wrong file is refused and not loaded.
@@ -25,7 +25,7 @@ fn open(path: &Path) -> Result<Box<dyn Read>> {
 
 /// For text of any length, which is read as it goes.
 pub fn open_text(path: &Path) -> Result<impl Read + use<>> {
-    Ok(decoding(open(path)?))
+    Ok(encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(open(path)?))
 }
 
 pub fn read(path: &Path) -> Result<String> {
