@@ -305,3 +305,12 @@ async fn a_command_finds_no_secret_of_its_worker_or_the_server() {
         "{seen:?}"
     );
 }
+
+#[tokio::test]
+async fn lines_that_end_in_crlf_are_all_reported() {
+    let w = World::new().await;
+    let id = w.send(json!({})).await;
+    work_once(&w, &[], r"printf 'line %s\r\n' 1 2 3 4 >&2; echo done").await.ok();
+    let history = format!("{:?}", w.admin.history(&id).await);
+    assert!((1..=4).all(|number| history.contains(&format!("line {number}"))), "{history}");
+}

@@ -64,6 +64,10 @@ pub async fn relay(mut stderr: impl AsyncRead + Unpin, reporter: &Reporter, last
             let is_redraw = written.ends_with(b"\r");
             if line.is_empty() {
                 last.is_overdrawn &= is_redraw;
+                // The two bytes of a line's end came apart, so what seemed a redraw was a whole line.
+                if let Some(line) = held.take_if(|_| !is_redraw) {
+                    reporter.report(line).await;
+                }
                 continue;
             }
             last.push(&line, is_redraw);
@@ -89,7 +93,7 @@ pub async fn relay(mut stderr: impl AsyncRead + Unpin, reporter: &Reporter, last
 fn line_length(bytes: &[u8], reporter: &Reporter, is_open: bool) -> Option<usize> {
     let front = &bytes[..bytes.len().min(MAX_LINE_BYTES)];
     if let Some(end) = memchr::memchr2(b'\n', b'\r', front) {
-        return Some(end + 1);
+        return Some(end + if bytes[end..].starts_with(b"\r\n") { 2 } else { 1 });
     }
     let reach = reporter.secrets().map(str::len).max().unwrap_or(0).max(char::MAX.len_utf8());
     let may_grow = is_open && bytes.len() < MAX_LINE_BYTES + reach && !bytes.contains(&b'\n');
