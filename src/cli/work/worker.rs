@@ -136,7 +136,7 @@ impl Worker {
                     wait,
                     lease_period,
                     ancestor_id: ancestor_id.to_owned(),
-                    include_deeper: !ancestor_id.is_empty(),
+                    include_deeper: !ancestor_id.is_empty() && !self.options.once,
                     ..Default::default()
                 })
             };
