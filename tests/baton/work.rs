@@ -209,6 +209,7 @@ async fn a_background_process_that_keeps_printing_does_not_keep_the_handoff_open
         .await
         .ok();
     assert!(output(&w.ready(&id).await).starts_with("built\n"));
+    assert!(format!("{:?}", w.admin.history(&id).await).contains("its output ends here"));
 }
 
 #[tokio::test]

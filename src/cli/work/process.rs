@@ -91,7 +91,9 @@ pub async fn run<I>(
                 () = &mut reading => child.wait().await,
             };
             // What the command left running may still be writing its output, or may never close it.
-            _ = timeout(grace, &mut reading).await;
+            if timeout(grace, &mut reading).await.is_err() {
+                reporter.report("what the command left running is killed after --grace, and its output ends here".into()).await;
+            }
             status
         };
         let ended = tokio::select! {
