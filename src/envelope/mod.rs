@@ -101,7 +101,11 @@ impl ReturnContract {
             path.trim_start_matches("//").split_once(['/', '?']).unwrap_or((path, ""));
         let has_port = host.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
         let dots = host.trim_matches('.').matches('.').count();
-        let is_address = has_port || host == "localhost" || dots > usize::from(rest.is_empty());
+        let has_marks = path.contains("//")
+            || path.starts_with('[')
+            || (host.contains('@') && !rest.is_empty());
+        let is_address =
+            has_port || has_marks || host == "localhost" || dots > usize::from(rest.is_empty());
         if is_address && self.return_url().is_none() && !path.contains(char::is_whitespace) {
             let cause =
                 "looks like an address, and has no scheme: begin it with https:// or http://";

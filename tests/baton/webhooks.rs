@@ -185,7 +185,10 @@ async fn a_return_path_is_refused_for_its_real_cause() {
         "127.0.0.1/done",
         "hooks.example.com",
         "example.com/done",
-        "//localhost/a",
+        "//host/a",
+        "https//example.com/done",
+        "[::1]/done",
+        "ana:hunter2@host/done",
     ] {
         refused(send(path).await, ErrorReason::InvalidRequest, "has no scheme");
     }
