@@ -4,7 +4,12 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
-use super::{admin::all_pages, connection::Connection, files, output::print};
+use super::{
+    admin::all_pages,
+    connection::Connection,
+    files,
+    output::{print, say},
+};
 use crate::{
     client::Client,
     directory::{DEFAULT_ROLE, unknown},
@@ -195,23 +200,18 @@ impl Setup {
         }
         for role in self.roles {
             let what = format!("role {prefix}{}", role.name);
-            report(
-                what,
-                client
-                    .put_role(PutRoleRequest { role: Some(role), ..Default::default() })
-                    .await
-                    .map(|r| r.changed),
-            )?;
+            let put =
+                client.put_role(PutRoleRequest { role: Some(role), ..Default::default() }).await;
+            report(what, put.clone().map(|response| response.changed))?;
+            warn_of_resets(&put?.changes);
         }
         for agent in self.agents {
             let what = format!("agent {prefix}{}", agent.name);
-            report(
-                what,
-                client
-                    .put_agent(PutAgentRequest { agent: Some(agent), ..Default::default() })
-                    .await
-                    .map(|r| r.changed),
-            )?;
+            let put = client
+                .put_agent(PutAgentRequest { agent: Some(agent), ..Default::default() })
+                .await;
+            report(what, put.clone().map(|response| response.changed))?;
+            warn_of_resets(&put?.changes);
         }
         Ok(())
     }
@@ -222,4 +222,15 @@ fn report(what: String, changed: Result<bool>) -> Result<()> {
         "{what}: {}",
         if changed.map_err(|error| error.within(&what))? { "set" } else { "unchanged" }
     ))
+}
+
+/// The file says all of an entry, so what it leaves out goes back to a default that may allow more.
+fn warn_of_resets(changes: &[FieldChange]) {
+    for FieldChange { field, before_json, .. } in
+        changes.iter().filter(|change| change.after_json.is_empty())
+    {
+        say(format!(
+            "  {field} was {before_json}, and is back at its default, since the file does not name it"
+        ));
+    }
 }
