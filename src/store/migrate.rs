@@ -19,8 +19,8 @@ const MIGRATIONS: &[Migration] = &[
         oldest_reader: 1,
     },
     Migration {
-        sqlite: include_str!("../../migrations/sqlite/0002_retention_and_depth.sql"),
-        postgres: include_str!("../../migrations/postgres/0002_retention_and_depth.sql"),
+        sqlite: include_str!("../../migrations/sqlite/0002_resuming.sql"),
+        postgres: include_str!("../../migrations/postgres/0002_resuming.sql"),
         oldest_reader: 2,
     },
 ];
