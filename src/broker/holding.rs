@@ -137,21 +137,6 @@ impl Broker {
         Ok(SubmitResultResponse { state: event.state, refusal: event.content().refusal.clone() })
     }
 
-    pub async fn release_handoff(
-        &self,
-        caller: &Arc<Caller>,
-        request: ReleaseHandoffRequest,
-    ) -> Result<ReleaseHandoffResponse> {
-        let lease = self.lease_in(caller, &request.lease_token, &request.request_id)?;
-        self.screen(&lease, &request).await?;
-        let wait_for = request.wait_for();
-        let checkpoint = self.checkpoint(request.checkpoint_json).await?;
-        let action = HolderAction::Release { note: self.note(request.note)?, checkpoint, wait_for };
-        let event =
-            self.event_of(self.hold(caller, &lease, &request.request_id, action).await?).await?;
-        Ok(ReleaseHandoffResponse { state: event.state })
-    }
-
     pub async fn transfer_handoff(
         &self,
         caller: &Arc<Caller>,
@@ -315,7 +300,7 @@ impl Broker {
         Ok(lease)
     }
 
-    async fn checkpoint(&self, text: String) -> Result<String> {
+    pub(super) async fn checkpoint(&self, text: String) -> Result<String> {
         let checked = self.checker.run(text.len(), move |limits| {
             let mut checks = Checks::new(limits);
             checks.checkpoint(&text);

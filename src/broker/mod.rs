@@ -4,6 +4,7 @@
 mod admin;
 mod admission;
 mod agents;
+mod answering;
 mod approvals;
 mod auditing;
 mod batch;
@@ -21,7 +22,9 @@ mod preparing;
 mod pushing;
 mod reading;
 mod receiving;
+mod redriving;
 mod registry;
+mod releasing;
 mod requests;
 mod rerouting;
 mod roles;

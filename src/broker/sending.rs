@@ -6,15 +6,14 @@ use prost::Message;
 
 use super::{
     Broker,
-    identity::keep_out,
     requests::{caller_key, handoff_id, new_id},
 };
 use crate::{
     auth::Caller,
     envelope::{self, Checks, warnings},
     error::{Error, Result},
-    lifecycle::{Action, Answer, Inheritance, Input, NewHandoff, Order, Origin, Outcome},
-    proto::{Word, storage::Record, time::duration_ms, v1::*},
+    lifecycle::{Action, NewHandoff, Order, Origin, Outcome},
+    proto::{storage::Record, v1::*},
     text::clip,
 };
 
@@ -120,101 +119,6 @@ impl Broker {
             .ok_or_else(|| reused("has another envelope"))
     }
 
-    pub async fn provide_input(
-        &self,
-        caller: &Arc<Caller>,
-        request: ProvideInputRequest,
-    ) -> Result<ProvideInputResponse> {
-        let ProvideInputRequest {
-            question_number,
-            parts,
-            accept_draft,
-            request_id,
-            user_token,
-            timeout,
-            ..
-        } = request;
-        let turn = DialogueTurn { parts, ..DialogueTurn::default() };
-        keep_out(&user_token, &turn)?;
-        if let Some(lease) = caller.lease() {
-            self.screen(lease, &turn).await?;
-        }
-        let parts = turn.parts;
-        let (bytes, has_token) =
-            (parts.iter().map(Message::encoded_len).sum(), !user_token.is_empty());
-        let parts = self.checker.run(bytes, move |limits| {
-            let mut checks = Checks::new(limits);
-            checks.require(
-                question_number > 0,
-                "question_number",
-                "is required: give the handoff's open_question",
-            );
-            checks.require(
-                accept_draft || has_token || !parts.is_empty(),
-                "parts",
-                "an answer is required",
-            );
-            checks.require(
-                !accept_draft || parts.is_empty(),
-                "parts",
-                "must be empty when the draft is taken",
-            );
-            checks.period("timeout", timeout);
-            if checks.size("parts", bytes, "max_result_bytes", limits.max_result_bytes) {
-                checks.parts("parts", &parts);
-            }
-            checks.finish().map(|()| parts)
-        });
-        let mut answer = Answer {
-            question: question_number,
-            input: Input::Parts(parts.await?),
-            end_user: None,
-            timeout_ms: timeout.map(duration_ms),
-        };
-        let record = self.visible(caller, &handoff_id("handoff_id", &request.handoff_id)?).await?;
-        if has_token {
-            answer.end_user = self
-                .end_user(
-                    caller,
-                    &user_token,
-                    self.record(record.root_id()).await?.handoff().policy(),
-                )
-                .await?;
-        }
-        if accept_draft {
-            answer.input = Input::TakeDraft(self.review_of_draft(&record, question_number).await?);
-        }
-        let record = self
-            .change(
-                caller,
-                "input",
-                record.id(),
-                &request_id,
-                Action::ProvideInput(Box::new(answer)),
-            )
-            .await?;
-        Ok(ProvideInputResponse { handoff: record.handoff.clone() })
-    }
-
-    async fn review_of_draft(
-        &self,
-        record: &Record,
-        question: u32,
-    ) -> Result<Option<Box<NewHandoff>>> {
-        // Its draft is not written yet, and must not slip past the reviewer if it comes just now.
-        if question > record.questions_asked {
-            let cause = format!(
-                "the handoff is {}: it has asked no question {question}",
-                record.state().word()
-            );
-            return Err(
-                Error::new(ErrorReason::WrongState, cause).with("state", record.state().word())
-            );
-        }
-        let draft = self.content(record, false).await?.result.unwrap_or_default();
-        self.review_of(self.event_at(record.id(), 1).await?, &draft).await
-    }
-
     pub async fn cancel_handoff(
         &self,
         caller: &Arc<Caller>,
@@ -237,56 +141,6 @@ impl Broker {
             .change(caller, "dismiss", &request.handoff_id, &request.request_id, action)
             .await?;
         Ok(DismissHandoffResponse { handoff: record.handoff.clone() })
-    }
-
-    pub async fn redrive_handoff(
-        &self,
-        caller: &Arc<Caller>,
-        request: RedriveHandoffRequest,
-    ) -> Result<RedriveHandoffResponse> {
-        let mut checks = Checks::new(&self.limits);
-        checks.period("timeout", request.timeout);
-        request.route.iter().for_each(|route| envelope::check_route("route", route, &mut checks));
-        checks.finish()?;
-        let from = self.visible(caller, &handoff_id("handoff_id", &request.handoff_id)?).await?;
-        caller.require_sender(&from, self.parent_of(&from).await?.as_deref())?;
-        self.check_rate(caller)?;
-        let mut _reservation = None;
-        if from.parent_id().is_none() {
-            caller.require(Right::Start)?;
-            _reservation = Some(self.reserve_backlog(caller).await?);
-        }
-        if from.handoff().is_erased {
-            return Err(Error::new(
-                ErrorReason::WrongState,
-                "the handoff was erased, so there is nothing to redrive",
-            ));
-        }
-
-        let mut content = self.content(&from, true).await?;
-        content.result = self.previous_result(&from).await?;
-        content.approvals = self.approvals(&from, from.settled_approvals().collect()).await?;
-        content.routes = request.route.iter().cloned().collect();
-        let trace = from.handoff().trace.clone();
-        let resend = SendHandoffRequest {
-            envelope: content.envelope.take(),
-            trace,
-            user_token: request.user_token,
-            ..Default::default()
-        };
-        let inheritance = Inheritance {
-            from: Record::clone(&from),
-            content,
-            route: request.route,
-            timeout_ms: request.timeout.map(duration_ms),
-        };
-        let new = Box::new(
-            self.prepare(caller, new_id(), resend, Origin::Redrive(Box::new(inheritance))).await?,
-        );
-        let action = Action::Redrive(new);
-        let old = self.change(caller, "redrive", from.id(), &request.request_id, action).await?;
-        let new = self.visible(caller, &old.handoff().redriven_as).await?;
-        Ok(RedriveHandoffResponse { handoff: new.handoff.clone() })
     }
 
     pub(super) fn note(&self, note: String) -> Result<String> {

@@ -2,16 +2,14 @@
 
 use super::{
     HolderAction,
-    step::{FULL, Step, noting},
+    step::{FULL, Step},
 };
 use crate::{
     auth::LeaseId,
     error::Result,
-    proto::v1::{EventContent, EventReason, HandoffState, Spend, Usage, WaitFor},
+    proto::v1::{EventContent, EventReason, HandoffState},
 };
 
-/// Releases without a new checkpoint, after which the next ones back off.
-const FREE_RELEASES: u32 = 3;
 const FULL_FOR_NOTES: u64 = FULL * 3 / 4;
 
 impl Step<'_> {
@@ -73,50 +71,7 @@ impl Step<'_> {
         self.check_checkpoint(&content.checkpoint_json)
     }
 
-    fn release(&mut self, note: &str, checkpoint: &str, wait_for: WaitFor) -> Result<()> {
-        let content = EventContent { checkpoint_json: checkpoint.to_owned(), ..noting(note) };
-        self.record.set_waits_for(wait_for);
-        if self.must_wait() {
-            self.emit(HandoffState::Waiting, EventReason::Released, content);
-            return self.check_checkpoint(checkpoint);
-        }
-        // A receiver that gives everything straight back must not spin.
-        let position = self.record.position_mut();
-        position.idle_releases += 1;
-        if let (count @ 1.., "") =
-            (position.idle_releases.saturating_sub(FREE_RELEASES), checkpoint)
-        {
-            self.record.ready_at_ms = self.env.now_ms + self.backoff_ms(count, 250, 30_000);
-        }
-        self.requeue(EventReason::Released, content);
-        self.check_checkpoint(checkpoint)
-    }
-
-    /// Whether what it was released to wait for is still to come.
-    pub(super) fn must_wait(&self) -> bool {
-        match self.record.waits_for() {
-            WaitFor::Unspecified => false,
-            WaitFor::Children => {
-                self.record.handoff().live_children > 0 && !self.record.family().has_new_question
-            }
-            WaitFor::Approval => self.record.pending_approvals().next().is_some(),
-        }
-    }
-
     pub(super) fn check_checkpoint(&self, checkpoint: &str) -> Result<()> {
         if checkpoint.is_empty() { Ok(()) } else { self.check_carried("checkpoint_json") }
-    }
-
-    /// Reports are totals for the lease, so only what is new in one is spent.
-    pub(super) fn count(&mut self, reported: Option<Usage>) {
-        let (Some(reported), Some(tenure)) = (reported, &mut self.record.tenure) else { return };
-        let counted = tenure.usage.get_or_insert_default();
-        let fresh = Usage {
-            input_tokens: reported.input_tokens.saturating_sub(counted.input_tokens),
-            output_tokens: reported.output_tokens.saturating_sub(counted.output_tokens),
-            tool_calls: reported.tool_calls.saturating_sub(counted.tool_calls),
-        };
-        *counted = counted.plus(fresh);
-        self.spend(Spend { usage: Some(fresh), retries: 0 });
     }
 }

@@ -9,6 +9,8 @@ mod failure;
 mod holder;
 mod offer;
 mod queue;
+mod redrive;
+mod release;
 mod result;
 mod review;
 mod send;
@@ -20,13 +22,15 @@ mod tests;
 mod timers;
 mod tools;
 mod transfer;
+mod usage;
 mod world;
 
 use std::sync::Arc;
 
 pub use self::{
     offer::Terms,
-    send::{Inheritance, NewHandoff, Origin},
+    redrive::Inheritance,
+    send::{NewHandoff, Origin},
     sender::{Answer, Input},
     step::MAX_FAILURES_KEPT,
     tools::AskedCall,

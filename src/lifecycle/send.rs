@@ -3,8 +3,7 @@
 use prost::Message;
 
 use super::{
-    TaskClaim, deadline,
-    end_user::require_same_user,
+    Inheritance, TaskClaim,
     step::{Change, Step},
 };
 use crate::{
@@ -14,7 +13,7 @@ use crate::{
     limits::millis,
     policy,
     proto::{
-        storage::{ApprovalRecord, EndUser, Plan, Pointer, Position, Record},
+        storage::{EndUser, Plan, Record},
         time::{duration_ms, timestamp, timestamp_ms},
         v1::{task::Due, *},
     },
@@ -44,16 +43,6 @@ pub enum Origin {
     Child(LeaseId),
     Review { parent_id: String },
     Redrive(Box<Inheritance>),
-}
-
-/// What a redrive takes over from the handoff that ended, and what it changes.
-#[derive(Debug, Clone)]
-pub struct Inheritance {
-    pub from: Record,
-    /// Its checkpoint, dialogue, failures, transfer and settled approvals, and as the result that of the step before.
-    pub content: EventContent,
-    pub route: Option<Route>,
-    pub timeout_ms: Option<i64>,
 }
 
 impl NewHandoff {
@@ -237,57 +226,6 @@ impl Step<'_> {
             }),
             ..Handoff::default()
         }
-    }
-
-    fn inherit(
-        &mut self,
-        Inheritance { from, route, timeout_ms, content }: &Inheritance,
-    ) -> Result<()> {
-        let (now, old) = (self.env.now_ms, from.handoff());
-        let is_default = from.plan().has_default_deadline && timeout_ms.is_none();
-        let allowed_ms = from.deadline_ms() - old.create_time.map_or(0, timestamp_ms);
-        let deadline_ms = match timeout_ms {
-            Some(timeout_ms) => now + timeout_ms,
-            None if is_default => now + millis(self.env.limits.default_timeout),
-            None if from.deadline_ms() > now => from.deadline_ms(),
-            None => now + allowed_ms,
-        };
-        let handoff = self.record.handoff_mut();
-        handoff.redrive_of.clone_from(&old.id);
-        handoff.sender.clone_from(&old.sender);
-        handoff.lineage.clone_from(&old.lineage);
-        deadline::set(&mut self.record, deadline_ms, is_default);
-        self.record.questions_asked = from.questions_asked;
-        self.set_policy(old.policy().clone());
-        self.record.workers.clone_from(&from.workers);
-        // What was paid or refused before must not be asked for as if it were new.
-        let settled = from.settled_approvals().zip(&content.approvals).map(|(approval, view)| {
-            let request = Some(Pointer { sequence: 1, bytes: view.encoded_len() as u64 });
-            ApprovalRecord { request, decision: None, ..approval.clone() }
-        });
-        self.record.approvals = settled.collect();
-        self.record.content_mut().previous_result = content
-            .result
-            .as_ref()
-            .map(|result| Pointer { sequence: 1, bytes: result.encoded_len() as u64 });
-        match (&self.record.end_user, &from.end_user) {
-            (Some(fresh), known) => require_same_user(known.as_ref(), fresh)?,
-            // The old token is gone, so the new handoff begins by asking for one.
-            (None, known) => {
-                self.record.end_user =
-                    known.clone().map(|user| EndUser { expires_at_ms: Some(0), ..user })
-            }
-        }
-        let step = from.position().step;
-        self.record.position = Some(Position { step, ..Position::default() });
-        let plan = self.record.plan_mut();
-        plan.accept_by_ms = plan.accept_by_ms.filter(|at| *at > now);
-        plan.steps.clone_from(&from.plan().steps);
-        match route.as_ref().zip(plan.steps.get_mut(step as usize)) {
-            Some((route, step)) => step.routes = vec![route.clone()],
-            None => plan.reachable.clone_from(&from.plan().reachable),
-        }
-        Ok(())
     }
 
     fn check_times(&self, envelope: &Envelope) -> Result<()> {

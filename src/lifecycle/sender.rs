@@ -133,38 +133,6 @@ impl Step<'_> {
         self.end(HandoffState::Canceled, reason, noting(note));
     }
 
-    pub(super) fn mark_redriven(&mut self, new: &NewHandoff) -> Result<()> {
-        let new_id = &new.id;
-        self.caller.require_sender(&self.record, self.parent())?;
-        self.require_redrivable()?;
-        // It ended only after the redrive was prepared from it.
-        if new.inheritance().is_some_and(|inherited| !inherited.from.is_final()) {
-            return Err(Error::unavailable("the handoff has only just ended"));
-        }
-        let handoff = self.record.handoff_mut();
-        handoff.redriven_as = new_id.to_owned();
-        handoff.dead_letter = false;
-        self.emit(self.record.state(), EventReason::Redriven, noting(&format!("as {new_id}")));
-        Ok(())
-    }
-
-    fn require_redrivable(&self) -> Result<()> {
-        if !matches!(self.record.state(), HandoffState::Failed | HandoffState::Partial) {
-            return Err(self.wrong_state("only a failed or partial one can be redriven"));
-        }
-        if self.record.handoff().is_review || self.record.handoff().is_erased {
-            return Err(
-                self.wrong_state("a review cannot be redriven, nor a handoff that was erased")
-            );
-        }
-        match self.record.handoff().redriven_as.as_str() {
-            "" => Ok(()),
-            id => Err(self
-                .wrong_state(&format!("it was already redriven as {id}"))
-                .with("handoff_id", id)),
-        }
-    }
-
     pub(super) fn dismiss(&mut self, note: &str) -> Result<()> {
         self.caller.require_administrator()?;
         self.caller.require_sight(&self.record, None)?;

@@ -10,14 +10,14 @@ use crate::{
     auth::Caller,
     directory::Space,
     error::{Error, Result},
-    policy::{self, budget},
+    policy,
     proto::{
         Word,
         storage::{Chunks, EndUser, Pointer, Record},
         time::timestamp,
         v1::{
             Disposition, ErrorReason, EventContent, EventReason, HandoffEvent, HandoffState,
-            Policy, Review, Spend, Usage,
+            Policy, Review, Spend,
         },
     },
 };
@@ -102,21 +102,6 @@ impl<'a> Step<'a> {
     /// Tells another handoff, in Baton's own name, once this step is done.
     pub fn then(&mut self, handoff_id: String, consequence: Consequence) {
         self.effects.follow_ups.push(Order::by_system(handoff_id, Action::Follow(consequence)));
-    }
-
-    pub fn spend(&mut self, spend: Spend) {
-        budget::add(self.record.handoff_mut().spend_mut(), spend);
-        budget::add(&mut self.effects.spent, spend);
-        if let Some(usage) = spend.usage.filter(|usage| *usage != Usage::default()) {
-            let agent = self.record.handoff().agent.clone();
-            let own =
-                self.record.handoff_mut().telemetry_mut().usage_by_agent.entry(agent).or_default();
-            *own = own.plus(usage);
-        }
-    }
-
-    pub fn has_tokens_left(&self) -> bool {
-        self.world.remaining_budget(&self.record).max_tokens != Some(0)
     }
 
     pub fn set_policy(&mut self, policy: Policy) {
