@@ -6,7 +6,8 @@ use prost::Message;
 use prost_types::FileDescriptorSet;
 
 /// Messages with a secret in them. `src/proto/mod.rs` gives each a `Debug` that prints no field.
-const SECRET_BEARING: [&str; 15] = [
+const SECRET_BEARING: [&str; 16] = [
+    ".baton.v1.AddUsageRequest",
     ".baton.v1.CreateConsoleLinkResponse",
     ".baton.v1.ListPermittedToolsRequest",
     ".baton.v1.GetWebhookSecretResponse",

@@ -36,7 +36,10 @@ impl Rollup {
         let took_ms = took_ms
             .filter(|_| record.state() != HandoffState::Canceled)
             .map(|ms| rounded(ms.max(0).unsigned_abs()));
+        let run_cost =
+            handoff.run_usage().total().cost_micros.saturating_sub(record.earlier_cost_micros);
         let outcome = Statistics {
+            run_cost_micros: if record.parent_id().is_none() { run_cost } else { 0 },
             completed: ended_as(HandoffState::Completed),
             partial: ended_as(HandoffState::Partial),
             failed: ended_as(HandoffState::Failed),
@@ -53,6 +56,7 @@ impl Rollup {
                 input_tokens: usage.input_tokens,
                 output_tokens: usage.output_tokens,
                 tool_calls: usage.tool_calls.into(),
+                cost_micros: usage.cost_micros,
                 ..if has_outcome { outcome.clone() } else { Statistics::default() }
             });
             took_ms
@@ -69,6 +73,9 @@ impl Rollup {
                 &mut self.schemas,
                 &format!("{} {}", telemetry.output_schema, telemetry.protocol_version),
             ));
+        }
+        for model in &telemetry.models {
+            add(group(&mut self.models, &model.model), false, false, *model.usage());
         }
         let mut agents: Vec<_> = telemetry
             .usage_by_agent
@@ -95,6 +102,7 @@ impl Rollup {
             (&mut self.agents, &more.agents),
             (&mut self.schemas, &more.schemas),
             (&mut self.task_types, &more.task_types),
+            (&mut self.models, &more.models),
         ];
         kinds.into_iter().for_each(|(groups, more)| merge(groups, more));
         for (classification, more) in &more.by_classification {
@@ -131,6 +139,7 @@ impl Counts {
         }
         add!(handoffs, completed, partial, failed, canceled, fallbacks, retries);
         add!(results_checked, results_refused, input_tokens, output_tokens, tool_calls);
+        add!(cost_micros, run_cost_micros);
     }
 
     pub fn statistics(&self) -> Statistics {

@@ -12,7 +12,7 @@ use crate::{
     auth::{Caller, LeaseId},
     envelope::{self, Checks},
     error::{Error, Result},
-    lifecycle::{Action, HolderAction, NewRoutes, Order, Outcome},
+    lifecycle::{Action, HolderAction, NewRoutes, Order, Outcome, Submitted},
     limits::MAX_PERIOD_MS,
     packet,
     proto::{
@@ -131,7 +131,9 @@ impl Broker {
         } else {
             None
         };
-        let action = HolderAction::Submit { judged: Box::new(judged), checkpoint, review };
+        let restarts_for_repair = request.restarts_for_repair;
+        let submitted = Submitted { checkpoint, review, restarts_for_repair, ..judged.into() };
+        let action = HolderAction::Submit(Box::new(submitted));
         let event =
             self.event_of(self.hold(caller, &lease, &request.request_id, action).await?).await?;
         Ok(SubmitResultResponse { state: event.state, refusal: event.content().refusal.clone() })
@@ -327,7 +329,7 @@ impl Broker {
     }
 }
 
-fn held_order(
+pub fn held_order(
     caller: &Arc<Caller>,
     lease: &LeaseId,
     request_id: &str,

@@ -34,6 +34,7 @@ mod streaming;
 mod sweeper;
 mod tasks;
 mod updating;
+mod usage;
 mod views;
 mod watchers;
 mod webhooks;

@@ -64,6 +64,7 @@ impl Broker {
             agents: by_name(whole.agents, false),
             schemas: by_name(whole.schemas, true),
             task_types: by_name(whole.task_types, false),
+            models: by_name(whole.models, false),
             trend: trend.into_iter().map(point).collect(),
         })
     }

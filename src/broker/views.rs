@@ -198,6 +198,7 @@ fn as_it_stands(mut result: ResultPacket, record: &Record, view: View) -> Result
     }
     let is_approved = record.handoff().reason() == EventReason::ReviewApproved;
     result.review_score = record.handoff().telemetry().review_score.filter(|_| is_approved);
+    result.run_usage.clone_from(&record.handoff().run_usage);
     if view != View::Full {
         result.raw_text.clear();
     }

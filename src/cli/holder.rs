@@ -228,7 +228,7 @@ fn checkpoint(given: Option<String>) -> Result<String> {
     Ok(value.map(|value| value.to_string()).unwrap_or_default())
 }
 
-fn outside_work(error: Error) -> Error {
+pub fn outside_work(error: Error) -> Error {
     if error.reason() == ErrorReason::InvalidRequest
         && error.fields().any(|(path, _)| path == "lease_token")
     {

@@ -24,6 +24,7 @@ mod serve;
 mod show;
 mod updating;
 mod upkeep;
+mod usage;
 mod watch;
 mod work;
 
@@ -82,6 +83,8 @@ enum Command {
     Transfer(holder::Transfer),
     /// Under `baton work`: ask whether a tool may be called; the exit status is 0 only if so
     Authorize(holder::Authorize),
+    /// Under `baton work`: add the tokens and money that a call consumed
+    Usage(usage::Usage),
     /// List, approve and deny calls to tools
     Approvals(approvals::Approvals),
     /// Export, verify and erase the event logs
@@ -200,6 +203,7 @@ async fn run(command: Command) -> Result<Exit> {
         Command::Namespace(command) => command.run().await,
         Command::Checkpoint(command) => command.run().await,
         Command::Ask(command) => command.run().await,
+        Command::Usage(command) => command.run().await,
         Command::Release(command) => command.run().await,
         Command::Status(command) => command.run().await,
         Command::List(command) => command.run().await,

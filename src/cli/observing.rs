@@ -48,12 +48,13 @@ impl Stats {
             total.canceled
         ))?;
         print(format!(
-            "p50 {}, p95 {}; {} tokens in, {} out; {} tool calls.",
+            "p50 {}, p95 {}; {} tokens in, {} out; {} tool calls; cost {}.",
             elapsed(total.p50),
             elapsed(total.p95),
             total.input_tokens,
             total.output_tokens,
-            total.tool_calls
+            total.tool_calls,
+            wording::money(total.cost_micros)
         ))?;
         for (_, mut rows) in
             wording::statistics(&response).into_iter().filter(|(_, rows)| rows.len() > 1)

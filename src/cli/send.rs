@@ -13,6 +13,7 @@ use super::{
     offline::{read_packet, warn},
     output::{print, say},
     show,
+    usage::millionths,
 };
 use crate::{
     client::Client,
@@ -63,6 +64,9 @@ pub struct Send {
     /// The time allowed, such as `90s` or `2h`
     #[arg(long, value_name = "TIME")]
     timeout: Option<Period>,
+    /// The most that the work and its children may cost, in millionths: 2500000 is 2.50
+    #[arg(long, value_name = "N", value_parser = millionths)]
+    max_cost: Option<u64>,
     /// low, normal, high or critical
     #[arg(long, value_parser = word::<Priority>)]
     priority: Option<Priority>,
@@ -130,6 +134,9 @@ impl Send {
         }
         if let Some(path) = &self.schema {
             envelope.return_contract_mut().output_schema_json = files::read_schema(path)?;
+        }
+        if self.max_cost.is_some() {
+            envelope.budget_mut().max_cost = self.max_cost;
         }
         if self.align {
             envelope.return_contract_mut().align = true;

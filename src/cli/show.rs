@@ -37,11 +37,15 @@ pub fn facts(handoff: &Handoff) -> Vec<[String; 2]> {
         ("repairs", number(telemetry.repairs)),
         ("retries", wording::retries(telemetry)),
         ("spent", spent(handoff.spend())),
+        ("whole run", wording::usage(handoff.run_usage().total())),
         ("trace", handoff.trace().trace_id.clone()),
         ("redrive of", handoff.redrive_of.clone()),
         ("redriven as", handoff.redriven_as.clone()),
         ("checkpoint", handoff.checkpoint_json.clone()),
     ];
+    rows.extend(
+        handoff.run_usage().models.iter().map(|model| ("model", wording::model_usage(model))),
+    );
     rows.extend(
         handoff.failures.iter().map(|failure| {
             ("failure", format!("attempt {}: {}", failure.attempt, failure.message))
@@ -90,19 +94,8 @@ pub fn outcome(handoff: &Handoff) -> String {
 }
 
 fn spent(spend: &Spend) -> String {
-    let usage = spend.usage();
-    let counts = [
-        (usage.tokens(), "tokens"),
-        (usage.tool_calls.into(), "tool calls"),
-        (spend.retries.into(), "retries"),
-    ];
-    sentence(
-        counts
-            .into_iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, what)| format!("{what} {count}")),
-        ", ",
-    )
+    let retries = (spend.retries > 0).then(|| format!("retries {}", spend.retries));
+    sentence([wording::usage(spend.usage())].into_iter().chain(retries), ", ")
 }
 
 fn next_step(handoff: &Handoff) -> String {

@@ -155,6 +155,11 @@ fn check_envelope(envelope: &Envelope, checks: &mut Checks<'_>) {
         "envelope.budget.max_tokens",
         "must be at least 1",
     );
+    checks.require(
+        envelope.budget().max_cost != Some(0),
+        "envelope.budget.max_cost",
+        "must be at least 1",
+    );
     check_contract(envelope.return_contract(), checks);
     check_delivery(envelope, checks);
     check_metadata(envelope.metadata(), checks);

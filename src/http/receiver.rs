@@ -172,3 +172,12 @@ pub async fn release(mut call: Call) -> Result<Response> {
         call.broker.release_handoff(&call.caller, request).await?.state(),
     ))
 }
+
+pub async fn usage(mut call: Call) -> Result<Response> {
+    let request = AddUsageRequest {
+        lease_token: call.lease_token()?,
+        request_id: call.idempotency_key()?,
+        ..call.request(|_| ()).await?
+    };
+    ok(&packet::write_message(&call.broker.add_usage(&call.caller, request).await?)?)
+}

@@ -89,13 +89,7 @@ impl Step<'_> {
         if parent.handoff().last_sequence >= limits.max_events {
             return Err(Error::limit("", "max_events", limits.max_events).within("the parent"));
         }
-        if !self.has_tokens_left() {
-            return Err(Error::new(
-                ErrorReason::BudgetSpent,
-                "the budget's max_tokens is spent, so no child can be sent",
-            ));
-        }
-        Ok(())
+        self.require_budget("no child can be sent")
     }
 
     fn inherit_deadline(

@@ -91,7 +91,7 @@ impl Step<'_> {
     /// A retry is paid for when it is granted, so that two children cannot both have the last one.
     pub(super) fn spend_retry(&mut self) -> bool {
         let left = self.world.remaining_budget(&self.record);
-        let is_granted = left.max_retries != Some(0) && left.max_tokens != Some(0);
+        let is_granted = left.max_retries != Some(0) && self.spent_limit().is_none();
         if is_granted {
             self.spend(Spend { retries: 1, usage: None });
         }

@@ -30,9 +30,8 @@ impl Step<'_> {
                 Err(self.wrong_state("accept the offer first"))
             }
             HolderAction::Report { content, period_ms } => self.report(content, *period_ms),
-            HolderAction::Submit { judged, checkpoint, review } => {
-                self.submit(judged, checkpoint, review.as_deref())
-            }
+            HolderAction::Submit(submitted) => self.submit(submitted),
+            HolderAction::AddUsage(added) => self.add_usage(added),
             HolderAction::Transfer(new) => self.transfer(new),
             HolderAction::Authorize(call) => self.authorize(call),
         }

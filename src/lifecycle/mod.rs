@@ -30,6 +30,7 @@ use std::sync::Arc;
 pub use self::{
     offer::Terms,
     redrive::Inheritance,
+    result::Submitted,
     send::{NewHandoff, Origin},
     sender::{Answer, Input},
     step::MAX_FAILURES_KEPT,
@@ -44,9 +45,8 @@ use crate::{
     limits::Limits,
     proto::{
         storage::{EndUser, PushTarget},
-        v1::{Acknowledgment, BreakerState, EventContent, Review, WaitFor},
+        v1::{Acknowledgment, BreakerState, EventContent, ModelUsage, Review, WaitFor},
     },
-    results::Judged,
     routing::Breakers,
 };
 
@@ -140,23 +140,12 @@ pub enum Consequence {
 #[derive(Debug, Clone)]
 pub enum HolderAction {
     Acknowledge(Acknowledgment),
-    Report {
-        content: Box<EventContent>,
-        period_ms: Option<i64>,
-    },
-    /// `review` is what to send if the result is to be reviewed.
-    Submit {
-        judged: Box<Judged>,
-        checkpoint: String,
-        review: Option<Box<NewHandoff>>,
-    },
-    Release {
-        note: String,
-        checkpoint: String,
-        wait_for: WaitFor,
-    },
+    Report { content: Box<EventContent>, period_ms: Option<i64> },
+    Submit(Box<Submitted>),
+    Release { note: String, checkpoint: String, wait_for: WaitFor },
     Transfer(Box<NewRoutes>),
     Authorize(AskedCall),
+    AddUsage(ModelUsage),
 }
 
 impl HolderAction {
@@ -169,6 +158,7 @@ impl HolderAction {
             Self::Release { .. } => "release",
             Self::Transfer(_) => "transfer",
             Self::Authorize(_) => "authorize",
+            Self::AddUsage(_) => "usage",
         }
     }
 }

@@ -6,6 +6,7 @@ use super::{
     NewHandoff, deadline,
     end_user::require_same_user,
     step::{Step, noting},
+    usage,
 };
 use crate::{
     error::{Error, Result},
@@ -77,6 +78,8 @@ impl Step<'_> {
         handoff.redrive_of.clone_from(&old.id);
         handoff.sender.clone_from(&old.sender);
         handoff.lineage.clone_from(&old.lineage);
+        handoff.run_usage = usage::run_usage(from);
+        self.record.earlier_cost_micros = old.run_usage().total().cost_micros;
         deadline::set(&mut self.record, deadline_ms, is_default);
         self.record.questions_asked = from.questions_asked;
         self.set_policy(old.policy().clone());

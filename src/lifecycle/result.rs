@@ -16,15 +16,30 @@ use crate::{
     text::clip,
 };
 
+#[derive(Debug, Clone)]
+pub struct Submitted {
+    pub judged: Judged,
+    pub checkpoint: String,
+    /// What to send if the result is to be reviewed.
+    pub review: Option<Box<NewHandoff>>,
+    pub restarts_for_repair: bool,
+}
+
+impl From<Judged> for Submitted {
+    fn from(judged: Judged) -> Self {
+        Self { judged, checkpoint: String::new(), review: None, restarts_for_repair: false }
+    }
+}
+
 impl Step<'_> {
-    pub(super) fn submit(
-        &mut self,
-        judged: &Judged,
-        checkpoint: &str,
-        review: Option<&NewHandoff>,
-    ) -> Result<()> {
+    pub(super) fn submit(&mut self, submitted: &Submitted) -> Result<()> {
+        let Submitted { judged, checkpoint, review, .. } = submitted;
         let packet = judged.packet();
         self.count(packet.usage);
+        if let Some(tenure) = self.record.tenure.as_mut().filter(|_| submitted.restarts_for_repair)
+        {
+            tenure.usage_of_earlier_runs = tenure.usage;
+        }
         let content = EventContent {
             result: Some(self.stamped(packet)),
             checkpoint_json: checkpoint.to_owned(),
@@ -64,7 +79,12 @@ impl Step<'_> {
             (None, _) => {
                 self.keep_sized_result(packet);
                 self.verdict = self.verdict_in(packet);
-                self.take_result(EventReason::ResultAccepted, &packet.summary, content, review);
+                self.take_result(
+                    EventReason::ResultAccepted,
+                    &packet.summary,
+                    content,
+                    review.as_deref(),
+                );
                 return if self.record.is_final() { Ok(()) } else { self.check_carried("result") };
             }
         }
@@ -81,6 +101,7 @@ impl Step<'_> {
             submit_time: Some(timestamp(self.env.now_ms)),
             trace_id: handoff.trace().trace_id.clone(),
             usage: self.record.tenure.as_ref().and_then(|tenure| tenure.usage),
+            run_usage: None,
             ..packet.clone()
         };
         if packet.id.is_empty() {

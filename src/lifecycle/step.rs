@@ -17,7 +17,7 @@ use crate::{
         time::timestamp,
         v1::{
             Disposition, ErrorReason, EventContent, EventReason, HandoffEvent, HandoffState,
-            Policy, Review, Spend,
+            ModelUsage, Policy, Review, Spend,
         },
     },
 };
@@ -53,6 +53,8 @@ pub struct Effects {
     pub claim: Option<(String, TaskClaim)>,
     /// Its ancestors pay this too.
     pub spent: Spend,
+    /// What joins the run of every ancestor, also beyond a review.
+    pub consumed: Vec<ModelUsage>,
     pub follow_ups: Vec<Order>,
     /// Its live children must be brought in line with it.
     pub passes_down: bool,

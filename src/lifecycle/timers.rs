@@ -49,9 +49,9 @@ impl Step<'_> {
         }
         if self.record.state() == HandoffState::Queued
             && !self.record.position().attempt_open
-            && !self.has_tokens_left()
+            && self.spent_limit().is_some()
         {
-            return Some((EventReason::BudgetSpent, "the budget of tokens is spent"));
+            return Some((EventReason::BudgetSpent, "the budget of tokens or money is spent"));
         }
         (self.record.deadline_ms() <= now)
             .then_some((EventReason::DeadlinePassed, "the deadline passed"))

@@ -28,7 +28,7 @@ impl Step<'_> {
         let (space, policy) = (self.space()?, self.record.handoff().policy());
         let agent = space.agent(&self.caller.name, "")?;
         let left = self.world.remaining_budget(&self.record);
-        let is_spent = left.max_tool_calls == Some(0) || left.max_tokens == Some(0);
+        let is_spent = left.max_tool_calls == Some(0) || self.spent_limit().is_some();
         let denial = policy::denial(&asked.call.tool, policy, agent, space.role(&agent.role, "")?);
         let mut call = asked.call.clone();
         if let Some(reason) = denial.or(is_spent.then_some(DenialReason::BudgetSpent)) {
@@ -64,12 +64,7 @@ impl Step<'_> {
 
     fn allow(&mut self, mut call: ToolCall) {
         let one = Usage { tool_calls: 1, ..Usage::default() };
-        // Reports of usage are totals, so the holder's own count of this call is not spent again.
-        self.record
-            .tenure
-            .iter_mut()
-            .for_each(|tenure| tenure.usage = Some(tenure.usage.unwrap_or_default().plus(one)));
-        self.spend(Spend { usage: Some(one), retries: 0 });
+        self.consume(ModelUsage { model: String::new(), usage: Some(one) });
         call.set_decision(ToolDecision::Allow);
         self.record_call(EventReason::ToolCallAllowed, call);
     }

@@ -6,7 +6,7 @@ use super::{send::tokens_in, step::Step};
 use crate::{
     error::{Error, Result},
     policy,
-    proto::v1::{ErrorReason, EventContent, EventReason, Policy, Route, Transfer},
+    proto::v1::{EventContent, EventReason, Policy, Route, Transfer},
     routing::{Misfits, Needs},
 };
 
@@ -26,12 +26,7 @@ impl Step<'_> {
         if self.record.transfers >= maximum {
             return Err(Error::limit("", "max_transfers", maximum));
         }
-        if !self.has_tokens_left() {
-            return Err(Error::new(
-                ErrorReason::BudgetSpent,
-                "the budget's max_tokens is spent, so nobody else can begin",
-            ));
-        }
+        self.require_budget("nobody else can begin")?;
         self.record.transfers += 1;
         let policy = policy::narrow(self.record.handoff().policy(), &new.policy, "policy")?;
         let narrowed = (policy != *self.record.handoff().policy()).then(|| policy.clone());

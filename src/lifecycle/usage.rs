@@ -1,37 +1,83 @@
 //! What work consumes, and who pays for it.
 
-use super::step::Step;
+use super::step::{FULL, Step};
 use crate::{
+    error::{Error, Result},
     policy::budget,
-    proto::v1::{Spend, Usage},
+    proto::{
+        storage::Record,
+        v1::{
+            ErrorReason, EventContent, EventReason, HandoffState, ModelUsage, RunUsage, Spend,
+            Usage,
+        },
+    },
 };
 
 impl Step<'_> {
-    pub fn spend(&mut self, spend: Spend) {
+    pub(super) fn add_usage(&mut self, added: &ModelUsage) -> Result<()> {
+        // It has been paid, so it is counted for longer than anything else is taken.
+        self.check_history(2 * FULL)?;
+        self.renew(None);
+        self.consume(added.clone());
+        let content = EventContent { added_usage: Some(added.clone()), ..EventContent::default() };
+        self.emit(HandoffState::Working, EventReason::UsageAdded, content);
+        Ok(())
+    }
+
+    /// Such reports are totals for one run of the work, so only what is new in one is spent.
+    pub(super) fn count(&mut self, reported: Option<Usage>) {
+        let (Some(reported), Some(tenure)) = (reported, &self.record.tenure) else { return };
+        let total = reported.plus(tenure.usage_of_earlier_runs.unwrap_or_default());
+        let fresh = total.beyond(tenure.usage.unwrap_or_default());
+        self.consume(ModelUsage { model: String::new(), usage: Some(fresh) });
+    }
+
+    /// It joins the lease's total, so that a holder's own count of it is not spent again.
+    pub(super) fn consume(&mut self, consumed: ModelUsage) {
+        let usage = *consumed.usage();
+        if usage == Usage::default() {
+            return;
+        }
+        if let Some(tenure) = &mut self.record.tenure {
+            tenure.usage = Some(tenure.usage.unwrap_or_default().plus(usage));
+        }
+        add_to_run(&mut self.record, &consumed);
+        self.spend(Spend { usage: Some(usage), retries: 0 });
+        let agent = self.record.handoff().agent.clone();
+        let telemetry = self.record.handoff_mut().telemetry_mut();
+        let own = telemetry.usage_by_agent.entry(agent).or_default();
+        *own = own.plus(usage);
+        consumed.add_to(&mut telemetry.models);
+        self.effects.consumed.push(consumed);
+    }
+
+    pub(super) fn spend(&mut self, spend: Spend) {
         budget::add(self.record.handoff_mut().spend_mut(), spend);
         budget::add(&mut self.effects.spent, spend);
-        if let Some(usage) = spend.usage.filter(|usage| *usage != Usage::default()) {
-            let agent = self.record.handoff().agent.clone();
-            let own =
-                self.record.handoff_mut().telemetry_mut().usage_by_agent.entry(agent).or_default();
-            *own = own.plus(usage);
-        }
     }
 
-    pub fn has_tokens_left(&self) -> bool {
-        self.world.remaining_budget(&self.record).max_tokens != Some(0)
+    /// The limit that keeps anything new from beginning, if one is spent.
+    pub(super) fn spent_limit(&self) -> Option<&'static str> {
+        budget::spent_limit(&self.world.remaining_budget(&self.record))
     }
 
-    /// Reports are totals for the lease, so only what is new in one is spent.
-    pub(super) fn count(&mut self, reported: Option<Usage>) {
-        let (Some(reported), Some(tenure)) = (reported, &mut self.record.tenure) else { return };
-        let counted = tenure.usage.get_or_insert_default();
-        let fresh = Usage {
-            input_tokens: reported.input_tokens.saturating_sub(counted.input_tokens),
-            output_tokens: reported.output_tokens.saturating_sub(counted.output_tokens),
-            tool_calls: reported.tool_calls.saturating_sub(counted.tool_calls),
-        };
-        *counted = counted.plus(fresh);
-        self.spend(Spend { usage: Some(fresh), retries: 0 });
+    pub(super) fn require_budget(&self, consequence: &str) -> Result<()> {
+        let spent = |limit| format!("the budget's {limit} is spent, so {consequence}");
+        self.spent_limit()
+            .map_or(Ok(()), |limit| Err(Error::new(ErrorReason::BudgetSpent, spent(limit))))
     }
+}
+
+/// Comes before the same is added to the record's spending.
+pub fn add_to_run(record: &mut Record, consumed: &ModelUsage) {
+    let mut run = run_usage(record).unwrap_or_default();
+    run.add(consumed);
+    record.handoff_mut().run_usage = Some(run);
+}
+
+/// A record from format 1 has only its spending.
+pub fn run_usage(record: &Record) -> Option<RunUsage> {
+    let spent =
+        || Some(RunUsage { total: Some(record.handoff().spend().usage?), models: Vec::new() });
+    record.handoff().run_usage.clone().or_else(spent)
 }

@@ -10,6 +10,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use super::{
     Action, Consequence, Env, Order, deadline,
     step::{Change, Effects, Step},
+    usage,
 };
 use crate::{
     audit::{self, Sealed},
@@ -247,7 +248,7 @@ impl World {
         let Change {
             mut record,
             events,
-            effects: Effects { claim, spent, follow_ups, passes_down, .. },
+            effects: Effects { claim, spent, consumed, follow_ups, passes_down, .. },
         } = change;
         for mut event in events {
             let sealed = audit::seal(&mut event, &mut record.chain_head, self.random.random());
@@ -264,6 +265,11 @@ impl World {
             self.changed_parents.push(record.id().to_owned());
         }
         let was = self.get(record.id()).cloned();
+        for consumed in &consumed {
+            for id in &record.family().ancestors {
+                self.edit(id, |ancestor| usage::add_to_run(ancestor, consumed));
+            }
+        }
         self.tell_ancestors(was.as_deref(), &record, spent);
         self.settle_deadlines(was.as_deref(), &mut record, now_ms);
         self.put(Arc::new(record));

@@ -79,6 +79,7 @@ const CONTRACT: &[Key] = &[
     key("policy.disallowedActions", "envelope.policy.disallowed_actions"),
     key("budget.maxToolCalls", "envelope.budget.max_tool_calls"),
     key("budget.maxTokens", "envelope.budget.max_tokens"),
+    key("budget.maxCost", "envelope.budget.max_cost"),
     key("budget.maxRetries", "envelope.budget.max_retries"),
     key("returnSchema", "envelope.return_contract.output_schema_json"),
 ];

@@ -40,6 +40,8 @@ pub const KEYS: &[Key] = &[
     key("execution_log.token_usage.input", "usage.input_tokens"),
     key("execution_log.token_usage.output", "usage.output_tokens"),
     key("execution_log.tool_calls", "usage.tool_calls"),
+    key("execution_log.cost_micros", "usage.cost_micros"),
+    key("execution_log.run_usage", "run_usage"),
     key("execution_log.recovery", "recovery"),
     key("execution_log.raw_text", "raw_text"),
     key("metadata.receiver_id", "receiver"),
@@ -124,6 +126,7 @@ impl Handoff {
             task_id: self.task_id.clone(),
             submit_time: self.end_time,
             trace_id: self.trace().trace_id.clone(),
+            run_usage: self.run_usage.clone(),
             ..ResultPacket::default()
         }
     }

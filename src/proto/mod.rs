@@ -3,6 +3,7 @@
 mod record;
 pub mod rpcs;
 pub mod time;
+mod usage;
 pub mod wording;
 
 use std::{collections::HashSet, fmt, sync::LazyLock};
@@ -111,6 +112,7 @@ opaque_debug!(
     ReportProgressRequest,
     SubmitResultRequest,
     ReleaseHandoffRequest,
+    AddUsageRequest,
     CreateAgentResponse,
     CreateTokenResponse
 );
@@ -167,20 +169,6 @@ impl v1::Telemetry {
 
     pub(crate) fn retry_count(&self) -> u32 {
         self.retries.values().sum()
-    }
-}
-
-impl v1::Usage {
-    pub(crate) fn plus(self, more: Self) -> Self {
-        Self {
-            input_tokens: self.input_tokens.saturating_add(more.input_tokens),
-            output_tokens: self.output_tokens.saturating_add(more.output_tokens),
-            tool_calls: self.tool_calls.saturating_add(more.tool_calls),
-        }
-    }
-
-    pub(crate) fn tokens(&self) -> u64 {
-        self.input_tokens.saturating_add(self.output_tokens)
     }
 }
 
@@ -274,10 +262,13 @@ parts!(v1::Handoff {
     policy, policy_mut: v1::Policy;
     budget, budget_mut: v1::Budget;
     spend, spend_mut: v1::Spend;
+    run_usage, run_usage_mut: v1::RunUsage;
     telemetry, telemetry_mut: v1::Telemetry;
     trace, trace_mut: v1::TraceContext;
 });
 parts!(v1::Spend { usage, usage_mut: v1::Usage; });
+parts!(v1::ModelUsage { usage, usage_mut: v1::Usage; });
+parts!(v1::RunUsage { total, total_mut: v1::Usage; });
 parts!(v1::HandoffEvent { content, content_mut: v1::EventContent; });
 parts!(v1::EventContent { envelope, envelope_mut: v1::Envelope; });
 parts!(v1::Delivery {

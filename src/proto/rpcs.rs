@@ -20,6 +20,7 @@ macro_rules! unary_rpcs {
             authorize_tool_call(AuthorizeToolCall, AuthorizeToolCallRequest, AuthorizeToolCallResponse) [key call_id] [];
             list_permitted_tools(ListPermittedTools, ListPermittedToolsRequest, ListPermittedToolsResponse) [] [];
             release_handoff(ReleaseHandoff, ReleaseHandoffRequest, ReleaseHandoffResponse) [key request_id] [];
+            add_usage(AddUsage, AddUsageRequest, AddUsageResponse) [key request_id] [];
         }
     };
     (AgentService, $callback:ident) => {

@@ -45,6 +45,7 @@ pub fn details(event: &HandoffEvent) -> String {
         content.tool_call.iter().flat_map(|call| [call.tool.clone(), call.approval_id.clone()]),
     );
     details.extend(content.transfer.iter().map(|transfer| transfer.reason.clone()));
+    details.extend(content.added_usage.iter().map(model_usage));
     details.extend(content.turns.iter().map(DialogueTurn::text));
     match &content.refusal {
         Some(refusal) => details.extend(
@@ -76,6 +77,27 @@ pub fn sentence(parts: impl IntoIterator<Item = String>, separator: &str) -> Str
 /// A share, with a decimal place, so that a rare failure does not read as none.
 pub fn rate(share: f64) -> String {
     format!("{:.1}%", share * 100.0)
+}
+
+/// Millionths as an amount, with no digit lost.
+pub fn money(micros: u64) -> String {
+    let fraction = format!("{:06}", micros % 1_000_000);
+    format!("{}.{:0<2}", micros / 1_000_000, fraction.trim_end_matches('0'))
+}
+
+/// Such as `cost 0.25, tokens 1200`.
+pub fn usage(usage: &Usage) -> String {
+    let counts = [("tokens", usage.tokens()), ("tool calls", usage.tool_calls.into())];
+    let counts = counts
+        .into_iter()
+        .filter(|(_, count)| *count > 0)
+        .map(|(what, count)| format!("{what} {count}"));
+    let cost = (usage.cost_micros > 0).then(|| format!("cost {}", money(usage.cost_micros)));
+    sentence(cost.into_iter().chain(counts), ", ")
+}
+
+pub fn model_usage(of_model: &ModelUsage) -> String {
+    sentence([of_model.model.clone(), usage(of_model.usage())], ": ")
 }
 
 pub fn period(ms: i64) -> String {
@@ -116,13 +138,15 @@ pub fn retries(telemetry: &Telemetry) -> String {
 }
 
 /// The statistics as tables, each with its title and then its heading.
-pub fn statistics(all: &GetStatisticsResponse) -> [(&'static str, Vec<Vec<String>>); 3] {
+pub fn statistics(all: &GetStatisticsResponse) -> [(&'static str, Vec<Vec<String>>); 4] {
     type Column = (&'static str, fn(&Statistics) -> String);
     const HANDOFFS: Column = ("Handoffs", |group| group.handoffs.to_string());
     const FAILED: Column = ("Failed", |group| group.failed.to_string());
     const TOKENS: Column =
         ("Tokens", |group| group.input_tokens.saturating_add(group.output_tokens).to_string());
     const TOOL_CALLS: Column = ("Tool calls", |group| group.tool_calls.to_string());
+    const COST: Column = ("Cost", |group| money(group.cost_micros));
+    const RUN_COST: Column = ("Run cost", |group| money(group.run_cost_micros));
     let table = |groups: &[Statistics], kind, columns: &[Column]| {
         let name: Column =
             (
@@ -134,7 +158,7 @@ pub fn statistics(all: &GetStatisticsResponse) -> [(&'static str, Vec<Vec<String
         let rows = groups.iter().map(|group| columns().map(|(_, cell)| cell(group)).collect());
         [heading].into_iter().chain(rows).collect()
     };
-    let agents: [Column; 7] = [
+    let agents: [Column; 9] = [
         HANDOFFS,
         FAILED,
         ("p50", |group| elapsed(group.p50)),
@@ -142,6 +166,8 @@ pub fn statistics(all: &GetStatisticsResponse) -> [(&'static str, Vec<Vec<String
         ("Fallback rate", |group| rate(group.fallback_rate)),
         TOKENS,
         TOOL_CALLS,
+        COST,
+        RUN_COST,
     ];
     let schemas: [Column; 4] = [
         ("Version", |group| group.protocol_version.clone()),
@@ -155,7 +181,12 @@ pub fn statistics(all: &GetStatisticsResponse) -> [(&'static str, Vec<Vec<String
         ("By schema", table(&all.schemas, "Schema", &schemas)),
         (
             "By task type",
-            table(&all.task_types, "Task type", &[HANDOFFS, FAILED, retries, TOKENS, TOOL_CALLS]),
+            table(
+                &all.task_types,
+                "Task type",
+                &[HANDOFFS, FAILED, retries, TOKENS, TOOL_CALLS, COST, RUN_COST],
+            ),
         ),
+        ("By model", table(&all.models, "Model", &[HANDOFFS, TOKENS, COST])),
     ]
 }

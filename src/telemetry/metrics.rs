@@ -28,7 +28,7 @@ use crate::{
     routing::qualified,
 };
 
-/// Agents come and go, and a series stays. Those past this many share one label.
+/// Agents and models come and go, and a series stays. Those past this many share one label.
 const MAX_AGENTS: usize = 200;
 const OTHER: &str = "(other)";
 
@@ -38,6 +38,7 @@ type Histograms<const N: usize> = Family<Labels<N>, Histogram, fn() -> Histogram
 pub struct Metrics {
     registry: Registry,
     agents: Mutex<HashSet<String>>,
+    models: Mutex<HashSet<String>>,
     calls: Family<Labels<3>, Counter>,
     call_times: Histograms<2>,
     sent: Family<Labels<1>, Counter>,
@@ -45,6 +46,9 @@ pub struct Metrics {
     retries: Family<Labels<3>, Counter>,
     refusals: Family<Labels<3>, Counter>,
     tokens: Family<Labels<3>, Counter>,
+    cost: Family<Labels<2>, Counter>,
+    model_cost: Family<Labels<2>, Counter>,
+    run_costs: Histograms<2>,
     tool_calls: Family<Labels<3>, Counter>,
     handoff_times: Histograms<2>,
     queued_times: Histograms<2>,
@@ -64,6 +68,19 @@ pub struct Standing {
     pub breaker: BreakerState,
 }
 
+fn bounded(
+    known: &Mutex<HashSet<String>>,
+    namespace: &str,
+    label: &'static str,
+    name: &str,
+) -> Labels<2> {
+    let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
+    let key = qualified(namespace, name);
+    let has_label = known.contains(&key) || (known.len() < MAX_AGENTS && known.insert(key));
+    let name = if has_label { name } else { OTHER }.to_owned();
+    [("namespace", namespace.to_owned()), (label, name)]
+}
+
 fn registered<M: prometheus_client::registry::Metric + Clone>(
     registry: &mut Registry,
     name: &str,
@@ -79,6 +96,7 @@ impl Default for Metrics {
         let mut registry = Registry::with_prefix("baton");
         let short: fn() -> Histogram = || Histogram::new(exponential_buckets(0.00025, 4.0, 10));
         let long: fn() -> Histogram = || Histogram::new(exponential_buckets(0.01, 3.0, 13));
+        let costs: fn() -> Histogram = || Histogram::new(exponential_buckets(100.0, 4.0, 12));
         macro_rules! metric {
             ($name:literal, $help:literal) => {
                 metric!($name, $help, Family::default())
@@ -99,6 +117,13 @@ impl Default for Metrics {
             retries: metric!("retries", "Failed attempts that were followed by another"),
             refusals: metric!("results_refused", "Results that did not fit their contracts"),
             tokens: metric!("tokens", "Tokens that receivers reported"),
+            cost: metric!("cost_micros", "Money that receivers reported, in millionths"),
+            model_cost: metric!("model_cost_micros", "The same, where they named a model"),
+            run_costs: metric!(
+                "run_cost_micros",
+                "The cost of a whole run, when its first handoff ends",
+                Family::new_with_constructor(costs)
+            ),
             tool_calls: metric!("tool_calls", "Answers to requests to call a tool"),
             handoff_times: metric!(
                 "handoff_duration_seconds",
@@ -127,6 +152,7 @@ impl Default for Metrics {
                 short()
             ),
             agents: Mutex::default(),
+            models: Mutex::default(),
             registry,
         }
     }
@@ -152,13 +178,7 @@ impl Metrics {
     }
 
     fn agent(&self, namespace: &str, agent: &str) -> Labels<2> {
-        let mut known = self.agents.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = qualified(namespace, agent);
-        let has_label = known.contains(&key) || (known.len() < MAX_AGENTS && known.insert(key));
-        [
-            ("namespace", namespace.to_owned()),
-            ("agent", if has_label { agent } else { OTHER }.to_owned()),
-        ]
+        bounded(&self.agents, namespace, "agent", agent)
     }
 
     fn agent_and(&self, namespace: &str, agent: &str, label: (&'static str, String)) -> Labels<3> {
@@ -175,6 +195,12 @@ impl Metrics {
                     ("kind", refusal.kind().word()),
                 ))
                 .inc();
+        }
+        if let Some(added) =
+            event.content().added_usage.as_ref().filter(|added| !added.model.is_empty())
+        {
+            let labels = bounded(&self.models, namespace, "model", &added.model);
+            self.model_cost.get_or_create(&labels).inc_by(added.usage().cost_micros);
         }
         if let Some(call) = &event.content().tool_call {
             self.tool_calls
@@ -213,6 +239,9 @@ impl Metrics {
                 .and_then(|earlier| earlier.usage_by_agent.get(agent))
                 .copied()
                 .unwrap_or_default();
+            self.cost
+                .get_or_create(&self.agent(namespace, agent))
+                .inc_by(usage.beyond(counted).cost_micros);
             for (direction, total, counted) in [
                 ("input", usage.input_tokens, counted.input_tokens),
                 ("output", usage.output_tokens, counted.output_tokens),
@@ -239,6 +268,9 @@ impl Metrics {
         ];
         for (family, ms) in times {
             family.get_or_create(&agent).observe(ms as f64 / 1000.0);
+        }
+        if let (cost @ 1.., None) = (handoff.run_usage().total().cost_micros, record.parent_id()) {
+            self.run_costs.get_or_create(&agent).observe(cost as f64);
         }
         let [namespace, agent] = agent;
         self.ended

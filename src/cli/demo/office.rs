@@ -102,7 +102,7 @@ async fn work(name: &str, delivery: &Delivery, lease: &Client) -> Result<()> {
     let usage = Usage {
         input_tokens: rand::random_range(600..2400),
         output_tokens: rand::random_range(80..500),
-        tool_calls: 0,
+        ..Usage::default()
     };
     let note = "read the task".into();
     lease

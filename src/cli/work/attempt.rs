@@ -24,7 +24,7 @@ pub async fn work(
     repairs: bool,
 ) -> Result<Option<Box<HandoffEvent>>> {
     let repairs = repairs && (!holding.is_at_most_once() || program.repair_command.is_some());
-    let (mut refused, mut usage) = (None::<(String, Refusal)>, Usage::default());
+    let mut refused = None::<(String, Refusal)>;
     loop {
         holding.refresh().await?;
         let repair = refused.as_ref().map(|(output, refusal)| Repair { output, refusal });
@@ -53,8 +53,7 @@ pub async fn work(
             Ending::Exited(exited) => exited,
         };
         if let Some(source) = program.from {
-            usage = usage.plus(open_transcript(source, &mut exited));
-            holding.report_usage(usage).await;
+            holding.add_usage(source.name(), open_transcript(source, &mut exited)).await;
         }
         if let Some(TaskFailure { code, message, retryable }) = exited.failure {
             return holding

@@ -144,16 +144,20 @@ impl Holding<'_> {
             .map(drop)
     }
 
-    /// `usage` is all that was used under this lease. What keeps this from the server will show
-    /// when the result is submitted.
-    pub async fn report_usage(&self, usage: Usage) {
-        if usage != Usage::default() {
-            _ = self
-                .until_stopped(
-                    self.report(ReportProgressRequest { usage: Some(usage), ..Default::default() }),
-                )
-                .await;
+    /// What keeps this from the server will show when the result is submitted.
+    pub async fn add_usage(&self, model: &str, usage: Usage) {
+        if usage == Usage::default() {
+            return;
         }
+        let request = AddUsageRequest {
+            lease_token: self.delivery.lease().token.clone(),
+            model: model.to_owned(),
+            usage: Some(usage),
+            ..Default::default()
+        };
+        _ = self
+            .until_stopped(self.worker.client.with_patience(Duration::MAX).add_usage(request))
+            .await;
     }
 
     /// Submits what a model replied. Gives the refusal, if the reply is to be repaired.
@@ -220,6 +224,7 @@ impl Holding<'_> {
             lease_token: self.delivery.lease().token.clone(),
             submission: Some(submission),
             checkpoint_json: checkpoint.to_owned(),
+            restarts_for_repair: !matches!(self.worker.performer, Performer::Remote(_)),
             ..Default::default()
         };
         self.until_stopped(self.worker.client.with_patience(Duration::MAX).submit_result(request))

@@ -238,11 +238,9 @@ impl Model {
                     schema: Some(&self.schema),
                     limits: &self.limits,
                 };
-                HolderAction::Submit {
-                    judged: judge(Submission::Result(packet), contract).unwrap().into(),
-                    checkpoint: String::new(),
-                    review: None,
-                }
+                HolderAction::Submit(Box::new(
+                    judge(Submission::Result(packet), contract).unwrap().into(),
+                ))
             }
         };
         let Some(lease) = lease else { return };

@@ -70,7 +70,7 @@ impl Forest {
             contract,
         )
         .unwrap();
-        HolderAction::Submit { judged: judged.into(), checkpoint: String::new(), review: None }
+        HolderAction::Submit(Box::new(judged.into()))
     }
 
     fn step(&mut self) {

@@ -106,5 +106,9 @@ fn count(value: Option<&Json>, keys: &[&str]) -> u64 {
 }
 
 fn tokens(value: Option<&Json>, input: &[&str], output: &[&str]) -> Usage {
-    Usage { input_tokens: count(value, input), output_tokens: count(value, output), tool_calls: 0 }
+    Usage {
+        input_tokens: count(value, input),
+        output_tokens: count(value, output),
+        ..Usage::default()
+    }
 }

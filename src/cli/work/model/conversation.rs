@@ -26,8 +26,7 @@ struct Conversation<'a> {
     constraint: Option<Json>,
     /// The answers that were refused, each with what it was told.
     repairs: Vec<Json>,
-    /// Under this lease.
-    usage: Usage,
+
     replies: u32,
 }
 
@@ -42,14 +41,8 @@ pub async fn work(
     let constraint = schema.filter(|schema| {
         model.constrains && schema.members().is_some() && prompt::is_whole_answer(&holding.delivery)
     });
-    let mut conversation = Conversation {
-        holding,
-        model,
-        constraint,
-        repairs: Vec::new(),
-        usage: Usage::default(),
-        replies: 0,
-    };
+    let mut conversation =
+        Conversation { holding, model, constraint, repairs: Vec::new(), replies: 0 };
     loop {
         let answered = tokio::select! {
             biased;
@@ -148,8 +141,7 @@ impl Conversation<'_> {
         };
         let id = format!("reply-{}", self.replies);
         let (read, ()) = tokio::join!(reading, chunks::stream(self.holding, &id, pieces, &is_over));
-        self.usage = self.usage.plus(completion.usage);
-        self.holding.report_usage(self.usage).await;
+        self.holding.add_usage(&endpoint.name, self.model.prices.charge(completion.usage)).await;
         read.and_then(|()| completion.answer())
     }
 }

@@ -5,13 +5,14 @@ mod completion;
 mod conversation;
 mod endpoint;
 mod faults;
+mod prices;
 
 use std::path::PathBuf;
 
 use clap::Args;
 
 pub use self::conversation::work;
-use self::endpoint::Endpoint;
+use self::{endpoint::Endpoint, prices::Prices};
 use crate::{
     cli::files,
     error::{Error, Result},
@@ -50,12 +51,15 @@ pub struct ModelFlags {
     /// Give the output schema in the prompt only, so that the model can also ask or decline
     #[arg(long, requires = "model")]
     no_constraint: bool,
+    #[command(flatten)]
+    prices: Prices,
 }
 
 pub struct Model {
     endpoint: Endpoint,
     system_prompt: Option<String>,
     constrains: bool,
+    prices: Prices,
 }
 
 impl ModelFlags {
@@ -76,6 +80,7 @@ impl ModelFlags {
             endpoint,
             system_prompt: self.system_prompt.or(from_file),
             constrains: !self.no_constraint,
+            prices: self.prices,
         }))
     }
 }

@@ -1,0 +1,29 @@
+//! A holder says what its work has consumed.
+
+use std::sync::Arc;
+
+use super::{Broker, holding::held_order};
+use crate::{auth::Caller, envelope::Checks, error::Result, lifecycle::HolderAction, proto::v1::*};
+
+impl Broker {
+    pub async fn add_usage(
+        &self,
+        caller: &Arc<Caller>,
+        request: AddUsageRequest,
+    ) -> Result<AddUsageResponse> {
+        let lease = self.lease_in(caller, &request.lease_token, &request.request_id)?;
+        self.screen(&lease, &request).await?;
+        let AddUsageRequest { model, usage, key, request_id, .. } = request;
+        let mut checks = Checks::new(&self.limits);
+        checks.key("model", &model);
+        checks.key("key", &key);
+        checks.require(usage.is_some(), "usage", "is required");
+        checks.finish()?;
+        let action = HolderAction::AddUsage(ModelUsage { model, usage });
+        let mut order = held_order(caller, &lease, &request_id, action);
+        if !key.is_empty() {
+            order.request_key = Some(format!("{}/usage/{key}", lease.handoff_id));
+        }
+        self.carry_out(order).await.map(|_| AddUsageResponse {})
+    }
+}
