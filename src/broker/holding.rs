@@ -16,6 +16,7 @@ use crate::{
     limits::MAX_PERIOD_MS,
     packet,
     proto::{
+        storage::Record,
         time::{duration, timestamp_ms},
         v1::{acknowledgment::Answer, *},
     },
@@ -117,6 +118,11 @@ impl Broker {
         let submission = request
             .submission
             .ok_or_else(|| Error::invalid("result", "a result or raw text is required"))?;
+        if let submit_result_request::Submission::Result(packet) = &submission {
+            let mut checks = Checks::new(&self.limits);
+            checks.key("result.question_key", &packet.question_key);
+            checks.finish()?;
+        }
         let checkpoint = self.checkpoint(request.checkpoint_json).await?;
         let sent = self.event_at(&lease.handoff_id, 1).await?;
         // The lease fences the step too: if the step has moved, the result is not taken anyway.
@@ -300,6 +306,12 @@ impl Broker {
             ));
         }
         Ok(lease)
+    }
+
+    /// The handoff that a lease is on, while it holds. Its stage cannot change under that lease.
+    pub(super) async fn held(&self, caller: &Caller, lease: &LeaseId) -> Result<Arc<Record>> {
+        let record = self.record(&lease.handoff_id).await?;
+        caller.require_lease(lease, &record).map(|()| record)
     }
 
     pub(super) async fn checkpoint(&self, text: String) -> Result<String> {

@@ -27,9 +27,12 @@ impl Broker {
             let lease = self.lease_in(caller, &request.lease_token, "")?;
             self.screen(&lease, request.envelope()).await?;
             // Whoever holds the parent next gets the same child for the same key.
-            let key = Some(&request.idempotency_key)
-                .filter(|key| !key.is_empty())
-                .map(|key| format!("{}/child/{key}", lease.handoff_id));
+            let key = match request.idempotency_key.as_str() {
+                "" => None,
+                key => {
+                    Some(format!("{}/child/{key}", self.held(caller, &lease).await?.key_scope()))
+                }
+            };
             (Origin::Child(lease), key)
         } else {
             caller.require(Right::Start)?;
@@ -51,6 +54,7 @@ impl Broker {
             .map(|_| envelope::fingerprint(request.envelope()))
             .unwrap_or_default();
 
+        let resumed_at_checkpoint = request.resumed_at_checkpoint;
         let repeated =
             request_key.as_ref().map(|_| (request.envelope.clone(), request.user_token.clone()));
 
@@ -80,6 +84,12 @@ impl Broker {
         if let Some((envelope, user_token)) = repeated.filter(|_| is_repeat) {
             Box::pin(self.require_same_send(&record, envelope.unwrap_or_default(), &user_token))
                 .await?;
+            if record.family().sent_at_checkpoint < resumed_at_checkpoint {
+                return Err(reused(
+                    &record,
+                    "is an equal send from before the checkpoint that this run resumed from, and may or may not be meant: give each such send a `key` of its own",
+                ));
+            }
             (watch, record) = self.follow(caller, record.id()).await?;
         }
         let record = self.until_ready(caller, &mut watch, record, wait).await?;
@@ -96,13 +106,8 @@ impl Broker {
         envelope: Envelope,
         user_token: &str,
     ) -> Result<()> {
-        let reused = |other: &str| {
-            let cause = format!("was used for the handoff {}, which {other}", first.id());
-            Error::at(ErrorReason::IdempotencyKeyReused, "idempotency_key", cause)
-                .with("handoff_id", first.id())
-        };
         if !self.is_same_user(first, user_token)? {
-            return Err(reused("was sent for another end user"));
+            return Err(reused(first, "was sent for another end user"));
         }
         if first.envelope_digest == envelope::fingerprint(&envelope) {
             return Ok(());
@@ -116,7 +121,7 @@ impl Broker {
             .run(bytes, compare)
             .await?
             .then_some(())
-            .ok_or_else(|| reused("has another envelope"))
+            .ok_or_else(|| reused(first, "has another envelope"))
     }
 
     pub async fn cancel_handoff(
@@ -173,4 +178,10 @@ impl Broker {
         }
         Ok(outcome.record)
     }
+}
+
+pub fn reused(first: &Record, other: &str) -> Error {
+    let cause = format!("was used for the handoff {}, which {other}", first.id());
+    Error::at(ErrorReason::IdempotencyKeyReused, "idempotency_key", cause)
+        .with("handoff_id", first.id())
 }

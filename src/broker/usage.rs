@@ -22,7 +22,8 @@ impl Broker {
         let action = HolderAction::AddUsage(ModelUsage { model, usage });
         let mut order = held_order(caller, &lease, &request_id, action);
         if !key.is_empty() {
-            order.request_key = Some(format!("{}/usage/{key}", lease.handoff_id));
+            order.request_key =
+                Some(format!("{}/usage/{key}", self.held(caller, &lease).await?.key_scope()));
         }
         self.carry_out(order).await.map(|_| AddUsageResponse {})
     }

@@ -40,6 +40,7 @@ impl Step<'_> {
             } else {
                 theirs.outer_payers.clone()
             },
+            sent_at_checkpoint: held.checkpoint_count,
             depth: theirs.depth + u32::from(!is_review),
             overseers,
             ..Family::default()

@@ -77,6 +77,10 @@ impl Step<'_> {
         let handoff = self.record.handoff_mut();
         handoff.redrive_of.clone_from(&old.id);
         handoff.sender.clone_from(&old.sender);
+        handoff.stage = old.stage;
+        // Its first event holds the checkpoint again.
+        handoff.checkpoint_count =
+            old.checkpoint_count.saturating_sub(u32::from(!content.checkpoint_json.is_empty()));
         handoff.lineage.clone_from(&old.lineage);
         handoff.run_usage = usage::run_usage(from);
         self.record.earlier_cost_micros = old.run_usage().total().cost_micros;

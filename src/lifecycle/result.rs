@@ -163,7 +163,11 @@ impl Step<'_> {
         if self.record.questions_asked >= maximum {
             return Err(Error::limit("result.question", "max_questions", maximum));
         }
-        let turns = self.open_question(question);
+        let mut turns = self.open_question(question);
+        for turn in turns.iter_mut().filter(|_| reason == EventReason::QuestionAsked) {
+            turn.key = content.result.iter().map(|result| result.question_key.as_str()).collect();
+            turn.checkpoint_count += u32::from(!content.checkpoint_json.is_empty());
+        }
         self.record.handoff_mut().draft_fits = draft_fits;
         content.result.iter().for_each(|draft| self.keep_sized_result(draft));
         self.emit(HandoffState::NeedsInput, reason, EventContent { turns, ..content });
@@ -181,6 +185,11 @@ impl Step<'_> {
         self.keep_result();
         let bytes = packet.encoded_len().saturating_sub(packet.raw_text.len()) as u64;
         self.record.content_mut().result.iter_mut().for_each(|result| result.bytes = bytes);
+    }
+
+    /// Whoever works next does other work, so nothing that was keyed so far stands for it.
+    pub(super) fn begin_stage(&mut self) {
+        self.record.handoff_mut().stage += 1;
     }
 
     pub(super) fn add_to_lineage(&mut self, summary: &str) {
@@ -207,6 +216,7 @@ impl Step<'_> {
         if self.record.handoff().steps_left > 0 {
             let plan = self.record.plan_mut();
             plan.reachable.clone_from(&plan.reachable_by_sender);
+            self.begin_stage();
             self.move_to(self.record.position().step + 1, 0, EventReason::StepCompleted, content);
             let pointers = self.record.content_mut();
             (pointers.previous_result, pointers.checkpoint) = (pointers.result.take(), None);

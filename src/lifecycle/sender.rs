@@ -9,7 +9,7 @@ use crate::{
     proto::{
         storage::{EndUser, PushTarget},
         time::timestamp,
-        v1::{DialogueTurn, EventContent, EventReason, HandoffState, Part},
+        v1::{DialogueTurn, EventContent, EventReason, Handoff, HandoffState, Part},
     },
 };
 
@@ -98,7 +98,16 @@ impl Step<'_> {
 
     pub(super) fn turn(&self, question_number: u32, parts: Vec<Part>) -> DialogueTurn {
         let (author, time) = (self.caller.name.clone(), Some(timestamp(self.env.now_ms)));
-        DialogueTurn { question_number, is_answer: false, author, time, parts }
+        let Handoff { stage, checkpoint_count, .. } = *self.record.handoff();
+        DialogueTurn {
+            question_number,
+            author,
+            time,
+            parts,
+            stage,
+            checkpoint_count,
+            ..DialogueTurn::default()
+        }
     }
 
     pub(super) fn cancel(&mut self, note: &str) -> Result<()> {

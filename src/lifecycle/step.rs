@@ -158,6 +158,7 @@ impl<'a> Step<'a> {
         let pointer = |bytes: usize| Pointer { sequence, bytes: bytes as u64 };
         if !content.checkpoint_json.is_empty() {
             self.record.position_mut().idle_releases = 0;
+            self.record.handoff_mut().checkpoint_count += 1;
         }
         let attempt = self.record.handoff().attempt;
         let pointers = self.record.content_mut();

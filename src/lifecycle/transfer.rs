@@ -59,6 +59,7 @@ impl Step<'_> {
         }
 
         self.add_to_lineage(&new.transfer.summary);
+        self.begin_stage();
         let pointers = self.record.content_mut();
         (pointers.checkpoint, pointers.result) = (None, None);
         let content = EventContent {

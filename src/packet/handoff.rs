@@ -67,6 +67,7 @@ pub const KEYS: &[Key] = &[
 pub const ATTEMPT_KEYS: &[Key] = &[
     key("handoff_id", "handoff.id"),
     key("number", "handoff.attempt"),
+    key("stage", "handoff.stage"),
     key("checkpoint", "handoff.checkpoint_json"),
     key("dialogue", "handoff.dialogue"),
     key("draft.json", "draft.output_json"),

@@ -33,6 +33,7 @@ pub const KEYS: &[Key] = &[
     key("result.needs_attention", "needs_attention"),
     key("result.unresolved", "unresolved"),
     key("result.question", "question"),
+    key("result.question_key", "question_key"),
     key("error", "failure"),
     key("execution_log.confidence_level", "confidence"),
     key("execution_log.review_score", "review_score"),

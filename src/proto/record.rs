@@ -72,6 +72,14 @@ impl Record {
         self.family().ancestors.first().map_or(self.id(), String::as_str)
     }
 
+    /// What the keys that its holders give belong to. It starts the stored form of each.
+    pub fn key_scope(&self) -> String {
+        match self.handoff().stage {
+            0 => self.id().to_owned(),
+            stage => format!("{}.{stage}", self.id()),
+        }
+    }
+
     /// The ancestors that it is part of the work of: those up to a review.
     pub fn inner_payers(&self) -> impl Iterator<Item = &String> {
         self.family().ancestors.iter().rev().take(self.family().payers as usize)
