@@ -125,11 +125,19 @@ impl Broker {
         }
         let checkpoint = self.checkpoint(request.checkpoint_json).await?;
         let sent = self.event_at(&lease.handoff_id, 1).await?;
-        // The lease fences the step too: if the step has moved, the result is not taken anyway.
-        let is_sequence = sent.content().envelope().delivery().steps.len() > 1;
-        let is_last_step =
-            !is_sequence || self.record(&lease.handoff_id).await?.handoff().steps_left == 0;
-        let binding = if is_last_step { sent } else { Arc::default() };
+        // The lease fences the step too: if the step has moved, the result is not taken anyway. Only a
+        // child can get another schema, and its first event has a policy.
+        let may_have_moved =
+            sent.content().envelope().delivery().steps.len() > 1 || sent.content().policy.is_some();
+        let (binding, output_schema) = if may_have_moved {
+            let record = self.record(&lease.handoff_id).await?;
+            let is_last_step = record.handoff().steps_left == 0;
+            let binding =
+                if is_last_step { self.send_in_force(&record).await? } else { Arc::default() };
+            (binding, record.content().output_schema)
+        } else {
+            (sent, None)
+        };
         let space = self.space_for(caller, binding.content().envelope()).await?;
         let judged = self.checker.submission(submission, binding.clone(), &space).await?;
         let review = if judged.refusal().is_none() {
@@ -138,7 +146,8 @@ impl Broker {
             None
         };
         let restarts_for_repair = request.restarts_for_repair;
-        let submitted = Submitted { checkpoint, review, restarts_for_repair, ..judged.into() };
+        let submitted =
+            Submitted { checkpoint, review, restarts_for_repair, output_schema, judged };
         let action = HolderAction::Submit(Box::new(submitted));
         let event =
             self.event_of(self.hold(caller, &lease, &request.request_id, action).await?).await?;

@@ -6,6 +6,7 @@ mod admission;
 mod agents;
 mod answering;
 mod approvals;
+mod attaching;
 mod auditing;
 mod batch;
 mod checker;

@@ -54,9 +54,8 @@ impl Broker {
             .map(|_| envelope::fingerprint(request.envelope()))
             .unwrap_or_default();
 
-        let resumed_at_checkpoint = request.resumed_at_checkpoint;
-        let repeated =
-            request_key.as_ref().map(|_| (request.envelope.clone(), request.user_token.clone()));
+        let repeated = request_key.as_ref().map(|_| request.clone());
+        let lease = origin.lease().cloned();
 
         // A repeat gets its first outcome even if the envelope would be refused now.
         let (id, mut warnings) = (new_id(), warnings::warnings(request.envelope()));
@@ -81,14 +80,10 @@ impl Broker {
         let order = Order { caller: caller.clone(), handoff_id: id, request_key, action };
         let Outcome { mut record, is_repeat, .. } = self.carry_out(order).await?;
         drop(reservation);
-        if let Some((envelope, user_token)) = repeated.filter(|_| is_repeat) {
-            Box::pin(self.require_same_send(&record, envelope.unwrap_or_default(), &user_token))
-                .await?;
-            if record.family().sent_at_checkpoint < resumed_at_checkpoint {
-                return Err(reused(
-                    &record,
-                    "is an equal send from before the checkpoint that this run resumed from, and may or may not be meant: give each such send a `key` of its own",
-                ));
+        if let Some(request) = repeated.filter(|_| is_repeat) {
+            Box::pin(self.require_same_send(&record, &request)).await?;
+            if let Some(lease) = lease {
+                record = Box::pin(self.attach(caller, &lease, record, request)).await?;
             }
             (watch, record) = self.follow(caller, record.id()).await?;
         }
@@ -100,22 +95,25 @@ impl Broker {
         })
     }
 
-    async fn require_same_send(
+    pub(super) async fn require_same_send(
         &self,
         first: &Record,
-        envelope: Envelope,
-        user_token: &str,
+        request: &SendHandoffRequest,
     ) -> Result<()> {
-        if !self.is_same_user(first, user_token)? {
+        if !self.is_same_user(first, &request.user_token)? {
             return Err(reused(first, "was sent for another end user"));
         }
+        let envelope = request.envelope().clone();
         if first.envelope_digest == envelope::fingerprint(&envelope) {
             return Ok(());
         }
-        let sent = self.event_at(first.id(), 1).await?;
+        let (sent, is_child) = (self.event_at(first.id(), 1).await?, first.parent_id().is_some());
         let bytes = envelope.encoded_len().max(sent.encoded_len());
         let compare = move |limits: &_| {
-            Ok(envelope::means_the_same(sent.content().envelope(), &envelope, limits))
+            let both = [sent.content().envelope().clone(), envelope];
+            let [first, second] =
+                if is_child { both.map(envelope::identity_of_child) } else { both };
+            Ok(envelope::means_the_same(&first, &second, limits))
         };
         self.checker
             .run(bytes, compare)

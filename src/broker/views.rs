@@ -1,5 +1,7 @@
 //! Puts a record and the content that it points at together, as callers see them.
 
+use std::sync::Arc;
+
 use prost::Message;
 
 use super::{Broker, log::Events};
@@ -35,8 +37,12 @@ impl Broker {
         let mut failures: Vec<_> =
             at(&events, &pointers.failures).flat_map(|c| c.failures.clone()).collect();
         failures.drain(..failures.len().saturating_sub(MAX_FAILURES_KEPT));
+        let envelope = match pointers.output_schema.and(envelope) {
+            Some(_) => self.send_in_force(record).await?.content().envelope.clone(),
+            None => at(&events, &envelope).find_map(|content| content.envelope.clone()),
+        };
         Ok(EventContent {
-            envelope: at(&events, &envelope).find_map(|content| content.envelope.clone()),
+            envelope,
             checkpoint_json: at(&events, &pointers.checkpoint)
                 .map(|c| c.checkpoint_json.as_str())
                 .collect(),
@@ -46,6 +52,18 @@ impl Broker {
             transfer: at(&events, &pointers.transfer).find_map(|content| content.transfer.clone()),
             ..EventContent::default()
         })
+    }
+
+    /// A handoff's first event, with the output schema that holds now.
+    pub(super) async fn send_in_force(&self, record: &Record) -> Result<Arc<HandoffEvent>> {
+        let mut sent = self.event_at(record.id(), 1).await?;
+        if let Some(pointer) = record.content().output_schema {
+            let changed = self.event_at(record.id(), pointer.sequence).await?;
+            let contract =
+                Arc::make_mut(&mut sent).content_mut().envelope_mut().return_contract_mut();
+            contract.output_schema_json.clone_from(&changed.content().output_schema_json);
+        }
+        Ok(sent)
     }
 
     pub(super) async fn previous_result(&self, record: &Record) -> Result<Option<ResultPacket>> {

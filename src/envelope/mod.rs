@@ -10,7 +10,7 @@ use prost::Message;
 
 pub use self::{
     checks::Checks,
-    repeats::{fingerprint, means_the_same},
+    repeats::{fingerprint, identity_of_child, means_the_same},
     trace::Traceparent,
 };
 use crate::{

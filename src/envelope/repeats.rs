@@ -17,6 +17,13 @@ pub fn fingerprint(envelope: &Envelope) -> Vec<u8> {
     digest(&SHA256, &timeless.encode_to_vec()).as_ref().to_vec()
 }
 
+/// What makes a child the same: not what a deploy of its parent's code may have changed.
+pub fn identity_of_child(mut envelope: Envelope) -> Envelope {
+    envelope.return_contract_mut().output_schema_json.clear();
+    envelope.metadata_mut().labels.clear();
+    envelope
+}
+
 /// The same, where their JSON may also be laid out in different ways.
 pub fn means_the_same(first: &Envelope, second: &Envelope, limits: &Limits) -> bool {
     let [first, second] = [first, second].map(|envelope| {

@@ -28,7 +28,9 @@ pub fn status(error: Error) -> Status {
         NotFound | UnknownAgent => Code::NotFound,
         AlreadyExists | IdempotencyKeyReused => Code::AlreadyExists,
         HandoffStateConflict => Code::Aborted,
-        WrongState | LeaseLost | NoCandidate | BudgetSpent => Code::FailedPrecondition,
+        WrongState | LeaseLost | NoCandidate | BudgetSpent | ResultDoesNotFit => {
+            Code::FailedPrecondition
+        }
         Unavailable => Code::Unavailable,
         Overloaded => Code::ResourceExhausted,
         Internal | Unspecified => Code::Internal,

@@ -51,7 +51,7 @@ pub fn status_of(error: &Error) -> StatusCode {
         AlreadyExists | HandoffStateConflict | WrongState | LeaseLost | BudgetSpent => {
             StatusCode::CONFLICT
         }
-        IdempotencyKeyReused | NoCandidate => StatusCode::UNPROCESSABLE_ENTITY,
+        IdempotencyKeyReused | NoCandidate | ResultDoesNotFit => StatusCode::UNPROCESSABLE_ENTITY,
         Overloaded => StatusCode::TOO_MANY_REQUESTS,
         Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         Internal | Unspecified => StatusCode::INTERNAL_SERVER_ERROR,

@@ -1,6 +1,7 @@
 //! The state machine: (state, order, now, seed) to new state and events. It does no I/O and reads
 //! no clock, so a test of a day-long deadline takes microseconds.
 
+mod contract;
 mod deadline;
 mod delegation;
 mod end_user;
@@ -28,6 +29,7 @@ mod world;
 use std::sync::Arc;
 
 pub use self::{
+    contract::NewSchema,
     offer::Terms,
     redrive::Inheritance,
     result::Submitted,
@@ -94,6 +96,7 @@ pub enum Action {
         note: String,
     },
     Redrive(Box<NewHandoff>),
+    ChangeSchema(Box<NewSchema>),
     Dismiss {
         note: String,
     },

@@ -6,6 +6,7 @@ use super::{NewHandoff, step::Step};
 use crate::{
     error::{Error, Result},
     proto::{
+        storage::Pointer,
         time::timestamp,
         v1::{
             DialogueTurn, EventContent, EventReason, HandoffState, LineageEntry, Part, Refusal,
@@ -23,17 +24,28 @@ pub struct Submitted {
     /// What to send if the result is to be reviewed.
     pub review: Option<Box<NewHandoff>>,
     pub restarts_for_repair: bool,
+    /// The schema that it was judged by, if that was not the envelope's.
+    pub output_schema: Option<Pointer>,
 }
 
 impl From<Judged> for Submitted {
     fn from(judged: Judged) -> Self {
-        Self { judged, checkpoint: String::new(), review: None, restarts_for_repair: false }
+        Self {
+            judged,
+            checkpoint: String::new(),
+            review: None,
+            restarts_for_repair: false,
+            output_schema: None,
+        }
     }
 }
 
 impl Step<'_> {
     pub(super) fn submit(&mut self, submitted: &Submitted) -> Result<()> {
         let Submitted { judged, checkpoint, review, .. } = submitted;
+        if self.record.content().output_schema != submitted.output_schema {
+            return Err(Error::unavailable("the output schema has only just changed"));
+        }
         let packet = judged.packet();
         self.count(packet.usage);
         if let Some(tenure) = self.record.tenure.as_mut().filter(|_| submitted.restarts_for_repair)

@@ -45,6 +45,16 @@ pub enum Origin {
     Redrive(Box<Inheritance>),
 }
 
+impl Origin {
+    /// The lease on the parent, if this is its holder's send.
+    pub fn lease(&self) -> Option<&LeaseId> {
+        match self {
+            Self::Child(lease) => Some(lease),
+            _ => None,
+        }
+    }
+}
+
 impl NewHandoff {
     pub fn new(id: String, send: ValidSend, origin: Origin) -> Self {
         Self { id, send, origin, fingerprint: Vec::new(), misfits: Misfits::new(), end_user: None }

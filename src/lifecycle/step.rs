@@ -176,6 +176,9 @@ impl<'a> Step<'a> {
         if !content.checkpoint_json.is_empty() {
             pointers.checkpoint = Some(pointer(content.checkpoint_json.len()));
         }
+        if !content.output_schema_json.is_empty() {
+            pointers.output_schema = Some(pointer(0));
+        }
         if let Some(transfer) = &content.transfer {
             pointers.transfer = Some(pointer(transfer.encoded_len()));
         }

@@ -233,6 +233,7 @@ impl World {
                 step.decide_approval(*approval, *approve, note)?
             }
             Action::Erase => step.erase()?,
+            Action::ChangeSchema(new) => step.change_schema(new)?,
             Action::Push(id, target) => step.set_push_target(id, target.as_ref())?,
             Action::Receive(terms) => step.receive(terms)?,
             Action::Held(lease, action) => step.held(lease, action)?,

@@ -1,0 +1,91 @@
+//! A child is sent again, by a later run of its parent.
+
+use std::sync::Arc;
+
+use super::{Broker, sending::reused};
+use crate::{
+    auth::{Caller, LeaseId},
+    envelope::SCHEMA_PATH,
+    error::{Error, Result},
+    lifecycle::{Action, NewSchema},
+    proto::{
+        storage::Record,
+        v1::{result_packet::Output, *},
+    },
+    results::check_payload,
+};
+
+impl Broker {
+    /// Gives the handoff that stands for the send now. `first` is the one that its key was used for.
+    pub(super) async fn attach(
+        &self,
+        caller: &Arc<Caller>,
+        lease: &LeaseId,
+        first: Arc<Record>,
+        request: SendHandoffRequest,
+    ) -> Result<Arc<Record>> {
+        if first.family().sent_at_checkpoint < request.resumed_at_checkpoint {
+            return Err(reused(
+                &first,
+                "is an equal send from before the checkpoint that this run resumed from, \
+                 and may or may not be meant: give each such send a `key` of its own",
+            ));
+        }
+        self.hold_to_schema(caller, lease, &first, request.envelope()).await.map(|()| first)
+    }
+
+    /// A result that is there must fit the schema in `envelope`, and one that is to come will have to.
+    async fn hold_to_schema(
+        &self,
+        caller: &Arc<Caller>,
+        lease: &LeaseId,
+        child: &Record,
+        envelope: &Envelope,
+    ) -> Result<()> {
+        let schema_json = &envelope.return_contract().output_schema_json;
+        let is_moot = child.is_final() && child.state() != HandoffState::Completed;
+        let sent = self.send_in_force(child).await?;
+        if is_moot || sent.content().envelope().return_contract().output_schema_json == *schema_json
+        {
+            return Ok(());
+        }
+        let space = self.space_for(caller, envelope).await?;
+        let Some(schema) = self.checker.output_schema(envelope, &space).await? else {
+            return Ok(());
+        };
+        schema.vet(SCHEMA_PATH)?;
+        let misfit = match self.content(child, false).await?.result.and_then(|result| result.output)
+        {
+            Some(Output::OutputJson(text)) => {
+                let checked = self
+                    .checker
+                    .apart(text.len(), move |limits| Ok(check_payload(&text, &schema, limits)));
+                let pointer =
+                    |path: &str| Some(path.replacen("envelope.payload_json", "output", 1));
+                checked.await?.err().map(|error| error.renaming_fields(pointer).to_string())
+            }
+            _ => Some("it is no JSON".to_owned()),
+        };
+        if let (HandoffState::Completed | HandoffState::InReview, Some(misfit)) =
+            (child.state(), &misfit)
+        {
+            let cause = format!(
+                "the child {} has a result that does not fit the new schema ({misfit}): \
+                 allow that result, or give the send another `key` to run it again",
+                child.id()
+            );
+            return Err(Error::at(ErrorReason::ResultDoesNotFit, SCHEMA_PATH, cause)
+                .with("handoff_id", child.id()));
+        }
+        if child.is_final() {
+            return Ok(());
+        }
+        let new = NewSchema {
+            lease: lease.clone(),
+            schema_json: schema_json.clone(),
+            draft: child.content().result,
+            draft_fits: misfit.is_none(),
+        };
+        self.change(caller, "", child.id(), "", Action::ChangeSchema(Box::new(new))).await.map(drop)
+    }
+}
