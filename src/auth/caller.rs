@@ -207,7 +207,8 @@ impl Caller {
             && self.lease().is_none_or(|lease| lease.is_current(record))
     }
 
-    /// To one who may not see a handoff, it does not exist. `parent` is the handoff's, if it has one.
+    /// To one who may not see a handoff, it does not exist. `parent` is what stands for the
+    /// handoff's parent now, if it has one: a redrive of that, or an ancestor if it has ended.
     pub fn require_sight(&self, record: &Record, parent: Option<&Record>) -> Result<()> {
         let sees = match &self.proof {
             Proof::System => true,
@@ -217,7 +218,8 @@ impl Caller {
                     .into_iter()
                     .flatten()
                     .find(|it| it.id() == lease.handoff_id);
-                [Some(record.id()), record.parent_id()].contains(&Some(&lease.handoff_id))
+                [Some(record.id()), record.parent_id(), parent.map(Record::id)]
+                    .contains(&Some(&lease.handoff_id))
                     && held.is_none_or(|held| self.is_meant_in(held))
             }
             _ => {
@@ -241,13 +243,14 @@ impl Caller {
     /// For cancelling, answering and redriving. A child's sender is whoever holds its parent.
     pub fn require_sender(&self, record: &Record, parent: Option<&Record>) -> Result<()> {
         self.require_reading(record, parent)?;
+        let has_sent = |root: &Record| {
+            self.lease().is_none() && root.handoff().sender == self.name && self.is_meant_in(root)
+        };
         let (is_sender, who) = match parent {
-            None => (
-                self.lease().is_none()
-                    && record.handoff().sender == self.name
-                    && self.is_meant_in(record),
-                "the handoff's sender",
-            ),
+            None => (has_sent(record), "the handoff's sender"),
+            Some(root) if root.is_final() => {
+                (has_sent(root), "the first sender of a tree that has ended")
+            }
             Some(parent) => (
                 self.holds(parent) && !record.handoff().is_review,
                 "the current holder of the handoff's parent",

@@ -71,7 +71,7 @@ impl Broker {
                 .end_user(
                     caller,
                     &user_token,
-                    self.record(record.root_id()).await?.handoff().policy(),
+                    self.record(record.token_keeper_id()).await?.handoff().policy(),
                 )
                 .await?;
         }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Broker, sending::reused};
+use super::{Broker, requests::new_id, sending::reused};
 use crate::{
     auth::{Caller, LeaseId},
     envelope::SCHEMA_PATH,
     error::{Error, Result},
-    lifecycle::{Action, NewSchema},
+    lifecycle::{Action, Inheritance, NewSchema, Origin, runs_again},
     proto::{
         storage::Record,
         v1::{result_packet::Output, *},
@@ -16,7 +16,24 @@ use crate::{
 };
 
 impl Broker {
-    /// Gives the handoff that stands for the send now. `first` is the one that its key was used for.
+    /// The stored form of a child's key. That of an erased child stays used, since its work was done.
+    pub(super) async fn child_key(
+        &self,
+        caller: &Caller,
+        lease: &LeaseId,
+        key: &str,
+    ) -> Result<String> {
+        let stored = format!("{}/child/{key}", self.held(caller, lease).await?.key_scope());
+        let Some(id) = self.store.reader().await?.erased_child(&stored).await? else {
+            return Ok(stored);
+        };
+        Err(reused(
+            &*self.record(&id).await?,
+            "was erased: to do its work again, give another `key`",
+        ))
+    }
+
+    /// Gives the handoff whose newest redrive stands for the send. `first` is the one that its key was used for.
     pub(super) async fn attach(
         &self,
         caller: &Arc<Caller>,
@@ -31,7 +48,33 @@ impl Broker {
                  and may or may not be meant: give each such send a `key` of its own",
             ));
         }
-        self.hold_to_schema(caller, lease, &first, request.envelope()).await.map(|()| first)
+        let (child, parent) = (self.newest(first).await?, self.held(caller, lease).await?);
+        let failure = match child.state() {
+            HandoffState::Failed => {
+                self.content(&child, false).await?.result.and_then(|it| it.failure)
+            }
+            _ => None,
+        };
+        if !runs_again(&child, &parent, failure.as_ref()) {
+            return self
+                .hold_to_schema(caller, lease, &child, request.envelope())
+                .await
+                .map(|()| child);
+        }
+        let inheritance = Inheritance {
+            parent: Some(parent),
+            lease: Some(lease.clone()),
+            ..self.inheritance(&child, false).await?
+        };
+        let is_retry = inheritance.is_retry();
+        let new =
+            self.prepare(caller, new_id(), request, Origin::Redrive(Box::new(inheritance))).await?;
+        match self.change(caller, "", child.id(), "", Action::Redrive(Box::new(new))).await {
+            // A repeat of this very send may have come first.
+            Err(error) if error.reason() == ErrorReason::WrongState => Ok(child),
+            Err(error) if error.reason() == ErrorReason::BudgetSpent && is_retry => Ok(child),
+            redriven => redriven,
+        }
     }
 
     /// A result that is there must fit the schema in `envelope`, and one that is to come will have to.

@@ -121,7 +121,9 @@ impl Broker {
             if !seen.insert(record.id().to_owned()) {
                 continue;
             }
-            if !record.is_final() {
+            // A redrive that is live still needs the finished work, and has copies of the rest.
+
+            if !self.newest(Arc::new(record.clone())).await?.is_final() {
                 counts.still_live += 1;
                 continue;
             }

@@ -234,12 +234,12 @@ impl Broker {
 
     /// The end user's token, for the holder of `record`.
     pub(super) async fn user_token(&self, record: &Record) -> Result<String> {
-        let root = match record.parent_id() {
+        let keeper = match record.token_keeper_id() {
             _ if !record.serves_end_user => return Ok(String::new()),
-            Some(_) => Some(self.record(record.root_id()).await?),
-            None => None,
+            id if id == record.id() => None,
+            id => Some(self.record(id).await?),
         };
-        let user = root.as_deref().unwrap_or(record).end_user.as_ref();
+        let user = keeper.as_deref().unwrap_or(record).end_user.as_ref();
         Ok(user.and_then(|user| self.decrypt(user)).unwrap_or_default())
     }
 }

@@ -28,7 +28,7 @@ impl Broker {
         let mut new = NewHandoff::new(id, self.checker.send(request, &space).await?, origin);
         let envelope = new.send.envelope();
         // What was once taken can be redriven, even if it would not be taken now.
-        if new.inheritance().is_none() {
+        if new.inheritance().is_none_or(|inherited| inherited.lease.is_some()) {
             envelope.return_contract().check_return_path()?;
             let schema = self.checker.output_schema(envelope, &space).await?;
             schema.iter().try_for_each(|schema| schema.vet(SCHEMA_PATH))?;
@@ -40,7 +40,10 @@ impl Broker {
             (envelope::steps(envelope), &envelope.payload_json, envelope.policy());
         let mut is_covered = false;
         if let Some(inherited) = new.inheritance() {
-            steps.clone_from(&inherited.from.plan().steps);
+            if !inherited.is_fresh {
+                steps.clone_from(&inherited.from.plan().steps);
+                policy = inherited.from.handoff().policy();
+            }
             steps.push(Step { routes: inherited.route.iter().cloned().collect() });
             payload = inherited
                 .content
@@ -49,13 +52,14 @@ impl Broker {
                 .map(|transfer| &transfer.payload_json)
                 .find(|text| !text.is_empty())
                 .unwrap_or(payload);
-            policy = inherited.from.handoff().policy();
             // No work begins before a fresh token comes, and that is checked then.
-            is_covered = user_token.is_empty() && inherited.from.end_user.is_some();
+            is_covered = user_token.is_empty()
+                && (inherited.end_user.is_some() || inherited.parent.is_some());
         }
         let routes: Vec<_> = steps.into_iter().flat_map(|step| step.routes).collect();
         let misfits = self.checker.misfits(&routes, &envelope.task().r#type, payload, &space).await;
-        let end_user = match new.parent_id() {
+        let stands_alone = new.inheritance().is_some_and(|inherited| inherited.stands_alone);
+        let end_user = match new.parent_id().filter(|_| !stands_alone) {
             Some(_) if !user_token.is_empty() => {
                 return Err(Error::invalid(
                     "user_token",

@@ -1,7 +1,7 @@
 //! Reading handoffs, and waiting for them.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
     time::Duration,
 };
@@ -28,8 +28,12 @@ impl Broker {
         request: GetStatusRequest,
     ) -> Result<GetStatusResponse> {
         let wait = self.wait(request.wait)?;
-        let (mut watch, record) =
-            self.follow(caller, &handoff_id("handoff_id", &request.handoff_id)?).await?;
+        let id = handoff_id("handoff_id", &request.handoff_id)?;
+        let (mut watch, record) = if wait.is_zero() {
+            self.follow(caller, &id).await?
+        } else {
+            self.follow_newest(caller, &id).await?
+        };
         let record = self.until_ready(caller, &mut watch, record, wait).await?;
         Ok(GetStatusResponse { handoff: Some(self.status(&record, request.view()).await?) })
     }
@@ -55,11 +59,17 @@ impl Broker {
         let stored = self.store.reader().await?.records(ids.iter().cloned().collect()).await?;
         let mut stored: HashMap<_, _> =
             stored.into_iter().map(|record| (record.id().to_owned(), record)).collect();
-        let mut records = Vec::new();
-        for id in &ids {
+        let (mut records, mut redriven_as) = (Vec::new(), BTreeMap::new());
+        for (id, watch) in ids.iter().zip(&mut watches) {
             let record = stored.remove(id).ok_or_else(|| Error::no_handoff(id))?;
             self.require_reading(caller, &record).await?;
-            records.push(Arc::new(record));
+            let mut record = Arc::new(record);
+            if !record.handoff().redriven_as.is_empty() {
+                (*watch, record) = self.follow_newest(caller, id).await?;
+                redriven_as
+                    .extend((record.id() != id).then(|| (id.clone(), record.id().to_owned())));
+            }
+            records.push(record);
         }
         if !records.iter().any(|record| record.state().is_ready()) {
             let mut waits: FuturesUnordered<_> = watches
@@ -77,7 +87,7 @@ impl Broker {
                 break;
             }
         }
-        Ok(WaitForHandoffsResponse { handoffs: page.items })
+        Ok(WaitForHandoffsResponse { handoffs: page.items, redriven_as })
     }
 
     pub async fn list_handoffs(
@@ -101,10 +111,15 @@ impl Broker {
         while !page.has_more
             && let Some(records) = self.next_page(&mut filter).await?
         {
-            let visible = records
-                .into_iter()
-                .filter(|record| caller.require_sight(record, parent.as_deref()).is_ok());
-            page.extend(visible.filter_map(|record| record.handoff));
+            for record in records {
+                let is_superseded = !request.idempotency_key.is_empty()
+                    && self.redrive_of(&record).await?.is_some_and(|next| {
+                        next.handoff().idempotency_key == request.idempotency_key
+                    });
+                if !is_superseded && caller.require_sight(&record, parent.as_deref()).is_ok() {
+                    page.extend(record.handoff);
+                }
+            }
         }
         let (handoffs, next_page_token) = page.finish(|handoff| &handoff.id);
         Ok(ListHandoffsResponse { handoffs, next_page_token })
@@ -158,13 +173,6 @@ impl Broker {
         Ok(Some(records))
     }
 
-    pub(super) async fn parent_of(&self, record: &Record) -> Result<Option<Arc<Record>>> {
-        match record.parent_id() {
-            Some(id) => self.record(id).await.map(Some),
-            None => Ok(None),
-        }
-    }
-
     /// The parent is read only where the answer may turn on who holds it.
     pub(super) async fn require_reading(&self, caller: &Caller, record: &Record) -> Result<()> {
         if caller.require_reading(record, None).is_ok() {
@@ -195,6 +203,17 @@ impl Broker {
     pub(super) async fn follow(&self, caller: &Caller, id: &str) -> Result<(Watch, Arc<Record>)> {
         let watch = self.watchers.subscribe(id);
         Ok((watch, self.visible(caller, id).await?))
+    }
+
+    /// The same, of its newest redrive.
+    pub(super) async fn follow_newest(
+        &self,
+        caller: &Caller,
+        id: &str,
+    ) -> Result<(Watch, Arc<Record>)> {
+        let (watch, record) = self.follow(caller, id).await?;
+        let newest = self.newest_for(caller, record).await?;
+        if newest.id() == id { Ok((watch, newest)) } else { self.follow(caller, newest.id()).await }
     }
 
     /// The record once it has ended or has a question, or as it is when the wait is over.

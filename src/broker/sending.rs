@@ -29,9 +29,7 @@ impl Broker {
             // Whoever holds the parent next gets the same child for the same key.
             let key = match request.idempotency_key.as_str() {
                 "" => None,
-                key => {
-                    Some(format!("{}/child/{key}", self.held(caller, &lease).await?.key_scope()))
-                }
+                key => Some(Box::pin(self.child_key(caller, &lease, key)).await?),
             };
             (Origin::Child(lease), key)
         } else {
@@ -85,7 +83,7 @@ impl Broker {
             if let Some(lease) = lease {
                 record = Box::pin(self.attach(caller, &lease, record, request)).await?;
             }
-            (watch, record) = self.follow(caller, record.id()).await?;
+            (watch, record) = self.follow_newest(caller, record.id()).await?;
         }
         let record = self.until_ready(caller, &mut watch, record, wait).await?;
         Ok(SendHandoffResponse {

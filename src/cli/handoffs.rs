@@ -217,6 +217,9 @@ impl Answer {
 #[derive(Args)]
 pub struct Redrive {
     id: String,
+    /// Start anew, with none of the finished work
+    #[arg(long)]
+    fresh: bool,
     /// Another receiver
     #[arg(long, value_name = "AGENT")]
     to: Option<String>,
@@ -234,6 +237,7 @@ impl Redrive {
         let request = RedriveHandoffRequest {
             handoff_id: self.id,
             route: self.to.map(Route::to),
+            fresh: self.fresh,
             user_token: self.user_token.read()?.unwrap_or_default(),
             timeout: self.timeout.map(|timeout| duration(millis(timeout))),
             ..Default::default()

@@ -111,7 +111,7 @@ enum Command {
     Cancel(handoffs::Note),
     /// Answer a handoff's question, or take its draft
     Answer(handoffs::Answer),
-    /// Take a failed or partial handoff up again, from its checkpoint
+    /// Take a failed or partial handoff up again, keeping the work that is finished
     Redrive(handoffs::Redrive),
     /// Close a dead letter without redriving it
     Dismiss(handoffs::Note),

@@ -80,6 +80,7 @@ pub async fn serve(
         .route("/v1/handoff/{id}/result", post(through(receiver::result)))
         .route("/v1/handoff/{id}/release", post(through(receiver::release)))
         .route("/v1/handoff/{id}/usage", post(through(receiver::usage)))
+        .route("/v1/handoff/{id}/redrive", post(through(sender::redrive)))
         .fallback(async || errors::no_route(StatusCode::NOT_FOUND))
         .method_not_allowed_fallback(async || errors::no_route(StatusCode::METHOD_NOT_ALLOWED))
         .merge(other_doors)

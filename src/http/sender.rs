@@ -151,6 +151,17 @@ pub async fn cancel(mut call: Call) -> Result<Response> {
     ok(&views::in_brief(&handoff.id, handoff.state()))
 }
 
+pub async fn redrive(mut call: Call) -> Result<Response> {
+    let request = RedriveHandoffRequest {
+        handoff_id: call.id.clone(),
+        request_id: call.idempotency_key()?,
+        ..call.request(|_| ()).await?
+    };
+    let handoff =
+        call.broker.redrive_handoff(&call.caller, request).await?.handoff.unwrap_or_default();
+    ok(&views::in_brief(&handoff.id, handoff.state()))
+}
+
 pub async fn capable(call: Call) -> Result<Response> {
     let [task_type] = call.parameters(["task_type"])?;
     let request = ListAgentsRequest {

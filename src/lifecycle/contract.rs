@@ -23,7 +23,7 @@ pub struct NewSchema {
 
 impl Step<'_> {
     pub(super) fn change_schema(&mut self, new: &NewSchema) -> Result<()> {
-        let parent = self.parent().ok_or_else(|| Error::no_handoff(self.record.id()))?;
+        let parent = self.guardian().ok_or_else(|| Error::no_handoff(self.record.id()))?;
         self.caller.require_lease(&new.lease, parent)?;
         // A receiver that accepts an offer goes on with the schema that it was offered.
         let is_moving = self.record.is_final() || self.record.state() == HandoffState::Offered;

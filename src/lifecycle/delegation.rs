@@ -41,12 +41,23 @@ impl Step<'_> {
                 theirs.outer_payers.clone()
             },
             sent_at_checkpoint: held.checkpoint_count,
+            token_keeper_id: theirs.token_keeper_id.clone(),
             depth: theirs.depth + u32::from(!is_review),
             overseers,
             ..Family::default()
         });
-        if let Origin::Child(lease) = origin {
+        if let Some(lease) = origin.lease() {
             self.caller.require_lease(lease, parent)?;
+            if parent.state() != HandoffState::Working {
+                return Err(Error::new(
+                    ErrorReason::WrongState,
+                    "only a handoff that is being worked on can have a child sent",
+                ));
+            }
+        }
+        let guardian = self.world.live_or_root(parent);
+        if parent.is_final() {
+            self.outlive_parent(guardian);
         }
         if !is_review {
             self.check_room(parent)?;
@@ -61,26 +72,38 @@ impl Step<'_> {
             });
         }
         let policy = match origin {
-            // Its parent may have narrowed since it was first sent, which is no fault of its own.
+            // Its ancestors may have narrowed since it was first sent, which is no fault of its own.
             Origin::Redrive(inherited) => {
-                policy::meet(held.policy(), inherited.from.handoff().policy())
+                let own = if inherited.is_fresh {
+                    envelope.policy()
+                } else {
+                    inherited.from.handoff().policy()
+                };
+                policy::meet(guardian.handoff().policy(), &policy::meet(held.policy(), own))
             }
             _ => policy::narrow(held.policy(), envelope.policy(), "envelope.policy")?,
         };
         self.set_policy(policy);
-        self.inherit_deadline(parent, origin, envelope)?;
+        if !guardian.is_final() {
+            self.inherit_deadline(guardian, origin, envelope)?;
+        }
         self.inherit_description(parent, is_review, envelope);
         Ok(())
     }
 
+    fn outlive_parent(&mut self, guardian: &Record) {
+        let own_id = self.record.id().to_owned();
+        let family = self.record.family_mut();
+        family.outlives_parent = true;
+        if guardian.is_final() {
+            family.token_keeper_id = own_id;
+        } else {
+            guardian.id().clone_into(&mut family.guardian_id);
+        }
+    }
+
     fn check_room(&self, parent: &Record) -> Result<()> {
         let limits = self.env.limits;
-        if parent.state() != HandoffState::Working {
-            return Err(Error::new(
-                ErrorReason::WrongState,
-                "only a handoff that is being worked on can have a child sent",
-            ));
-        }
         if self.record.family().depth > limits.max_depth {
             return Err(Error::limit("", "max_depth", limits.max_depth));
         }
@@ -103,8 +126,8 @@ impl Step<'_> {
             (self.record.deadline_ms(), parent.deadline_from_ms(self.env.now_ms));
         let was_chosen = !self.record.plan().has_default_deadline;
         let field = match (origin, envelope.task().due) {
-            (Origin::Child(_), Some(Due::Deadline(_))) => "envelope.task.deadline",
-            (Origin::Child(_), Some(Due::Timeout(_))) => "envelope.task.timeout",
+            (_, Some(Due::Deadline(_))) if origin.lease().is_some() => "envelope.task.deadline",
+            (_, Some(Due::Timeout(_))) if origin.lease().is_some() => "envelope.task.timeout",
             (Origin::Redrive(_), _) if own_ms <= held_ms && was_chosen => return Ok(()),
             _ => {
                 deadline::set(&mut self.record, held_ms, parent.plan().has_default_deadline);
@@ -140,6 +163,10 @@ impl Step<'_> {
                 own.trace = Some(trace.clone());
             }
         }
+        // A redrive that resumes has its own already.
+        if !own.lineage.is_empty() {
+            return;
+        }
         own.lineage.clone_from(&held.lineage);
         if let Some(tenure) = &parent.tenure {
             own.lineage.push(LineageEntry {
@@ -174,7 +201,9 @@ impl Step<'_> {
     }
 
     fn follow_parent(&mut self) {
-        let Some(parent) = self.parent() else { return };
+        let Some(parent) = self.record.guardian_id().and_then(|id| self.world.get(id)) else {
+            return;
+        };
         if parent.is_final() {
             return self.call_off(EventReason::ParentEnded, "");
         }

@@ -13,7 +13,7 @@ impl Step<'_> {
     fn user_token_expiry_ms(&self) -> Option<i64> {
         self.renewed_user
             .as_ref()
-            .or(self.root().end_user.as_ref())
+            .or(self.token_keeper().end_user.as_ref())
             .filter(|_| self.record.serves_end_user)?
             .expires_at_ms
     }
@@ -52,10 +52,10 @@ impl Step<'_> {
         self.caller.require_sender(root, None).map_err(|_| {
             Error::denied("only the first sender of a tree may give the end user's token")
         })?;
-        require_same_user(root.end_user.as_ref(), fresh)?;
-        let root_id = root.id().to_owned();
+        require_same_user(self.token_keeper().end_user.as_ref(), fresh)?;
+        let keeper_id = self.record.token_keeper_id().to_owned();
         self.renewed_user = Some(fresh.clone());
-        self.then(root_id, Consequence::UserRenewed(fresh.clone()));
+        self.then(keeper_id, Consequence::UserRenewed(fresh.clone()));
         Ok(())
     }
 

@@ -31,7 +31,7 @@ use std::sync::Arc;
 pub use self::{
     contract::NewSchema,
     offer::Terms,
-    redrive::Inheritance,
+    redrive::{Inheritance, runs_again},
     result::Submitted,
     send::{NewHandoff, Origin},
     sender::{Answer, Input},
@@ -134,7 +134,7 @@ pub enum Consequence {
         review_id: String,
         verdict: Option<Review>,
     },
-    /// For a root.
+    /// For the handoff that keeps the token.
     UserRenewed(EndUser),
     /// Its parent has ended or narrowed, or its tree has a fresh user token.
     ParentChanged,
@@ -171,13 +171,15 @@ impl Order {
         Self { caller: Arc::new(Caller::system()), handoff_id, request_key: None, action }
     }
 
-    /// The stored handoff that must be in the world, with its ancestors, before this is applied.
-    pub fn handoff_needed(&self) -> Option<&str> {
-        match &self.action {
-            Action::Send(new) => new.parent_id(),
-            Action::Refuse(_) => None,
-            _ => Some(&self.handoff_id),
-        }
+    /// The stored handoffs that must be in the world, with their ancestors, before this is applied.
+    pub fn handoffs_needed(&self) -> Vec<&str> {
+        let others = match &self.action {
+            Action::Send(new) => return new.parent_id().into_iter().collect(),
+            Action::Refuse(_) => return Vec::new(),
+            Action::Redrive(new) => new.parent_id(),
+            _ => None,
+        };
+        others.into_iter().chain([self.handoff_id.as_str()]).collect()
     }
 
     /// The task whose claim must be in the world before this is applied.

@@ -202,10 +202,18 @@ impl Step<'_> {
     /// Whoever works next does other work, so nothing that was keyed so far stands for it.
     pub(super) fn begin_stage(&mut self) {
         self.record.handoff_mut().stage += 1;
+        self.record.lineage_before_stage = Some(self.record.handoff().lineage.len() as u32);
     }
 
     pub(super) fn add_to_lineage(&mut self, summary: &str) {
+        let settled = self.record.lineage_before_stage.unwrap_or(u32::MAX) as usize;
         let (now, handoff) = (self.env.now_ms, self.record.handoff_mut());
+        // An agent has one entry for a stage, however often its work was taken up again.
+        if let Some(own) =
+            handoff.lineage.iter().skip(settled).position(|entry| entry.agent == handoff.agent)
+        {
+            handoff.lineage.remove(settled + own);
+        }
         let handed_over = handoff.lineage.last().and_then(|entry| entry.end_time);
         let times = handed_over.into_iter().chain(handoff.start_time);
         handoff.lineage.push(LineageEntry {

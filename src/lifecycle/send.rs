@@ -50,6 +50,7 @@ impl Origin {
     pub fn lease(&self) -> Option<&LeaseId> {
         match self {
             Self::Child(lease) => Some(lease),
+            Self::Redrive(inherited) => inherited.lease.as_ref(),
             _ => None,
         }
     }
@@ -65,7 +66,7 @@ impl NewHandoff {
             Origin::Root => None,
             Origin::Child(lease) => Some(&lease.handoff_id),
             Origin::Review { parent_id } => Some(parent_id),
-            Origin::Redrive(inheritance) => inheritance.from.parent_id(),
+            Origin::Redrive(inheritance) => inheritance.parent.as_deref().map(Record::id),
         }
     }
 
@@ -92,12 +93,7 @@ impl Step<'_> {
             ..Record::default()
         };
         self.set_policy(policy::at_root(envelope.policy()));
-        match new.inheritance().map(|inherited| &inherited.from) {
-            Some(from) => self
-                .record
-                .set_generation(&from.handoff().sender, from.generation_of(&from.handoff().sender)),
-            None => self.record.set_generation(&self.caller.name, self.caller.generation),
-        }
+        self.record.set_generation(&self.caller.name, self.caller.generation);
         let mut content = EventContent::default();
         let mut expected_revision = envelope.task().expected_revision;
         if let Some(inheritance) = new.inheritance() {
@@ -113,6 +109,8 @@ impl Step<'_> {
                 new,
             )?;
         }
+        let lineage = self.record.handoff().lineage.len() as u32;
+        self.record.lineage_before_stage.get_or_insert(lineage);
         self.check_times(envelope)?;
         envelope
             .return_contract()
@@ -144,10 +142,10 @@ impl Step<'_> {
                 return Ok(());
             }
             // Otherwise a holder could retry without end, by redriving.
-            Origin::Redrive(_) if !self.spend_retry() => {
+            Origin::Redrive(ref inherited) if inherited.is_retry() && !self.spend_retry() => {
                 return Err(Error::new(
                     ErrorReason::BudgetSpent,
-                    "the budget's max_retries is spent, and a child's redrive is a retry",
+                    "the budget has no retry left, and a child's redrive is a retry",
                 ));
             }
             _ => {}
@@ -271,9 +269,20 @@ impl Step<'_> {
         let holder = claim.and_then(|claim| self.world.get(&claim.handoff_id));
         let holder = holder.filter(|holder| !holder.is_final());
         // A child may work on the task that one of its ancestors holds.
-        let is_shared = holder.is_some_and(|holder| {
-            self.record.family().ancestors.iter().any(|id| id == holder.id())
-        });
+        let is_shared = match holder {
+            Some(holder) => self.record.family().ancestors.iter().any(|id| id == holder.id()),
+            None => {
+                self.record.family().outlives_parent
+                    && self
+                        .world
+                        .ancestors(&self.record)
+                        .any(|ancestor| ancestor.handoff().task_id == *task)
+            }
+        };
+        // The redrive of that ancestor has moved the revision.
+        let is_resumed =
+            is_shared && holder.is_some() && !self.record.handoff().redrive_of.is_empty();
+        let expected_revision = expected_revision.filter(|_| !is_resumed);
         if let Some(holder) = holder.filter(|_| !is_shared) {
             let path = "envelope.task.id";
             return Err(match self.caller.require_sight(holder, self.world.parent(holder)) {

@@ -35,7 +35,7 @@ impl Step<'_> {
         let Answer { question, input, end_user, timeout_ms } = answer;
         // Only the first sender has a fresh token to give, wherever in its tree one is asked for.
         if !(self.asks_for_user_token() && end_user.is_some()) {
-            self.caller.require_sender(&self.record, self.parent())?;
+            self.caller.require_sender(&self.record, self.guardian())?;
         }
         end_user.iter().try_for_each(|user| self.renew_user(user))?;
         let handoff = self.record.handoff();
@@ -111,7 +111,7 @@ impl Step<'_> {
     }
 
     pub(super) fn cancel(&mut self, note: &str) -> Result<()> {
-        self.caller.require_sender(&self.record, self.parent())?;
+        self.caller.require_sender(&self.record, self.guardian())?;
         match self.record.state() {
             HandoffState::Canceled => {}
             state if state.is_final() => return Err(self.wrong_state("it has already ended")),
@@ -122,7 +122,7 @@ impl Step<'_> {
 
     /// It is no event, since it changes nothing about the work.
     pub(super) fn set_push_target(&mut self, id: &str, target: Option<&PushTarget>) -> Result<()> {
-        self.caller.require_sender(&self.record, self.parent())?;
+        self.caller.require_sender(&self.record, self.guardian())?;
         if self.record.handoff().is_erased {
             return Err(self.wrong_state("it was erased"));
         }

@@ -97,6 +97,19 @@ impl<'a> Step<'a> {
         self.world.parent(&self.record)
     }
 
+    /// The ancestor whose holder, or else whose sender, acts as this one's sender.
+    pub fn guardian(&self) -> Option<&'a Record> {
+        self.parent().map(|parent| self.world.live_or_root(parent))
+    }
+
+    pub fn token_keeper(&self) -> &Record {
+        let id = self.record.token_keeper_id();
+        self.world
+            .ancestors(&self.record)
+            .find(|ancestor| ancestor.id() == id)
+            .unwrap_or(&self.record)
+    }
+
     pub fn root(&self) -> &Record {
         self.world.ancestors(&self.record).next().unwrap_or(&self.record)
     }
@@ -209,6 +222,9 @@ impl<'a> Step<'a> {
             self.record.interrupted_lease = tenure.number;
         }
         self.effects.passes_down = true;
+        if let Some(parent) = self.parent() {
+            self.record.family_mut().ended_in_attempt = parent.handoff().attempt;
+        }
         self.record.end_user.iter_mut().for_each(|user| user.encrypted_token.clear());
         if let Some(parent_id) = self.record.parent_id().filter(|_| self.record.handoff().is_review)
         {

@@ -18,6 +18,7 @@ use crate::{
     policy::budget,
     proto::{
         storage::Record,
+        time::timestamp_ms,
         v1::{Budget, HandoffEvent, HandoffState, Spend},
     },
     routing::qualified,
@@ -108,6 +109,12 @@ impl World {
         self.get(record.parent_id()?).map(Arc::as_ref)
     }
 
+    /// The handoff itself or its nearest ancestor that is live, and else the root.
+    pub(super) fn live_or_root<'a>(&'a self, record: &'a Record) -> &'a Record {
+        let live = self.ancestors(record).chain([record]).rfind(|member| !member.is_final());
+        live.or_else(|| self.ancestors(record).next()).unwrap_or(record)
+    }
+
     pub(super) fn ancestors<'a>(
         &'a self,
         record: &'a Record,
@@ -187,7 +194,7 @@ impl World {
     pub fn pass_down(&mut self, env: Env<'_>, parents: &[String]) -> Result<()> {
         let parents: HashSet<_> = parents.iter().map(String::as_str).collect();
         let is_heir = |record: &&Arc<Record>| {
-            !record.is_final() && record.parent_id().is_some_and(|id| parents.contains(id))
+            !record.is_final() && record.guardian_id().is_some_and(|id| parents.contains(id))
         };
         let mut children: Vec<_> =
             self.records.values().filter(is_heir).map(|record| record.id().to_owned()).collect();
@@ -291,7 +298,7 @@ impl World {
 
     /// Keeps the ancestors' counts of their children, of what was spent and of who worked.
     fn tell_ancestors(&mut self, was: Option<&Record>, record: &Record, spent: Spend) {
-        let Some(parent_id) = record.parent_id() else { return };
+        let Some(parent_id) = record.guardian_id() else { return };
         let new_worker = record
             .workers
             .last()
@@ -316,6 +323,13 @@ impl World {
         }
         let shift = |count: &mut u32, by| *count = count.saturating_add_signed(by);
         self.edit(record.root_id(), |root| shift(&mut root.family_mut().live_descendants, live));
+        for id in record.family().ancestors.iter().filter(|_| record.family().outlives_parent) {
+            self.edit(id, |ancestor| {
+                shift(&mut ancestor.family_mut().outliving, live);
+                ancestor.family_mut().outlived_until_ms =
+                    record.handoff().end_time.map_or(0, timestamp_ms);
+            });
+        }
         self.edit(parent_id, |parent| {
             shift(&mut parent.handoff_mut().live_children, live);
             parent.family_mut().has_new_question |= asking > 0;

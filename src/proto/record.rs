@@ -75,9 +75,26 @@ impl Record {
     /// What the keys that its holders give belong to. It starts the stored form of each.
     pub fn key_scope(&self) -> String {
         match self.handoff().stage {
-            0 => self.id().to_owned(),
-            stage => format!("{}.{stage}", self.id()),
+            0 => self.work_id().to_owned(),
+            stage => format!("{}.{stage}", self.work_id()),
         }
+    }
+
+    /// The same for a handoff and each redrive that resumes it.
+    pub fn work_id(&self) -> &str {
+        if self.resumes_id.is_empty() { self.id() } else { &self.resumes_id }
+    }
+
+    /// The ancestor that waits for it, and whose end or narrowing it follows: as a rule, its parent.
+    pub fn guardian_id(&self) -> Option<&str> {
+        Some(self.family().guardian_id.as_str()).filter(|id| !id.is_empty()).or(self.parent_id())
+    }
+
+    /// The handoff that holds its end user's token: as a rule, its root.
+    pub fn token_keeper_id(&self) -> &str {
+        Some(self.family().token_keeper_id.as_str())
+            .filter(|id| !id.is_empty())
+            .unwrap_or(self.root_id())
     }
 
     /// The ancestors that it is part of the work of: those up to a review.

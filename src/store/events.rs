@@ -9,7 +9,7 @@ use super::{
     session::{Row, Table, params},
 };
 use crate::{
-    audit::Sealed,
+    audit::{self, Sealed},
     error::{Error, Result},
     proto::v1::Signature,
 };
@@ -39,6 +39,10 @@ fn sealed(rows: &[Row]) -> Result<Vec<Sealed>> {
     rows.iter().map(read).collect()
 }
 
+fn erased(request_key: &str) -> String {
+    format!("erased/{}", hex::encode(audit::hash(request_key.as_bytes())))
+}
+
 impl Session {
     pub async fn append(&mut self, events: Vec<EventRow>) -> Result<()> {
         let row = |EventRow { log_id, sequence, request_key, sealed }| {
@@ -64,12 +68,18 @@ impl Session {
         rows.iter().map(|row| Ok((row.get(0)?, (row.get(1)?, row.count(2)?)))).collect()
     }
 
-    /// Request keys go too, since they hold what callers wrote.
-    pub(super) async fn erase_content(&mut self, log_id: &str) -> Result<()> {
+    /// The erased child that had this request key, if there is one.
+    pub async fn erased_child(&mut self, request_key: &str) -> Result<Option<String>> {
+        Ok(self.requests(vec![erased(request_key)]).await?.into_values().next().map(|(id, _)| id))
+    }
+
+    /// Request keys go too, since they hold what callers wrote. A hash of a child's stays.
+    pub(super) async fn erase_content(&mut self, log_id: &str, is_child: bool) -> Result<()> {
+        let sql = "SELECT request_key FROM events WHERE log_id = ? AND sequence = 1";
+        let sent = self.query(sql, params![log_id]).await?.pop().filter(|_| is_child);
+        let key = sent.map(|row| row.get::<Option<String>>(0)).transpose()?.flatten();
         self.execute(
-            "UPDATE events SET content = NULL, request_key = NULL WHERE log_id = ?",
-            params![log_id],
-        )
+            "UPDATE events SET content = NULL, request_key = CASE WHEN sequence = 1 THEN ? END WHERE log_id = ?", params![key.as_deref().map(erased), log_id])
         .await
     }
 

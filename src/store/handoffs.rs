@@ -52,7 +52,10 @@ impl Session {
                 record.namespace.as_str(),
                 (!is_root).then(|| record.root_id().to_owned()),
                 is_root.then(|| qualified(&record.namespace, &handoff.sender)),
-                handoff.end_time.filter(|_| is_root).map(timestamp_ms),
+                handoff
+                    .end_time
+                    .filter(|_| is_root)
+                    .map(|end| timestamp_ms(end).max(record.family().outlived_until_ms)),
                 i64::from(handoff.state),
                 handoff.last_sequence,
                 record.due_at_ms(),
@@ -64,7 +67,7 @@ impl Session {
         self.mirror_queue(changes).await?;
         for (before, record) in changes.iter().filter(|(_, record)| record.handoff().is_erased) {
             if let Some(before) = before.filter(|before| !before.handoff().is_erased) {
-                self.erase_content(record.id()).await?;
+                self.erase_content(record.id(), record.parent_id().is_some()).await?;
                 let task = qualified(&record.namespace, &before.handoff().task_id);
                 self.execute(
                     "DELETE FROM tasks WHERE task = ? AND handoff_id = ?",

@@ -48,6 +48,7 @@ impl Tag<'_> {
         let agents =
             parties.chain(routes.map(|route| &route.agent)).filter(|name| !name.is_empty());
         let mut tags: BTreeSet<_> = agents.map(|name| Tag::Agent(name)).collect();
+        tags.extend(record.guardian_id().map(Tag::Parent));
         tags.extend(record.viewers().map(|name| Tag::Viewer(name)));
         tags.extend(handoff.labels.iter().map(|(key, value)| Tag::Label(key, value)));
         let conditional = [

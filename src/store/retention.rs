@@ -9,6 +9,8 @@ use crate::{
 
 const MAX_HANDOFFS: usize = 128;
 const MAX_EVENT_BYTES: u64 = 8 << 20;
+/// The removal of its redrive brings a tree forward again, so this only bounds a missed one.
+const POSTPONEMENT_MS: i64 = 24 * 3_600_000;
 
 impl Session {
     /// Says whether it removed any, so that there may be more.
@@ -21,14 +23,15 @@ impl Session {
         if roots.is_empty() {
             return Ok(false);
         }
-        if self.hold_back(&roots).await? {
+        let root_records = self.records(roots.clone()).await?;
+        if self.hold_back(&roots).await? || self.postpone(&root_records, cutoff_ms).await? {
             return Ok(true);
         }
         // A root goes last, since it is by its root that a tree is found.
         let sql = "SELECT record FROM handoffs WHERE root_id IN ? AND root_id IS NOT NULL ORDER BY root_id DESC, id DESC LIMIT ?";
         let mut doomed = records(&self.query(sql, params![roots.clone(), MAX_HANDOFFS]).await?)?;
         if doomed.is_empty() {
-            doomed = self.records(roots).await?;
+            doomed = root_records;
         }
         let mut bytes = 0;
         doomed.retain(|record| {
@@ -48,19 +51,33 @@ impl Session {
             params![tasks, ids.clone()],
         )
         .await?;
+        let roots = doomed.iter().filter(|record| record.parent_id().is_none());
+        let earlier: Vec<_> = roots.map(|root| root.handoff().redrive_of.clone()).collect();
+        let sql =
+            "UPDATE handoffs SET retained_from = 0 WHERE id IN ? AND retained_from IS NOT NULL";
+        self.execute(sql, params![earlier]).await?;
         self.execute("DELETE FROM events WHERE log_id IN ?", params![ids.clone()]).await?;
         self.execute("DELETE FROM handoffs WHERE id IN ?", params![ids]).await?;
         Ok(true)
     }
 
-    /// Takes the trees that have a dead letter out of retention's sight. Says whether there were any.
+    /// A tree holds the finished work of its redrive, so it stays for as long as that does. Says
+    /// whether there were any such.
+    async fn postpone(&mut self, roots: &[Record], cutoff_ms: i64) -> Result<bool> {
+        let redrives = roots.iter().map(|root| root.handoff().redriven_as.clone()).collect();
+        let redrives = self.records(redrives).await?.into_iter();
+        let needed: Vec<_> = redrives.map(|redrive| redrive.handoff().redrive_of.clone()).collect();
+        let sql = "UPDATE handoffs SET retained_from = ? WHERE id IN ? RETURNING id";
+        Ok(!self.query(sql, params![cutoff_ms + POSTPONEMENT_MS, needed]).await?.is_empty())
+    }
+
+    /// Takes the trees that have a dead letter, or a live redrive of a child, out of retention's sight. Says whether there were any.
     async fn hold_back(&mut self, roots: &[String]) -> Result<bool> {
-        let has_letter =
-            "EXISTS (SELECT 1 FROM tags WHERE tag = h.namespace || '/d' AND handoff_id = h.id)";
+        let is_open = "(h.due_at IS NOT NULL OR EXISTS (SELECT 1 FROM tags WHERE tag = h.namespace || '/d' AND handoff_id = h.id))";
         let sql = format!(
             "UPDATE handoffs SET retained_from = NULL WHERE id IN (
-                SELECT h.id FROM handoffs h WHERE h.id IN ? AND {has_letter}
-                UNION SELECT h.root_id FROM handoffs h WHERE h.root_id IN ? AND h.root_id IS NOT NULL AND {has_letter}
+                SELECT h.id FROM handoffs h WHERE h.id IN ? AND {is_open}
+                UNION SELECT h.root_id FROM handoffs h WHERE h.root_id IN ? AND h.root_id IS NOT NULL AND {is_open}
             ) RETURNING id"
         );
         Ok(!self.query(&sql, params![roots.to_vec(), roots.to_vec()]).await?.is_empty())

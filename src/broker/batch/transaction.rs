@@ -127,7 +127,7 @@ async fn load(
 ) -> Result<World> {
     let mut world = World::new(rand::random());
     let claims = session.task_claims(tasks).await?;
-    let named = orders.iter().filter_map(|order| order.handoff_needed());
+    let named = orders.iter().flat_map(|order| order.handoffs_needed());
     let repeated = requests.values().map(|(id, _)| id.as_str());
     let holders = claims.iter().map(|(_, claim)| claim.handoff_id.as_str());
     let ids: Vec<_> = named.chain(repeated).chain(holders).map(str::to_owned).collect();
