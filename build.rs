@@ -6,7 +6,9 @@ use prost::Message;
 use prost_types::FileDescriptorSet;
 
 /// Messages with a secret in them. `src/proto/mod.rs` gives each a `Debug` that prints no field.
-const SECRET_BEARING: [&str; 16] = [
+const SECRET_BEARING: [&str; 18] = [
+    ".baton.v1.BeginOnceRequest",
+    ".baton.v1.FinishOnceRequest",
     ".baton.v1.AddUsageRequest",
     ".baton.v1.CreateConsoleLinkResponse",
     ".baton.v1.ListPermittedToolsRequest",

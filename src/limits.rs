@@ -39,7 +39,7 @@ const fn seconds(count: u64) -> Period {
 limits! {
     /// Bytes in an envelope
     max_envelope_bytes: usize = MIB, "BATON_MAX_ENVELOPE_BYTES";
-    /// Bytes in a result, a chunk or an answer
+    /// Bytes in a result, a chunk, an answer or a saved result
     max_result_bytes: usize = MIB, "BATON_MAX_RESULT_BYTES";
     /// Bytes in a checkpoint
     max_checkpoint_bytes: usize = 512 * KIB, "BATON_MAX_CHECKPOINT_BYTES";

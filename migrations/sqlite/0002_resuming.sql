@@ -12,3 +12,11 @@ ALTER TABLE queue ADD COLUMN depth INTEGER NOT NULL DEFAULT 0;
 UPDATE queue SET depth = 1
 WHERE EXISTS (SELECT 1 FROM handoffs WHERE id = queue.handoff_id AND root_id IS NOT NULL);
 CREATE INDEX queue_by_depth ON queue (agent, depth, handoff_id) WHERE depth > 0;
+
+-- The names under which holders save results, each after the scope that it belongs to.
+CREATE TABLE onces (
+    name       TEXT PRIMARY KEY,
+    handoff_id TEXT NOT NULL,
+    once       BLOB NOT NULL
+) STRICT, WITHOUT ROWID;
+CREATE INDEX onces_by_handoff ON onces (handoff_id);

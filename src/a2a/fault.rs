@@ -36,7 +36,9 @@ impl From<Error> for Fault {
             WrongState => error_code::UNSUPPORTED_OPERATION,
             InvalidRequest | UnknownField | UnsupportedVersion | InvalidSchema | InvalidPayload
             | LimitExceeded | AlreadyExists | IdempotencyKeyReused | HandoffStateConflict
-            | NoCandidate | BudgetSpent | ResultDoesNotFit => error_code::INVALID_PARAMS,
+            | NoCandidate | BudgetSpent | ResultDoesNotFit | MayHaveRun => {
+                error_code::INVALID_PARAMS
+            }
             Unauthenticated | PermissionDenied | AuthorityExceeded | LeaseLost | UnknownAgent
             | Unavailable | Overloaded | Internal | Unspecified => {
                 return Self::Transport(error);

@@ -17,6 +17,7 @@ mod inspecting;
 mod log;
 mod logins;
 mod observing;
+mod once;
 mod paging;
 mod peers;
 mod preparing;

@@ -17,6 +17,7 @@ mod handoffs;
 mod holder;
 mod observing;
 mod offline;
+mod once;
 mod output;
 mod schemas;
 mod send;
@@ -83,6 +84,8 @@ enum Command {
     Transfer(holder::Transfer),
     /// Under `baton work`: ask whether a tool may be called; the exit status is 0 only if so
     Authorize(holder::Authorize),
+    /// Under `baton work`: run a command and save its output, or print what an earlier run saved
+    Once(once::Once),
     /// Under `baton work`: add the tokens and money that a call consumed
     Usage(usage::Usage),
     /// List, approve and deny calls to tools
@@ -132,9 +135,14 @@ enum Command {
 enum Exit {
     Done,
     Failed,
+    /// As a command that it ran.
+    With(u8),
 }
 
 impl Exit {
+    /// What sysexits.h calls a data error. With it, a worker's command rules out a retry.
+    const NOT_RETRYABLE: u8 = 65;
+
     fn done_if(is_done: bool) -> Self {
         if is_done { Self::Done } else { Self::Failed }
     }
@@ -163,6 +171,7 @@ pub fn main() -> ExitCode {
     match ran {
         Ok(Exit::Done) => ExitCode::SUCCESS,
         Ok(Exit::Failed) => ExitCode::FAILURE,
+        Ok(Exit::With(code)) => code.into(),
         Err(error) => {
             say(format!("baton: {error}"));
             ExitCode::FAILURE
@@ -173,6 +182,7 @@ pub fn main() -> ExitCode {
 async fn run(command: Command) -> Result<Exit> {
     match command {
         Command::Send(command) => return command.run().await,
+        Command::Once(command) => return command.run().await,
         Command::Wait(command) => return command.run().await,
         Command::Watch(command) => return command.run().await,
         Command::Work(command) => return command.run().await,

@@ -19,7 +19,12 @@ pub fn print(text: impl Display) -> Result<()> {
         text = text.lines().map(printable).collect::<Vec<_>>().join("\n");
     }
     let end = if text.ends_with('\n') { "" } else { "\n" };
-    match write!(io::stdout().lock(), "{text}{end}") {
+    print_bytes((text + end).as_bytes())
+}
+
+pub fn print_bytes(bytes: &[u8]) -> Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
         // The reader has all that it wants, as with `| head`.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(0),
         written => written.map_err(|error| Error::local("cannot write to stdout", error)),

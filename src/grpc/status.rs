@@ -28,7 +28,7 @@ pub fn status(error: Error) -> Status {
         NotFound | UnknownAgent => Code::NotFound,
         AlreadyExists | IdempotencyKeyReused => Code::AlreadyExists,
         HandoffStateConflict => Code::Aborted,
-        WrongState | LeaseLost | NoCandidate | BudgetSpent | ResultDoesNotFit => {
+        WrongState | LeaseLost | NoCandidate | BudgetSpent | ResultDoesNotFit | MayHaveRun => {
             Code::FailedPrecondition
         }
         Unavailable => Code::Unavailable,

@@ -48,9 +48,8 @@ pub fn status_of(error: &Error) -> StatusCode {
         Unauthenticated => StatusCode::UNAUTHORIZED,
         PermissionDenied | AuthorityExceeded => StatusCode::FORBIDDEN,
         NotFound | UnknownAgent => StatusCode::NOT_FOUND,
-        AlreadyExists | HandoffStateConflict | WrongState | LeaseLost | BudgetSpent => {
-            StatusCode::CONFLICT
-        }
+        AlreadyExists | HandoffStateConflict | WrongState | LeaseLost | BudgetSpent
+        | MayHaveRun => StatusCode::CONFLICT,
         IdempotencyKeyReused | NoCandidate | ResultDoesNotFit => StatusCode::UNPROCESSABLE_ENTITY,
         Overloaded => StatusCode::TOO_MANY_REQUESTS,
         Unavailable => StatusCode::SERVICE_UNAVAILABLE,

@@ -81,6 +81,8 @@ pub async fn serve(
         .route("/v1/handoff/{id}/release", post(through(receiver::release)))
         .route("/v1/handoff/{id}/usage", post(through(receiver::usage)))
         .route("/v1/handoff/{id}/redrive", post(through(sender::redrive)))
+        .route("/v1/handoff/{id}/begin-once", post(through(receiver::begin_once)))
+        .route("/v1/handoff/{id}/finish-once", post(through(receiver::finish_once)))
         .fallback(async || errors::no_route(StatusCode::NOT_FOUND))
         .method_not_allowed_fallback(async || errors::no_route(StatusCode::METHOD_NOT_ALLOWED))
         .merge(other_doors)

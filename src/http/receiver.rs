@@ -181,3 +181,24 @@ pub async fn usage(mut call: Call) -> Result<Response> {
     };
     ok(&packet::write_message(&call.broker.add_usage(&call.caller, request).await?)?)
 }
+
+pub async fn begin_once(mut call: Call) -> Result<Response> {
+    let request = BeginOnceRequest {
+        lease_token: call.lease_token()?,
+        request_id: call.idempotency_key()?,
+        ..call.request(|_| ()).await?
+    };
+    let response = call.broker.begin_once(&call.caller, request).await?;
+    let mut body = packet::write_message(&response)?;
+    *body.entry("is_saved") = Json::Bool(!response.value_json.is_empty());
+    ok(&body)
+}
+
+pub async fn finish_once(mut call: Call) -> Result<Response> {
+    let request = FinishOnceRequest {
+        lease_token: call.lease_token()?,
+        request_id: call.idempotency_key()?,
+        ..call.request(|_| ()).await?
+    };
+    ok(&packet::write_message(&call.broker.finish_once(&call.caller, request).await?)?)
+}

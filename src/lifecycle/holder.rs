@@ -32,6 +32,7 @@ impl Step<'_> {
             HolderAction::Report { content, period_ms } => self.report(content, *period_ms),
             HolderAction::Submit(submitted) => self.submit(submitted),
             HolderAction::AddUsage(added) => self.add_usage(added),
+            HolderAction::Once(call) => self.once(lease, call),
             HolderAction::Transfer(new) => self.transfer(new),
             HolderAction::Authorize(call) => self.authorize(call),
         }

@@ -9,6 +9,7 @@ mod erasure;
 mod failure;
 mod holder;
 mod offer;
+mod once;
 mod queue;
 mod redrive;
 mod release;
@@ -31,6 +32,7 @@ use std::sync::Arc;
 pub use self::{
     contract::NewSchema,
     offer::Terms,
+    once::{OnceAct, OnceCall},
     redrive::{Inheritance, runs_again},
     result::Submitted,
     send::{NewHandoff, Origin},
@@ -149,6 +151,7 @@ pub enum HolderAction {
     Transfer(Box<NewRoutes>),
     Authorize(AskedCall),
     AddUsage(ModelUsage),
+    Once(OnceCall),
 }
 
 impl HolderAction {
@@ -162,6 +165,7 @@ impl HolderAction {
             Self::Transfer(_) => "transfer",
             Self::Authorize(_) => "authorize",
             Self::AddUsage(_) => "usage",
+            Self::Once(_) => "once",
         }
     }
 }
@@ -180,6 +184,12 @@ impl Order {
             _ => None,
         };
         others.into_iter().chain([self.handoff_id.as_str()]).collect()
+    }
+
+    /// The name whose standing must be in the world before this is applied.
+    pub fn once_needed(&self) -> Option<String> {
+        let Action::Held(_, action) = &self.action else { return None };
+        if let HolderAction::Once(call) = action.as_ref() { Some(call.key.clone()) } else { None }
     }
 
     /// The task whose claim must be in the world before this is applied.

@@ -13,7 +13,7 @@ use crate::{
     policy,
     proto::{
         Word,
-        storage::{Chunks, EndUser, Pointer, Record},
+        storage::{Chunks, EndUser, Once, Pointer, Record},
         time::timestamp,
         v1::{
             Disposition, ErrorReason, EventContent, EventReason, HandoffEvent, HandoffState,
@@ -51,6 +51,7 @@ pub struct Change {
 #[derive(Default)]
 pub struct Effects {
     pub claim: Option<(String, TaskClaim)>,
+    pub once: Option<(String, Once)>,
     /// Its ancestors pay this too.
     pub spent: Spend,
     /// What joins the run of every ancestor, also beyond a review.

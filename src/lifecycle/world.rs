@@ -1,7 +1,7 @@
 //! The handoffs that one transaction works on, and what it has changed.
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
     sync::Arc,
 };
 
@@ -17,7 +17,7 @@ use crate::{
     error::{Error, Result},
     policy::budget,
     proto::{
-        storage::Record,
+        storage::{Once, Record},
         time::timestamp_ms,
         v1::{Budget, HandoffEvent, HandoffState, Spend},
     },
@@ -64,6 +64,9 @@ pub struct World {
     tasks: HashMap<String, TaskClaim>,
     pub claimed: HashMap<String, TaskClaim>,
     pub appended: Vec<Appended>,
+    /// By their names with their scopes.
+    pub onces: HashMap<String, Once>,
+    pub changed_onces: BTreeMap<String, Once>,
     /// The leases that agents held when the transaction began, where that was looked up.
     pub stored_loads: HashMap<String, u32>,
     /// What the transaction has added to each agent's leases.
@@ -82,6 +85,8 @@ impl World {
             tasks: HashMap::new(),
             claimed: HashMap::new(),
             appended: Vec::new(),
+            onces: HashMap::new(),
+            changed_onces: BTreeMap::new(),
             stored_loads: HashMap::new(),
             load_changes: HashMap::new(),
             follow_ups: VecDeque::new(),
@@ -256,7 +261,7 @@ impl World {
         let Change {
             mut record,
             events,
-            effects: Effects { claim, spent, consumed, follow_ups, passes_down, .. },
+            effects: Effects { claim, once, spent, consumed, follow_ups, passes_down, .. },
         } = change;
         for mut event in events {
             let sealed = audit::seal(&mut event, &mut record.chain_head, self.random.random());
@@ -268,6 +273,8 @@ impl World {
             });
         }
         self.claimed.extend(claim);
+        self.onces.extend(once.clone());
+        self.changed_onces.extend(once);
         self.follow_ups.extend(follow_ups);
         if passes_down && record.handoff().live_children > 0 {
             self.changed_parents.push(record.id().to_owned());

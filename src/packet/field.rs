@@ -35,7 +35,7 @@ pub fn key_of(field: &FieldDescriptor) -> &str {
 
 /// Whether null is a value of this field. Elsewhere it means unset.
 pub fn takes_null(field: &FieldDescriptor) -> bool {
-    matches!(field.name(), "payload_json" | "checkpoint_json" | "output_json")
+    matches!(field.name(), "payload_json" | "checkpoint_json" | "output_json" | "value_json")
 }
 
 pub fn read(

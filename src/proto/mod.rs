@@ -112,6 +112,8 @@ opaque_debug!(
     ReportProgressRequest,
     SubmitResultRequest,
     ReleaseHandoffRequest,
+    BeginOnceRequest,
+    FinishOnceRequest,
     AddUsageRequest,
     CreateAgentResponse,
     CreateTokenResponse

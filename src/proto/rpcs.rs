@@ -20,6 +20,8 @@ macro_rules! unary_rpcs {
             authorize_tool_call(AuthorizeToolCall, AuthorizeToolCallRequest, AuthorizeToolCallResponse) [key call_id] [];
             list_permitted_tools(ListPermittedTools, ListPermittedToolsRequest, ListPermittedToolsResponse) [] [];
             release_handoff(ReleaseHandoff, ReleaseHandoffRequest, ReleaseHandoffResponse) [key request_id] [];
+            begin_once(BeginOnce, BeginOnceRequest, BeginOnceResponse) [key request_id] [];
+            finish_once(FinishOnce, FinishOnceRequest, FinishOnceResponse) [key request_id] [];
             add_usage(AddUsage, AddUsageRequest, AddUsageResponse) [key request_id] [];
         }
     };

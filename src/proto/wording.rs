@@ -40,7 +40,11 @@ pub fn details(event: &HandoffEvent) -> String {
             .flat_map(|chunk| &chunk.artifact)
             .map(|artifact| format!("a chunk of {}", artifact.id)),
     );
-    details.extend([content.child_id.clone(), content.approval_id.clone()]);
+    details.extend([
+        content.child_id.clone(),
+        content.approval_id.clone(),
+        content.once_name.clone(),
+    ]);
     details.extend(
         content.tool_call.iter().flat_map(|call| [call.tool.clone(), call.approval_id.clone()]),
     );

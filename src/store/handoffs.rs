@@ -68,6 +68,7 @@ impl Session {
         for (before, record) in changes.iter().filter(|(_, record)| record.handoff().is_erased) {
             if let Some(before) = before.filter(|before| !before.handoff().is_erased) {
                 self.erase_content(record.id(), record.parent_id().is_some()).await?;
+                self.remove_onces(vec![record.id().to_owned()]).await?;
                 let task = qualified(&record.namespace, &before.handoff().task_id);
                 self.execute(
                     "DELETE FROM tasks WHERE task = ? AND handoff_id = ?",

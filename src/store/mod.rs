@@ -5,6 +5,7 @@ mod handoffs;
 mod list;
 mod locks;
 mod migrate;
+mod onces;
 mod outbox;
 mod postgres;
 mod queue;

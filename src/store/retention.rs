@@ -56,6 +56,7 @@ impl Session {
         let sql =
             "UPDATE handoffs SET retained_from = 0 WHERE id IN ? AND retained_from IS NOT NULL";
         self.execute(sql, params![earlier]).await?;
+        self.remove_onces(ids.clone()).await?;
         self.execute("DELETE FROM events WHERE log_id IN ?", params![ids.clone()]).await?;
         self.execute("DELETE FROM handoffs WHERE id IN ?", params![ids]).await?;
         Ok(true)

@@ -134,6 +134,8 @@ async fn load(
     session.lock_trees(ids.clone()).await?;
     load_with_ancestors(session, &mut world, ids).await?;
     world.load_tasks(claims);
+    world.onces =
+        session.onces(orders.iter().filter_map(|order| order.once_needed()).collect()).await?;
     Ok(world)
 }
 
@@ -205,6 +207,7 @@ async fn write(
     session.put_records(&changes).await?;
     session.roll_up(&changes, now_ms).await?;
     session.put_task_claims(&world.claimed).await?;
+    session.put_onces(&world.changed_onces).await?;
     let (mut rows, mut events) = (Vec::new(), Vec::new());
     for Appended { event, mut sealed, request_key } in std::mem::take(&mut world.appended) {
         if audit::needs_signature(&event) {

@@ -23,6 +23,7 @@ use super::{
     stderr::{LastLines, relay},
 };
 use crate::{
+    cli::Exit,
     error::{Error, Result},
     proto::v1::TaskFailure,
     text::decode,
@@ -147,7 +148,8 @@ fn judge(status: ExitStatus, output: &[u8], last_lines: LastLines) -> Exited {
     } else {
         let lines = std::iter::once(format!("the command ended with {status}"))
             .chain(last_lines.into_lines());
-        failed("command_failed", lines.collect::<Vec<_>>().join("\n"), None)
+        let retryable = (status.code() == Some(Exit::NOT_RETRYABLE.into())).then_some(false);
+        failed("command_failed", lines.collect::<Vec<_>>().join("\n"), retryable)
     };
     Exited { output: text.unwrap_or_default(), failure }
 }
