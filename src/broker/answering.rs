@@ -64,6 +64,7 @@ impl Broker {
             input: Input::Parts(parts.await?),
             end_user: None,
             timeout_ms: timeout.map(duration_ms),
+            askers: Vec::new(),
         };
         let record = self.visible(caller, &handoff_id("handoff_id", &request.handoff_id)?).await?;
         if has_token {
@@ -75,8 +76,13 @@ impl Broker {
                 )
                 .await?;
         }
+        let (mut asker, mut asked) = (record.clone(), question_number);
+        while let Some(question) = asker.family().asks_for.clone() {
+            (asker, asked) = (self.record(&question.child_id).await?, question.number);
+            answer.askers.push(question.child_id);
+        }
         if accept_draft {
-            answer.input = Input::TakeDraft(self.review_of_draft(&record, question_number).await?);
+            answer.input = Input::TakeDraft(self.review_of_draft(&asker, asked).await?);
         }
         let record = self
             .change(

@@ -3,7 +3,13 @@
 use std::sync::Arc;
 
 use super::Broker;
-use crate::{auth::Caller, error::Result, lifecycle::HolderAction, proto::v1::*};
+use crate::{
+    auth::{Caller, LeaseId},
+    error::Result,
+    lifecycle::{HolderAction, Release},
+    proto::v1::*,
+    store::{Filter, Tag},
+};
 
 impl Broker {
     pub async fn release_handoff(
@@ -15,9 +21,46 @@ impl Broker {
         self.screen(&lease, &request).await?;
         let wait_for = request.wait_for();
         let checkpoint = self.checkpoint(request.checkpoint_json).await?;
-        let action = HolderAction::Release { note: self.note(request.note)?, checkpoint, wait_for };
+        let question = Box::pin(self.question_left_open(&lease, wait_for)).await?;
+        let action = HolderAction::Release(Release {
+            note: self.note(request.note)?,
+            checkpoint,
+            wait_for,
+            question,
+        });
         let event =
             self.event_of(self.hold(caller, &lease, &request.request_id, action).await?).await?;
         Ok(ReleaseHandoffResponse { state: event.state })
+    }
+
+    /// The oldest question of a child that a release is to pass up, with that child's id.
+    async fn question_left_open(
+        &self,
+        lease: &LeaseId,
+        wait_for: WaitFor,
+    ) -> Result<Option<DialogueTurn>> {
+        if !matches!(wait_for, WaitFor::Children | WaitFor::Answer) {
+            return Ok(None);
+        }
+        let parent = self.record(&lease.handoff_id).await?;
+        // A review has nobody to ask.
+        let is_unseen = wait_for == WaitFor::Children && parent.family().has_new_question;
+        if is_unseen || parent.handoff().is_review {
+            return Ok(None);
+        }
+        let mut asking = Filter {
+            states: [HandoffState::NeedsInput.into()].into(),
+            ..Filter::tagged(&parent.namespace, [Tag::Parent(parent.id())])
+        };
+        let children = self.next_page(&mut asking).await?.unwrap_or_default();
+        // The parent asks for a fresh token itself, when it is queued.
+        let Some(child) = children
+            .iter()
+            .rfind(|child| child.handoff().reason() != EventReason::UserTokenExpired)
+        else {
+            return Ok(None);
+        };
+        let question = self.content(child, false).await?.turns.pop();
+        Ok(question.map(|turn| DialogueTurn { child_id: child.id().to_owned(), ..turn }))
     }
 }

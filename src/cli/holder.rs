@@ -83,7 +83,7 @@ impl Ask {
 
 #[derive(Args)]
 pub struct Release {
-    /// Keep the work from the queue until its `children` have ended, or an `approval` is decided
+    /// Keep the work from the queue until its `children` have ended, an `approval` is decided, or its sender has given an `answer` to a child's question
     #[arg(long, value_name = "WHAT", value_parser = word::<WaitFor>)]
     wait_for: Option<WaitFor>,
     /// Where the next holder can resume

@@ -23,9 +23,7 @@ impl Step<'_> {
         self.caller.require_lease(lease, &self.record)?;
         match action {
             HolderAction::Acknowledge(acknowledgment) => self.acknowledge(acknowledgment),
-            HolderAction::Release { note, checkpoint, wait_for } => {
-                self.release(note, checkpoint, *wait_for)
-            }
+            HolderAction::Release(release) => self.release(release),
             _ if self.record.state() != HandoffState::Working => {
                 Err(self.wrong_state("accept the offer first"))
             }

@@ -12,6 +12,7 @@ mod offer;
 mod once;
 mod queue;
 mod redrive;
+mod relay;
 mod release;
 mod result;
 mod review;
@@ -34,6 +35,7 @@ pub use self::{
     offer::Terms,
     once::{OnceAct, OnceCall},
     redrive::{Inheritance, runs_again},
+    release::Release,
     result::Submitted,
     send::{NewHandoff, Origin},
     sender::{Answer, Input},
@@ -49,7 +51,7 @@ use crate::{
     limits::Limits,
     proto::{
         storage::{EndUser, PushTarget},
-        v1::{Acknowledgment, BreakerState, EventContent, ModelUsage, Review, WaitFor},
+        v1::{Acknowledgment, BreakerState, EventContent, ModelUsage, Review},
     },
     routing::Breakers,
 };
@@ -94,6 +96,8 @@ pub enum Action {
     /// A send that failed its checks. It comes this far in case it is a repeat.
     Refuse(Error),
     ProvideInput(Box<Answer>),
+    /// An answer that was given to its parent, which had passed its question up.
+    RelayedInput(Box<Answer>),
     Cancel {
         note: String,
     },
@@ -147,7 +151,7 @@ pub enum HolderAction {
     Acknowledge(Acknowledgment),
     Report { content: Box<EventContent>, period_ms: Option<i64> },
     Submit(Box<Submitted>),
-    Release { note: String, checkpoint: String, wait_for: WaitFor },
+    Release(Release),
     Transfer(Box<NewRoutes>),
     Authorize(AskedCall),
     AddUsage(ModelUsage),
@@ -181,6 +185,14 @@ impl Order {
             Action::Send(new) => return new.parent_id().into_iter().collect(),
             Action::Refuse(_) => return Vec::new(),
             Action::Redrive(new) => new.parent_id(),
+            // The others on its way are that one's ancestors.
+            Action::ProvideInput(answer) => answer.askers.last().map(String::as_str),
+            Action::Held(_, action) => match action.as_ref() {
+                HolderAction::Release(release) => {
+                    release.question.as_ref().map(|asked| asked.child_id.as_str())
+                }
+                _ => None,
+            },
             _ => None,
         };
         others.into_iter().chain([self.handoff_id.as_str()]).collect()

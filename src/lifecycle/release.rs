@@ -3,20 +3,29 @@
 use super::step::{Step, noting};
 use crate::{
     error::Result,
-    proto::v1::{EventContent, EventReason, HandoffState, WaitFor},
+    proto::v1::{DialogueTurn, EventContent, EventReason, HandoffState, WaitFor},
 };
 
 /// Releases without a new checkpoint, after which the next ones back off.
 const FREE_RELEASES: u32 = 3;
 
+#[derive(Debug, Clone, Default)]
+pub struct Release {
+    pub note: String,
+    pub checkpoint: String,
+    pub wait_for: WaitFor,
+    /// A child's, to be passed up if it is still open.
+    pub question: Option<DialogueTurn>,
+}
+
 impl Step<'_> {
-    pub(super) fn release(
-        &mut self,
-        note: &str,
-        checkpoint: &str,
-        wait_for: WaitFor,
-    ) -> Result<()> {
-        let content = EventContent { checkpoint_json: checkpoint.to_owned(), ..noting(note) };
+    pub(super) fn release(&mut self, release: &Release) -> Result<()> {
+        let (checkpoint, wait_for) = (release.checkpoint.as_str(), release.wait_for);
+        let content =
+            EventContent { checkpoint_json: checkpoint.to_owned(), ..noting(&release.note) };
+        if let Some(question) = release.question.as_ref().filter(|it| self.asker(it).is_some()) {
+            return self.pass_question_up(question, content);
+        }
         self.record.set_waits_for(wait_for);
         if self.must_wait() {
             self.emit(HandoffState::Waiting, EventReason::Released, content);
@@ -37,7 +46,7 @@ impl Step<'_> {
     /// Whether what it was released to wait for is still to come.
     pub(super) fn must_wait(&self) -> bool {
         match self.record.waits_for() {
-            WaitFor::Unspecified => false,
+            WaitFor::Unspecified | WaitFor::Answer => false,
             WaitFor::Children => {
                 self.record.handoff().live_children > 0 && !self.record.family().has_new_question
             }

@@ -171,10 +171,7 @@ impl Step<'_> {
         draft_fits: bool,
         content: EventContent,
     ) -> Result<()> {
-        let maximum = self.env.limits.max_questions;
-        if self.record.questions_asked >= maximum {
-            return Err(Error::limit("result.question", "max_questions", maximum));
-        }
+        self.check_questions()?;
         let mut turns = self.open_question(question);
         for turn in turns.iter_mut().filter(|_| reason == EventReason::QuestionAsked) {
             turn.key = content.result.iter().map(|result| result.question_key.as_str()).collect();
@@ -184,6 +181,14 @@ impl Step<'_> {
         content.result.iter().for_each(|draft| self.keep_sized_result(draft));
         self.emit(HandoffState::NeedsInput, reason, EventContent { turns, ..content });
         self.check_carried("result.question")
+    }
+
+    pub(super) fn check_questions(&self) -> Result<()> {
+        let maximum = self.env.limits.max_questions;
+        if self.record.questions_asked >= maximum {
+            return Err(Error::limit("result.question", "max_questions", maximum));
+        }
+        Ok(())
     }
 
     pub(super) fn open_question(&mut self, question: String) -> Vec<DialogueTurn> {

@@ -21,6 +21,8 @@ pub struct Answer {
     pub input: Input,
     pub end_user: Option<EndUser>,
     pub timeout_ms: Option<i64>,
+    /// The descendants whose question it is, if it was passed up: from the child to the one that asked.
+    pub askers: Vec<String>,
 }
 
 #[derive(Debug, Clone)]
@@ -32,12 +34,17 @@ pub enum Input {
 
 impl Step<'_> {
     pub(super) fn provide_input(&mut self, answer: &Answer) -> Result<()> {
-        let Answer { question, input, end_user, timeout_ms } = answer;
+        let end_user = &answer.end_user;
         // Only the first sender has a fresh token to give, wherever in its tree one is asked for.
         if !(self.asks_for_user_token() && end_user.is_some()) {
             self.caller.require_sender(&self.record, self.guardian())?;
         }
         end_user.iter().try_for_each(|user| self.renew_user(user))?;
+        self.take_answer(answer)
+    }
+
+    pub(super) fn take_answer(&mut self, answer: &Answer) -> Result<()> {
+        let Answer { question, end_user, timeout_ms, .. } = answer;
         let handoff = self.record.handoff();
         if self.record.state() != HandoffState::NeedsInput {
             return Err(self.wrong_state("it has no open question"));
@@ -59,6 +66,10 @@ impl Step<'_> {
         let moved = EventContent {
             deadline: timeout_ms.and(self.record.handoff().deadline),
             ..EventContent::default()
+        };
+        let input = match self.record.family().asks_for.clone() {
+            Some(asked) => &self.pass_answer_down(asked, answer)?,
+            None => &answer.input,
         };
         match input {
             Input::TakeDraft(_) if !draft_fits => {

@@ -140,6 +140,9 @@ impl<'a> Step<'a> {
         if !matches!(state, HandoffState::Offered | HandoffState::Working) {
             self.record.tenure = None;
         }
+        if state != HandoffState::NeedsInput {
+            self.record.family.iter_mut().for_each(|family| family.asks_for = None);
+        }
         let time = Some(timestamp(self.env.now_ms));
         let handoff = self.record.handoff_mut();
         handoff.last_sequence = sequence;

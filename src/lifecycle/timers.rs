@@ -25,7 +25,9 @@ impl Step<'_> {
                 reason,
                 self.failure(reason, "nobody accepted the work within the route's pickup timeout"),
             );
-        } else if self.record.state() == HandoffState::Waiting && !self.must_wait() {
+        } else if (self.record.state() == HandoffState::Waiting && !self.must_wait())
+            || self.asks_in_vain()
+        {
             self.requeue(EventReason::WaitEnded, EventContent::default());
         } else if self.record.attempt_ends_at_ms().is_some_and(|at| at <= now) {
             let reason = EventReason::AttemptTimedOut;

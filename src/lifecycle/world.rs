@@ -235,6 +235,7 @@ impl World {
         match &order.action {
             Action::Send(_) | Action::Refuse(_) => {}
             Action::ProvideInput(answer) => step.provide_input(answer)?,
+            Action::RelayedInput(answer) => step.take_answer(answer)?,
             Action::Cancel { note } => step.cancel(note)?,
             Action::Redrive(new) => {
                 step.mark_redriven(new)?;
@@ -342,7 +343,10 @@ impl World {
             parent.family_mut().has_new_question |= asking > 0;
             parent.family_mut().has_children = true;
         });
-        if self.get(parent_id).is_some_and(|parent| parent.state() == HandoffState::Waiting) {
+        let is_waiting = |parent: &Arc<Record>| {
+            parent.state() == HandoffState::Waiting || parent.family().asks_for.is_some()
+        };
+        if self.get(parent_id).is_some_and(is_waiting) {
             self.follow_ups.push_back(Order::by_system(parent_id.to_owned(), Action::Tick));
         }
     }

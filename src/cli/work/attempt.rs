@@ -56,6 +56,9 @@ pub async fn work(
             holding.add_usage(source.name(), open_transcript(source, &mut exited)).await;
         }
         if let Some(TaskFailure { code, message, retryable }) = exited.failure {
+            if retryable.is_none() && holding.pass_question_up().await? {
+                return Ok(None);
+            }
             return holding
                 .fail(&code, &holding.reporter.redacted(&message), retryable)
                 .await

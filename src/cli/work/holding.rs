@@ -232,10 +232,35 @@ impl Holding<'_> {
     }
 
     pub async fn release(&self, note: &str) -> Result<()> {
-        let lease_token = self.delivery.lease().token.clone();
+        self.release_with(ReleaseHandoffRequest { note: note.to_owned(), ..Default::default() })
+            .await
+    }
+
+    pub async fn release_with(&self, request: ReleaseHandoffRequest) -> Result<()> {
         let request =
-            ReleaseHandoffRequest { lease_token, note: note.to_owned(), ..Default::default() };
+            ReleaseHandoffRequest { lease_token: self.delivery.lease().token.clone(), ..request };
         self.until_stopped(self.worker.client.release_handoff(request)).await.map(drop)
+    }
+
+    /// A command that waits for a child's output fails at that child's question. Says whether there
+    /// is one, which has then gone to the sender.
+    pub async fn pass_question_up(&self) -> Result<bool> {
+        if self.is_at_most_once() || self.delivery.handoff().is_review {
+            return Ok(false);
+        }
+        let asking = ListHandoffsRequest {
+            parent_id: self.delivery.handoff().id.clone(),
+            states: vec![HandoffState::NeedsInput.into()],
+            page_size: 1,
+            ..Default::default()
+        };
+        if self.until_stopped(self.worker.client.list_handoffs(asking)).await?.handoffs.is_empty() {
+            return Ok(false);
+        }
+        let wait_for = WaitFor::Answer.into();
+        self.release_with(ReleaseHandoffRequest { wait_for, ..Default::default() })
+            .await
+            .map(|()| true)
     }
 
     /// A worker that is stopping does not wait long for a server that is down.

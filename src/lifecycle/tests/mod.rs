@@ -194,6 +194,7 @@ impl Model {
                         input,
                         end_user: None,
                         timeout_ms: None,
+                        askers: Vec::new(),
                     })),
                 ));
             }
@@ -223,11 +224,9 @@ impl Model {
             Command::Report => {
                 HolderAction::Report { content: step::noting("on it").into(), period_ms: None }
             }
-            Command::Release => HolderAction::Release {
-                note: String::new(),
-                checkpoint: "1".into(),
-                wait_for: WaitFor::Unspecified,
-            },
+            Command::Release => {
+                HolderAction::Release(Release { checkpoint: "1".into(), ..Default::default() })
+            }
             Command::Submit { output, status } => {
                 let output = Some(Output::OutputText(OUTPUTS[output].0.into()));
                 let packet =

@@ -38,6 +38,7 @@ impl Forest {
             (is_root || self.random.random_bool(0.2)).then(|| self.random.random_range(0..=most))
         };
         let budget = Budget {
+            max_cost: None,
             max_tool_calls: limit(8),
             max_retries: limit(3),
             max_tokens: limit(400).map(|count| u64::from(count) + 1),
@@ -102,11 +103,9 @@ impl Forest {
             }
             17..20 => self.finish(ResultStatus::Failed),
             20 => self.finish(ResultStatus::Completed),
-            21 => HolderAction::Release {
-                note: String::new(),
-                checkpoint: String::new(),
-                wait_for: WaitFor::Children,
-            },
+            21 => {
+                HolderAction::Release(Release { wait_for: WaitFor::Children, ..Default::default() })
+            }
             _ => {
                 let usage = Some(Usage {
                     input_tokens: self.random.random_range(0..40),
