@@ -67,6 +67,8 @@ limits! {
     breaker_failures: u32 = 5, "BATON_BREAKER_FAILURES";
     /// How long a breaker stays open before a probe; each failed probe doubles it, up to 8 times
     breaker_cooldown: Period = seconds(30), "BATON_BREAKER_COOLDOWN";
+    /// How long a release with a time to retry can keep other work from its agent
+    max_throttle: Period = seconds(3600), "BATON_MAX_THROTTLE";
     /// Events in a handoff. Notes stop at three quarters, and past it only heartbeats and results go through
     max_events: u32 = 100_000, "BATON_MAX_EVENTS";
     /// The same, in bytes
@@ -123,6 +125,7 @@ impl Limits {
         let periods = [
             ("--max-check-time", self.max_check_time),
             ("--breaker-cooldown", self.breaker_cooldown),
+            ("--max-throttle", self.max_throttle),
             ("--retention", self.retention),
             ("--max-wait", self.max_wait),
             ("--default-timeout", self.default_timeout),

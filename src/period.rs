@@ -2,6 +2,8 @@
 
 use std::{fmt, ops::Deref, str::FromStr, time::Duration};
 
+use crate::proto::v1::Rate;
+
 #[derive(Debug, Clone, Copy)]
 pub struct Period(pub Duration);
 
@@ -29,6 +31,17 @@ impl Deref for Period {
 
     fn deref(&self) -> &Duration {
         &self.0
+    }
+}
+
+/// Reads `60/m`, `5/10s`, or a bare number for so many a second.
+pub fn rate(text: &str) -> Result<Rate, String> {
+    let (count, period) = text.split_once('/').unwrap_or((text, "s"));
+    let one = if period.trim().starts_with(char::is_alphabetic) { "1" } else { "" };
+    let period = format!("{one}{}", period.trim()).parse::<Period>()?;
+    match (count.trim().parse(), period.0.try_into()) {
+        (Ok(count @ 1..), Ok(period)) => Ok(Rate { count, period: Some(period) }),
+        _ => Err("expected a whole number in a time, such as 10/s or 500/h".into()),
     }
 }
 

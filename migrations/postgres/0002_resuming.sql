@@ -20,3 +20,10 @@ CREATE TABLE onces (
     once       BYTEA NOT NULL
 );
 CREATE INDEX onces_by_handoff ON onces (handoff_id);
+
+-- What keeps work from an agent for a while: its own request, and its rate.
+CREATE TABLE throttles (
+    agent        TEXT COLLATE "C" PRIMARY KEY,
+    asked_until  BIGINT NOT NULL,
+    delivered_at BIGINT NOT NULL
+);

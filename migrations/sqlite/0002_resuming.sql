@@ -20,3 +20,10 @@ CREATE TABLE onces (
     once       BLOB NOT NULL
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX onces_by_handoff ON onces (handoff_id);
+
+-- What keeps work from an agent for a while: its own request, and its rate.
+CREATE TABLE throttles (
+    agent        TEXT PRIMARY KEY,
+    asked_until  INTEGER NOT NULL,
+    delivered_at INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;

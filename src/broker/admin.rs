@@ -147,6 +147,14 @@ impl Broker {
             "must start with spiffe://",
         );
         checks.names("agent.capabilities", &agent.capabilities);
+        if let Some(Rate { count, period }) = agent.max_rate {
+            checks.require(
+                count > 0 && period.is_some(),
+                "agent.max_rate",
+                "needs a count and a period",
+            );
+            checks.period("agent.max_rate.period", period);
+        }
         checks.finish().map(|()| agent)
     }
 

@@ -12,7 +12,7 @@ use crate::{
     auth::Caller,
     directory::{Entry, kind},
     error::{Error, Result},
-    proto::v1::*,
+    proto::{time::timestamp, v1::*},
     results::schema::Direction,
     routing::qualified,
     text::clip,
@@ -123,13 +123,15 @@ impl Broker {
 
     async fn add_status(&self, namespace: &str, agents: &mut [Agent]) -> Result<()> {
         let mut reader = self.store.reader().await?;
-        let loads = reader
-            .loads(agents.iter().map(|agent| qualified(namespace, &agent.name)).collect())
-            .await?;
+        let names: Vec<_> = agents.iter().map(|agent| qualified(namespace, &agent.name)).collect();
+        let (loads, throttles) =
+            (reader.loads(names.clone()).await?, reader.throttles(names).await?);
         for agent in agents {
             let key = qualified(namespace, &agent.name);
             let queued = reader.queue_length(&key, MAX_QUEUE_COUNTED).await?;
+            let throttle_end_ms = throttles.get(&key).map(|throttle| throttle.ends_at_ms(agent));
             agent.status = Some(AgentStatus {
+                throttle_end_time: throttle_end_ms.filter(|at| *at > self.now_ms()).map(timestamp),
                 load: loads.get(&key).copied().unwrap_or(0),
                 queued,
                 waiting_receivers: self.presence.counts().get(&key).copied().unwrap_or(0),

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::Broker;
 use crate::{
     auth::{Caller, LeaseId},
+    envelope::Checks,
     error::Result,
     lifecycle::{HolderAction, Release},
-    proto::v1::*,
+    proto::{time::duration_ms, v1::*},
     store::{Filter, Tag},
 };
 
@@ -19,13 +20,30 @@ impl Broker {
     ) -> Result<ReleaseHandoffResponse> {
         let lease = self.lease_in(caller, &request.lease_token, &request.request_id)?;
         self.screen(&lease, &request).await?;
-        let wait_for = request.wait_for();
+        let (wait_for, ReleaseHandoffRequest { retry_after, only_this_work, .. }) =
+            (request.wait_for(), &request);
+        let (retry_after_ms, only_this_work) = (retry_after.map(duration_ms), *only_this_work);
+        let mut checks = Checks::new(&self.limits);
+        checks.period("retry_after", *retry_after);
+        checks.require(
+            retry_after.is_none() || wait_for == WaitFor::Unspecified,
+            "retry_after",
+            "cannot stand beside wait_for",
+        );
+        checks.require(
+            retry_after.is_some() || !only_this_work,
+            "only_this_work",
+            "needs retry_after",
+        );
+        checks.finish()?;
         let checkpoint = self.checkpoint(request.checkpoint_json).await?;
         let question = Box::pin(self.question_left_open(&lease, wait_for)).await?;
         let action = HolderAction::Release(Release {
             note: self.note(request.note)?,
             checkpoint,
             wait_for,
+            retry_after_ms,
+            only_this_work,
             question,
         });
         let event =

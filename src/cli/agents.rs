@@ -7,7 +7,7 @@ use super::{
     connection::Connection,
     files,
     handoffs::word,
-    output::{print, print_json, print_list},
+    output::{print, print_json, print_list, time},
     updating::{Replace, print_changes},
 };
 use crate::{
@@ -70,6 +70,9 @@ struct Grant {
     /// The most handoffs that all its processes may hold at once [default: any number]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_concurrent: Option<u32>,
+    /// The most handoffs that all its processes are given in a time, such as `60/m` [default: any number]
+    #[arg(long, value_name = "RATE", value_parser = crate::period::rate)]
+    max_rate: Option<Rate>,
     /// A call with this identity and no token is the agent's
     #[arg(long, value_name = "ID")]
     spiffe_id: Option<String>,
@@ -84,6 +87,7 @@ impl Grant {
             capabilities: self.capabilities,
             role,
             max_concurrent,
+            max_rate: self.max_rate,
             spiffe_id: self.spiffe_id.unwrap_or_default(),
             ..Agent::default()
         })
@@ -148,6 +152,7 @@ impl Agents {
                     ("capabilities", !grant.capabilities.is_empty()),
                     ("role", grant.role.is_some()),
                     ("max_concurrent", grant.max_concurrent.is_some()),
+                    ("max_rate", grant.max_rate.is_some()),
                     ("spiffe_id", grant.spiffe_id.is_some()),
                 ]);
                 let request =
@@ -202,7 +207,10 @@ fn agent_row(agent: &Agent) -> [String; 7] {
         format!("{}{limit}", status.load),
         status.queued.to_string(),
         status.waiting_receivers.to_string(),
-        status.breaker().word(),
+        match status.throttle_end_time {
+            None => status.breaker().word(),
+            end => format!("{}, throttled until {}", status.breaker().word(), time(end)),
+        },
         agent.capabilities.join(", "),
     ]
 }

@@ -14,9 +14,12 @@ use crate::{
     client::Client,
     error::{Error, Result},
     json::Json,
+    limits::millis,
     packet,
+    period::Period,
     proto::{
         Word,
+        time::duration,
         v1::{self, result_packet::Output, submit_result_request::Submission, *},
     },
 };
@@ -86,6 +89,12 @@ pub struct Release {
     /// Keep the work from the queue until its `children` have ended, an `approval` is decided, or its sender has given an `answer` to a child's question
     #[arg(long, value_name = "WHAT", value_parser = word::<WaitFor>)]
     wait_for: Option<WaitFor>,
+    /// For a provider's limit: give this agent no work for this long, such as `30s`
+    #[arg(long, value_name = "TIME", conflicts_with = "wait_for")]
+    after: Option<Period>,
+    /// With --after: put off only this work, and let the agent go on with the rest
+    #[arg(long, requires = "after")]
+    only_this_work: bool,
     /// Where the next holder can resume
     #[arg(long, value_name = "JSON")]
     checkpoint: Option<String>,
@@ -102,6 +111,8 @@ impl Release {
         let request = ReleaseHandoffRequest {
             checkpoint_json,
             wait_for: self.wait_for.unwrap_or_default().into(),
+            retry_after: self.after.map(|after| duration(millis(after))),
+            only_this_work: self.only_this_work,
             note: self.note,
             ..Default::default()
         };

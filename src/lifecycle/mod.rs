@@ -51,7 +51,7 @@ use crate::{
     limits::Limits,
     proto::{
         storage::{EndUser, PushTarget},
-        v1::{Acknowledgment, BreakerState, EventContent, ModelUsage, Review},
+        v1::{Acknowledgment, Agent, BreakerState, EventContent, ModelUsage, Review},
     },
     routing::Breakers,
 };
@@ -70,13 +70,25 @@ pub struct Env<'a> {
 }
 
 impl Env<'_> {
+    fn agent(&self, namespace: &str, name: &str) -> Option<&Agent> {
+        self.directory.spaces.get(namespace)?.agents.get(name).map(Arc::as_ref)
+    }
+
+    /// Whether what it may be given depends on what other replicas give it.
+    pub fn is_limited(&self, namespace: &str, agent: &str) -> bool {
+        self.lease_limit(namespace, agent).is_some() || self.has_rate(namespace, agent)
+    }
+
+    fn has_rate(&self, namespace: &str, agent: &str) -> bool {
+        self.agent(namespace, agent).is_some_and(|agent| agent.max_rate.is_some())
+    }
+
     /// How many leases an agent may hold, if that is bounded.
     pub fn lease_limit(&self, namespace: &str, agent: &str) -> Option<u32> {
         if self.breakers.state(namespace, agent, self.now_ms) != BreakerState::Closed {
             return Some(1);
         }
-        Some(self.directory.spaces.get(namespace)?.agents.get(agent)?.max_concurrent)
-            .filter(|limit| *limit > 0)
+        Some(self.agent(namespace, agent)?.max_concurrent).filter(|limit| *limit > 0)
     }
 }
 

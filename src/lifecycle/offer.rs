@@ -17,7 +17,7 @@ use crate::{
             acknowledgment::Answer,
         },
     },
-    routing::qualified,
+    routing::{Throttle, qualified},
 };
 
 const MIN_HOLD_MS: i64 = 250;
@@ -43,6 +43,9 @@ impl Step<'_> {
             is_first_work: !self.record.work_began(),
             ..Tenure::default()
         });
+        if self.env.has_rate(&self.record.namespace, &agent) {
+            self.throttle(Throttle { delivered_at_ms: now, ..Throttle::default() });
+        }
         if !self.record.holders.contains(&agent) {
             self.record.holders.push(agent.clone());
         }
@@ -77,6 +80,14 @@ impl Step<'_> {
         }
         if !self.record.queued_for.contains_key(agent) {
             return Err(self.wrong_state("it waits for a backoff or for its earliest start"));
+        }
+        if let Some(left) =
+            self.world.throttled_for(self.env, &qualified(&self.record.namespace, agent))
+        {
+            return Err(Error::overloaded(
+                format!("{agent} has asked to retry later, or has reached its rate"),
+                left,
+            ));
         }
         if let Some(limit) = self.env.lease_limit(&self.record.namespace, agent)
             && self.world.load_of(&qualified(&self.record.namespace, agent))

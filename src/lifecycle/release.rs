@@ -3,7 +3,12 @@
 use super::step::{Step, noting};
 use crate::{
     error::Result,
-    proto::v1::{DialogueTurn, EventContent, EventReason, HandoffState, WaitFor},
+    limits::millis,
+    proto::{
+        time::duration,
+        v1::{DialogueTurn, EventContent, EventReason, HandoffState, WaitFor},
+    },
+    routing::Throttle,
 };
 
 /// Releases without a new checkpoint, after which the next ones back off.
@@ -14,6 +19,8 @@ pub struct Release {
     pub note: String,
     pub checkpoint: String,
     pub wait_for: WaitFor,
+    pub retry_after_ms: Option<i64>,
+    pub only_this_work: bool,
     /// A child's, to be passed up if it is still open.
     pub question: Option<DialogueTurn>,
 }
@@ -31,6 +38,14 @@ impl Step<'_> {
             self.emit(HandoffState::Waiting, EventReason::Released, content);
             return self.check_checkpoint(checkpoint);
         }
+        if let Some(period_ms) = release.retry_after_ms {
+            self.put_off(period_ms, release.only_this_work);
+            self.requeue(
+                EventReason::Released,
+                EventContent { retry_after: Some(duration(period_ms)), ..content },
+            );
+            return self.check_checkpoint(checkpoint);
+        }
         // A receiver that gives everything straight back must not spin.
         let position = self.record.position_mut();
         position.idle_releases += 1;
@@ -41,6 +56,17 @@ impl Step<'_> {
         }
         self.requeue(EventReason::Released, content);
         self.check_checkpoint(checkpoint)
+    }
+
+    fn put_off(&mut self, period_ms: i64, only_this_work: bool) {
+        let now = self.env.now_ms;
+        if only_this_work {
+            self.record.ready_at_ms = now + period_ms;
+            return;
+        }
+        self.hold(&self.caller.name, now + period_ms);
+        let asked_until_ms = now + period_ms.min(millis(self.env.limits.max_throttle));
+        self.throttle(Throttle { asked_until_ms, ..Throttle::default() });
     }
 
     /// Whether what it was released to wait for is still to come.

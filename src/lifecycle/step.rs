@@ -20,6 +20,7 @@ use crate::{
             ModelUsage, Policy, Review, Spend,
         },
     },
+    routing::{Throttle, qualified},
 };
 
 pub const MAX_FAILURES_KEPT: usize = 20;
@@ -52,6 +53,7 @@ pub struct Change {
 pub struct Effects {
     pub claim: Option<(String, TaskClaim)>,
     pub once: Option<(String, Once)>,
+    pub throttle: Option<(String, Throttle)>,
     /// Its ancestors pay this too.
     pub spent: Spend,
     /// What joins the run of every ancestor, also beyond a review.
@@ -118,6 +120,12 @@ impl<'a> Step<'a> {
     /// Tells another handoff, in Baton's own name, once this step is done.
     pub fn then(&mut self, handoff_id: String, consequence: Consequence) {
         self.effects.follow_ups.push(Order::by_system(handoff_id, Action::Follow(consequence)));
+    }
+
+    /// Keeps work from the caller.
+    pub fn throttle(&mut self, throttle: Throttle) {
+        self.effects.throttle =
+            Some((qualified(&self.record.namespace, &self.caller.name), throttle));
     }
 
     pub fn set_policy(&mut self, policy: Policy) {

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap, HashSet, VecDeque},
     sync::Arc,
+    time::Duration,
 };
 
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -21,7 +22,7 @@ use crate::{
         time::timestamp_ms,
         v1::{Budget, HandoffEvent, HandoffState, Spend},
     },
-    routing::qualified,
+    routing::{Throttle, qualified},
 };
 
 /// Which handoff last took a task id. It holds the task for as long as it is live.
@@ -69,6 +70,10 @@ pub struct World {
     pub changed_onces: BTreeMap<String, Once>,
     /// The leases that agents held when the transaction began, where that was looked up.
     pub stored_loads: HashMap<String, u32>,
+    /// Of the agents that may be given work.
+    pub stored_throttles: HashMap<String, Throttle>,
+    /// What the transaction has added to them.
+    pub throttled: BTreeMap<String, Throttle>,
     /// What the transaction has added to each agent's leases.
     load_changes: HashMap<String, i64>,
     follow_ups: VecDeque<Order>,
@@ -88,6 +93,8 @@ impl World {
             onces: HashMap::new(),
             changed_onces: BTreeMap::new(),
             stored_loads: HashMap::new(),
+            stored_throttles: HashMap::new(),
+            throttled: BTreeMap::new(),
             load_changes: HashMap::new(),
             follow_ups: VecDeque::new(),
             changed_parents: Vec::new(),
@@ -131,6 +138,15 @@ impl World {
     pub fn load_of(&self, agent: &str) -> i64 {
         i64::from(self.stored_loads.get(agent).copied().unwrap_or(0))
             + self.load_changes.get(agent).unwrap_or(&0)
+    }
+
+    /// How long an agent must wait for work, if it must. Its stored throttle must have been given.
+    pub fn throttled_for(&self, env: Env<'_>, agent: &str) -> Option<Duration> {
+        let mut throttle = self.stored_throttles.get(agent).copied().unwrap_or_default();
+        self.throttled.get(agent).into_iter().for_each(|more| throttle.extend(*more));
+        let (namespace, name) = agent.split_once('/')?;
+        let left_ms = throttle.ends_at_ms(env.agent(namespace, name)?) - env.now_ms;
+        (left_ms > 0).then(|| Duration::from_millis(left_ms.unsigned_abs()))
     }
 
     /// The agents that lost a lease in this transaction.
@@ -262,7 +278,7 @@ impl World {
         let Change {
             mut record,
             events,
-            effects: Effects { claim, once, spent, consumed, follow_ups, passes_down, .. },
+            effects: Effects { claim, throttle, once, spent, consumed, follow_ups, passes_down, .. },
         } = change;
         for mut event in events {
             let sealed = audit::seal(&mut event, &mut record.chain_head, self.random.random());
@@ -274,6 +290,9 @@ impl World {
             });
         }
         self.claimed.extend(claim);
+        if let Some((agent, throttle)) = throttle {
+            self.throttled.entry(agent).or_default().extend(throttle);
+        }
         self.onces.extend(once.clone());
         self.changed_onces.extend(once);
         self.follow_ups.extend(follow_ups);

@@ -16,8 +16,8 @@ use super::{
 use crate::{
     error::{Error, Result},
     json::{Decimal, Json, Parser},
-    period::Period,
-    proto::time,
+    period::{Period, rate},
+    proto::{time, v1::Rate},
     text::clip,
 };
 
@@ -142,6 +142,9 @@ pub fn read_message(
     let encoded = match descriptor.name() {
         "Timestamp" => read_time(json, path)?.encode_to_vec(),
         "Duration" => read_duration(json, path)?.encode_to_vec(),
+        "Rate" => {
+            rate(&text(json, path)?).map_err(|cause| Error::invalid(path, cause))?.encode_to_vec()
+        }
         "Artifact" => artifact::read(json, path)?.encode_to_vec(),
         "Part" => artifact::read_part(json, path)?.encode_to_vec(),
         // A decision's words, or a route's agent, may stand for the whole.
@@ -250,6 +253,11 @@ pub fn write_message(message: &DynamicMessage) -> Result<Json> {
         "Duration" => {
             let period = typed::<Duration>(message)?.try_into().map_err(Error::internal)?;
             Ok(Json::String(humantime::format_duration(period).to_string()))
+        }
+        "Rate" => {
+            let Rate { count, period } = typed(message)?;
+            let period = Period(period.unwrap_or_default().try_into().map_err(Error::internal)?);
+            Ok(Json::String(format!("{count}/{period}")))
         }
         "Artifact" => artifact::write(&typed(message)?),
         "Part" => artifact::write_part(&typed(message)?),

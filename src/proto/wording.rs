@@ -50,6 +50,7 @@ pub fn details(event: &HandoffEvent) -> String {
     );
     details.extend(content.transfer.iter().map(|transfer| transfer.reason.clone()));
     details.extend(content.added_usage.iter().map(model_usage));
+    details.extend(content.retry_after.map(|time| format!("for {}", elapsed(Some(time)))));
     details.extend(content.turns.iter().map(DialogueTurn::text));
     match &content.refusal {
         Some(refusal) => details.extend(

@@ -2,11 +2,13 @@
 
 mod breakers;
 mod candidates;
+mod throttle;
 mod turns;
 
 pub use self::{
     breakers::Breakers,
     candidates::{Misfits, Needs, addressed, candidates},
+    throttle::Throttle,
     turns::{Head, in_turn},
 };
 

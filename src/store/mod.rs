@@ -14,6 +14,7 @@ mod retention;
 mod rollups;
 mod session;
 mod sqlite;
+mod throttles;
 
 use std::path::Path;
 

@@ -59,6 +59,15 @@ pub async fn run(
     {
         (line.heads, line.is_whole_queue) = (VecDeque::new(), false);
     }
+    let with_work =
+        lines.iter().filter(|line| !line.heads.is_empty()).map(|line| line.agent.clone());
+    let throttles = session.throttles(with_work.collect()).await?;
+    world.stored_throttles.extend(throttles);
+    for line in lines.iter_mut().filter(|line| !line.heads.is_empty()) {
+        if world.throttled_for(env, &line.agent).is_some() {
+            (line.heads, line.is_full) = (VecDeque::new(), true);
+        }
+    }
     let doubtful = set_repeats_aside(session, &mut lines, &lobby.newcomers).await?;
     let mut claimed = Vec::new();
     for line in &mut lines {
@@ -101,7 +110,13 @@ pub async fn run(
             (desk.last_sender, desk.turn) = (last_sender, turn);
         }
         match (is_full, is_drained) {
-            (true, _) => lobby.plans.full.push(agent),
+            (true, _) => {
+                lobby
+                    .plans
+                    .throttled
+                    .extend(world.throttled_for(env, &agent).map(|left| (agent.clone(), left)));
+                lobby.plans.full.push(agent);
+            }
             (_, true) => lobby.plans.drained.push(agent),
             _ => {}
         }
@@ -198,9 +213,9 @@ async fn line_up<'a>(
     if is_whole_queue {
         heads.extend(fresh);
     }
-    let is_limited = waiters.front().is_some_and(|waiter| {
-        env.lease_limit(&waiter.caller.namespace, &waiter.caller.name).is_some()
-    });
+    let is_limited = waiters
+        .front()
+        .is_some_and(|waiter| env.is_limited(&waiter.caller.namespace, &waiter.caller.name));
     Ok(Line {
         is_limited,
         is_full: false,

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
+    time::Duration,
 };
 
 use super::Reply;
@@ -37,6 +38,8 @@ pub struct Desk {
     pub is_drained: bool,
     /// At the last look, its limit kept it from the work in its queue.
     pub is_full: bool,
+    /// A timer will end its throttle.
+    pub has_timer: bool,
     pub last_sender: String,
     pub turn: u64,
 }
@@ -60,6 +63,8 @@ pub struct Plans {
     pub looked_up: bool,
     pub drained: Vec<String>,
     pub full: Vec<String>,
+    /// Those of them that may have work again after a time.
+    pub throttled: Vec<(String, Duration)>,
     /// Waiters whose requests must be looked up again.
     pub doubtful: Vec<Ticket>,
     pub involved: Vec<Ticket>,

@@ -28,6 +28,8 @@ use crate::{
 };
 
 const MAX_JOBS: usize = 256;
+/// The end of a longer throttle is left to the polls, until it comes this near.
+const TIMER_HORIZON: Duration = Duration::from_secs(2);
 
 type Reply = oneshot::Sender<Result<Outcome>>;
 
@@ -43,6 +45,8 @@ pub enum Job {
     Poll,
     /// Another replica has queued work for this agent.
     Stir(String),
+    /// This agent's throttle should be over.
+    Unthrottle(String),
 }
 
 struct Loop {
@@ -75,6 +79,14 @@ async fn run(broker: Arc<Broker>, mut inbox: mpsc::UnboundedReceiver<Job>) {
             () = broker.closing.cancelled() => return,
         }
     }
+}
+
+fn enqueue_after(broker: &Arc<Broker>, delay: Duration, job: Job) {
+    let broker = broker.clone();
+    tokio::spawn(async move {
+        tokio::time::sleep(delay).await;
+        broker.enqueue(job);
+    });
 }
 
 /// What other replicas may be waiting to hear of.
@@ -130,6 +142,10 @@ impl Loop {
                 Job::Retry => {}
                 Job::Poll => self.lobby.stir_where(|desk| desk.is_full),
                 Job::Stir(agent) => self.lobby.stir(&agent),
+                Job::Unthrottle(agent) => {
+                    self.lobby.desks.entry(agent.clone()).or_default().has_timer = false;
+                    self.lobby.stir(&agent);
+                }
             }
         }
         // Callers hear at once of a database that is down, and do not each wait to find that out.
@@ -190,6 +206,12 @@ impl Loop {
         }
         broker.hint(hints(&world, broker));
         self.lobby.settle(&world);
+        for (agent, left) in std::mem::take(&mut self.lobby.plans.throttled) {
+            let desk = self.lobby.desks.entry(agent.clone()).or_default();
+            if left < TIMER_HORIZON && !std::mem::replace(&mut desk.has_timer, true) {
+                enqueue_after(broker, left, Job::Unthrottle(agent));
+            }
+        }
         let has_moved = world.changes().next().is_some();
         let waiters = served.into_iter().filter_map(|(ticket, outcome)| {
             self.lobby.remove(&ticket).map(|waiter| (waiter.reply, Ok(outcome), true))
@@ -206,11 +228,7 @@ impl Loop {
             broker.enqueue(Job::Retry);
         } else if self.lobby.has_business() {
             // Another replica has the work locked, and gets a moment to finish with it.
-            let broker = broker.clone();
-            tokio::spawn(async move {
-                tokio::time::sleep(Duration::from_millis(5)).await;
-                broker.enqueue(Job::Retry);
-            });
+            enqueue_after(broker, Duration::from_millis(5), Job::Retry);
         }
     }
 

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     audit,
-    auth::Keyring,
+    auth::{Caller, Keyring},
     broker::{Broker, pushing, webhooks},
     error::{Error, Result},
     lifecycle::{Action, Appended, Env, Order, Outcome, World},
@@ -73,12 +73,14 @@ pub async fn run(
         .iter()
         .filter(|order| matches!(order.action, Action::Receive(_)))
         .map(|order| &order.caller);
+    let name = |caller: &Arc<Caller>| qualified(&caller.namespace, &caller.name);
     let limited =
-        receivers.filter(|caller| env.lease_limit(&caller.namespace, &caller.name).is_some());
-    let limited: Vec<_> =
-        limited.map(|caller| qualified(&caller.namespace, &caller.name)).collect();
+        receivers.clone().filter(|caller| env.is_limited(&caller.namespace, &caller.name));
+    let (limited, receivers): (Vec<_>, Vec<_>) =
+        (limited.map(name).collect(), receivers.map(name).collect());
     session.lock_agents(limited.clone()).await?;
     world.stored_loads = session.loads(limited).await?;
+    world.stored_throttles = session.throttles(receivers).await?;
 
     let mut outcomes = Vec::new();
     for order in orders {
@@ -207,6 +209,7 @@ async fn write(
     session.put_records(&changes).await?;
     session.roll_up(&changes, now_ms).await?;
     session.put_task_claims(&world.claimed).await?;
+    session.extend_throttles(&world.throttled).await?;
     session.put_onces(&world.changed_onces).await?;
     let (mut rows, mut events) = (Vec::new(), Vec::new());
     for Appended { event, mut sealed, request_key } in std::mem::take(&mut world.appended) {
