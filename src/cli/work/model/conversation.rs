@@ -10,14 +10,23 @@ use crate::{
     cli::work::Holding,
     error::{Error, Result},
     json::{Json, Parser},
+    limits::{MAX_PERIOD_MS, millis},
     packet::prompt::{self, Freedom},
-    proto::v1::*,
+    period::Period,
+    proto::{time::duration, v1::*},
 };
 
-/// Where the endpoint names no pause, they double from the first to the longest.
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+
+/// What asking the model came to.
+enum Reply {
+    Answer(String),
+    Failed(TaskFailure),
+    /// The provider wants no call for this long, for this cause.
+    Busy(Duration, String),
+    /// This process cannot reach it, though the agent's others may.
+    Unreachable(Duration, String),
+}
 
 struct Conversation<'a> {
     holding: &'a Holding<'a>,
@@ -57,10 +66,21 @@ pub async fn work(
                 holding.release("the worker cannot use its model").await?;
                 return Err(error);
             }
-            Ok(Ok(Err(TaskFailure { code, message, retryable }))) => {
+            Ok(Ok(Reply::Failed(TaskFailure { code, message, retryable }))) => {
                 return holding.fail(&code, &message, retryable).await.map(|()| None);
             }
-            Ok(Ok(Ok(answer))) => answer,
+            Ok(Ok(Reply::Busy(pause, note))) => {
+                let retry_after = Some(duration(millis(Period(pause)).min(MAX_PERIOD_MS)));
+                let request = ReleaseHandoffRequest { note, retry_after, ..Default::default() };
+                return holding.release_with(request).await.map(|()| None);
+            }
+            Ok(Ok(Reply::Unreachable(pause, note))) => {
+                holding.release(&note).await?;
+                // The slot rests, so that it does not take the same work straight back.
+                holding.worker.stop.run_until_cancelled(tokio::time::sleep(pause)).await;
+                return Ok(None);
+            }
+            Ok(Ok(Reply::Answer(answer))) => answer,
         };
         let Some(refusal) = holding.submit_reply(&answer, repairs).await? else {
             return Ok(None);
@@ -73,11 +93,11 @@ pub async fn work(
 
 impl Conversation<'_> {
     /// Fails where the worker cannot go on.
-    async fn answer(&mut self) -> Result<Result<String, TaskFailure>> {
-        let (endpoint, mut next_pause) = (&self.model.endpoint, FIRST_PAUSE);
+    async fn answer(&mut self) -> Result<Reply> {
+        let Model { endpoint, pauses, .. } = self.model;
         loop {
             let fault = match self.call(&self.messages()?).await {
-                Ok(answer) => return Ok(Ok(answer)),
+                Ok(answer) => return Ok(Reply::Answer(answer)),
                 Err(Fault::Rejected(cause) | Fault::Schema(cause))
                     if self.constraint.take().is_some() =>
                 {
@@ -94,10 +114,10 @@ impl Conversation<'_> {
                 },
                 Err(fault) => fault,
             };
-            match fault {
-                Fault::Task(failure) => return Ok(Err(failure)),
+            let (reply, pause, cause): (fn(_, _) -> _, _, _) = match fault {
+                Fault::Task(failure) => return Ok(Reply::Failed(failure)),
                 Fault::Schema(message) => {
-                    return Ok(Err(TaskFailure {
+                    return Ok(Reply::Failed(TaskFailure {
                         code: "model_error".into(),
                         message,
                         retryable: None,
@@ -107,13 +127,17 @@ impl Conversation<'_> {
                     return Err(Error::local(&endpoint.name, cause));
                 }
                 Fault::Busy(asked, cause) => {
-                    let pause = asked.unwrap_or(next_pause).max(SHORTEST_PAUSE);
-                    next_pause = LONGEST_PAUSE.min(next_pause * 2);
-                    let shown = humantime::format_duration(pause);
-                    self.holding.reporter.report(format!("waiting {shown}, since {cause}")).await;
-                    tokio::time::sleep(pause).await;
+                    (Reply::Busy, asked.unwrap_or_else(|| pauses.next()).max(SHORTEST_PAUSE), cause)
                 }
+                Fault::Unreachable(cause) => (Reply::Unreachable, pauses.next(), cause),
+            };
+            if self.replies == 0 {
+                return Ok(reply(pause, self.holding.reporter.redacted(&cause)));
             }
+            // Giving a repair back would lose the replies that have been paid for.
+            let shown = humantime::format_duration(pause);
+            self.holding.reporter.report(format!("waiting {shown}, since {cause}")).await;
+            tokio::time::sleep(pause).await;
         }
     }
 
@@ -128,6 +152,7 @@ impl Conversation<'_> {
         let endpoint = &self.model.endpoint;
         let reply = endpoint.open(messages, self.constraint.as_ref()).await?;
         self.replies += 1;
+        self.model.pauses.reset();
         let (mut completion, is_over) = (Completion::default(), CancellationToken::new());
         let (sender, pieces) = mpsc::unbounded_channel();
         let reading = async {

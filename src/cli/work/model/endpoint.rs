@@ -107,7 +107,7 @@ impl Endpoint {
                     )),
                 }
             }
-            Err(error) if error.is_connect() => Err(Fault::Busy(None, unreachable(error))),
+            Err(error) if error.is_connect() => Err(Fault::Unreachable(unreachable(error))),
             Err(error) => Err(Fault::of_endpoint(unreachable(error))),
         }
     }

@@ -25,6 +25,8 @@ const ABOUT_SCHEMA: [&str; 4] = ["schema", "grammar", "format", "sampler"];
 pub enum Fault {
     /// The same request can succeed later, after this long if the endpoint says so.
     Busy(Option<Duration>, String),
+    /// The endpoint cannot be reached from here.
+    Unreachable(String),
     /// No request can succeed: the key, the URL, the model's name or an option is wrong.
     Setup(String),
     /// The request was turned down, perhaps for its schema, and the endpoint does not show for what.

@@ -5,6 +5,7 @@ mod completion;
 mod conversation;
 mod endpoint;
 mod faults;
+mod pauses;
 mod prices;
 
 use std::path::PathBuf;
@@ -12,7 +13,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 pub use self::conversation::work;
-use self::{endpoint::Endpoint, prices::Prices};
+use self::{endpoint::Endpoint, pauses::Pauses, prices::Prices};
 use crate::{
     cli::files,
     error::{Error, Result},
@@ -59,6 +60,7 @@ pub struct Model {
     endpoint: Endpoint,
     system_prompt: Option<String>,
     constrains: bool,
+    pauses: Pauses,
     prices: Prices,
 }
 
@@ -80,6 +82,7 @@ impl ModelFlags {
             endpoint,
             system_prompt: self.system_prompt.or(from_file),
             constrains: !self.no_constraint,
+            pauses: Pauses::default(),
             prices: self.prices,
         }))
     }
