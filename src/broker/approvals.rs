@@ -19,6 +19,7 @@ use crate::{
 };
 
 const MAX_ARGUMENTS_BYTES: usize = 64 << 10;
+const MAX_EARLIER: usize = 10;
 
 impl Broker {
     pub async fn authorize_tool_call(
@@ -147,7 +148,9 @@ impl Broker {
                     .pending_approvals()
                     .filter(|approval| !page.has_more && approval.number() > seen)
                     .collect();
-                page.extend(self.approvals(record, wanted).await?);
+                let mut views = self.approvals(record, wanted).await?;
+                self.add_earlier(caller, record, &mut views).await?;
+                page.extend(views);
             }
         }
         let (approvals, next_page_token) = page.finish(|approval| &approval.id);
@@ -172,6 +175,29 @@ impl Broker {
         )
         .await?;
         Ok(DecideApprovalResponse {})
+    }
+
+    /// Tells of each pending one when the same call was approved or made before.
+    pub(super) async fn add_earlier(
+        &self,
+        caller: &Caller,
+        record: &Record,
+        views: &mut [Approval],
+    ) -> Result<()> {
+        for pending in record.pending_approvals() {
+            let id = pending.id(record.id());
+            let Some(view) = views.iter_mut().find(|view| view.id == id) else { continue };
+            let filter = Filter::tagged(&record.namespace, [Tag::Approved(&pending.digest)]);
+            let others = self.store.reader().await?.list(&filter, MAX_EARLIER).await?;
+            for other in others.iter().filter(|other| caller.require_sight(other, None).is_ok()) {
+                let same = other.granted_approvals().filter(|it| it.digest == pending.digest);
+                view.earlier.extend(
+                    same.map(|it| EarlierApproval { id: it.id(other.id()), state: it.state }),
+                );
+            }
+            view.earlier.truncate(MAX_EARLIER);
+        }
+        Ok(())
     }
 
     /// Some of a record's approvals, with what their events hold.
@@ -203,6 +229,7 @@ impl Broker {
                 state: approval.state,
                 requester: approval.requester.clone(),
                 request_time: request.time,
+                earlier: Vec::new(),
                 approver: decision.map(|event| event.actor.clone()).unwrap_or_default(),
                 note: decision.map(|event| event.content().note.clone()).unwrap_or_default(),
                 call_id: if approval.call_id.is_empty() {

@@ -54,8 +54,10 @@ impl Broker {
         let mut tree: Vec<_> = visible.map(|member| member.handoff().clone()).collect();
         tree.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         let page = self.stored_events(&record, sequence).await?;
+        let mut handoff = self.status(&record, View::Full).await?;
+        self.add_earlier(caller, &record, &mut handoff.approvals).await?;
         Ok(Inspection {
-            handoff: self.status(&record, View::Full).await?,
+            handoff,
             tree,
             is_whole_tree,
             events: page

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     error::{Error, Result},
-    proto::v1::*,
+    proto::{v1::*, wording},
 };
 
 #[derive(Args)]
@@ -58,12 +58,13 @@ impl Approvals {
                         time(a.request_time),
                         a.tool.clone(),
                         a.arguments_json.clone(),
+                        wording::earlier(a),
                     ]
                 };
                 return print_list(
                     self.json,
                     &all,
-                    ["ID", "FROM", "ASKED", "TOOL", "ARGUMENTS"],
+                    ["ID", "FROM", "ASKED", "TOOL", "ARGUMENTS", "BEFORE"],
                     all.approvals.iter().map(row),
                 );
             }

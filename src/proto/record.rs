@@ -142,6 +142,14 @@ impl Record {
         })
     }
 
+    /// Those that it asked for itself, and not before a redrive.
+    pub fn granted_approvals(&self) -> impl Iterator<Item = &ApprovalRecord> {
+        self.approvals.iter().filter(|approval| {
+            approval.number() > 1
+                && matches!(approval.state(), ApprovalState::Approved | ApprovalState::Used)
+        })
+    }
+
     pub fn has_next_route(&self) -> bool {
         let position = self.position();
         self.plan()

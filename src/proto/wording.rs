@@ -136,6 +136,15 @@ pub fn times(handoff: &Handoff, now_ms: i64) -> [String; 2] {
     })
 }
 
+/// Such as `made as ID`. Empty if the same call was never approved before.
+pub fn earlier(approval: &Approval) -> String {
+    let said = |earlier: &EarlierApproval| match earlier.state() {
+        ApprovalState::Used => format!("made as {}", earlier.id),
+        _ => format!("approved as {}", earlier.id),
+    };
+    sentence(approval.earlier.iter().map(said), ", ")
+}
+
 /// Such as `lease lost 2, work failed 1`.
 pub fn retries(telemetry: &Telemetry) -> String {
     let reasons = telemetry.retries.iter();

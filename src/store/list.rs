@@ -18,6 +18,8 @@ const TAGS: Table = Table { target: "tags (tag, handoff_id)", on_conflict: "" };
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tag<'a> {
     Key(&'a str),
+    /// By the digest of a call.
+    Approved(&'a [u8]),
     Parent(&'a str),
     PendingApproval,
     Conversation(&'a str),
@@ -31,6 +33,7 @@ impl Tag<'_> {
     fn text(self, namespace: &str) -> String {
         match self {
             Self::Key(key) => format!("{namespace}/k/{key}"),
+            Self::Approved(digest) => format!("{namespace}/t/{}", hex::encode(digest)),
             Self::Conversation(id) => format!("{namespace}/c/{id}"),
             Self::Parent(id) => format!("{namespace}/p/{id}"),
             Self::PendingApproval => format!("{namespace}/q"),
@@ -49,6 +52,7 @@ impl Tag<'_> {
             parties.chain(routes.map(|route| &route.agent)).filter(|name| !name.is_empty());
         let mut tags: BTreeSet<_> = agents.map(|name| Tag::Agent(name)).collect();
         tags.extend(record.guardian_id().map(Tag::Parent));
+        tags.extend(record.granted_approvals().map(|approval| Tag::Approved(&approval.digest)));
         tags.extend(record.viewers().map(|name| Tag::Viewer(name)));
         tags.extend(handoff.labels.iter().map(|(key, value)| Tag::Label(key, value)));
         let conditional = [
