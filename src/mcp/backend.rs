@@ -40,6 +40,7 @@ calls! {
     receive_handoff(ReceiveHandoffRequest) -> ReceiveHandoffResponse;
     report_progress(ReportProgressRequest) -> ReportProgressResponse;
     submit_result(SubmitResultRequest) -> SubmitResultResponse;
+    release_handoff(ReleaseHandoffRequest) -> ReleaseHandoffResponse;
 }
 
 impl Backend {

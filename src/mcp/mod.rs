@@ -136,6 +136,7 @@ tools! {
     "take_work", receiving::TakeWork, false;
     "report", receiving::Report, false;
     "submit", receiving::Submit, false;
+    "release", receiving::Release, false;
 }
 
 impl ServerHandler for Tools {

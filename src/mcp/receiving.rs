@@ -159,3 +159,43 @@ impl Arguments for Submit {
         }
     }
 }
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(inline)]
+enum Awaited {
+    Children,
+    Answer,
+}
+
+/// Gives work that you took back for now, without failing it. It comes again from `take_work`, with
+/// your last checkpoint, and `hand_off` with the same `key` then gives you the same tasks.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Release {
+    work_id: String,
+    /// Until the tasks that you handed off for it have ended (`children`), or until your own sender has
+    /// answered a question of theirs that you cannot (`answer`).
+    wait_for: Option<Awaited>,
+    /// In place of `wait_for`: for this long, as when a service has told you to slow down.
+    after_seconds: Option<u32>,
+}
+
+impl Arguments for Release {
+    async fn run(self, backend: &Backend) -> Result<Vec<String>> {
+        let wait_for = match self.wait_for {
+            None => WaitFor::Unspecified,
+            Some(Awaited::Children) => WaitFor::Children,
+            Some(Awaited::Answer) => WaitFor::Answer,
+        };
+        let request = ReleaseHandoffRequest {
+            lease_token: backend.lease_token(&self.work_id).await?,
+            wait_for: wait_for.into(),
+            retry_after: self.after_seconds.map(|seconds| duration(i64::from(seconds) * 1000)),
+            ..Default::default()
+        };
+        let state = backend.release_handoff(request).await?.state();
+        backend.forget(&self.work_id).await;
+        Ok(vec![Json::object([("status", Json::String(state.word()))]).to_string()])
+    }
+}

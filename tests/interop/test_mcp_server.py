@@ -80,6 +80,7 @@ async def test_the_tools_are_listed_with_their_arguments(boss):
         "answer": {"handoff_id", "answer"},
         "cancel": {"handoff_id", "note"},
         "take_work": {"wait_seconds", "lease_minutes"},
+        "release": {"work_id", "wait_for", "after_seconds"},
         "report": {"work_id", "note", "fraction", "checkpoint"},
         "submit": {"work_id", "output", "status", "summary"},
     }
