@@ -202,3 +202,47 @@ impl Held {
         self.lease.acknowledge_handoff(msg! { "acknowledgment": answer }).await
     }
 }
+
+/// Calls about finished work.
+impl Held {
+    /// Sends a child to the clerk, which has one attempt.
+    pub async fn child(&self, key: &str, fields: Value) -> Result<Handoff, Error> {
+        let usual =
+            json!({ "route": { "agent": "clerk" }, "delivery": { "retry": { "maxAttempts": 1 } } });
+        let request = msg! { "envelope": envelope(and(usual, fields)), "idempotencyKey": key };
+        Ok(self.lease.send_handoff(request).await?.handoff.unwrap())
+    }
+
+    /// The saved value, or nothing if the work is to be done.
+    pub async fn once(&self, name: &str) -> Result<String, Error> {
+        Ok(self.lease.begin_once(msg! { "name": name }).await?.value_json)
+    }
+
+    pub async fn save(&self, name: &str, value: &str) {
+        assert_eq!(self.once(name).await.unwrap(), "");
+        self.lease.finish_once(msg! { "name": name, "valueJson": value }).await.unwrap();
+    }
+
+    pub async fn give_up(&self) {
+        let failure =
+            json!({ "status": "RESULT_STATUS_FAILED", "failure": { "retryable": false } });
+        assert_eq!(self.give(failure).await, HandoffState::Failed);
+    }
+
+    pub async fn ask(&self, question: &str) {
+        self.give(json!({ "status": "RESULT_STATUS_NEEDS_INPUT", "question": question })).await;
+    }
+
+    pub async fn pay(&self, cost_micros: u64) {
+        let usage = json!({ "inputTokens": 10, "costMicros": cost_micros });
+        self.lease.add_usage(msg! { "model": "tiny", "usage": usage }).await.unwrap();
+    }
+}
+
+pub fn at_most_once() -> Value {
+    json!({ "delivery": { "retry": { "atMostOnce": true } } })
+}
+
+pub fn run_cost(handoff: &Handoff) -> u64 {
+    handoff.run_usage.as_ref().map_or(0, |run| run.total.unwrap().cost_micros)
+}

@@ -143,6 +143,18 @@ impl World {
         held
     }
 
+    /// A parent that the analyst holds, and a clerk for its children.
+    pub async fn family(&self, fields: Value) -> (Held, Client) {
+        let clerk = self.admin.register("clerk").await;
+        (self.begin(fields).await, clerk)
+    }
+
+    /// The supervisor redrives a handoff, and the analyst accepts the new one.
+    pub async fn redrive(&self, id: &str) -> Held {
+        self.supervisor.redrive_handoff(msg! { "handoffId": id }).await.unwrap();
+        self.analyst.take().await
+    }
+
     pub async fn status(&self, id: &str) -> Handoff {
         self.admin.status(id).await.unwrap()
     }
