@@ -23,6 +23,7 @@ mod permissions;
 mod project;
 mod prompt;
 mod queueing;
+mod redrives;
 mod releases;
 mod repeats;
 mod replicas;
