@@ -18,6 +18,7 @@ mod load;
 mod mesh;
 mod model;
 mod observing;
+mod once;
 mod packets;
 mod permissions;
 mod project;
