@@ -23,6 +23,7 @@ mod packets;
 mod permissions;
 mod project;
 mod prompt;
+mod questions;
 mod queueing;
 mod redrives;
 mod releases;
