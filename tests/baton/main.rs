@@ -36,6 +36,7 @@ mod schemas;
 mod serving;
 mod streams;
 mod support;
+mod throttles;
 mod tools;
 mod traces;
 mod upkeep;
