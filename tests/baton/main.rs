@@ -8,6 +8,7 @@ mod audit;
 mod bad_input;
 mod cli;
 mod console;
+mod cost;
 mod crash;
 mod delegation;
 mod history;
