@@ -272,17 +272,37 @@ async fn a_task_that_the_endpoint_turns_down_fails_alone() {
 }
 
 #[tokio::test]
-async fn a_busy_endpoint_is_waited_for_as_it_asks() {
+async fn a_busy_endpoint_has_the_work_given_back_for_as_long_as_it_asks() {
     let answer = |earlier, _: &Value| match earlier {
         0 => ([("retry-after", "0.3")], api_error(429, "Slow down")).into_response(),
         1 => ([("retry-after-ms", "200")], api_error(503, "Loading model")).into_response(),
         _ => reply(ONE),
     };
     let (w, endpoint) = (World::new().await, ChatServer::start(answer).await);
-    let done = work_on(&w, with_schema(), &endpoint, &[]).await;
+    let _worker = Running::start(&mut worker(&w, &endpoint.url, &[]));
+    let done = w.ready(&w.send(with_schema()).await).await;
     assert_eq!((output(&done), done.attempt), (ONE, 1));
-    let history = format!("{:?}", w.admin.history(&done.id).await);
-    assert!(history.contains("waiting 300ms") && history.contains("waiting 200ms"), "{history}");
+    let history = w.admin.history(&done.id).await.into_iter();
+    let pauses: Vec<_> =
+        history.filter_map(|event| Some(event.content?.retry_after?.nanos / 1_000_000)).collect();
+    assert_eq!(pauses, [300, 200]);
+}
+
+#[tokio::test]
+async fn a_repair_waits_for_a_busy_endpoint_and_pays_for_no_reply_twice() {
+    let answer = |earlier, _: &Value| match earlier {
+        0 => reply("{}"),
+        1 => ([("retry-after-ms", "200")], api_error(429, "Slow down")).into_response(),
+        _ => reply(ONE),
+    };
+    let (w, endpoint) = (World::new().await, ChatServer::start(answer).await);
+    let done =
+        work_on(&w, with_schema(), &endpoint, &["--input-price", "2", "--output-price", "10"])
+            .await;
+    let (read, written) = tokens(&done);
+    assert!(read > 0 && endpoint.requests().len() == 3);
+    assert_eq!(run_cost(&done), 2 * read + 10 * written);
+    assert!(!done.run_usage.unwrap().models[0].model.contains("127.0.0.1"));
 }
 
 #[tokio::test]
