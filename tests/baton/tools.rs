@@ -202,3 +202,19 @@ async fn a_denial_carries_the_approvers_note() {
         "an approver refused this call to refund: Offer store credit"
     );
 }
+
+#[tokio::test]
+async fn an_approver_sees_that_the_same_call_was_made_before() {
+    let w = World::new().await;
+    let policy = json!({ "policy": { "allowedTools": { "values": ["refund"] }, "approvalRequired": ["refund"] } });
+    let (first, second) = (w.begin(policy.clone()).await, w.begin(policy).await);
+    let id = first.authorize("refund", r#"{"order":7}"#, "a").await.approval_id;
+    w.cli().run(&["approvals", "approve", &id]).await.ok();
+    second.authorize("refund", r#"{"order":8}"#, "a").await;
+    let listed = async || w.cli().run(&["approvals"]).await.ok();
+    assert!(!listed().await.contains(&id));
+    second.authorize("refund", r#"{ "order": 7 }"#, "b").await;
+    assert!(listed().await.contains(&format!("approved as {id}")));
+    first.authorize("refund", r#"{"order":7}"#, "a").await;
+    assert!(listed().await.contains(&format!("made as {id}")));
+}
