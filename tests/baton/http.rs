@@ -453,3 +453,29 @@ async fn an_acknowledgment_without_an_estimate_leaves_time_for_a_retry() {
         );
     }
 }
+
+#[tokio::test]
+async fn saved_results_and_usage_outlast_a_redrive() {
+    let w = World::new().await;
+    let (supervisor, analyst) = (Http::of(&w, "supervisor").await, Http::of(&w, "analyst").await);
+    let path = format!("/v1/handoff/{}", w.send(json!({})).await);
+    let holder = analyst.under(&analyst.post("/v1/receive", "").await.1);
+    let post = async |route: &str, body: Value| holder.post(&format!("{path}/{route}"), body).await;
+    assert_eq!(post("begin-once", json!({ "name": "a" })).await.1, json!({ "is_saved": false }));
+    assert_eq!(post("finish-once", json!({ "name": "a", "value": null })).await.0, 200);
+    assert_eq!(
+        post("usage", json!({ "model": "tiny", "usage": { "cost_micros": 9 } })).await.0,
+        200
+    );
+    assert_eq!(post("release", json!({ "retry_after": "10ms" })).await.1["status"], "queued");
+    w.analyst.take().await.give_up().await;
+
+    let new = supervisor.post(&format!("{path}/redrive"), "").await.1;
+    let holder = analyst.under(&analyst.post("/v1/receive", "").await.1);
+    let new = format!("/v1/handoff/{}", new["handoff_id"].as_str().unwrap());
+    let saved = holder.post(&format!("{new}/begin-once"), json!({ "name": "a" })).await.1;
+    assert_eq!(saved, json!({ "is_saved": true, "value": null }));
+    holder.post(&format!("{new}/result"), "done").await;
+    let status = supervisor.get(&format!("{path}?wait=1s")).await.1;
+    assert_eq!(status["result"]["execution_log"]["run_usage"]["total"]["cost_micros"], 9);
+}
