@@ -1,4 +1,4 @@
-//! Checks what clients saw against the five promises. It knows only the contract.
+//! Checks what clients saw against the promises on loss, ownership, contracts, authority, the log and paying twice. It knows only the contract.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -17,6 +17,8 @@ pub struct History {
 pub struct Stored {
     pub key: String,
     pub parent: String,
+    pub redrive_of: String,
+    pub cost_micros: u64,
     pub tools: Vec<String>,
     pub max_tool_calls: u32,
     pub events: Vec<Event>,
@@ -27,7 +29,7 @@ pub struct Event {
     pub sequence: u32,
     pub reason: EventReason,
     pub is_final: bool,
-    /// The note, the output or the tool in it.
+    /// The note, the output, the tool or the saved result in it.
     pub text: String,
 }
 
@@ -55,6 +57,31 @@ pub enum Seen {
         id: String,
         output: String,
     },
+    /// A holder asked for its saved result, and got this. If it is empty, the holder paid.
+    Recalled {
+        id: String,
+        lease: u32,
+        value: String,
+    },
+    /// A holder was told that a cost of one is counted, under a key that every run of it gives.
+    Charged {
+        id: String,
+    },
+}
+
+impl History {
+    /// A handoff, and those that it is a redrive of.
+    fn chain<'a>(&'a self, id: &str) -> impl Iterator<Item = (&'a String, &'a Stored)> + use<'a> {
+        std::iter::successors(self.stored.get_key_value(id), |(_, later)| {
+            self.stored.get_key_value(&later.redrive_of)
+        })
+    }
+}
+
+impl Stored {
+    fn end(&self) -> Option<&Event> {
+        self.events.iter().find(|event| event.is_final)
+    }
 }
 
 impl From<&HandoffEvent> for Event {
@@ -62,6 +89,7 @@ impl From<&HandoffEvent> for Event {
         let content = event.content.clone().unwrap_or_default();
         let text = match content.result.and_then(|result| result.output) {
             Some(Output::OutputJson(text) | Output::OutputText(text)) => text,
+            None if event.reason() == EventReason::ResultSaved => content.saved_value_json,
             None => content.tool_call.map_or(content.note, |call| call.tool),
         };
         Self {
@@ -83,6 +111,8 @@ pub fn check(history: &History) -> BTreeSet<String> {
         let (Seen::Sent { id }
         | Seen::Wrote { id, .. }
         | Seen::Allowed { id }
+        | Seen::Recalled { id, .. }
+        | Seen::Charged { id }
         | Seen::Streamed { id, .. }
         | Seen::Completed { id, .. }) = seen;
         let Some(Stored { events, .. }) = history.stored.get(id) else {
@@ -91,6 +121,14 @@ pub fn check(history: &History) -> BTreeSet<String> {
         };
         match seen {
             Seen::Sent { .. } => {}
+            Seen::Recalled { lease, value, .. } => {
+                let earlier = history.chain(id).skip(1).flat_map(|(_, before)| &before.events);
+                let mut before =
+                    events.iter().filter(|event| event.sequence < *lease).chain(earlier);
+                let saved = before.find(|event| event.reason == EventReason::ResultSaved);
+                require(saved.map_or("", |saved| &saved.text) == value, "paid twice", id);
+            }
+            Seen::Charged { .. } => require(history.stored[id].cost_micros > 0, "lost write", id),
             Seen::Wrote { lease, text, is_acknowledged, .. } => {
                 leases.insert((id, text), *lease);
                 let copies = events.iter().filter(|event| event.text == *text).count();
@@ -99,7 +137,9 @@ pub fn check(history: &History) -> BTreeSet<String> {
             }
             Seen::Allowed { .. } => *allowed.entry(id).or_insert(0) += 1,
             Seen::Streamed { events: streamed, .. } => {
-                require(streamed == events, "gap in a stream", id)
+                // A stream ends before the mark of a redrive.
+                let progress = events.iter().filter(|event| event.reason != EventReason::Redriven);
+                require(streamed.iter().eq(progress), "gap in a stream", id)
             }
             Seen::Completed { output, .. } => {
                 require(
@@ -115,14 +155,24 @@ pub fn check(history: &History) -> BTreeSet<String> {
     let (mut keys, mut calls_in_tree) = (BTreeSet::new(), HashMap::new());
     for (id, handoff) in &history.stored {
         let events = &handoff.events;
-        require(keys.insert((&handoff.parent, &handoff.key)), "sent twice", id);
+        let first_parent = history.chain(&handoff.parent).last().map(|(id, _)| id);
+        require(keys.insert((first_parent, &handoff.key, &handoff.redrive_of)), "sent twice", id);
+        let mut ends_before = history.chain(id).skip(1).filter_map(|(_, before)| before.end());
+        require(ends_before.all(|end| end.reason != EventReason::ResultAccepted), "paid twice", id);
+        let counted = history
+            .chain(id)
+            .flat_map(|(_, run)| &run.events)
+            .filter(|event| event.reason == EventReason::UsageAdded);
+        require(counted.count() < 2, "counted twice", id);
         require(
             events.iter().map(|event| event.sequence).eq(1..=events.len() as u32),
             "gap in a log",
             id,
         );
         require(events.last().is_some_and(|event| event.is_final), "never ended", id);
-        require(events.iter().filter(|event| event.is_final).count() < 2, "two outcomes", id);
+        let ends =
+            events.iter().filter(|event| event.is_final && event.reason != EventReason::Redriven);
+        require(ends.count() < 2, "two outcomes", id);
         let mut lease = None;
         for event in events {
             match event.reason {
@@ -140,9 +190,10 @@ pub fn check(history: &History) -> BTreeSet<String> {
                     "authority widened",
                     id,
                 ),
-                EventReason::ToolCallDenied | EventReason::Delegated => {
-                    require(lease.is_some(), "stale write", id)
-                }
+                EventReason::ToolCallDenied
+                | EventReason::Delegated
+                | EventReason::ResultSaved
+                | EventReason::UsageAdded => require(lease.is_some(), "stale write", id),
                 _ => lease = None,
             }
             if event.reason == EventReason::ResultAccepted {

@@ -138,6 +138,18 @@ async fn the_checker_catches_faults_planted_in_a_recorded_history() {
     in_log("result does not fit", &|events| events[3].text = r#"{"n":"1"}"#.into());
     in_log("written by nobody", &|events| events[3].text = events[3].text.replace("1.10", "1.1"));
     in_log("authority widened", &|events| events[2].reason = EventReason::ToolCallAllowed);
+    caught("paid twice", &|history| {
+        let before = history.stored[id].clone();
+        history.stored.insert("before".into(), before);
+        history.stored.get_mut(id).unwrap().redrive_of = "before".into();
+    });
+    caught("paid twice", &|history| {
+        history.stored.get_mut(id).unwrap().events[2].reason = EventReason::ResultSaved;
+        history.seen.push(Seen::Recalled { id: id.clone(), lease: 9, value: String::new() });
+    });
+    in_log("counted twice", &|events| {
+        events[1..3].iter_mut().for_each(|event| event.reason = EventReason::UsageAdded)
+    });
     in_seen("two outcomes", &|seen| {
         if let Seen::Completed { output, .. } = seen {
             output.push(' ')

@@ -93,8 +93,12 @@ impl Workload {
             if number.is_multiple_of(2) {
                 self.saw(Seen::Streamed { events: events_of(client, &id).await, id: id.clone() });
             }
-            let ended = soon(client.wait_until_ready(&id)).await.unwrap();
-            self.saw(Seen::Completed { output: output(&ended).to_owned(), id });
+            let mut ended = soon(client.wait_until_ready(&id)).await.unwrap();
+            while ended.state() == HandoffState::Failed {
+                client.redrive_handoff(msg! { "handoffId": ended.id }).await.unwrap();
+                ended = soon(client.wait_until_ready(&id)).await.unwrap();
+            }
+            self.saw(Seen::Completed { output: output(&ended).to_owned(), id: ended.id });
             self.finished.send_modify(|count| *count += 1);
         }
     }
@@ -130,26 +134,33 @@ impl Workload {
         wrote(&note, false);
         let reported = held.report(json!({ "note": note })).await;
         wrote(&note, reported.is_ok_and(|reply| !reply.stop));
-        if held.handoff.parent_id.is_empty()
-            && held.delivery.children.is_empty()
-            && random.random_ratio(1, 20)
-        {
-            let child = json!({ "payloadJson": "0", "policy": { "allowedTools": { "values": ["read"] } }, "delivery": { "retry": { "maxAttempts": 100 } } });
-            let sent = held.lease.send_handoff(msg! { "envelope": envelope(and(child, with_schema())), "idempotencyKey": "child" }).await?;
-            self.saw(Seen::Sent { id: sent.handoff.unwrap().id });
-            return held
-                .lease
-                .release_handoff(msg! { "waitFor": "WAIT_FOR_CHILDREN" })
-                .await
-                .map(drop);
+        let number = &held.delivery.envelope.as_ref().unwrap().payload_json;
+        let is_root = held.handoff.parent_id.is_empty();
+        let is_in_tree = !is_root || number.parse::<u32>().unwrap() % 10 == 4;
+        if is_in_tree {
+            self.pay_once(held).await?;
         }
-        let is_in_tree = !held.handoff.parent_id.is_empty() || !held.delivery.children.is_empty();
+        if is_root && is_in_tree {
+            let child = json!({ "payloadJson": "0", "policy": { "allowedTools": { "values": ["read"] } }, "delivery": { "retry": { "maxAttempts": 100 } } });
+            let sent = held.lease.send_handoff(msg! { "envelope": envelope(and(child, with_schema())), "idempotencyKey": "child" }).await?.handoff.unwrap();
+            self.saw(Seen::Sent { id: sent.id });
+            if !sent.is_final && random.random_ratio(2, 3) {
+                return held
+                    .lease
+                    .release_handoff(msg! { "waitFor": "WAIT_FOR_CHILDREN" })
+                    .await
+                    .map(drop);
+            }
+        }
+        if is_in_tree && random.random_ratio(1, 3) {
+            let failure = json!({ "status": "RESULT_STATUS_FAILED", "failure": { "retryable": random.random_ratio(1, 2) } });
+            return held.lease.submit_result(msg! { "result": failure }).await.map(drop);
+        }
         for tool in ["write", "read", "shell"].into_iter().filter(|_| is_in_tree) {
             if held.authorize(tool, "", tool).await.decision() == ToolDecision::Allow {
                 self.saw(Seen::Allowed { id: id.clone() });
             }
         }
-        let number = &held.delivery.envelope.as_ref().unwrap().payload_json;
         let outputs = [
             format!(r#"{{"n":"{number}","lease":{lease}}}"#),
             format!(r#"{{"n":{number},"lease":{lease},"exact":1.10}}"#),
@@ -159,6 +170,20 @@ impl Workload {
             held.submit(text).await?;
             wrote(text, true);
         }
+        Ok(())
+    }
+
+    async fn pay_once(&self, held: &Held) -> Result<(), baton::Error> {
+        let (id, lease) = (&held.id, held.handoff.last_sequence);
+        let value = held.once("call").await?;
+        self.saw(Seen::Recalled { id: id.clone(), lease, value: value.clone() });
+        if value.is_empty() {
+            let text = format!("\"paid under {id} {lease}\"");
+            held.lease.finish_once(msg! { "name": "call", "valueJson": text }).await?;
+            self.saw(Seen::Wrote { id: id.clone(), lease, text, is_acknowledged: true });
+        }
+        held.lease.add_usage(msg! { "usage": { "costMicros": 1 }, "key": "call" }).await?;
+        self.saw(Seen::Charged { id: id.clone() });
         Ok(())
     }
 
@@ -190,7 +215,9 @@ impl Workload {
         let read = |handoff: Handoff| {
             let stored = Stored {
                 events: logs.remove(&handoff.id).unwrap_or_default(),
+                cost_micros: run_cost(&handoff),
                 key: handoff.idempotency_key,
+                redrive_of: handoff.redrive_of,
                 parent: handoff.parent_id,
                 tools: handoff.policy.unwrap().allowed_tools.unwrap_or_default().values,
                 max_tool_calls: handoff.budget.unwrap_or_default().max_tool_calls(),
