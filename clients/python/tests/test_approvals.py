@@ -47,7 +47,7 @@ def test_a_handler_waits_for_an_approval_past_the_default_deadline(server, sende
 def test_a_parent_waits_for_a_childs_answer_past_the_default_deadline(server, sender, serve):
     def parent(_, job):
         child = job.start("asker", goal="Pick")
-        until_event(child, v1.EVENT_REASON_COMPLETED)
+        until_event(child, v1.EVENT_REASON_RESULT_ACCEPTED)
         return child.result()
 
     serve(lambda _, job: job.ask("Which?"), "asker")

@@ -3,9 +3,7 @@
 import sys
 
 import pytest
-from support import BINARY, until_event
-
-from baton import v1
+from support import BINARY
 
 PROGRAM = """
 import asyncio, baton, os, signal, subprocess, sys
@@ -24,7 +22,7 @@ print(operator())
 @pytest.mark.parametrize("form", ["run", "serve"])
 def test_a_handlers_command_is_not_the_operator(sender, spawn, form):
     spawn("analyst", "-c", PROGRAM, BINARY, form)
-    assert "admin.token" in sender.send("analyst", goal="List", timeout=30)
+    assert "runs under a worker" in sender.send("analyst", goal="List", timeout=30)
 
 
 def test_a_program_is_the_operator_again_after_its_worker(sender, spawn):
@@ -37,8 +35,8 @@ def test_a_program_is_the_operator_again_after_its_worker(sender, spawn):
 OUTLIVING = """
 import baton, resource, threading
 
-def stuck(_, job):
-    job.progress("begun")
+def stuck(_):
+    print("begun")
     threading.Event().wait()
 
 baton.worker(grace=0.1)(stuck).run()
@@ -49,7 +47,9 @@ print(resource.getrlimit(10)[0])
 @pytest.mark.skipif(sys.platform != "linux", reason="the limit is Linux's")
 def test_the_mark_stays_while_a_handler_outlives_its_worker(sender, spawn):
     process = spawn("analyst", "-c", OUTLIVING)
-    until_event(sender.start("analyst", goal="Stick"), v1.EVENT_REASON_PROGRESS)
+    sender.start("analyst", goal="Stick")
+    # A stop could still end the handler inside a call to its job, so the signal is no such call.
+    assert process.stdout.readline() == "begun\n"
     process.terminate()
     assert int(process.communicate(timeout=30)[0]) == 2**62 + 7470
 
