@@ -1,4 +1,4 @@
-"""A `baton` command that a worker starts does not fall back on the operator's token."""
+"""A program that a worker starts gets neither the worker's token nor the operator's."""
 
 import sys
 
@@ -59,3 +59,74 @@ def test_a_worker_runs_under_a_hard_limit_that_forbids_the_mark(sender, spawn):
     limited = "import resource; resource.setrlimit(10, (64, 64))"
     spawn("analyst", "-c", f"{limited}; import baton; baton.worker(lambda _: 'done').run()")
     assert sender.send("analyst", goal="Work", timeout=30) == "done"
+
+
+INHERITING = """
+import baton, os, subprocess
+
+baton.worker(lambda _: subprocess.check_output(["env"], text=True)).run()
+print(os.environ["BATON_TOKEN"])
+"""
+
+
+def test_a_handlers_command_inherits_no_secret(server, sender, spawn):
+    spawn("analyst", "-c", INHERITING, BATON_DATABASE="postgres://baton:hunter2@localhost")
+    environment = sender.send("analyst", goal="Show", timeout=30)
+    assert "BATON_ADDR" in environment
+    assert server.token("analyst") not in environment
+    assert "hunter2" not in environment
+
+
+def test_a_program_has_its_variables_again_after_its_worker(server, sender, spawn):
+    process = spawn("analyst", "-c", INHERITING)
+    sender.send("analyst", goal="Show", timeout=30)
+    process.terminate()
+    assert process.communicate(timeout=30)[0].strip() == server.token("analyst")
+
+
+TWO_WORKERS = """
+import asyncio, baton
+
+async def work(is_inner):
+    if is_inner:
+        return "found"
+    inner = asyncio.create_task(baton.worker(work).serve())
+    try:
+        return await baton.AsyncClient().send("analyst", True)
+    finally:
+        inner.cancel()
+
+baton.worker(work).run()
+"""
+
+
+def test_clients_and_workers_beside_a_worker_find_the_token(sender, spawn):
+    spawn("analyst", "-c", TWO_WORKERS)
+    assert sender.send("analyst", False, timeout=30) == "found"
+
+
+THROUGH_PROC = """
+import baton, ctypes, os, subprocess
+
+def is_readable():
+    command = ["/bin/cat", f"/proc/{os.getpid()}/environ"]
+    return b"BATON_TOKEN" in subprocess.run(command, env={}, capture_output=True).stdout
+
+worker = baton.worker(lambda _: [before, is_readable()])
+if os.getuid() == 0:
+    # Another user may be unable to read the modules that these load late.
+    import concurrent.futures.thread, resource
+    baton.Client().call(baton.v1.ListAgentsRequest())
+    os.setgid(65534)
+    os.setuid(65534)
+    # A change of user closes /proc, where an ordinary process has it open.
+    ctypes.CDLL(None).prctl(4, ctypes.c_ulong(1), 0, 0, 0)
+before = is_readable()
+worker.run()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="/proc is Linux's")
+def test_a_handlers_command_cannot_read_the_token_from_proc(sender, spawn):
+    spawn("analyst", "-c", THROUGH_PROC)
+    assert sender.send("analyst", goal="Read", timeout=30) == [True, False]

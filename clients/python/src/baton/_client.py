@@ -1,8 +1,8 @@
 """A connection to a server, and who to call it as."""
 
-import os
 from typing import Self, TypedDict, Unpack
 
+from ._confinement import variable
 from ._connection import Connection
 from ._link import File, Link
 from ._loop import block_on, on_network_loop
@@ -28,18 +28,17 @@ class AsyncClient(AsyncSender):
     def __init__(self, address: str | None = None, **options: Unpack[ClientOptions]) -> None:
         if unknown := options.keys() - ClientOptions.__annotations__.keys():
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        variable = os.environ.get
         link = Link(
             address or variable("BATON_ADDR") or "http://127.0.0.1:7470",
             options.get("ca_cert", variable("BATON_CA_CERT")),
             options.get("client_cert", variable("BATON_CLIENT_CERT")),
             options.get("client_key", variable("BATON_CLIENT_KEY")),
         )
-        token = options.get("token", variable("BATON_TOKEN", "")).strip()
+        token = options.get("token", variable("BATON_TOKEN")).strip()
         headers = {
             "authorization": token and f"Bearer {token}",
-            "baton-as": options.get("agent", variable("BATON_AS", "")),
-            "baton-namespace": options.get("namespace", variable("BATON_NAMESPACE", "")),
+            "baton-as": options.get("agent", variable("BATON_AS")),
+            "baton-namespace": options.get("namespace", variable("BATON_NAMESPACE")),
         }
         # gRPC's own error would quote the token.
         if not all(value.isascii() and value.isprintable() for value in headers.values()):

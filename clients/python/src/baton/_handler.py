@@ -11,11 +11,11 @@ from typing import Any, get_type_hints
 from baton import v1
 
 from . import _output, _tracing
+from ._confinement import confined
 from ._errors import Stopped
 from ._job import AsyncJob, Job
 from ._lease import Lease
 from ._loop import network_loop
-from ._marking import marked
 from ._reading import adapter, decode
 from ._run import Run
 
@@ -61,7 +61,7 @@ class Handler:
             run.begin()
             try:
                 # This thread can outlive its worker, and still start commands.
-                with marked(), _tracing.within(lease.delivery.handoff.trace):
+                with confined(), _tracing.within(lease.delivery.handoff.trace):
                     output = call(Job(lease, refusal))
                     outcome.set_result(_output.submission(output, lease.delivery))
             except BaseException as error:

@@ -7,11 +7,11 @@ from contextlib import AsyncExitStack
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from ._client import AsyncClient, Client
+from ._confinement import confined
 from ._exiting import exit_timer, guard_exit
 from ._handler import Handler
 from ._lease import log
 from ._loop import network_loop
-from ._marking import marked
 from ._receiver import Receiver
 from ._run import Run
 
@@ -56,7 +56,7 @@ class Worker(Generic[P, R]):
         on_stopped: Callable[[], None],
     ) -> None:
         async with AsyncExitStack() as cleanup:
-            cleanup.enter_context(marked())
+            cleanup.enter_context(confined())
             client = client or await cleanup.enter_async_context(AsyncClient())
             connection = (client._async if isinstance(client, Client) else client)._connection
             loop = asyncio.get_running_loop()
