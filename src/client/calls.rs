@@ -33,8 +33,9 @@ macro_rules! methods {
                     }
                 )?
                 let wait: Wait<$request> = None$(.or(Some((|request| &mut request.$wait) as fn(&mut $request) -> &mut _)))?;
-                self.call(concat!("/baton.v1.", stringify!($service), "/", stringify!($rpc)), request, wait).await
-}
+                // Boxed, since a caller's future would otherwise hold several copies of large messages.
+                Box::pin(self.call(concat!("/baton.v1.", stringify!($service), "/", stringify!($rpc)), request, wait)).await
+            }
         )*}
     };
 }
