@@ -16,7 +16,8 @@ use crate::{
 };
 
 /// These belong to one call, or are secrets, and are never written in a packet.
-const NOT_IN_PACKETS: [&str; 3] = [
+const NOT_IN_PACKETS: [&str; 4] = [
+    "baton.v1.SendHandoffRequest.resumed_at_checkpoint",
     "baton.v1.SendHandoffRequest.wait",
     "baton.v1.SendHandoffRequest.lease_token",
     "baton.v1.SendHandoffRequest.user_token",
