@@ -44,7 +44,10 @@ async fn send_prints_the_id_the_packet_or_the_output() {
 
     let (packet, given) = (
         cli.run(&[&send[..], &["--wait"]].concat()).await.json(),
-        serde_json::from_str::<Value>(&result).unwrap(),
+        and(
+            serde_json::from_str::<Value>(&result).unwrap(),
+            json!({ "execution_log": { "run_usage": { "total": { "input_tokens": 910, "output_tokens": 140 } } } }),
+        ),
     );
     for key in [
         "packet_schema",

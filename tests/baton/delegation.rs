@@ -144,13 +144,14 @@ async fn a_holder_lets_go_while_its_children_run_and_the_next_one_finds_them() {
         [Completed, NeedsInput]
     );
     assert_eq!(send(&parent, "a").await, ids[0]);
-    assert_eq!(parent.wait_for(WaitFor::Children).await, Waiting, "one question wakes it once");
-    w.admin
+    assert_eq!(parent.wait_for(WaitFor::Children).await, NeedsInput, "one question wakes it once");
+    w.supervisor
         .provide_input(
-            msg! { "handoffId": ids[1], "questionNumber": 1, "parts": [{ "text": "This" }] },
+            msg! { "handoffId": parent.id, "questionNumber": 1, "parts": [{ "text": "This" }] },
         )
         .await
         .unwrap();
+    assert_eq!(w.analyst.take().await.wait_for(WaitFor::Children).await, Waiting);
     helper
         .take()
         .await

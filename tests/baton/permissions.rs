@@ -67,6 +67,14 @@ fn table(
             HOLDERS,
         ),
         ("ListPermittedTools", "", held.clone(), HOLDERS),
+        ("AddUsage", "", and(json!({ "usage": {} }), held.clone()), HOLDERS),
+        ("BeginOnce", "", and(json!({ "name": "a" }), held.clone()), HOLDERS),
+        (
+            "FinishOnce",
+            "begun",
+            and(json!({ "name": "a", "withdraw": true }), held.clone()),
+            HOLDERS,
+        ),
         ("AuthorizeToolCall", "", and(json!({ "tool": "a", "callId": "1" }), held), HOLDERS),
         ("DescribeAgent", "", json!({}), "++-+++!-+?"),
         ("GetWebhookSecret", "", json!({}), "++-+++!-++"),
@@ -188,6 +196,7 @@ async fn scene(w: &World, past: &Client, then: &str) -> (Held, String) {
             .await
         }
         "queued" => held.wait_for(WaitFor::Unspecified).await,
+        "begun" => held.once("a").await.map(|_| HandoffState::Working).unwrap(),
         _ => HandoffState::Working,
     };
     (held, approval)

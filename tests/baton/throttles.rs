@@ -69,7 +69,7 @@ async fn one_release_cannot_stop_an_agent_for_long() {
 async fn a_rate_spaces_the_deliveries_to_all_receivers() {
     let w = World::new().await;
     let changed = w.cli().run(&["agent", "set", "analyst", "--max-rate", "20/s"]).await.ok();
-    assert_eq!(changed, "max_rate: (default) -> \"20/1s\"\n");
+    assert_eq!(changed, "max_rate: (default) -> \"20/1s\"");
     assert_spaced(&w, [&w.analyst; 6]).await;
 }
 
