@@ -46,8 +46,21 @@ def _plain(value: Any, path: Path) -> Any:
     if isinstance(value, dict) or dataclasses.is_dataclass(value):
         return _object(parts(value) or {}, path)
     if isinstance(value, list | tuple | set | frozenset | deque | Iterator):
-        return [_plain(item, (*path, index)) for index, item in enumerate(value)]
+        items = [_plain(item, (*path, index)) for index, item in enumerate(value)]
+        return sorted(items, key=_rank) if isinstance(value, set | frozenset) else items
     return _dump(value, adapter(Any), path)
+
+
+def _rank(plain: Any) -> tuple[int, Any]:
+    """A set has another order in each process, and a replay must send the same."""
+    return (0, plain) if isinstance(plain, int | float | Decimal) else (1, _text(plain))
+
+
+def _holds_set(items: Any) -> bool:
+    return any(
+        isinstance(item, frozenset) or (isinstance(item, tuple) and _holds_set(item))
+        for item in items
+    )
 
 
 def _object(members: dict[Any, Any], path: Path) -> dict[str, Any]:
@@ -147,6 +160,14 @@ def _exact(plain: Any, rich: Any, path: Path) -> Any:
     if isinstance(plain, dict) and isinstance(rich, dict) and len(plain) == len(rich):
         pairs = zip(plain.items(), rich.values(), strict=True)
         return {key: _exact(part, twin, (*path, key)) for (key, part), twin in pairs}
-    if isinstance(plain, list) and isinstance(rich, list | tuple) and len(plain) == len(rich):
-        return [_exact(part, rich[index], (*path, index)) for index, part in enumerate(plain)]
+    if isinstance(plain, list) and isinstance(rich, set | frozenset):
+        # The two forms need not have one order, so only this one shows which lists are sets.
+        return _plain(rich, path) if _holds_set(rich) else sorted(plain, key=_rank)
+    if (
+        isinstance(plain, list)
+        and isinstance(rich, list | tuple | deque)
+        and len(plain) == len(rich)
+    ):
+        twins = enumerate(zip(plain, rich, strict=True))
+        return [_exact(part, twin, (*path, index)) for index, (part, twin) in twins]
     return plain
