@@ -61,13 +61,21 @@ def serve(server):
 
 
 @pytest.fixture
+def counter(serve):
+    """Serves the agent `counter`, which answers with the number of its run. Gives its payloads."""
+    payloads = []
+    serve(lambda payload: payloads.append(payload) or len(payloads), "counter")
+    return payloads
+
+
+@pytest.fixture
 def spawn(server, tmp_path):
     """Runs a program as an agent, outside the checkout."""
     processes = []
 
-    def start(agent, *arguments, python=sys.executable, **variables):
+    def start(agent, *arguments, python=sys.executable, program=None, **variables):
         process = subprocess.Popen(
-            [python, "-u", *arguments],
+            [*(program or [python, "-u"]), *arguments],
             cwd=tmp_path,
             env={**os.environ, **server.variables(agent), **variables},
             stdout=subprocess.PIPE,

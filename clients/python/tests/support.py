@@ -6,13 +6,24 @@ import socket
 import subprocess
 import threading
 from contextlib import suppress
+from datetime import timedelta
+from itertools import islice
 from pathlib import Path
+
+import pytest
 
 import baton
 from baton import v1
 
 ROOT = Path(__file__).parents[3]
 BINARY = os.environ.get("BATON_BIN", ROOT / "target/debug/baton")
+AT_MOST_ONCE = v1.Envelope(delivery=v1.DeliveryPlan(retry=v1.RetryPolicy(at_most_once=True)))
+
+
+def attempts(count):
+    """An envelope with that many attempts, and next to no pause between them."""
+    retry = v1.RetryPolicy(max_attempts=count, initial_backoff=timedelta(milliseconds=1))
+    return v1.Envelope(delivery=v1.DeliveryPlan(retry=retry))
 
 
 def documented(name):
@@ -23,6 +34,28 @@ def documented(name):
 
 def until_event(handoff, reason):
     return next(event for event in handoff.events() if event.reason == reason)
+
+
+def until_events(handoff, reason, count):
+    return list(islice((event for event in handoff.events() if event.reason == reason), count))
+
+
+def until_state(handoff, state):
+    return next(event for event in handoff.events() if event.state == state)
+
+
+def failure_of(handoff):
+    """The only failure of a handoff, which therefore was not retried."""
+    with pytest.raises(baton.FailedError) as failed:
+        handoff.result(wait=30)
+    [failure] = failed.value.status.failures
+    return failure
+
+
+def question_of(handoff):
+    with pytest.raises(baton.NeedsInputError) as asked:
+        handoff.result(wait=30)
+    return asked.value.question
 
 
 def reasons(handoff):
@@ -78,9 +111,13 @@ class Server:
 
 
 class Proxy:
-    """While `swallows` is set, replies are dropped. `cut` closes every connection."""
+    """While `swallows` is set, replies are dropped. `cut` closes every connection.
 
-    def __init__(self, server):
+    A request that holds `last_words` sets `swallows`.
+    """
+
+    def __init__(self, server, last_words=None):
+        self.last_words = last_words
         self.target = ("127.0.0.1", int(server.address.rpartition(":")[2]))
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self.listener.getsockname()[1]}"
@@ -98,6 +135,8 @@ class Proxy:
     def pump(self, source, sink, is_reply):
         with source, suppress(OSError):
             while data := source.recv(65536):
+                if not is_reply and self.last_words and self.last_words in data:
+                    self.swallows = True
                 if not (is_reply and self.swallows):
                     sink.sendall(data)
 

@@ -9,12 +9,10 @@ from typing import Literal
 
 import pytest
 from pydantic import BaseModel
-from support import reasons, until_event
+from support import AT_MOST_ONCE, reasons, until_event
 
 import baton
 from baton import v1
-
-AT_MOST_ONCE = v1.Envelope(delivery=v1.DeliveryPlan(retry=v1.RetryPolicy(at_most_once=True)))
 
 
 class Count(BaseModel):

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterator
+from contextlib import suppress
 from typing import Any, Generic
 
 from pydantic import ValidationError
@@ -10,7 +11,15 @@ from typing_extensions import TypeVar
 from baton import v1
 
 from ._connection import Connection
-from ._errors import CanceledError, FailedError, NeedsInputError, OutputError, PartialError, word
+from ._errors import (
+    CanceledError,
+    FailedError,
+    NeedsInputError,
+    NotFoundError,
+    OutputError,
+    PartialError,
+    word,
+)
 from ._loop import block_on, iterate
 from ._reading import decode
 from ._writing import encode
@@ -29,25 +38,26 @@ class AsyncHandoff(Generic[T]):
 
     async def status(self) -> v1.Handoff:
         """The handoff as it stands."""
-        response = await self._connection.call(v1.GetStatusRequest(handoff_id=self.id))
-        return self._seen(response.handoff)
+        return self._seen(await self._get(self.id))
 
     async def result(self, wait: float | None = None) -> T:
         """Waits for the output. Raises a HandoffError if there is none, or a question.
 
         After `wait` seconds it raises TimeoutError, and the handoff goes on. 0 asks once.
+        The handle moves on to the newest redrive.
         """
-        request = v1.GetStatusRequest(handoff_id=self.id)
         asks_once = wait is not None and wait <= 0
-        ask = self._connection.call if asks_once else self._connection.long_poll
         async with asyncio.timeout(None if asks_once else wait):
-            while True:
-                status = (await ask(request)).handoff
-                if status.is_final or status.state == v1.HANDOFF_STATE_NEEDS_INPUT:
-                    output: T = _output(self._seen(status), self._returns)
-                    return output
+            status = v1.Handoff() if wait is None else await self._newest()
+            request = v1.GetStatusRequest(handoff_id=self.id)
+            while not status.is_final and status.state != v1.HANDOFF_STATE_NEEDS_INPUT:
                 if asks_once:
                     raise TimeoutError
+                status = (await self._connection.long_poll(request)).handoff
+                self.id = status.id
+        advice = await self._advice(status)
+        output: T = _output(self._seen(status), self._returns, advice)
+        return output
 
     def events(self, after: int = 0) -> AsyncGenerator[v1.HandoffEvent, None]:
         """Its events up to the one that ends it, without gap or repeat."""
@@ -65,6 +75,36 @@ class AsyncHandoff(Generic[T]):
         """Calls it off, with its descendants."""
         await self._connection.call(v1.CancelHandoffRequest(handoff_id=self.id, note=note))
 
+    async def redrive(self, fresh: bool = False) -> "AsyncHandoff[T]":
+        """Takes failed work up again as a new handoff, with what was finished unless `fresh`."""
+        request = v1.RedriveHandoffRequest(handoff_id=self.id, fresh=fresh)
+        response: v1.RedriveHandoffResponse = await self._connection.call(request)
+        return AsyncHandoff(self._connection, response.handoff.id, self._returns)
+
+    async def _newest(self) -> v1.Handoff:
+        """A wait follows redrives too, but one that times out does not say where it got to."""
+        status = await self._get(self.id)
+        # The caller may have no right to read a redrive.
+        with suppress(NotFoundError):
+            while status.redriven_as:
+                status = await self._get(status.redriven_as)
+        self.id = status.id
+        return status
+
+    async def _advice(self, status: v1.Handoff) -> str:
+        if not (status.parent_id and status.rollback.work_began):
+            return ""
+        envelope = (await self._get(status.id, v1.VIEW_FULL)).envelope
+        advice = f". It is at most once, and runs again only by `baton redrive {status.id}`"
+        return advice if envelope.delivery.retry.at_most_once else ""
+
+    async def _get(
+        self, handoff_id: str, view: "v1.View.ValueType" = v1.VIEW_UNSPECIFIED
+    ) -> v1.Handoff:
+        request = v1.GetStatusRequest(handoff_id=handoff_id, view=view)
+        response: v1.GetStatusResponse = await self._connection.call(request)
+        return response.handoff
+
     def _seen(self, status: v1.Handoff) -> v1.Handoff:
         self._question_seen = status.open_question
         return status
@@ -81,8 +121,11 @@ class Handoff(Generic[T]):
     """The blocking form of AsyncHandoff."""
 
     def __init__(self, handoff: AsyncHandoff[T]) -> None:
-        self.id = handoff.id
         self._async = handoff
+
+    @property
+    def id(self) -> str:
+        return self._async.id
 
     def status(self) -> v1.Handoff:
         return block_on(self._async.status())
@@ -102,8 +145,11 @@ class Handoff(Generic[T]):
     def cancel(self, note: str = "") -> None:
         block_on(self._async.cancel(note))
 
+    def redrive(self, fresh: bool = False) -> "Handoff[T]":
+        return Handoff(block_on(self._async.redrive(fresh)))
 
-def _output(status: v1.Handoff, returns: Any) -> Any:
+
+def _output(status: v1.Handoff, returns: Any, advice: str) -> Any:
     match status.state:
         case v1.HANDOFF_STATE_COMPLETED:
             return _read(status, returns)
@@ -112,9 +158,9 @@ def _output(status: v1.Handoff, returns: Any) -> Any:
         case v1.HANDOFF_STATE_PARTIAL:
             raise PartialError("has only a partial result", status)
         case v1.HANDOFF_STATE_CANCELED:
-            raise CanceledError("was canceled", status)
+            raise CanceledError(f"was canceled{advice}", status)
     cause = f": {status.failures[-1].message}" if status.failures else ""
-    raise FailedError(f"failed ({word(v1.EventReason, status.reason)}){cause}", status)
+    raise FailedError(f"failed ({word(v1.EventReason, status.reason)}){cause}{advice}", status)
 
 
 def _read(status: v1.Handoff, returns: Any) -> Any:
