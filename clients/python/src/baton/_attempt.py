@@ -1,13 +1,13 @@
-"""One lease: runs the handler, submits what it gave, and runs it again to repair that."""
+"""One lease: runs the handler, and hands in what it gave or gives the work back."""
 
 import asyncio
 import traceback
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from baton import v1
 
+from ._endings import Asked, Waiting, decisive, is_childs_question, is_lasting
 from ._errors import InvalidRequestError, Stopped, TaskError
-from ._job import Asked
 from ._lease import Lease, log
 from ._loop import until
 from ._run import Run
@@ -37,40 +37,50 @@ class Attempt:
             if self._lease.stop.is_set():
                 return await self._give_back()
             run = self.last_run = self._start(refusal)
-            await until(overdue, self._until_over(run))
+            await until(overdue, self._while_held(run.ended))
+            was_stopped = self._lease.stop.is_set()
+            if run.outcome.done() and run.outcome.exception() is not None:
+                # Its other tasks and threads are to begin nothing new.
+                self._lease.stop.set()
+            # A `once` that is still under way has been paid for.
+            await until(overdue, self._while_held(self._lease.settled))
             if self._lease.ended.is_set():
                 return None
-            submission = self._submission(run) if run.outcome.done() else None
-            if submission is None:
+            if not run.outcome.done():
                 return await self._give_back()
+            if (raised := run.outcome.exception()) is not None:
+                return await self._end_for(raised, was_stopped)
+            submission = run.outcome.result()
             if (refusal := await self._submit(submission)) is None:
                 return None
             if self._is_at_most_once:
                 return await self._fail(TaskError(refusal.repair_text, code="result_refused"))
 
-    async def _until_over(self, run: Run) -> None:
-        await until(self._lease.ended, run.ended())
+    async def _while_held(self, wait: Callable[[], Awaitable[None]]) -> None:
+        await until(self._lease.ended, wait())
 
-    def _submission(self, run: Run) -> v1.SubmitResultRequest | None:
-        try:
-            return run.outcome.result()
-        except BaseException as raised:
-            error = raised
-        # A task group wraps what its tasks raise.
-        if isinstance(error, BaseExceptionGroup):
-            error = error.subgroup(lambda part: isinstance(part, Stopped)) or error
-            while isinstance(error, BaseExceptionGroup):
-                error = error.exceptions[0]
+    async def _end_for(self, raised: BaseException, was_stopped: bool) -> None:
+        handoff = self._lease.delivery.handoff
+        error = decisive(raised, handoff, self._is_at_most_once)
         if isinstance(error, Asked):
-            packet = v1.ResultPacket(status=v1.RESULT_STATUS_NEEDS_INPUT, question=error.question)
-            return v1.SubmitResultRequest(result=packet)
-        if isinstance(error, Stopped) and self._lease.stop.is_set():
-            return None
-        if not isinstance(error, TaskError):
+            packet = v1.ResultPacket(
+                status=v1.RESULT_STATUS_NEEDS_INPUT, question=error.question, question_key=error.key
+            )
+            await self._submit(v1.SubmitResultRequest(result=packet))
+        elif isinstance(error, Waiting):
+            await self._wait(error.wait_for)
+        elif isinstance(error, Stopped) and was_stopped:
+            await self._give_back()
+        elif is_childs_question(error, handoff):
+            await self._wait(v1.WAIT_FOR_ANSWER)
+        elif isinstance(error, TaskError):
+            await self._submit(self._failure(error))
+        else:
             trace = self._lease.secrets.redacted("".join(traceback.format_exception(error)))
             log.error("%s failed\n%s", self._id, trace.rstrip())
-            error = TaskError(str(error) or repr(error), code=type(error).__name__)
-        return self._failure(error)
+            retryable = False if is_lasting(error) else None
+            cause, code = str(error) or repr(error), type(error).__name__
+            await self._submit(self._failure(TaskError(cause, code=code, retryable=retryable)))
 
     async def _submit(self, submission: v1.SubmitResultRequest) -> v1.Refusal | None:
         """Gives the refusal, if the output is to be repaired."""
@@ -89,11 +99,31 @@ class Attempt:
     async def _give_back(self) -> None:
         if self._lease.ended.is_set():
             return
-        if self._is_at_most_once and self.last_run:
-            cause = "the worker was stopped during the work"
-            await self._fail(TaskError(cause, code="worker_stopped"))
+        note = "the worker was stopped"
+        if self._lease.was_stopped_at_approval and self._may_run_again():
+            await self._release(v1.ReleaseHandoffRequest(note=note, wait_for=v1.WAIT_FOR_APPROVAL))
+        elif self._is_at_most_once and self.last_run:
+            await self._fail(TaskError(f"{note} during the work", code="worker_stopped"))
         else:
-            await self._lease.holder.call(v1.ReleaseHandoffRequest(note="the worker was stopped"))
+            await self._release(v1.ReleaseHandoffRequest(note=note))
+
+    async def _wait(self, wait_for: "v1.WaitFor.ValueType") -> None:
+        if self._may_run_again():
+            return await self._release(v1.ReleaseHandoffRequest(wait_for=wait_for))
+        cause = "the work is at most once, and a wait would repeat a tool call outside `job.once`"
+        await self._fail(TaskError(cause, code="cannot_wait"))
+
+    def _may_run_again(self) -> bool:
+        has_ended = self.last_run is not None and self.last_run.outcome.done()
+        is_replayable = has_ended and not self._lease.scopes.has_unsaved_call()
+        return is_replayable or not self._is_at_most_once
+
+    async def _release(self, request: v1.ReleaseHandoffRequest) -> None:
+        try:
+            await self._lease.holder.call(request)
+        except InvalidRequestError as error:
+            # It has met a limit, such as that on questions, and would meet it again.
+            await self._fail(TaskError(str(error), code="cannot_wait", retryable=False))
 
     async def _fail(self, error: TaskError) -> None:
         await self._lease.holder.call(self._failure(error))

@@ -40,6 +40,10 @@ class ConflictError(BatonError):
     """The call does not fit how things stand: a used key, a held task, a lost lease."""
 
 
+class MayHaveRunError(ConflictError):
+    """A function that is at most once began in an earlier run, and saved no result."""
+
+
 class UnavailableError(BatonError):
     """The server stayed unreachable or overloaded. The call may have taken effect."""
 
@@ -85,7 +89,11 @@ class TaskError(Exception):
     """Raise this in a handler to fail the attempt with a code, or to rule out a retry."""
 
     def __init__(
-        self, message: str, *, code: str | int = "", retryable: bool | None = None
+        self,
+        message: str,
+        *,
+        code: str | int = "",
+        retryable: bool | None = None,
     ) -> None:
         super().__init__(message)
         # A wrong type would otherwise show outside the handler, and end the worker.

@@ -4,13 +4,12 @@ import asyncio
 import inspect
 import threading
 from collections.abc import Callable
-from functools import partial
-from types import SimpleNamespace
-from typing import Any, get_type_hints
+from typing import Any
 
 from baton import v1
 
 from . import _output, _tracing
+from ._callables import body_of, resolved
 from ._confinement import confined
 from ._errors import Stopped
 from ._job import AsyncJob, Job
@@ -23,7 +22,7 @@ from ._run import Run
 class Handler:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        body = _body(function)
+        body = body_of(function)
         if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
             raise TypeError("a handler returns its output: report on the way with job.progress")
         self._is_async = inspect.iscoroutinefunction(body)
@@ -35,7 +34,7 @@ class Handler:
         by_name = any(parameter.kind == parameter.KEYWORD_ONLY for parameter in self._parameters)
         if len(self._parameters) not in (1, 2) or by_name:
             raise TypeError("a handler takes (payload) or (payload, job)")
-        self._payload_type = _annotation(self._parameters[0], body)
+        self._payload_type = resolved(self._parameters[0].annotation, body)
         # A type that Pydantic cannot read is refused now, and not at the first delivery.
         adapter(self._payload_type)
 
@@ -54,6 +53,7 @@ class Handler:
         outcome = run.outcome
 
         def call(job: Job | AsyncJob) -> Any:
+            lease.scopes.enter_handler()
             arguments = (self.read_payload(lease.delivery), job)
             return self._function(*arguments[: len(self._parameters)])
 
@@ -89,18 +89,3 @@ class Handler:
             # A daemon, so that a handler which never returns cannot keep a stopped worker alive.
             threading.Thread(target=run_blocking, name="baton-handler", daemon=True).start()
         return run
-
-
-def _body(function: Callable[..., Any]) -> Callable[..., Any]:
-    while isinstance(function, partial):
-        function = function.func
-    return function if inspect.isroutine(function) else type(function).__call__
-
-
-def _annotation(parameter: inspect.Parameter, body: Callable[..., Any]) -> Any:
-    """The other annotations may name what is imported only for a type checker."""
-    if parameter.annotation is parameter.empty:
-        return Any
-    alone = SimpleNamespace(__annotations__={"payload": parameter.annotation})
-    names = getattr(inspect.unwrap(body), "__globals__", {})
-    return get_type_hints(alone, names, include_extras=True)["payload"]

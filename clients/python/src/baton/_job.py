@@ -1,46 +1,35 @@
 """What a handler knows of its handoff, and can do with it."""
 
 import asyncio
-import copy
-import hashlib
-from collections import Counter
-from contextlib import aclosing
-from dataclasses import replace
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, overload
 
 from baton import v1
 
-from ._errors import DeniedError, Stopped, text_of, word
+from . import _tools
+from ._endings import Asked, Waiting
+from ._errors import Stopped
 from ._handoff import T
+from ._keys import Keys
 from ._lease import Lease
 from ._loop import block_on, on_network_loop, until
+from ._once import Once
+from ._questions import answer_to
 from ._reading import decode
 from ._sender import AsyncSender, Sender
 from ._writing import encode
 
-_DECISIONS = (v1.EVENT_REASON_APPROVAL_GRANTED, v1.EVENT_REASON_APPROVAL_DENIED)
 # The server refuses a longer note.
 _NOTE_BYTES = 16 * 1024
-
-
-class Asked(Stopped):
-    def __init__(self, question: str) -> None:
-        self.question = question
 
 
 class _Facts:
     def __init__(self, lease: Lease, refusal: v1.Refusal | None) -> None:
         self._lease = lease
-        self.delivery = lease.delivery
         self.id = lease.delivery.handoff.id
         self.goal = lease.delivery.envelope.task.goal
         self.attempt = lease.delivery.handoff.attempt
         self.refusal = refusal
-
-    def restore(self, kind: type[T] | None = None) -> T | None:
-        """The last checkpoint, or None."""
-        saved = self.delivery.handoff.checkpoint_json
-        return decode(saved, kind or Any) if saved else None
 
 
 class AsyncJob(_Facts, AsyncSender):
@@ -49,7 +38,23 @@ class AsyncJob(_Facts, AsyncSender):
     def __init__(self, lease: Lease, refusal: v1.Refusal | None) -> None:
         super().__init__(lease, refusal)
         self._connection = lease.interruptible
-        self._occurrences: Counter[bytes] = Counter()
+        self._keys = Keys(lease.scopes)
+        handoff = lease.delivery.handoff
+        # The number of the checkpoint that an earlier run left, until this run replaces it.
+        self._inherited = handoff.checkpoint_count if handoff.checkpoint_json else 0
+        # A handler that has read it may skip work, and so count equal acts from another start.
+        self._resumed_at = 0
+
+    @property
+    def delivery(self) -> v1.Delivery:
+        """All that was delivered."""
+        self._resumed_at = self._resumed_at or self._inherited
+        return self._lease.delivery
+
+    def restore(self, kind: type[T] | None = None) -> T | None:
+        """The last checkpoint, or None."""
+        saved = self.delivery.handoff.checkpoint_json
+        return decode(saved, kind or Any) if saved else None
 
     async def progress(self, note: str = "", fraction: float | None = None) -> None:
         """Tells the sender how far the work is, for as long as the history has room."""
@@ -62,25 +67,63 @@ class AsyncJob(_Facts, AsyncSender):
         """Saves where a later run can resume, even if the worker is stopping."""
         await self._save(encode(value))
 
-    async def ask(self, question: str) -> str:
-        """Gives the sender's answer. Without one yet, the handler ends, and runs again with it."""
-        dialogue = self.delivery.handoff.dialogue
-        asked = {t.question_number for t in dialogue if not t.is_answer and text_of(t) == question}
-        answers = [text_of(t) for t in dialogue if t.is_answer and t.question_number in asked]
-        index = self._count(b"ask " + question.encode())
-        if index >= len(answers):
-            raise Asked(question)
-        return answers[index]
+    @overload
+    async def once(
+        self,
+        name: str,
+        function: Callable[[], Awaitable[T]],
+        *,
+        returns: Any = None,
+        at_most_once: bool = False,
+    ) -> T: ...
+    @overload
+    async def once(
+        self,
+        name: str,
+        function: Callable[[], T],
+        *,
+        returns: Any = None,
+        at_most_once: bool = False,
+    ) -> T: ...
+    async def once(
+        self,
+        name: str,
+        function: Callable[[], Any],
+        *,
+        returns: Any = None,
+        at_most_once: bool = False,
+    ) -> Any:
+        """Gives the result that is saved under the name, or calls the function and saves that.
 
-    async def authorize(self, tool: str, arguments: Any = None, *, call_id: str = "") -> None:
-        """Returns if the tool may be called, after any approval. Otherwise raises DeniedError."""
+        `returns` is its type. With `at_most_once`, a call that began and saved nothing raises
+        MayHaveRunError, and is not made again.
+        """
+        return await Once(self._lease, name, function, returns, at_most_once).run_async()
+
+    async def ask(self, question: str, key: str | None = None) -> str:
+        """Gives the sender's answer. Without one yet, the handler ends, and runs again with it."""
+        resumed_at = 0 if key else self._resumed_at
+        key = key or self._keys.for_question(question)
+        if (answer := answer_to(question, key, self._lease.delivery.handoff, resumed_at)) is None:
+            raise Asked(question, key)
+        return answer
+
+    async def authorize(
+        self, tool: str, arguments: Any = None, *, call_id: str = "", hold: bool = True
+    ) -> None:
+        """Returns if the tool may be called, after any approval. Otherwise raises DeniedError.
+
+        Without `hold`, a pending approval ends the handler, which runs again once it is decided.
+        """
         text = self._lease.secrets.redacted(encode({} if arguments is None else arguments))
-        call_id = call_id or self._stable_name(f"tool {tool} {text}".encode())
+        call_id = call_id or self._keys.for_tool_call(tool, text)
         request = v1.AuthorizeToolCallRequest(tool=tool, arguments_json=text, call_id=call_id)
-        while (answer := await self.call(request)).decision == v1.TOOL_DECISION_PENDING_APPROVAL:
-            await self._until_decided(answer.approval_id)
-        if answer.decision != v1.TOOL_DECISION_ALLOW:
-            raise DeniedError(answer.message, reason=word(v1.DenialReason, answer.denial_reason))
+        await _tools.authorize(self._lease, request, hold)
+
+    async def wait_for_children(self) -> None:
+        """Returns if every child has ended. Otherwise the handler ends, and runs again then."""
+        if (await self.call(v1.GetStatusRequest(handoff_id=self.id))).handoff.live_children:
+            raise Waiting(v1.WAIT_FOR_CHILDREN)
 
     async def sleep(self, seconds: float) -> None:
         """Pauses, and raises Stopped as soon as the work is to stop."""
@@ -93,33 +136,16 @@ class AsyncJob(_Facts, AsyncSender):
         request = v1.ReportProgressRequest(checkpoint_json=checkpoint)
         await on_network_loop(self._lease.report(request))
         self._raise_if_stopped()
-        self.delivery.handoff.checkpoint_json = checkpoint
+        self._lease.delivery.handoff.checkpoint_json = checkpoint
+        self._inherited = 0
 
     def _raise_if_stopped(self) -> None:
         if self._lease.stop.is_set():
             raise Stopped
 
-    async def _until_decided(self, approval_id: str) -> None:
-        watcher = replace(self._lease.agent, stop=self._lease.stop)
-        async with aclosing(watcher.events(self.id, self.delivery.handoff.last_sequence)) as events:
-            async for event in events:
-                if event.reason in _DECISIONS and event.content.approval_id == approval_id:
-                    return
-        raise Stopped
-
-    def _default_key(self, envelope: v1.Envelope) -> str:
-        timeless = copy.deepcopy(envelope)
-        timeless.task.ClearField("due")
-        return self._stable_name(timeless.SerializeToString(deterministic=True))
-
-    def _stable_name(self, act: bytes) -> str:
-        """The same in each run of the handler, so that a later run finds what an earlier did."""
-        digest = hashlib.sha256(act).digest()[:16]
-        return f"{digest.hex()}-{self._count(digest)}"
-
-    def _count(self, act: bytes) -> int:
-        self._occurrences[act] += 1
-        return self._occurrences[act] - 1
+    def _give_key(self, request: v1.SendHandoffRequest) -> None:
+        request.idempotency_key = self._keys.for_send(request.envelope)
+        request.resumed_at_checkpoint = self._resumed_at
 
 
 class Job(_Facts, Sender):
@@ -131,17 +157,57 @@ class Job(_Facts, Sender):
         super().__init__(lease, refusal)
         self._async = AsyncJob(lease, refusal)
 
+    @property
+    def delivery(self) -> v1.Delivery:
+        return self._async.delivery
+
+    def restore(self, kind: type[T] | None = None) -> T | None:
+        return self._async.restore(kind)
+
     def progress(self, note: str = "", fraction: float | None = None) -> None:
         block_on(self._async.progress(note, fraction))
 
     def checkpoint(self, value: Any) -> None:
         block_on(self._async._save(encode(value)))
 
-    def ask(self, question: str) -> str:
-        return block_on(self._async.ask(question))
+    @overload
+    def once(
+        self,
+        name: str,
+        function: Callable[[], Awaitable[T]],
+        *,
+        returns: Any = None,
+        at_most_once: bool = False,
+    ) -> T: ...
+    @overload
+    def once(
+        self,
+        name: str,
+        function: Callable[[], T],
+        *,
+        returns: Any = None,
+        at_most_once: bool = False,
+    ) -> T: ...
+    def once(
+        self,
+        name: str,
+        function: Callable[[], Any],
+        *,
+        returns: Any = None,
+        at_most_once: bool = False,
+    ) -> Any:
+        return Once(self._lease, name, function, returns, at_most_once).run()
 
-    def authorize(self, tool: str, arguments: Any = None, *, call_id: str = "") -> None:
-        block_on(self._async.authorize(tool, arguments, call_id=call_id))
+    def ask(self, question: str, key: str | None = None) -> str:
+        return block_on(self._async.ask(question, key))
+
+    def authorize(
+        self, tool: str, arguments: Any = None, *, call_id: str = "", hold: bool = True
+    ) -> None:
+        block_on(self._async.authorize(tool, arguments, call_id=call_id, hold=hold))
+
+    def wait_for_children(self) -> None:
+        block_on(self._async.wait_for_children())
 
     def sleep(self, seconds: float) -> None:
         block_on(self._async.sleep(seconds))

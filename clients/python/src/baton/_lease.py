@@ -3,13 +3,20 @@
 import asyncio
 import logging
 import math
-from contextlib import aclosing
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import aclosing, contextmanager
 from dataclasses import replace
+from typing import Any
+
+from google.protobuf.message import Message
 
 from baton import v1
 
 from ._connection import Connection
-from ._errors import BatonError, ConflictError, DeniedError, InvalidRequestError
+from ._errors import BatonError, ConflictError, DeniedError, InvalidRequestError, Stopped
+from ._loop import done, network_loop
+from ._scopes import Scopes
 from ._secrets import Secrets
 
 log = logging.getLogger("baton")
@@ -29,12 +36,49 @@ class Lease:
         self.agent = agent.with_patience(math.inf)
         self.holder = self.agent.under_lease(delivery.lease)
         self.interruptible = replace(self.holder, stop=self.stop)
+        self.scopes = Scopes()
+        # What `authorize` raised. A function that ends with one of these did not call that tool.
+        self.authorize_errors: list[BaseException] = []
+        self.was_stopped_at_approval = False
+        self._under_way: set[Future[Any]] = set()
         self._offered_at = delivery.handoff.last_sequence
         self._has_room_for_notes = True
 
     def end(self) -> None:
         self.ended.set()
         self.stop.set()
+
+    @contextmanager
+    def kept(self) -> Iterator[None]:
+        """The work is not handed in or given back before this block ends. For any thread."""
+        block: Future[None] = Future()
+        self._keep_for(block)
+        try:
+            yield
+        finally:
+            block.set_result(None)
+
+    async def record(self, request: Message) -> Any:
+        """Makes a call that neither a stop nor a cancellation cuts short. For any loop."""
+        call = asyncio.run_coroutine_threadsafe(self._call_while_held(request), network_loop())
+        self._keep_for(call)
+        return await asyncio.shield(asyncio.wrap_future(call))
+
+    async def settled(self) -> None:
+        """Waits for all that `kept` and `record` have under way."""
+        while waits := [done(future) for future in list(self._under_way)]:
+            await asyncio.gather(*waits)
+
+    def _keep_for(self, future: Future[Any]) -> None:
+        self._under_way.add(future)
+        future.add_done_callback(self._under_way.discard)
+
+    async def _call_while_held(self, request: Message) -> Any:
+        try:
+            return await replace(self.holder, stop=self.ended).call(request)
+        except Stopped:
+            self.end()
+            raise
 
     async def report(self, request: v1.ReportProgressRequest) -> None:
         try:

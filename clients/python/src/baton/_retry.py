@@ -12,6 +12,7 @@ from ._errors import (
     ConflictError,
     DeniedError,
     InvalidRequestError,
+    MayHaveRunError,
     NotFoundError,
     UnavailableError,
 )
@@ -46,7 +47,8 @@ def from_server(failure: grpc.aio.AioRpcError) -> BatonError | None:
             detail.Unpack(known)
     if info.domain != "baton":
         return None
-    return _KINDS.get(failure.code(), BatonError)(
+    kind = MayHaveRunError if info.reason == "MAY_HAVE_RUN" else _KINDS.get(failure.code())
+    return (kind or BatonError)(
         failure.details() or info.reason,
         reason=info.reason,
         metadata=info.metadata,

@@ -10,6 +10,8 @@ from typing import Any
 
 from baton import v1
 
+from ._loop import done
+
 
 class Run:
     def __init__(self, loop: asyncio.AbstractEventLoop | None) -> None:
@@ -26,10 +28,7 @@ class Run:
         self.task = asyncio.current_task() if self.loop else None
 
     async def ended(self) -> None:
-        """Waits without raising what the handler raised, which could be SystemExit."""
-        loop, ended = asyncio.get_running_loop(), asyncio.Event()
-        self.outcome.add_done_callback(lambda _: loop.call_soon_threadsafe(ended.set))
-        await ended.wait()
+        await done(self.outcome)
 
     def stack(self) -> str:
         """Where the handler is now."""

@@ -48,11 +48,12 @@ class AsyncSender:
     async def _start(
         self, request: v1.SendHandoffRequest, returns: type[T] | None
     ) -> AsyncHandoff[T]:
-        request.idempotency_key = request.idempotency_key or self._default_key(request.envelope)
+        if not request.idempotency_key:
+            self._give_key(request)
         return self.handoff((await self.call(request)).handoff.id, returns=returns)
 
-    def _default_key(self, envelope: v1.Envelope) -> str:
-        return ""
+    def _give_key(self, request: v1.SendHandoffRequest) -> None:
+        """Outside a handler no later run will look for it, and the connection makes one up."""
 
 
 class Sender:
