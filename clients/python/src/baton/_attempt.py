@@ -3,6 +3,7 @@
 import asyncio
 import traceback
 from collections.abc import Awaitable, Callable
+from datetime import timedelta
 
 from baton import v1
 
@@ -13,6 +14,10 @@ from ._loop import until
 from ._run import Run
 
 MESSAGE_BYTES = 4000
+# Work that came straight back would fill its history.
+_SHORTEST_PAUSE = 0.1
+# The server takes no more than a century.
+_LONGEST_PAUSE = 100 * 365 * 24 * 3600
 
 
 class Attempt:
@@ -73,6 +78,8 @@ class Attempt:
             await self._give_back()
         elif is_childs_question(error, handoff):
             await self._wait(v1.WAIT_FOR_ANSWER)
+        elif isinstance(error, TaskError) and error.retry_after is not None:
+            await self._put_off(error, error.retry_after)
         elif isinstance(error, TaskError):
             await self._submit(self._failure(error))
         else:
@@ -117,6 +124,13 @@ class Attempt:
         has_ended = self.last_run is not None and self.last_run.outcome.done()
         is_replayable = has_ended and not self._lease.scopes.has_unsaved_call()
         return is_replayable or not self._is_at_most_once
+
+    async def _put_off(self, error: TaskError, seconds: float) -> None:
+        note = self._lease.secrets.clipped(str(error), MESSAGE_BYTES)
+        request = v1.ReleaseHandoffRequest(note=note, only_this_work=error.only_this_work)
+        pause = min(max(seconds, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        request.retry_after.FromTimedelta(timedelta(seconds=pause))
+        await self._release(request)
 
     async def _release(self, request: v1.ReleaseHandoffRequest) -> None:
         try:

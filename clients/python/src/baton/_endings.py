@@ -33,7 +33,7 @@ def is_lasting(error: BaseException) -> bool:
 
 
 def says_nothing_happened(error: BaseException) -> bool:
-    return isinstance(error, TaskError) and (bool(error.retryable))
+    return isinstance(error, TaskError) and (error.retry_after is not None or bool(error.retryable))
 
 
 def is_childs_question(error: BaseException, parent: v1.Handoff) -> bool:
@@ -50,6 +50,8 @@ def decisive(raised: BaseException, parent: v1.Handoff, is_at_most_once: bool) -
             return (0 if isinstance(error, Asked | Waiting) else 1), 0
         if is_childs_question(error, parent):
             return 3, 0
+        if isinstance(error, TaskError) and error.retry_after is not None:
+            return 4, -error.retry_after
         # Work that is at most once must not run again after a failure that may have had effects.
         is_final = is_lasting(error) or (is_at_most_once and not says_nothing_happened(error))
         return (2 if is_final else 5), 0

@@ -1,8 +1,11 @@
 """What calls, handoffs and handlers raise."""
 
 from collections.abc import Mapping
+from datetime import timedelta
 
 from baton import v1
+
+from ._periods import seconds_in
 
 
 class BatonError(Exception):
@@ -86,7 +89,11 @@ class NeedsInputError(HandoffError):
 
 
 class TaskError(Exception):
-    """Raise this in a handler to fail the attempt with a code, or to rule out a retry."""
+    """Raise this in a handler to fail the attempt with a code, or to rule out a retry.
+
+    With `retry_after` nothing fails: the work is given back, and the agent gets none for that long.
+    With `only_this_work` too, the agent goes on with other work.
+    """
 
     def __init__(
         self,
@@ -94,11 +101,19 @@ class TaskError(Exception):
         *,
         code: str | int = "",
         retryable: bool | None = None,
+        retry_after: float | timedelta | str | None = None,
+        only_this_work: bool = False,
     ) -> None:
         super().__init__(message)
         # A wrong type would otherwise show outside the handler, and end the worker.
         self.code = str(code)
         self.retryable = None if retryable is None else bool(retryable)
+        self.retry_after = (
+            None if retry_after is None or retry_after == "" else seconds_in(retry_after)
+        )
+        self.only_this_work = bool(only_this_work)
+        if self.retry_after is not None and self.retryable is False:
+            raise ValueError("retry_after asks for a retry, which retryable=False rules out")
 
 
 class Stopped(BaseException):
