@@ -56,6 +56,7 @@ class Attempt:
             if (raised := run.outcome.exception()) is not None:
                 return await self._end_for(raised, was_stopped)
             submission = run.outcome.result()
+            submission.restarts_for_repair = not self._is_at_most_once
             if (refusal := await self._submit(submission)) is None:
                 return None
             if self._is_at_most_once:

@@ -1,11 +1,12 @@
 """Builds a send's request from its arguments."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from datetime import timedelta
 from typing import Any, TypedDict
 
 from baton import v1
 
+from ._amounts import money
 from ._schema import json_schema
 from ._writing import encode
 
@@ -15,8 +16,9 @@ class SendOptions(TypedDict, total=False):
     key: str
     timeout: float
     align: bool
-    tools: Sequence[str]
+    tools: Sequence[str] | Set[str]
     labels: Mapping[str, str]
+    max_cost: int
     user_token: str
     envelope: v1.Envelope
 
@@ -46,7 +48,11 @@ def send_request(
         envelope.task.timeout.FromTimedelta(timedelta(seconds=options["timeout"]))
     if "tools" in options:
         tools = [options["tools"]] if isinstance(options["tools"], str) else options["tools"]
+        # A set has another order in each process, which would make this another send.
+        tools = sorted(tools) if isinstance(tools, Set) else tools
         envelope.policy.allowed_tools.CopyFrom(v1.StringList(values=tools))
     if "labels" in options:
         envelope.metadata.labels.update(options["labels"])
+    if "max_cost" in options:
+        envelope.budget.max_cost = money("max_cost", options["max_cost"])
     return request

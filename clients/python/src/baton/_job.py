@@ -6,7 +6,7 @@ from typing import Any, overload
 
 from baton import v1
 
-from . import _tools
+from . import _amounts, _tools
 from ._endings import Asked, Waiting
 from ._errors import Stopped
 from ._handoff import T
@@ -125,6 +125,23 @@ class AsyncJob(_Facts, AsyncSender):
         if (await self.call(v1.GetStatusRequest(handoff_id=self.id))).handoff.live_children:
             raise Waiting(v1.WAIT_FOR_CHILDREN)
 
+    async def add_usage(
+        self,
+        *,
+        model: str = "",
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        cost_micros: int = 0,
+        key: str | None = None,
+    ) -> None:
+        """Adds to what the run has consumed, even if the worker is stopping. A key counts once."""
+        usage = v1.Usage(
+            input_tokens=_amounts.count("input_tokens", input_tokens),
+            output_tokens=_amounts.count("output_tokens", output_tokens),
+            cost_micros=_amounts.money("cost_micros", cost_micros),
+        )
+        await self._lease.record(v1.AddUsageRequest(model=model, usage=usage, key=key or ""))
+
     async def sleep(self, seconds: float) -> None:
         """Pauses, and raises Stopped as soon as the work is to stop."""
         await on_network_loop(until(self._lease.stop, asyncio.sleep(seconds)))
@@ -208,6 +225,24 @@ class Job(_Facts, Sender):
 
     def wait_for_children(self) -> None:
         block_on(self._async.wait_for_children())
+
+    def add_usage(
+        self,
+        *,
+        model: str = "",
+        input_tokens: int = 0,
+        output_tokens: int = 0,
+        cost_micros: int = 0,
+        key: str | None = None,
+    ) -> None:
+        adding = self._async.add_usage(
+            model=model,
+            input_tokens=input_tokens,
+            output_tokens=output_tokens,
+            cost_micros=cost_micros,
+            key=key,
+        )
+        block_on(adding)
 
     def sleep(self, seconds: float) -> None:
         block_on(self._async.sleep(seconds))
