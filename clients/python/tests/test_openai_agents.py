@@ -187,3 +187,35 @@ def test_tools_that_cannot_be_authorized_are_refused(refund):
     for tool in [WebSearchTool(), inner]:
         with pytest.raises(UserError, match="cannot authorize"):
             agent_handler(Agent(name="desk", tools=[tool]))
+
+
+def priced(name, *steps):
+    model = ScriptedModel(list(steps))
+    model.model = name
+    model.set_default_usage(Usage(requests=1, input_tokens=500, output_tokens=50))
+    return model
+
+
+def tokens_by_model(sent):
+    run = sent.status().run_usage
+    tokens = {it.model: it.usage.input_tokens + it.usage.output_tokens for it in run.models}
+    assert sum(tokens.values()) == run.total.input_tokens + run.total.output_tokens
+    return tokens
+
+
+def test_every_repairs_tokens_count_once(sender, serve):
+    model = priced("small", says("one"), says("two"), says("3"))
+    serve(agent_handler(Agent(name="clerk", model=model)))
+    sent = sender.start("analyst", goal="Count", returns=int)
+    assert sent.result() == 3
+    assert tokens_by_model(sent) == {"small": 1650}
+
+
+def test_the_tokens_of_an_agent_that_is_a_tool_count_for_its_model(sender, serve):
+    expert = Agent(name="expert", model=priced("large", says("Yes"))).as_tool("expert", "Knows")
+    model = priced("small", calls("expert", {"input": "Well?"}), says("Done"))
+    serve(agent_handler(Agent(name="clerk", model=model, tools=[expert])))
+    sent = sender.start("analyst", goal="Ask", tools=["expert"])
+    sent.result()
+    assert tool_outputs(model) == ["Yes"]
+    assert tokens_by_model(sent) == {"small": 1100, "large": 550}

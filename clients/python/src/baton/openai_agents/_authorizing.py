@@ -16,6 +16,7 @@ from agents import (
 
 from .._errors import DeniedError, InvalidRequestError
 from .._reading import decode
+from ._counting import count_inside
 from ._remote import current_job
 
 # By the original's id. The original is kept, so that its id is not used again.
@@ -66,6 +67,8 @@ def _guarded_tool(tool: Tool) -> Tool:
         return ToolGuardrailFunctionOutput.allow()
 
     twin = copy.copy(tool)
+    if inner:
+        count_inside(twin, inner)
     # Last, so that a call which another guardrail stops is not counted.
     twin.tool_input_guardrails = [
         *(tool.tool_input_guardrails or []),

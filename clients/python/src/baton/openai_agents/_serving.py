@@ -22,6 +22,7 @@ from .._job import AsyncJob
 from .._lease import Lease
 from .._writing import encode
 from ._authorizing import authorized
+from ._counting import count
 from ._remote import current_job
 
 
@@ -30,14 +31,11 @@ class _Conversation(RunHooks[Any]):
     """It lasts for a lease, so that a repair goes on from the answer and repeats no tool call."""
 
     agent: Agent[Any]
+    run_config: RunConfig | None
     items: list[TResponseInputItem] = field(default_factory=list)
-    usage: v1.Usage = field(default_factory=v1.Usage)
 
     async def on_llm_end(self, context: Any, agent: Agent[Any], response: ModelResponse) -> None:
-        self.usage.input_tokens += response.usage.input_tokens
-        self.usage.output_tokens += response.usage.output_tokens
-        if self.usage.ByteSize() and (job := current_job.get()):
-            await job.call(v1.ReportProgressRequest(usage=self.usage))
+        await count(response.usage, agent, self.run_config)
 
 
 def agent_handler(
@@ -53,7 +51,8 @@ def agent_handler(
     conversations: WeakKeyDictionary[Lease, _Conversation] = WeakKeyDictionary()
 
     async def handle(payload: Any, job: AsyncJob) -> Any:
-        conversation = conversations.setdefault(job._lease, _Conversation(authorized(agent, {})))
+        first = _Conversation(authorized(agent, {}), run_config)
+        conversation = conversations.setdefault(job._lease, first)
         text = job.refusal.repair_text if job.refusal else _prompt(payload, job.delivery)
         outer_job = current_job.set(job)
         try:
