@@ -68,7 +68,7 @@ fn table(
         ),
         ("ListPermittedTools", "", held.clone(), HOLDERS),
         ("AddUsage", "", and(json!({ "usage": {} }), held.clone()), HOLDERS),
-        ("BeginOnce", "", and(json!({ "name": "a" }), held.clone()), HOLDERS),
+        ("BeginOnce", "", and(json!({ "name": "a", "requestId": "r" }), held.clone()), HOLDERS),
         (
             "FinishOnce",
             "begun",
