@@ -194,3 +194,11 @@ def test_a_questions_key_with_other_words_is_an_error(sender, serve):
     question_of(handoff)
     handoff.answer("yes")
     assert "other words" in failure_of(handoff).message
+
+
+@pytest.mark.parametrize("arguments", [("Pay?", 0), ("Pay?", 1), ({"pay": 5},)])
+def test_a_question_or_key_that_is_no_string_fails_only_its_handoff(sender, serve, arguments):
+    serve(lambda _, job: job.ask(*arguments))
+    handoff = sender.start("analyst", goal="Confirm", envelope=attempts(1))
+    with pytest.raises(baton.FailedError, match="must be strings"):
+        handoff.result(wait=10)

@@ -69,10 +69,7 @@ class Attempt:
         handoff = self._lease.delivery.handoff
         error = decisive(raised, handoff, self._is_at_most_once)
         if isinstance(error, Asked):
-            packet = v1.ResultPacket(
-                status=v1.RESULT_STATUS_NEEDS_INPUT, question=error.question, question_key=error.key
-            )
-            await self._submit(v1.SubmitResultRequest(result=packet))
+            await self._submit(v1.SubmitResultRequest(result=error.packet))
         elif isinstance(error, Waiting):
             await self._wait(error.wait_for)
         elif isinstance(error, Stopped) and was_stopped:

@@ -9,8 +9,10 @@ _LASTING_REASONS = ("IDEMPOTENCY_KEY_REUSED", "RESULT_DOES_NOT_FIT", "MAY_HAVE_R
 
 class Asked(Stopped):
     def __init__(self, question: str, key: str) -> None:
-        self.question = question
-        self.key = key
+        # Text that cannot be sent would otherwise show outside the handler, and end the worker.
+        self.packet = v1.ResultPacket(
+            status=v1.RESULT_STATUS_NEEDS_INPUT, question=question, question_key=key
+        )
 
 
 class Waiting(Stopped):

@@ -102,6 +102,8 @@ class AsyncJob(_Facts, AsyncSender):
 
     async def ask(self, question: str, key: str | None = None) -> str:
         """Gives the sender's answer. Without one yet, the handler ends, and runs again with it."""
+        if not isinstance(question, str) or not isinstance(key, str | None):
+            raise TypeError("a question and its key must be strings")
         resumed_at = 0 if key else self._resumed_at
         key = key or self._keys.for_question(question)
         if (answer := answer_to(question, key, self._lease.delivery.handoff, resumed_at)) is None:
