@@ -93,6 +93,8 @@ def test_a_value_that_would_change_is_kept_for_a_mended_handler(sender, serve):
     [
         (lambda _: "x" * (1 << 20), "max_result_bytes"),
         (lambda _: "x" * (20 << 20), "cannot be saved"),
+        (lambda _: "half an emoji: \ud83d", "surrogate"),
+        (lambda _: 10**5000, "cannot be saved"),
         (lambda _: SecretStr("hunter2"), "secret"),
         (lambda job: job.delivery.lease.token, "secret"),
     ],

@@ -33,7 +33,14 @@ def encode(value: Any) -> str:
 
 
 def _text(plain: Any) -> str:
-    return simplejson.dumps(plain, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    try:
+        text = simplejson.dumps(plain, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        text.encode()
+    except UnicodeEncodeError:
+        raise UnwritableError((), "holds a lone surrogate, which UTF-8 cannot hold") from None
+    except ValueError as error:
+        raise UnwritableError((), f"cannot be written as JSON: {error}") from None
+    return text
 
 
 def _plain(value: Any, path: Path) -> Any:
