@@ -191,3 +191,15 @@ def test_work_that_is_at_most_once_repeats_no_unsaved_call(sender, serve, hold, 
     if hold:
         stop()
     assert failure_of(handoff).code == code
+
+
+def test_work_that_is_at_most_once_cannot_ask_after_an_unsaved_call(sender, serve):
+    serve(lambda _, job: job.authorize("pay") or job.ask("More?"))
+    handoff = sender.start("analyst", goal="Pay", tools=["pay"], envelope=AT_MOST_ONCE)
+    assert failure_of(handoff).code == "cannot_wait"
+
+
+def test_work_that_is_at_most_once_can_ask_after_a_saved_call(sender, serve):
+    serve(lambda _, job: job.once("pay", partial(job.authorize, "pay")) or job.ask("More?"))
+    handoff = sender.start("analyst", goal="Pay", tools=["pay"], envelope=AT_MOST_ONCE)
+    assert question_of(handoff) == "More?"

@@ -69,7 +69,7 @@ class Attempt:
         handoff = self._lease.delivery.handoff
         error = decisive(raised, handoff, self._is_at_most_once)
         if isinstance(error, Asked):
-            await self._submit(v1.SubmitResultRequest(result=error.packet))
+            await self._ask(error.packet)
         elif isinstance(error, Waiting):
             await self._wait(error.wait_for)
         elif isinstance(error, Stopped) and was_stopped:
@@ -112,9 +112,19 @@ class Attempt:
         else:
             await self._release(v1.ReleaseHandoffRequest(note=note))
 
+    async def _ask(self, question: v1.ResultPacket) -> None:
+        if self._may_run_again():
+            await self._submit(v1.SubmitResultRequest(result=question))
+        else:
+            await self._refuse_to_wait()
+
     async def _wait(self, wait_for: "v1.WaitFor.ValueType") -> None:
         if self._may_run_again():
-            return await self._release(v1.ReleaseHandoffRequest(wait_for=wait_for))
+            await self._release(v1.ReleaseHandoffRequest(wait_for=wait_for))
+        else:
+            await self._refuse_to_wait()
+
+    async def _refuse_to_wait(self) -> None:
         cause = "the work is at most once, and a wait would repeat a tool call outside `job.once`"
         await self._fail(TaskError(cause, code="cannot_wait"))
 
