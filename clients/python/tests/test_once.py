@@ -146,6 +146,18 @@ def test_a_side_effect_that_says_nothing_happened_runs_again(run_twice, says):
     assert run_twice(raises_first(baton.TaskError("no", **says)), at_most_once=True)[1] == "done"
 
 
+def test_an_inner_function_cannot_say_that_the_outer_did_nothing(sender, serve):
+    payments, mail = [], raises_first(baton.TaskError("429", retry_after=0))
+
+    def sell(job):
+        payments.append(5)
+        return job.once("mail", mail)
+
+    serve(lambda _, job: job.once("sell", partial(sell, job), at_most_once=True))
+    assert failure_of(sender.start("analyst", goal="Sell")).code == "MayHaveRunError"
+    assert payments == [5]
+
+
 def test_a_side_effect_is_not_run_again_after_a_crash(sender, spawn, serve):
     crash = "lambda _, job: job.once('pay', lambda: os._exit(1), at_most_once=True)"
     process = spawn("analyst", "-c", f"import baton, os; baton.worker(lease=1)({crash}).run()")

@@ -132,7 +132,10 @@ class Once:
 
     def _did_nothing(self, error: BaseException) -> bool:
         was_held_back = any(error is known for known in self._lease.authorize_errors)
-        return says_nothing_happened(error) or (was_held_back and not self._scope.has_call)
+        is_own = all(error is not inner for inner in self._scope.inner_errors)
+        return (is_own and says_nothing_happened(error)) or (
+            was_held_back and not self._scope.has_call
+        )
 
     async def _withdraw(self) -> None:
         # The function's own error says more than one from here would.

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from ._endings import leaves
 
 
 @dataclass(eq=False)
@@ -13,6 +15,8 @@ class Scope:
     # A tool call was allowed in it, and no saved result inside it covers that call.
     has_call: bool = False
     is_saved: bool = False
+    # What came out of a `once` inside it, and so speaks only for that one.
+    inner_errors: list[BaseException] = field(default_factory=list)
 
 
 class Scopes:
@@ -30,6 +34,11 @@ class Scopes:
         self._open.add(scope)
         try:
             yield
+        except BaseException as error:
+            for outer in outers:
+                if outer is not self._handler:
+                    outer.inner_errors += leaves(error)
+            raise
         finally:
             for outer in outers:
                 outer.has_call |= scope.has_call and not scope.is_saved
