@@ -203,3 +203,40 @@ def test_work_that_is_at_most_once_can_ask_after_a_saved_call(sender, serve):
     serve(lambda _, job: job.once("pay", partial(job.authorize, "pay")) or job.ask("More?"))
     handoff = sender.start("analyst", goal="Pay", tools=["pay"], envelope=AT_MOST_ONCE)
     assert question_of(handoff) == "More?"
+
+
+@pytest.mark.parametrize("paid_in", ["a task", "the group's body"])
+@pytest.mark.parametrize("waits_for", ["an answer", "an approval"])
+def test_a_wait_in_a_task_group_lets_a_payment_end(server, sender, serve, paid_in, waits_for):
+    async def work(_, job):
+        begun = asyncio.Event()
+
+        async def pay():
+            begun.set()
+            with suppress(baton.Stopped):
+                await job.sleep(600)
+            return "paid"
+
+        async def paying():
+            receipts.append(await job.once("pay", pay, at_most_once=True))
+            begun.set()
+
+        async def waiting():
+            await begun.wait()
+            await (job.ask("More?") if is_question else job.authorize("pay", hold=False))
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(waiting())
+            await (group.create_task(paying()) if paid_in == "a task" else paying())
+
+    receipts, is_question = [], waits_for == "an answer"
+    serve(work)
+    handoff = sender.start("analyst", goal="Pay", tools=["pay"], envelope=CAREFUL_ONCE)
+    if is_question:
+        question_of(handoff)
+        handoff.answer("no")
+    else:
+        until_state(handoff, v1.HANDOFF_STATE_WAITING)
+        decide(server, handoff)
+    handoff.result(wait=30)
+    assert receipts == ["paid"]

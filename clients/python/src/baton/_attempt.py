@@ -41,6 +41,7 @@ class Attempt:
             delivered.CopyFrom(status.handoff)
             if self._lease.stop.is_set():
                 return await self._give_back()
+            self._lease.ending = None
             run = self.last_run = self._start(refusal)
             await until(overdue, self._while_held(run.ended))
             was_stopped = self._lease.stop.is_set()
@@ -68,6 +69,9 @@ class Attempt:
     async def _end_for(self, raised: BaseException, was_stopped: bool) -> None:
         handoff = self._lease.delivery.handoff
         error = decisive(raised, handoff, self._is_at_most_once)
+        if type(error) is Stopped:
+            # The stop that a question or a wait brings about can get out before it does.
+            error = self._lease.ending or error
         if isinstance(error, Asked):
             await self._ask(error.packet)
         elif isinstance(error, Waiting):

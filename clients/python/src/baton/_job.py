@@ -107,7 +107,7 @@ class AsyncJob(_Facts, AsyncSender):
         resumed_at = 0 if key else self._resumed_at
         key = key or self._keys.for_question(question)
         if (answer := answer_to(question, key, self._lease.delivery.handoff, resumed_at)) is None:
-            raise Asked(question, key)
+            self._lease.end_run(Asked(question, key))
         return answer
 
     async def authorize(
@@ -125,7 +125,7 @@ class AsyncJob(_Facts, AsyncSender):
     async def wait_for_children(self) -> None:
         """Returns if every child has ended. Otherwise the handler ends, and runs again then."""
         if (await self.call(v1.GetStatusRequest(handoff_id=self.id))).handoff.live_children:
-            raise Waiting(v1.WAIT_FOR_CHILDREN)
+            self._lease.end_run(Waiting(v1.WAIT_FOR_CHILDREN))
 
     async def add_usage(
         self,

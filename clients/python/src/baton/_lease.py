@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import aclosing, contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 from google.protobuf.message import Message
 
 from baton import v1
 
 from ._connection import Connection
+from ._endings import Asked, Waiting
 from ._errors import BatonError, ConflictError, DeniedError, InvalidRequestError, Stopped
 from ._loop import done, network_loop
 from ._scopes import Scopes
@@ -40,6 +41,8 @@ class Lease:
         # What `authorize` raised. A function that ends with one of these did not call that tool.
         self.authorize_errors: list[BaseException] = []
         self.was_stopped_at_approval = False
+        # The question or wait that is on its way out of the handler.
+        self.ending: Asked | Waiting | None = None
         self._under_way: set[Future[Any]] = set()
         self._offered_at = delivery.handoff.last_sequence
         self._has_room_for_notes = True
@@ -47,6 +50,10 @@ class Lease:
     def end(self) -> None:
         self.ended.set()
         self.stop.set()
+
+    def end_run(self, ending: Asked | Waiting) -> NoReturn:
+        self.ending = ending
+        raise ending
 
     @contextmanager
     def kept(self) -> Iterator[None]:

@@ -17,7 +17,7 @@ from ._confinement import confined
 from ._endings import leaves, says_nothing_happened
 from ._errors import BatonError, InvalidRequestError, Stopped, TaskError
 from ._lease import Lease
-from ._loop import block_on, done, on_network_loop, until
+from ._loop import block_on, done, network_loop, on_network_loop, until
 from ._reading import adapter
 from ._scopes import Scope
 from ._writing import UnwritableError
@@ -61,17 +61,22 @@ class Once:
         try:
             await asyncio.wait([work])
         except asyncio.CancelledError:
-            try:
-                if self._lease.stop.is_set():
-                    # What is under way has been paid for, so it may end within the worker's grace.
-                    await on_network_loop(until(self._lease.ended, done(ending)))
-            finally:
-                self._is_interrupted = True
-                if self._awaited:
-                    self._awaited.cancel()
+            # A task group cancels this when another of its tasks asks or waits.
+            if self._lease.stop.is_set() or self._lease.ending:
+                await self._let_finish(ending)
+            self._is_interrupted = True
+            if self._awaited:
+                self._awaited.cancel()
             await asyncio.wait([work])
             raise
         return work.result()
+
+    async def _let_finish(self, ending: Future[object]) -> None:
+        """What is under way has been paid for, so it may go on for as long as the lease does."""
+        network_loop().call_soon_threadsafe(self._lease.stop.set)
+        while not (ending.done() or self._lease.ended.is_set()):
+            with suppress(asyncio.CancelledError):
+                await on_network_loop(until(self._lease.ended, done(ending)))
 
     async def _work(self) -> Any:
         with self._lease.kept(), self._lease.scopes.enter(self._scope):

@@ -33,7 +33,7 @@ async def _until_allowed(lease: Lease, request: v1.AuthorizeToolCallRequest, hol
         if answer.decision != v1.TOOL_DECISION_PENDING_APPROVAL:
             raise DeniedError(answer.message, reason=word(v1.DenialReason, answer.denial_reason))
         if not hold:
-            raise Waiting(v1.WAIT_FOR_APPROVAL)
+            lease.end_run(Waiting(v1.WAIT_FOR_APPROVAL))
         await _until_decided(lease, answer.approval_id)
     raise Stopped
 
