@@ -240,3 +240,31 @@ def test_a_wait_in_a_task_group_lets_a_payment_end(server, sender, serve, paid_i
         decide(server, handoff)
     handoff.result(wait=30)
     assert receipts == ["paid"]
+
+
+def instalments(payments, call_id):
+    def pay(_, job):
+        for done in range(job.restore(int) or 0, 2):
+            job.authorize("pay", 10, call_id=call_id(done), hold=False)
+            payments.append(10)
+            job.checkpoint(done + 1)
+
+    return pay
+
+
+def test_equal_approvals_across_a_checkpoint_ask_for_a_call_id(server, sender, serve):
+    serve(instalments([], lambda _: ""))
+    handoff = sender.start("analyst", goal="Pay", tools=["pay"], envelope=CAREFUL)
+    for number in (1, 2):
+        decide(server, handoff, number)
+    assert "`call_id`" in failure_of(handoff).message
+
+
+def test_equal_approvals_with_a_call_id_are_all_used(server, sender, serve):
+    payments = []
+    serve(instalments(payments, str))
+    handoff = sender.start("analyst", goal="Pay", tools=["pay"], envelope=CAREFUL)
+    for number in (1, 2):
+        decide(server, handoff, number)
+    handoff.result(wait=30)
+    assert payments == [10, 10]

@@ -4,7 +4,12 @@ from baton import v1
 
 from ._errors import BatonError, NeedsInputError, Stopped, TaskError
 
-_LASTING_REASONS = ("IDEMPOTENCY_KEY_REUSED", "RESULT_DOES_NOT_FIT", "MAY_HAVE_RUN")
+_LASTING_REASONS = (
+    "IDEMPOTENCY_KEY_REUSED",
+    "RESULT_DOES_NOT_FIT",
+    "MAY_HAVE_RUN",
+    "APPROVAL_USED",
+)
 
 
 class Asked(Stopped):

@@ -8,7 +8,7 @@ from baton import v1
 
 from . import _amounts, _tools
 from ._endings import Asked, Waiting
-from ._errors import Stopped
+from ._errors import DeniedError, Stopped
 from ._handoff import T
 from ._keys import Keys
 from ._lease import Lease
@@ -118,9 +118,16 @@ class AsyncJob(_Facts, AsyncSender):
         Without `hold`, a pending approval ends the handler, which runs again once it is decided.
         """
         text = self._lease.secrets.redacted(encode({} if arguments is None else arguments))
+        may_be_another = not call_id and self._resumed_at
         call_id = call_id or self._keys.for_tool_call(tool, text)
         request = v1.AuthorizeToolCallRequest(tool=tool, arguments_json=text, call_id=call_id)
-        await _tools.authorize(self._lease, request, hold)
+        try:
+            await _tools.authorize(self._lease, request, hold)
+        except DeniedError as error:
+            if may_be_another and error.reason == "APPROVAL_USED":
+                advice = "This run resumed from a checkpoint: give each equal call a `call_id`"
+                error.args = (f"{error}. {advice}",)
+            raise
 
     async def wait_for_children(self) -> None:
         """Returns if every child has ended. Otherwise the handler ends, and runs again then."""
