@@ -202,3 +202,17 @@ def test_a_question_or_key_that_is_no_string_fails_only_its_handoff(sender, serv
     handoff = sender.start("analyst", goal="Confirm", envelope=attempts(1))
     with pytest.raises(baton.FailedError, match="must be strings"):
         handoff.result(wait=10)
+
+
+def test_a_substitute_inside_once_keeps_the_failed_child_from_running_again(sender, serve, counter):
+    def pay(job):
+        try:
+            return job.send("bank", 10, envelope=attempts(1))
+        except baton.FailedError:
+            return job.send("counter", 10)
+
+    calls = []
+    serve(lambda amount: calls.append(amount) or 1 / 0, "bank")
+    serve(lambda _, job: [job.once("pay", lambda: pay(job)), fail_first(job)])
+    sender.send("analyst", goal="Pay", envelope=attempts(2))
+    assert (calls, counter) == ([10], [10])
