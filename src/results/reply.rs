@@ -18,6 +18,12 @@ const MIN_ECHO_BYTES: usize = 24;
 /// The question or the failure, if the reply is one.
 pub fn read(text: &str, goal: &str) -> Option<Result<ResultPacket, Refusal>> {
     let text = reading::without_codes(text);
+    // Most replies are JSON, for which this spares a second scan.
+    let has = |words: &&str| memchr::memmem::find(text.as_bytes(), words.as_bytes()).is_some();
+    let telltales = [QUESTION_MARK, DECLINE_MARK, DATA, TASK];
+    if text.trim_end().ends_with(['}', ']']) && !telltales.iter().chain(&OWN_SENTENCES).any(has) {
+        return None;
+    }
     let said = reading::after_any_reasoning(&text)?.trim();
     if said.strip_prefix(TASK).map(str::trim) == Some(goal.trim())
         || is_own_piece(said)
