@@ -1,6 +1,6 @@
 //! Exporting the logs, and erasing their content.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::{StreamExt, future::try_join_all, stream::BoxStream};
 use tokio::{sync::mpsc, time::Instant};
@@ -109,34 +109,31 @@ impl Broker {
         Ok(response)
     }
 
-    /// Children, reviews and redrives hold copies of a handoff's content.
+    /// Children, reviews and redrives hold copies of a handoff's content. While any of them is live,
+    /// all stay: it may need their finished work, and a later erasure must still find it by its labels.
     async fn erase_with_copies(
         &self,
         caller: &Arc<Caller>,
-        mut records: Vec<Record>,
+        records: Vec<Record>,
         counts: &mut EraseHandoffsResponse,
     ) -> Result<()> {
-        let (mut seen, mut ids) = (BTreeSet::new(), Vec::new());
-        while let Some(record) = records.pop() {
-            if !seen.insert(record.id().to_owned()) {
-                continue;
+        let (mut is_kept, mut ids) = (BTreeMap::new(), Vec::new());
+        for record in records {
+            let (mut left, mut found, mut has_live) = (vec![record], Vec::new(), false);
+            while let Some(record) = left.pop() {
+                if let Some(is_kept) = is_kept.get(record.id()) {
+                    has_live |= is_kept;
+                    continue;
+                }
+                is_kept.insert(record.id().to_owned(), false);
+                found.push((record.id().to_owned(), record.handoff().is_erased));
+                has_live |= !record.is_final();
+                counts.still_live += u32::from(!record.is_final());
+                left.extend(self.copies_of(&record).await?);
             }
-            // A redrive that is live still needs the finished work, and has copies of the rest.
-
-            if !self.newest(Arc::new(record.clone())).await?.is_final() {
-                counts.still_live += 1;
-                continue;
-            }
-            let handoff = record.handoff();
-            ids.extend((!handoff.is_erased).then(|| handoff.id.clone()));
-            let redrives =
-                [&handoff.redrive_of, &handoff.redriven_as].into_iter().filter(|id| !id.is_empty());
-            records.extend(self.store.reader().await?.records(redrives.cloned().collect()).await?);
-            let mut children = Filter::tagged(&record.namespace, [Tag::Parent(record.id())]);
-            while record.family().has_children
-                && let Some(page) = self.next_page(&mut children).await?
-            {
-                records.extend(page);
+            for (id, is_erased) in found {
+                is_kept.insert(id.clone(), has_live);
+                ids.extend((!has_live && !is_erased).then_some(id));
             }
         }
         // What leads to the others goes last, so that a repeat after a crash still finds them.
@@ -154,6 +151,20 @@ impl Broker {
                 .count() as u32;
         }
         Ok(())
+    }
+
+    async fn copies_of(&self, record: &Record) -> Result<Vec<Record>> {
+        let handoff = record.handoff();
+        let redrives =
+            [&handoff.redrive_of, &handoff.redriven_as].into_iter().filter(|id| !id.is_empty());
+        let mut copies = self.store.reader().await?.records(redrives.cloned().collect()).await?;
+        let mut children = Filter::tagged(&record.namespace, [Tag::Parent(record.id())]);
+        while record.family().has_children
+            && let Some(page) = self.next_page(&mut children).await?
+        {
+            copies.extend(page);
+        }
+        Ok(copies)
     }
 }
 

@@ -203,3 +203,16 @@ async fn erasure_waits_for_the_newest_redrive_and_then_takes_the_saved_results()
     let stored = w.stored_text().await;
     assert!(!stored.contains("Secret Street") && !stored.contains("address-of-ana"));
 }
+
+#[tokio::test]
+async fn erasure_by_label_still_finds_a_child_that_outlived_its_root() {
+    let w = World::new().await;
+    let (parent, clerk) = w.family(json!({ "metadata": { "labels": { "customer": "42" } } })).await;
+    let payment = parent.child("pay", at_most_once()).await.unwrap().id;
+    parent.give_up().await;
+    w.supervisor.redrive_handoff(msg! { "handoffId": payment }).await.unwrap();
+    let erase = || w.admin.erase_handoffs(msg! { "labels": { "customer": "42" } });
+    assert_eq!(erase().await.unwrap(), msg! { "stillLive": 1 });
+    clerk.take().await.submit("paid").await.unwrap();
+    assert_eq!(erase().await.unwrap(), msg! { "erased": 3 });
+}
