@@ -72,6 +72,11 @@ impl Step<'_> {
         };
         let answer =
             Answer { question: asked.number, end_user: None, timeout_ms: None, ..answer.clone() };
+        // A trial, so that the child's refusal reaches the caller and the answer is not dropped.
+        if let Some(child) = self.world.get(&asked.child_id) {
+            Step::new(self.env, self.world, self.caller, Record::clone(child), 0)
+                .take_answer(&answer)?;
+        }
         let order = Order::by_system(asked.child_id, Action::RelayedInput(Box::new(answer)));
         self.effects.follow_ups.push(Order { caller: self.caller.clone(), ..order });
         Ok(own)

@@ -87,3 +87,23 @@ async fn a_command_that_waits_for_the_childs_output_fails_nothing() {
     let done = w.ready(&id).await;
     assert_eq!((output(&done).trim_end(), done.attempt), ("found", 1));
 }
+
+#[tokio::test]
+async fn an_answer_that_the_child_cannot_take_is_refused() {
+    let w = World::new().await;
+    let (parent, clerk) = w.family(json!({})).await;
+    let payload = json!({ "payloadJson": format!("{:?}", "x".repeat(1_000_000)) });
+    parent.child("a", payload).await.unwrap();
+    let answer = |number: u32| {
+        let parts = json!([{ "text": "y".repeat(850_000) }]);
+        w.supervisor.provide_input(
+            msg! { "handoffId": parent.id, "questionNumber": number, "parts": parts },
+        )
+    };
+    clerk.take().await.ask("Which?").await;
+    parent.wait_for(WaitFor::Answer).await;
+    answer(1).await.unwrap();
+    clerk.take().await.ask("And then?").await;
+    w.analyst.take().await.wait_for(WaitFor::Answer).await;
+    refused(answer(2).await, ErrorReason::LimitExceeded, "too large");
+}
