@@ -31,7 +31,20 @@ impl Step<'_> {
         let content =
             EventContent { checkpoint_json: checkpoint.to_owned(), ..noting(&release.note) };
         if let Some(question) = release.question.as_ref().filter(|it| self.asker(it).is_some()) {
-            return self.pass_question_up(question, content);
+            if let Err(refusal) = self.try_rule(|step| step.pass_question_up(question, content)) {
+                // Another attempt would meet the same limit.
+                let (reason, cause) = (EventReason::WorkFailed, refusal.to_string());
+                self.give_up(
+                    reason,
+                    self.with_failure(
+                        noting(&release.note),
+                        reason,
+                        "question_not_passed_up",
+                        &cause,
+                    ),
+                );
+            }
+            return Ok(());
         }
         self.record.set_waits_for(wait_for);
         if self.must_wait() {

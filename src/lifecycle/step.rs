@@ -290,6 +290,15 @@ impl<'a> Step<'a> {
         Ok(())
     }
 
+    /// Runs a rule that has no effects, and undoes it if it fails.
+    pub fn try_rule(&mut self, rule: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        let (record, event_count) = (self.record.clone(), self.events.len());
+        rule(self).inspect_err(|_| {
+            self.record = record;
+            self.events.truncate(event_count);
+        })
+    }
+
     /// Exponential backoff with full jitter: the wait after `count` setbacks.
     pub fn backoff_ms(&mut self, count: u32, initial_ms: i64, max_ms: i64) -> i64 {
         let ceiling = initial_ms.saturating_mul(1 << count.saturating_sub(1).min(40)).min(max_ms);

@@ -107,3 +107,15 @@ async fn an_answer_that_the_child_cannot_take_is_refused() {
     w.analyst.take().await.wait_for(WaitFor::Answer).await;
     refused(answer(2).await, ErrorReason::LimitExceeded, "too large");
 }
+
+#[tokio::test]
+async fn a_question_past_the_parents_limit_fails_the_parent() {
+    let w = World::with(&["--max-questions", "1"]).await;
+    let (parent, clerk) = w.family(json!({})).await;
+    parent.child("a", json!({})).await.unwrap();
+    clerk.take().await.ask("Which?").await;
+    parent.ask("Shall I?").await;
+    w.cli().run(&["answer", &parent.id, "Yes"]).await.ok();
+    assert_eq!(w.analyst.take().await.wait_for(WaitFor::Answer).await, HandoffState::Failed);
+    assert!(w.status(&parent.id).await.failures[0].message.contains("max_questions"));
+}
