@@ -71,6 +71,7 @@ impl Step<'_> {
     pub(super) fn mark_redriven(&mut self, new: &NewHandoff) -> Result<()> {
         let inherited = new.inheritance().ok_or_else(|| Error::internal("it is no redrive"))?;
         let parent = new.parent_id().and_then(|id| self.world.get(id));
+        parent.into_iter().try_for_each(|parent| self.require_place_under(parent))?;
         let guardian = parent.map(|parent| self.world.live_or_root(parent));
         self.caller.require_sender(&self.record, guardian)?;
         self.require_redrivable(parent.map(Arc::as_ref))?;
@@ -86,6 +87,25 @@ impl Step<'_> {
         handoff.redriven_as.clone_from(&new.id);
         handoff.dead_letter = false;
         self.emit(self.record.state(), EventReason::Redriven, noting(&format!("as {}", new.id)));
+        Ok(())
+    }
+
+    /// Under ended ancestors that were themselves taken up again, a redrive would join the wrong run.
+    fn require_place_under(&self, parent: &Record) -> Result<()> {
+        let upwards = [parent].into_iter().chain(self.world.ancestors(parent).rev());
+        let mut below: Option<&Record> = None;
+        for ended in upwards.take_while(|ancestor| ancestor.is_final()) {
+            if ended.handoff().is_review {
+                return Err(self.wrong_state("the review that it was part of has ended"));
+            }
+            if let Some(below) = below.filter(|_| !ended.handoff().redriven_as.is_empty()) {
+                let (above, below) = (ended.id(), below.id());
+                return Err(self.wrong_state(&format!(
+                    "its ancestor {above} was redriven, so redrive {below} first"
+                )));
+            }
+            below = Some(ended);
+        }
         Ok(())
     }
 

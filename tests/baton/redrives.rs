@@ -216,3 +216,28 @@ async fn erasure_by_label_still_finds_a_child_that_outlived_its_root() {
     clerk.take().await.submit("paid").await.unwrap();
     assert_eq!(erase().await.unwrap(), msg! { "erased": 3 });
 }
+
+/// A root that is held, whose child has ended as `end` says, over a grandchild that was sent `fields`.
+async fn three_levels(
+    w: &World,
+    fields: Value,
+    end: impl AsyncFnOnce(Held, Held),
+) -> (Held, Client, String) {
+    let ((root, clerk), typist) = (w.family(json!({})).await, w.admin.register("typist").await);
+    root.child("a", json!({})).await.unwrap();
+    let parent = clerk.take().await;
+    let grandchild = parent.child("b", and(fields, to("typist"))).await.unwrap().id;
+    end(parent, typist.take().await).await;
+    (root, clerk, grandchild)
+}
+
+#[tokio::test]
+async fn a_grandchild_of_a_redriven_root_waits_for_its_parents_redrive() {
+    let w = World::new().await;
+    let (root, _, grandchild) =
+        three_levels(&w, at_most_once(), async |parent, _| parent.give_up().await).await;
+    root.give_up().await;
+    w.redrive(&root.id).await;
+    let early = w.admin.redrive_handoff(msg! { "handoffId": grandchild }).await;
+    refused(early, ErrorReason::WrongState, "first");
+}
