@@ -210,6 +210,13 @@ impl Caller {
     /// To one who may not see a handoff, it does not exist. `parent` is what stands for the
     /// handoff's parent now, if it has one: a redrive of that, or an ancestor if it has ended.
     pub fn require_sight(&self, record: &Record, parent: Option<&Record>) -> Result<()> {
+        // An ancestor stands in for a parent only so that its holder can redrive.
+        let is_above =
+            |it: &Record| it.family().ancestors.len() + 1 < record.family().ancestors.len();
+        let is_its_concern = (record.state() != HandoffState::Completed
+            || !record.handoff().redrive_of.is_empty())
+            && self.role.is_cleared_for(record.handoff().policy().classification());
+        let parent = parent.filter(|parent| is_its_concern || !is_above(parent));
         let sees = match &self.proof {
             Proof::System => true,
             _ if record.namespace != self.namespace => false,

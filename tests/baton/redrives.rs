@@ -241,3 +241,14 @@ async fn a_grandchild_of_a_redriven_root_waits_for_its_parents_redrive() {
     let early = w.admin.redrive_handoff(msg! { "handoffId": grandchild }).await;
     refused(early, ErrorReason::WrongState, "first");
 }
+
+#[tokio::test]
+async fn a_completed_grandchild_stays_hidden_from_the_roots_holder() {
+    let w = World::new().await;
+    let (root, _, grandchild) = three_levels(&w, json!({}), async |parent, child| {
+        child.submit("a salary").await.unwrap();
+        parent.submit("done").await.unwrap();
+    })
+    .await;
+    refused(root.lease.status(&grandchild).await, ErrorReason::NotFound, "");
+}
