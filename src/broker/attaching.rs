@@ -72,6 +72,8 @@ impl Broker {
         match self.change(caller, "", child.id(), "", Action::Redrive(Box::new(new))).await {
             // A repeat of this very send may have come first.
             Err(error) if error.reason() == ErrorReason::WrongState => Ok(child),
+            // Another handoff has taken its task since.
+            Err(error) if error.reason() == ErrorReason::HandoffStateConflict => Ok(child),
             Err(error) if error.reason() == ErrorReason::BudgetSpent && is_retry => Ok(child),
             redriven => redriven,
         }

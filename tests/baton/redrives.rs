@@ -252,3 +252,16 @@ async fn a_completed_grandchild_stays_hidden_from_the_roots_holder() {
     .await;
     refused(root.lease.status(&grandchild).await, ErrorReason::NotFound, "");
 }
+
+#[tokio::test]
+async fn a_failed_child_whose_task_another_has_done_is_given_as_it_is() {
+    let w = World::new().await;
+    let (parent, clerk) = w.family(json!({})).await;
+    let once = || json!({ "task": { "id": "t" }, "delivery": { "retry": { "maxAttempts": 1 } } });
+    let failed = parent.child("a", once()).await.unwrap().id;
+    clerk.take().await.fail("broken").await;
+    parent.child("b", once()).await.unwrap();
+    clerk.take().await.submit("done").await.unwrap();
+    parent.fail("later").await;
+    assert_eq!(w.analyst.take().await.child("a", once()).await.unwrap().id, failed);
+}
