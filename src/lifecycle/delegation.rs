@@ -44,6 +44,7 @@ impl Step<'_> {
             token_keeper_id: theirs.token_keeper_id.clone(),
             depth: theirs.depth + u32::from(!is_review),
             overseers,
+            is_automatic_redrive: matches!(origin, Origin::Redrive(it) if it.is_automatic()),
             ..Family::default()
         });
         if let Some(lease) = origin.lease() {

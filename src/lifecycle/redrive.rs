@@ -44,6 +44,12 @@ pub struct Inheritance {
 }
 
 impl Inheritance {
+    /// Whether a next attempt of its parent, or of an ancestor, is all that caused it.
+    pub fn is_automatic(&self) -> bool {
+        let is_inherited = |parent: &Arc<Record>| parent.family().is_automatic_redrive;
+        self.lease.is_some() && (self.is_retry() || self.parent.as_ref().is_some_and(is_inherited))
+    }
+
     /// Whether it is another try under the same parent, and no part of that parent's own redrive.
     pub fn is_retry(&self) -> bool {
         self.parent
@@ -56,15 +62,17 @@ impl Inheritance {
 /// its receiver said.
 pub fn runs_again(child: &Record, parent: &Record, failure: Option<&TaskFailure>) -> bool {
     let at_most_once = child.plan().at_most_once;
+    let may_retry = failure.is_none_or(|failure| failure.retryable != Some(false));
     if child.parent_id() != Some(parent.id()) {
         return matches!(child.state(), HandoffState::Failed | HandoffState::Canceled)
-            && !(at_most_once && child.work_began());
+            && !(at_most_once && child.work_began())
+            && (may_retry || !parent.family().is_automatic_redrive);
     }
     // Within one attempt, every run of the parent sees the same outcome.
     child.state() == HandoffState::Failed
         && child.family().ended_in_attempt < parent.handoff().attempt
         && !at_most_once
-        && failure.is_none_or(|failure| failure.retryable != Some(false))
+        && may_retry
 }
 
 impl Step<'_> {
@@ -146,7 +154,7 @@ impl Step<'_> {
             self.record.generations.clear();
             self.record.set_generation(&old.sender, from.generation_of(&old.sender));
             self.renew_deadline(inherited);
-        } else if inherited.is_retry() {
+        } else if inherited.is_automatic() {
             // Nobody chose to spend more than its budget.
             self.record.handoff_mut().spend = old.spend;
         }

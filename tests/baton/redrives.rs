@@ -265,3 +265,19 @@ async fn a_failed_child_whose_task_another_has_done_is_given_as_it_is() {
     parent.fail("later").await;
     assert_eq!(w.analyst.take().await.child("a", once()).await.unwrap().id, failed);
 }
+
+#[tokio::test]
+async fn a_next_attempt_overrules_no_refusal_further_down() {
+    let w = World::new().await;
+    let (root, clerk, grandchild) = three_levels(&w, json!({}), async |parent, child| {
+        child.give_up().await;
+        parent.fail("its child failed").await;
+    })
+    .await;
+    while !w.status(&w.status(&grandchild).await.parent_id).await.is_final {
+        clerk.take().await.fail("its child failed").await;
+    }
+    root.fail("its child failed").await;
+    w.analyst.take().await.child("a", json!({})).await.unwrap();
+    assert_eq!(clerk.take().await.child("b", to("typist")).await.unwrap().id, grandchild);
+}
