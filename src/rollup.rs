@@ -38,8 +38,9 @@ impl Rollup {
             .map(|ms| rounded(ms.max(0).unsigned_abs()));
         let run_cost =
             handoff.run_usage().total().cost_micros.saturating_sub(record.earlier_cost_micros);
+        // A root has the whole run's cost, and so has a redrive under a root that was counted already.
         let outcome = Statistics {
-            run_cost_micros: if record.parent_id().is_none() { run_cost } else { 0 },
+            run_cost_micros: if record.token_keeper_id() == record.id() { run_cost } else { 0 },
             completed: ended_as(HandoffState::Completed),
             partial: ended_as(HandoffState::Partial),
             failed: ended_as(HandoffState::Failed),

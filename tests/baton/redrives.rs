@@ -83,6 +83,9 @@ async fn an_at_most_once_child_that_began_runs_again_only_by_its_own_redrive() {
     let parent = w.redrive(&parent.id).await;
     assert_eq!(output(&parent.child("pay", at_most_once()).await.unwrap()), "paid");
     assert_eq!(run_cost(&parent.handoff), 5);
+    parent.submit("done").await.unwrap();
+    let counted = w.admin.get_statistics(msg! {}).await.unwrap().total.unwrap();
+    assert_eq!(counted.run_cost_micros, 5);
 }
 
 #[tokio::test]
