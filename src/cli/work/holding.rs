@@ -151,7 +151,7 @@ impl Holding<'_> {
         }
         let request = AddUsageRequest {
             lease_token: self.delivery.lease().token.clone(),
-            model: model.to_owned(),
+            model: crate::text::clip(model, 200),
             usage: Some(usage),
             ..Default::default()
         };

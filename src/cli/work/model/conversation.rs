@@ -166,7 +166,7 @@ impl Conversation<'_> {
         };
         let id = format!("reply-{}", self.replies);
         let (read, ()) = tokio::join!(reading, chunks::stream(self.holding, &id, pieces, &is_over));
-        self.holding.add_usage(&endpoint.name, self.model.prices.charge(completion.usage)).await;
+        self.holding.add_usage(&endpoint.model, self.model.prices.charge(completion.usage)).await;
         read.and_then(|()| completion.answer())
     }
 }

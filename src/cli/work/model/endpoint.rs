@@ -22,7 +22,7 @@ const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Endpoint {
     /// The model and its address, without what may be secret.
     pub name: String,
-    model: String,
+    pub model: String,
     base: Url,
     key: String,
     options: Vec<(String, Json)>,
