@@ -24,7 +24,10 @@ impl Session {
             return Ok(false);
         }
         let root_records = self.records(roots.clone()).await?;
-        if self.hold_back(&roots).await? || self.postpone(&root_records, cutoff_ms).await? {
+        if self.hold_back(&roots).await?
+            || self.hold_back_redrives(&root_records).await?
+            || self.postpone(&root_records, cutoff_ms).await?
+        {
             return Ok(true);
         }
         // A root goes last, since it is by its root that a tree is found.
@@ -66,8 +69,11 @@ impl Session {
     /// whether there were any such.
     async fn postpone(&mut self, roots: &[Record], cutoff_ms: i64) -> Result<bool> {
         let redrives = roots.iter().map(|root| root.handoff().redriven_as.clone()).collect();
-        let redrives = self.records(redrives).await?.into_iter();
-        let needed: Vec<_> = redrives.map(|redrive| redrive.handoff().redrive_of.clone()).collect();
+        let redrives = self.records(redrives).await?;
+        for redrive in &redrives {
+            self.reconsider(redrive).await?;
+        }
+        let needed: Vec<_> = redrives.iter().map(|it| it.handoff().redrive_of.clone()).collect();
         let sql = "UPDATE handoffs SET retained_from = ? WHERE id IN ? RETURNING id";
         Ok(!self.query(sql, params![cutoff_ms + POSTPONEMENT_MS, needed]).await?.is_empty())
     }
@@ -84,7 +90,17 @@ impl Session {
         Ok(!self.query(&sql, params![roots.to_vec(), roots.to_vec()]).await?.is_empty())
     }
 
-    /// Has retention look again at the tree of a dead letter that was closed. A live tree has a timer.
+    /// Without its redrive, a tree that is held back would pass for the newest. Says whether there were any.
+    async fn hold_back_redrives(&mut self, roots: &[Record]) -> Result<bool> {
+        let earlier: Vec<_> = roots.iter().map(|root| root.handoff().redrive_of.clone()).collect();
+        let sql = "SELECT record FROM handoffs WHERE id IN ? AND retained_from IS NULL";
+        let held = records(&self.query(sql, params![earlier]).await?)?;
+        let redrives: Vec<_> = held.iter().map(|it| it.handoff().redriven_as.clone()).collect();
+        let sql = "UPDATE handoffs SET retained_from = NULL WHERE id IN ? RETURNING id";
+        Ok(!self.query(sql, params![redrives]).await?.is_empty())
+    }
+
+    /// Has retention look again at a tree that it may have held back. A live tree has a timer.
     pub(super) async fn reconsider(&mut self, closed: &Record) -> Result<()> {
         let sql = "UPDATE handoffs SET retained_from = ? WHERE id = ? AND retained_from IS NULL AND due_at IS NULL";
         self.execute(sql, params![closed.handoff().end_time.map(timestamp_ms), closed.root_id()])

@@ -284,3 +284,22 @@ async fn a_next_attempt_overrules_no_refusal_further_down() {
     w.analyst.take().await.child("a", json!({})).await.unwrap();
     assert_eq!(clerk.take().await.child("b", to("typist")).await.unwrap().id, grandchild);
 }
+
+#[tokio::test]
+async fn retention_keeps_a_redrive_for_as_long_as_the_tree_before_it() {
+    let w = World::new().await;
+    let (parent, clerk) = w.family(json!({})).await;
+    let dead_letter = parent.child("a", json!({})).await.unwrap().id;
+    clerk.take().await.give_up().await;
+    parent.give_up().await;
+    w.redrive(&parent.id).await.submit("done").await.unwrap();
+    let other = w.begin(json!({})).await;
+    other.submit("unrelated").await.unwrap();
+    w.clock.advance(seconds(40 * DAY));
+    until(async || w.admin.status(&other.id).await.is_err()).await;
+    assert_eq!(output(&w.ready(&parent.id).await), "done");
+
+    w.admin.dismiss_handoff(msg! { "handoffId": dead_letter }).await.unwrap();
+    w.clock.advance(seconds(3600));
+    until(async || w.count("SELECT COUNT(*) FROM handoffs").await == 0).await;
+}
