@@ -4,14 +4,18 @@ use std::{ffi::OsString, process::Stdio, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD as BASE64};
 use clap::Args;
-use tokio::{io::AsyncReadExt, process::Command};
+use futures_util::FutureExt;
+use tokio::{
+    io::AsyncReadExt,
+    process::Command,
+    signal::unix::{SignalKind, signal},
+};
 
 use super::{
     Exit,
     connection::Connection,
     holder::outside_work,
     output::{print_bytes, say},
-    work::MAX_OUTPUT_BYTES,
 };
 use crate::{
     client::Client,
@@ -23,6 +27,8 @@ use crate::{
 
 /// With this status, which sysexits.h calls a temporary failure, a command says that it did nothing.
 const DID_NOTHING: i32 = 75;
+/// What a shell reports of a command that SIGTERM ended.
+const STOPPED: u8 = 143;
 
 #[derive(Args)]
 pub struct Once {
@@ -45,7 +51,11 @@ impl Once {
             Err(error)
                 if matches!(
                     error.reason(),
-                    MayHaveRun | IdempotencyKeyReused | LimitExceeded | InvalidRequest
+                    MayHaveRun
+                        | IdempotencyKeyReused
+                        | LimitExceeded
+                        | InvalidRequest
+                        | BudgetSpent
                 ) =>
             {
                 say(format!("baton: {}", outside_work(error)));
@@ -66,6 +76,9 @@ impl Once {
         if !saved.is_empty() {
             return print_bytes(&as_output(&packet::parse(&saved)?)).map(|()| Exit::Done);
         }
+        // A worker that stops signals the whole group. What the command still finishes must be saved.
+        let stop = |kind| signal(kind).map_err(|error| Error::local("cannot catch signals", error));
+        let mut stops = [stop(SignalKind::terminate())?, stop(SignalKind::interrupt())?];
         let (code, output) = match self.run_command().await {
             Ok(ended) => ended,
             Err(error) => return self.finish(&client, None).await.and(Err(error)),
@@ -77,7 +90,9 @@ impl Once {
         };
         // Also where it could not be saved, since it has been paid for.
         print_bytes(&output)?;
-        finished.map(|()| Exit::With(code.try_into().unwrap_or(1)))
+        let was_stopped = stops.iter_mut().any(|stop| stop.recv().now_or_never().is_some());
+        finished
+            .map(|()| Exit::With(if was_stopped { STOPPED } else { code.try_into().unwrap_or(1) }))
     }
 
     /// Fails only if the command could not start.
@@ -88,8 +103,8 @@ impl Once {
         let mut child =
             spawned.map_err(|error| Error::local(format!("cannot run {program:?}"), error))?;
         let mut output = Vec::new();
-        if let Some(stdout) = child.stdout.take() {
-            _ = stdout.take(MAX_OUTPUT_BYTES).read_to_end(&mut output).await;
+        if let Some(mut stdout) = child.stdout.take() {
+            _ = stdout.read_to_end(&mut output).await;
         }
         Ok((child.wait().await.ok().and_then(|status| status.code()).unwrap_or(1), output))
     }

@@ -129,3 +129,17 @@ async fn what_a_retry_cannot_mend_fails_the_handoff_at_once() {
         assert_eq!(calls(&w), 1);
     }
 }
+
+#[tokio::test]
+async fn what_finishes_while_its_worker_stops_is_saved() {
+    let w = World::new().await;
+    let id = w.send(json!({})).await;
+    let script = r#"baton once pay --at-most-once -- sh -c '
+        trap "echo paid; exit 0" TERM; echo >>calls; while :; do sleep 0.1; done'"#;
+    let mut command = w.cli().command(&["work", "--as", "analyst", "--", "sh", "-ec", script]);
+    let mut worker = Running::start(command.current_dir(w.folder.path()));
+    until(async || w.folder.path().join("calls").exists()).await;
+    worker.end(nix::sys::signal::SIGTERM).await;
+    work(&w, script).await.ok();
+    assert_eq!((output(&w.ready(&id).await).trim_end(), calls(&w)), ("paid", 1));
+}
