@@ -48,6 +48,7 @@ impl Step<'_> {
             OnceAct::Begin { .. } if known.is_started => return Err(may_have_run(&call.name)),
             OnceAct::Begin { at_most_once, request_id } => {
                 self.check_history(FULL)?;
+                self.require_budget("no new work can begin")?;
                 let begun =
                     Once { run, request_id: request_id.clone(), is_started: *at_most_once, ..own };
                 (begun, at_most_once.then_some(EventReason::OnceStarted))
@@ -83,7 +84,9 @@ fn used_twice(name: &str) -> Error {
 }
 
 fn may_have_run(name: &str) -> Error {
-    let cause =
-        format!("{name:?} may have run: it began, and no result was saved, so it is not run again");
+    let cause = format!(
+        "{name:?} may have run: it began, and no result was saved, so it is not run again, \
+ also by a redrive: find out whether it did, and if not, give it another name"
+    );
     Error::at(ErrorReason::MayHaveRun, "name", cause)
 }

@@ -143,3 +143,11 @@ async fn what_finishes_while_its_worker_stops_is_saved() {
     work(&w, script).await.ok();
     assert_eq!((output(&w.ready(&id).await).trim_end(), calls(&w)), ("paid", 1));
 }
+
+#[tokio::test]
+async fn a_spent_budget_begins_no_new_work() {
+    let w = World::new().await;
+    let held = w.begin(json!({ "budget": { "maxCost": 100 } })).await;
+    held.pay(100).await;
+    refused(held.once("more").await, ErrorReason::BudgetSpent, "max_cost");
+}
