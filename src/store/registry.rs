@@ -8,6 +8,7 @@ use super::{
 use crate::{
     directory::{Entry, kind},
     error::Result,
+    routing::qualified,
 };
 
 const REGISTRY: Table = Table {
@@ -41,6 +42,12 @@ impl Session {
     }
 
     pub async fn put_entries(&mut self, revision: i64, entries: Vec<Entry>) -> Result<()> {
+        // Another agent may be given the name.
+        let removed =
+            entries.iter().filter(|entry| entry.kind == kind::AGENT && entry.body.is_none());
+        for agent in removed.map(|entry| qualified(&entry.namespace, &entry.name)) {
+            self.execute("DELETE FROM throttles WHERE agent = ?", params![agent]).await?;
+        }
         let row =
             |Entry { namespace, kind, name, body }| params![namespace, kind, name, revision, body];
         self.insert(&REGISTRY, entries.into_iter().map(row).collect()).await

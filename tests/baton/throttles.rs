@@ -108,3 +108,13 @@ async fn assert_spaced(w: &World, receivers: [&Client; 6]) {
     starts_ms.sort_unstable();
     assert!(starts_ms.windows(2).all(|pair| pair[1] - pair[0] >= 50), "{starts_ms:?}");
 }
+
+#[tokio::test]
+async fn a_throttle_goes_with_its_agent() {
+    let w = World::new().await;
+    put_off(&w, &w.begin(json!({})).await, &["50m"]).await;
+    w.admin.delete_agent(msg! { "name": "analyst" }).await.unwrap();
+    let successor = w.admin.register("analyst").await;
+    let id = w.send(json!({})).await;
+    assert_eq!(successor.take().await.id, id);
+}
