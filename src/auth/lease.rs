@@ -31,8 +31,8 @@ impl LeaseId {
             namespace: record.namespace.clone(),
             agent: record.holder()?.to_owned(),
             handoff_id: record.id().to_owned(),
-            number: record.tenure.as_ref()?.number,
-            nonce: record.tenure.as_ref()?.nonce,
+            number: record.lease_state.as_ref()?.number,
+            nonce: record.lease_state.as_ref()?.nonce,
             serves_end_user: record.serves_end_user,
         })
     }
@@ -52,7 +52,7 @@ impl LeaseId {
     pub fn is_current(&self, record: &Record) -> bool {
         record.id() == self.handoff_id
             && record
-                .tenure
+                .lease_state
                 .as_ref()
                 .is_some_and(|t| (t.number, t.nonce) == (self.number, self.nonce))
     }

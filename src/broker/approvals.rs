@@ -56,8 +56,8 @@ impl Broker {
             }
             outcome => outcome?,
         };
-        let Some(tenure) =
-            outcome.record.tenure.as_ref().filter(|_| lease.is_current(&outcome.record))
+        let Some(lease_state) =
+            outcome.record.lease_state.as_ref().filter(|_| lease.is_current(&outcome.record))
         else {
             return Ok(answer(&no_lease));
         };
@@ -72,7 +72,7 @@ impl Broker {
             }));
         }
         // A program that is run again to repair its result asks again, and has made the call.
-        let is_before_repair = outcome.sequence < Some(tenure.refused_at);
+        let is_before_repair = outcome.sequence < Some(lease_state.refused_at);
         let record = outcome.record.clone();
         let mut call =
             self.event_of(outcome).await?.content().tool_call.clone().unwrap_or(no_lease);

@@ -12,7 +12,7 @@ use crate::{
     auth::Caller,
     envelope::{Checks, check_labels},
     error::{Error, Result},
-    lifecycle::{Action, Order},
+    lifecycle::{Action, Command},
     proto::{
         storage::Record,
         v1::{audit_entry::Entry, *},
@@ -139,9 +139,9 @@ impl Broker {
         // What leads to the others goes last, so that a repeat after a crash still finds them.
         for chunk in ids.rchunks(128) {
             let erase = |id: &String| {
-                self.carry_out(Order {
+                self.carry_out(Command {
                     caller: caller.clone(),
-                    ..Order::by_system(id.clone(), Action::Erase)
+                    ..Command::by_system(id.clone(), Action::Erase)
                 })
             };
             counts.erased += try_join_all(chunk.iter().rev().map(erase))

@@ -12,7 +12,7 @@ use crate::{
     auth::{Caller, LeaseId},
     envelope::{self, Checks},
     error::{Error, Result},
-    lifecycle::{Action, HolderAction, NewRoutes, Order, Outcome, Submitted},
+    lifecycle::{Action, Command, HolderAction, NewRoutes, Outcome, Submitted},
     limits::MAX_PERIOD_MS,
     packet,
     proto::{
@@ -230,10 +230,14 @@ impl Broker {
             .checker
             .misfits(&routes, &record.handoff().task_type, payload, &self.space(caller)?)
             .await;
-        let mut order =
-            held_order(caller, &lease, &request.request_id, HolderAction::Transfer(Box::new(new)));
-        order.request_key = key.or(order.request_key);
-        let Outcome { record, .. } = self.carry_out(order).await?;
+        let mut command = held_command(
+            caller,
+            &lease,
+            &request.request_id,
+            HolderAction::Transfer(Box::new(new)),
+        );
+        command.request_key = key.or(command.request_key);
+        let Outcome { record, .. } = self.carry_out(command).await?;
         if record.id() == lease.handoff_id {
             return Ok(());
         }
@@ -339,7 +343,7 @@ impl Broker {
         request_id: &str,
         action: HolderAction,
     ) -> Result<Outcome> {
-        self.carry_out(held_order(caller, lease, request_id, action)).await
+        self.carry_out(held_command(caller, lease, request_id, action)).await
     }
 
     /// Replies are made from the event, so a repeat gets what the first call got.
@@ -350,13 +354,13 @@ impl Broker {
     }
 }
 
-pub fn held_order(
+pub fn held_command(
     caller: &Arc<Caller>,
     lease: &LeaseId,
     request_id: &str,
     action: HolderAction,
-) -> Order {
-    Order {
+) -> Command {
+    Command {
         caller: caller.clone(),
         handoff_id: lease.handoff_id.clone(),
         request_key: lease_key(lease, action.name(), request_id),

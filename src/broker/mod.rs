@@ -55,7 +55,7 @@ use crate::{
     auth::{Caller, Keyring, Proof},
     directory::{Directory, Space},
     error::{Error, Result},
-    lifecycle::{Order, Outcome},
+    lifecycle::{Command, Outcome},
     limits::Limits,
     outbound::Destination,
     routing::Breakers,
@@ -190,15 +190,15 @@ impl Broker {
         self.directory.borrow().space(&caller.namespace).cloned()
     }
 
-    /// Has the batch loop carry an order out. The outcome is on disk.
-    async fn carry_out(&self, order: Order) -> Result<Outcome> {
-        self.post(order).await.map_err(|_| stopping())?
+    /// Has the batch loop carry a command out. The outcome is on disk.
+    async fn carry_out(&self, command: Command) -> Result<Outcome> {
+        self.post(command).await.map_err(|_| stopping())?
     }
 
-    /// The order is carried out whether or not anyone waits for its outcome.
-    fn post(&self, order: Order) -> oneshot::Receiver<Result<Outcome>> {
+    /// The command is carried out whether or not anyone waits for its outcome.
+    fn post(&self, command: Command) -> oneshot::Receiver<Result<Outcome>> {
         let (reply, outcome) = oneshot::channel();
-        self.enqueue(Job::Order(order, reply, admission::take_room()));
+        self.enqueue(Job::Command(command, reply, admission::take_room()));
         outcome
     }
 

@@ -9,7 +9,7 @@ use super::Broker;
 use crate::{
     auth::Caller,
     error::{Error, Result},
-    lifecycle::World,
+    lifecycle::WorkingSet,
     proto::{
         Word,
         storage::{Counts, Rollup},
@@ -113,11 +113,11 @@ impl Broker {
 
     pub(super) fn observe<'a>(
         &self,
-        world: &World,
+        working_set: &WorkingSet,
         events: impl Iterator<Item = &'a HandoffEvent>,
     ) {
         let mut entered = HashMap::new();
-        for (before, record) in world.changes() {
+        for (before, record) in working_set.changes() {
             self.metrics.change(before, record);
             // Also where the caller of the erasure has hung up.
             if record.handoff().is_erased {
@@ -132,7 +132,7 @@ impl Broker {
             }
         }
         for (event, record) in
-            events.filter_map(|event| Some((event, world.get(&event.handoff_id)?)))
+            events.filter_map(|event| Some((event, working_set.get(&event.handoff_id)?)))
         {
             self.metrics.event(&record.namespace, event);
             let has_moved = event.state != event.previous_state && event.sequence > 1;

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     auth::Caller,
     error::{Error, Result},
-    lifecycle::{Action, Order, Outcome, Terms},
+    lifecycle::{Action, Command, Outcome, Terms},
     limits::millis,
     proto::v1::{ErrorReason, ReceiveHandoffRequest, ReceiveHandoffResponse},
     routing::qualified,
@@ -164,7 +164,7 @@ impl Broker {
         let (ticket, reply) = if let Some(handoff_id) = named {
             (
                 None,
-                self.post(Order {
+                self.post(Command {
                     caller: caller.clone(),
                     handoff_id,
                     request_key,
@@ -216,7 +216,7 @@ impl Broker {
     /// Requeues work whose delivery never left the server.
     pub(super) fn take_back(&self, outcome: &Outcome) {
         if let Some(lease) = outcome.sequence.filter(|_| outcome.holds_its_lease()) {
-            drop(self.post(Order::by_system(
+            drop(self.post(Command::by_system(
                 outcome.record.id().to_owned(),
                 Action::Undelivered { lease },
             )));

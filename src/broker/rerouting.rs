@@ -8,7 +8,7 @@ use super::Broker;
 use crate::{
     directory::Space,
     error::Result,
-    lifecycle::{Action, Order},
+    lifecycle::{Action, Command},
     proto::{storage::Record, v1::HandoffState},
     routing,
     store::Filter,
@@ -41,7 +41,7 @@ pub async fn run(broker: Arc<Broker>) {
 impl Broker {
     async fn reroute(&self, namespace: &str, space: &Space) -> Result<()> {
         // Work that is being queued by the old rules must be on disk before it is looked for.
-        _ = self.carry_out(Order::by_system(String::new(), Action::Tick)).await;
+        _ = self.carry_out(Command::by_system(String::new(), Action::Tick)).await;
         let mut filter = Filter {
             states: [HandoffState::Queued.into()].into(),
             ..Filter::tagged(namespace, [])
@@ -49,7 +49,7 @@ impl Broker {
         while let Some(page) = self.next_page(&mut filter).await? {
             let astray = page.iter().filter(|record| is_astray(record, space));
             try_join_all(astray.map(|record| {
-                self.carry_out(Order::by_system(record.id().to_owned(), Action::Tick))
+                self.carry_out(Command::by_system(record.id().to_owned(), Action::Tick))
             }))
             .await?;
         }

@@ -12,7 +12,7 @@ use crate::{
     auth::Caller,
     envelope::{self, Checks, warnings},
     error::{Error, Result},
-    lifecycle::{Action, NewHandoff, Order, Origin, Outcome},
+    lifecycle::{Action, Command, NewHandoff, Origin, Outcome},
     proto::{storage::Record, v1::*},
     text::clip,
 };
@@ -75,8 +75,8 @@ impl Broker {
             Err(error) => return Err(error),
         };
         let mut watch = self.watchers.subscribe(&id);
-        let order = Order { caller: caller.clone(), handoff_id: id, request_key, action };
-        let Outcome { mut record, is_repeat, .. } = self.carry_out(order).await?;
+        let command = Command { caller: caller.clone(), handoff_id: id, request_key, action };
+        let Outcome { mut record, is_repeat, .. } = self.carry_out(command).await?;
         drop(reservation);
         if let Some(request) = repeated.filter(|_| is_repeat) {
             Box::pin(self.require_same_send(&record, &request)).await?;
@@ -163,7 +163,7 @@ impl Broker {
         let handoff_id = handoff_id("handoff_id", id)?;
         let request_key = caller_key(caller, call, &handoff_id, request_id);
         let outcome = self
-            .carry_out(Order { caller: caller.clone(), handoff_id, request_key, action })
+            .carry_out(Command { caller: caller.clone(), handoff_id, request_key, action })
             .await?;
         // A repeat has passed no rule, and a lease token shares its name with the agent's own.
         if outcome.is_repeat {

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 use super::Broker;
 use crate::{
     error::{Error, Result},
-    lifecycle::{Action, Order},
+    lifecycle::{Action, Command},
     limits::millis,
 };
 
@@ -175,7 +175,7 @@ impl Broker {
             return Ok(next_ms - now_ms);
         }
         let ticks =
-            due.into_iter().map(|(id, _)| self.carry_out(Order::by_system(id, Action::Tick)));
+            due.into_iter().map(|(id, _)| self.carry_out(Command::by_system(id, Action::Tick)));
         let outcomes = join_all(ticks).await;
         // A handoff that cannot be written is no outage, and must not hold up the others' timers.
         Ok(if outcomes.iter().any(Result::is_ok) { 0 } else { INTERVAL_MS / 4 })

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Broker, holding::held_order};
+use super::{Broker, holding::held_command};
 use crate::{auth::Caller, envelope::Checks, error::Result, lifecycle::HolderAction, proto::v1::*};
 
 impl Broker {
@@ -20,11 +20,11 @@ impl Broker {
         checks.require(usage.is_some(), "usage", "is required");
         checks.finish()?;
         let action = HolderAction::AddUsage(ModelUsage { model, usage });
-        let mut order = held_order(caller, &lease, &request_id, action);
+        let mut command = held_command(caller, &lease, &request_id, action);
         if !key.is_empty() {
-            order.request_key =
+            command.request_key =
                 Some(format!("{}/usage/{key}", self.held(caller, &lease).await?.key_scope()));
         }
-        self.carry_out(order).await.map(|_| AddUsageResponse {})
+        self.carry_out(command).await.map(|_| AddUsageResponse {})
     }
 }

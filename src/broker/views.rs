@@ -170,11 +170,11 @@ impl Broker {
 
     /// The current lease, which only its holder may be given.
     pub(super) fn lease(&self, record: &Record) -> Option<Lease> {
-        let tenure = record.tenure.as_ref()?;
+        let lease_state = record.lease_state.as_ref()?;
         Some(Lease {
             token: LeaseId::of(record)?.token(&self.keyring),
-            expire_time: Some(timestamp(tenure.expires_at_ms)),
-            period: Some(duration(tenure.period_ms)),
+            expire_time: Some(timestamp(lease_state.expires_at_ms)),
+            period: Some(duration(lease_state.period_ms)),
             user_token: String::new(),
         })
     }

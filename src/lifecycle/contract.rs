@@ -1,6 +1,6 @@
 //! A parent that was deployed anew may expect another output of a child that is still live.
 
-use super::step::{FULL, Step};
+use super::transition::{FULL, Transition};
 use crate::{
     auth::LeaseId,
     error::{Error, Result},
@@ -21,7 +21,7 @@ pub struct NewSchema {
     pub draft_fits: bool,
 }
 
-impl Step<'_> {
+impl Transition<'_> {
     pub(super) fn change_schema(&mut self, new: &NewSchema) -> Result<()> {
         let parent = self.guardian().ok_or_else(|| Error::no_handoff(self.record.id()))?;
         self.caller.require_lease(&new.lease, parent)?;

@@ -1,6 +1,6 @@
 //! A child takes its authority from its parent, and follows what becomes of that.
 
-use super::{Action, Consequence, Order, Origin, deadline, step::Step};
+use super::{Action, Command, Consequence, Origin, deadline, transition::Transition};
 use crate::{
     envelope::Traceparent,
     error::{Error, Result},
@@ -13,7 +13,7 @@ use crate::{
     text::clip,
 };
 
-impl Step<'_> {
+impl Transition<'_> {
     /// Makes the new record a child of `parent`, with no more than `parent` has.
     pub(super) fn adopt(
         &mut self,
@@ -56,7 +56,7 @@ impl Step<'_> {
                 ));
             }
         }
-        let guardian = self.world.live_or_root(parent);
+        let guardian = self.working_set.live_or_root(parent);
         if parent.is_final() {
             self.outlive_parent(guardian);
         }
@@ -67,9 +67,9 @@ impl Step<'_> {
                 Some(budget).filter(|budget| *budget != Budget::default());
             let delegated =
                 Action::Follow(Consequence::Delegated { child_id: self.record.id().to_owned() });
-            self.effects.follow_ups.push(Order {
+            self.effects.follow_ups.push(Command {
                 caller: self.caller.clone(),
-                ..Order::by_system(held.id.clone(), delegated)
+                ..Command::by_system(held.id.clone(), delegated)
             });
         }
         let policy = match origin {
@@ -169,10 +169,10 @@ impl Step<'_> {
             return;
         }
         own.lineage.clone_from(&held.lineage);
-        if let Some(tenure) = &parent.tenure {
+        if let Some(lease_state) = &parent.lease_state {
             own.lineage.push(LineageEntry {
                 agent: held.agent.clone(),
-                start_time: Some(timestamp(tenure.started_at_ms)),
+                start_time: Some(timestamp(lease_state.started_at_ms)),
                 end_time: own.create_time,
                 summary: clip(&envelope.metadata().reason, 256),
             });
@@ -202,7 +202,7 @@ impl Step<'_> {
     }
 
     fn follow_parent(&mut self) {
-        let Some(parent) = self.record.guardian_id().and_then(|id| self.world.get(id)) else {
+        let Some(parent) = self.record.guardian_id().and_then(|id| self.working_set.get(id)) else {
             return;
         };
         if parent.is_final() {

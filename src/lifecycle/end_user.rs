@@ -1,6 +1,6 @@
 //! The end user's token, which the root of a tree holds for all of it.
 
-use super::{Consequence, step::Step};
+use super::{Consequence, transition::Transition};
 use crate::{
     error::{Error, Result},
     proto::{
@@ -9,7 +9,7 @@ use crate::{
     },
 };
 
-impl Step<'_> {
+impl Transition<'_> {
     fn user_token_expiry_ms(&self) -> Option<i64> {
         self.renewed_user
             .as_ref()

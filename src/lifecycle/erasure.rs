@@ -1,6 +1,6 @@
 //! An ended handoff forgets what was written in it. The store empties its events.
 
-use super::step::Step;
+use super::transition::Transition;
 use crate::{
     error::Result,
     proto::{
@@ -9,7 +9,7 @@ use crate::{
     },
 };
 
-impl Step<'_> {
+impl Transition<'_> {
     pub(super) fn erase(&mut self) -> Result<()> {
         self.caller.require_administrator()?;
         self.caller.require_sight(&self.record, None)?;

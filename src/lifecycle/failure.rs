@@ -1,6 +1,6 @@
 //! What follows a setback: another turn, another attempt, or the end.
 
-use super::step::{FULL, Step};
+use super::transition::{FULL, Transition};
 use crate::{
     proto::{
         storage::Position,
@@ -14,7 +14,7 @@ const MAX_MESSAGE_BYTES: usize = 2048;
 /// How long a retry is left to agents that have not failed it, before the others may have it too.
 const HEAD_START_MS: i64 = 5_000;
 
-impl Step<'_> {
+impl Transition<'_> {
     pub(super) fn with_failure(
         &self,
         mut content: EventContent,
@@ -90,7 +90,7 @@ impl Step<'_> {
 
     /// A retry is paid for when it is granted, so that two children cannot both have the last one.
     pub(super) fn spend_retry(&mut self) -> bool {
-        let left = self.world.remaining_budget(&self.record);
+        let left = self.working_set.remaining_budget(&self.record);
         let is_granted = left.max_retries != Some(0) && self.spent_limit().is_none();
         if is_granted {
             self.spend(Spend { retries: 1, usage: None });

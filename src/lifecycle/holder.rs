@@ -2,7 +2,7 @@
 
 use super::{
     HolderAction,
-    step::{FULL, Step},
+    transition::{FULL, Transition},
 };
 use crate::{
     auth::LeaseId,
@@ -12,7 +12,7 @@ use crate::{
 
 const FULL_FOR_NOTES: u64 = FULL * 3 / 4;
 
-impl Step<'_> {
+impl Transition<'_> {
     pub(super) fn held(&mut self, lease: &LeaseId, action: &HolderAction) -> Result<()> {
         if matches!(action, HolderAction::Report { .. })
             && self.record.interrupted_lease == lease.number
@@ -37,9 +37,9 @@ impl Step<'_> {
     }
 
     pub(super) fn renew(&mut self, period_ms: Option<i64>) {
-        if let Some(tenure) = &mut self.record.tenure {
-            tenure.period_ms = period_ms.unwrap_or(tenure.period_ms);
-            tenure.expires_at_ms = self.env.now_ms + tenure.period_ms;
+        if let Some(lease_state) = &mut self.record.lease_state {
+            lease_state.period_ms = period_ms.unwrap_or(lease_state.period_ms);
+            lease_state.expires_at_ms = self.env.now_ms + lease_state.period_ms;
         }
     }
 

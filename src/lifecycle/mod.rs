@@ -1,4 +1,4 @@
-//! The state machine: (state, order, now, seed) to new state and events. It does no I/O and reads
+//! The state machine: (state, command, now, seed) to new state and events. It does no I/O and reads
 //! no clock, so a test of a day-long deadline takes microseconds.
 
 mod contract;
@@ -18,15 +18,15 @@ mod result;
 mod review;
 mod send;
 mod sender;
-mod step;
 mod telemetry;
 #[cfg(test)]
 mod tests;
 mod timers;
 mod tools;
 mod transfer;
+mod transition;
 mod usage;
-mod world;
+mod working_set;
 
 use std::sync::Arc;
 
@@ -39,10 +39,10 @@ pub use self::{
     result::Submitted,
     send::{NewHandoff, Origin},
     sender::{Answer, Input},
-    step::MAX_FAILURES_KEPT,
     tools::AskedCall,
     transfer::NewRoutes,
-    world::{Appended, Outcome, TaskClaim, World},
+    transition::MAX_FAILURES_KEPT,
+    working_set::{Appended, Outcome, TaskClaim, WorkingSet},
 };
 use crate::{
     auth::{Caller, LeaseId},
@@ -94,10 +94,10 @@ impl Env<'_> {
 
 /// Something to be done to one handoff.
 #[derive(Debug, Clone)]
-pub struct Order {
+pub struct Command {
     pub caller: Arc<Caller>,
     pub handoff_id: String,
-    /// Stored with the order's event, so that a repeat finds it.
+    /// Stored with the command's event, so that a repeat finds it.
     pub request_key: Option<String>,
     pub action: Action,
 }
@@ -186,12 +186,12 @@ impl HolderAction {
     }
 }
 
-impl Order {
+impl Command {
     pub fn by_system(handoff_id: String, action: Action) -> Self {
         Self { caller: Arc::new(Caller::system()), handoff_id, request_key: None, action }
     }
 
-    /// The stored handoffs that must be in the world, with their ancestors, before this is applied.
+    /// The stored handoffs that must be in the working set, with their ancestors, before this is applied.
     pub fn handoffs_needed(&self) -> Vec<&str> {
         let others = match &self.action {
             Action::Send(new) => return new.parent_id().into_iter().collect(),
@@ -210,13 +210,13 @@ impl Order {
         others.into_iter().chain([self.handoff_id.as_str()]).collect()
     }
 
-    /// The name whose standing must be in the world before this is applied.
+    /// The name whose standing must be in the working set before this is applied.
     pub fn once_needed(&self) -> Option<String> {
         let Action::Held(_, action) = &self.action else { return None };
         if let HolderAction::Once(call) = action.as_ref() { Some(call.key.clone()) } else { None }
     }
 
-    /// The task whose claim must be in the world before this is applied.
+    /// The task whose claim must be in the working set before this is applied.
     pub fn task_needed(&self) -> Option<String> {
         match &self.action {
             Action::Send(new) | Action::Redrive(new) => new.task_key(&self.caller.namespace),

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use rand::RngExt;
 
-use super::step::Step;
+use super::transition::Transition;
 use crate::{
     error::{Error, Result},
     limits::millis,
     proto::{
         Word,
-        storage::Tenure,
+        storage::LeaseState,
         time::timestamp,
         v1::{
             Acknowledgment, EventContent, EventReason, HandoffState, RejectionReason,
@@ -31,17 +31,17 @@ pub struct Terms {
     pub minor_version: u32,
 }
 
-impl Step<'_> {
+impl Transition<'_> {
     pub(super) fn receive(&mut self, terms: &Terms) -> Result<()> {
         self.require_ready_for_caller()?;
         let (now, agent) = (self.env.now_ms, self.caller.name.clone());
-        self.record.tenure = Some(Tenure {
+        self.record.lease_state = Some(LeaseState {
             number: self.next_sequence(),
             nonce: self.random.random_range(1..=u64::MAX),
             period_ms: terms.period_ms,
             expires_at_ms: now + millis(self.env.limits.offer_timeout),
             is_first_work: !self.record.work_began(),
-            ..Tenure::default()
+            ..LeaseState::default()
         });
         if self.env.has_rate(&self.record.namespace, &agent) {
             self.throttle(Throttle { delivered_at_ms: now, ..Throttle::default() });
@@ -82,7 +82,7 @@ impl Step<'_> {
             return Err(self.wrong_state("it waits for a backoff or for its earliest start"));
         }
         if let Some(left) =
-            self.world.throttled_for(self.env, &qualified(&self.record.namespace, agent))
+            self.working_set.throttled_for(self.env, &qualified(&self.record.namespace, agent))
         {
             return Err(Error::overloaded(
                 format!("{agent} has asked to retry later, or has reached its rate"),
@@ -90,7 +90,7 @@ impl Step<'_> {
             ));
         }
         if let Some(limit) = self.env.lease_limit(&self.record.namespace, agent)
-            && self.world.load_of(&qualified(&self.record.namespace, agent))
+            && self.working_set.load_of(&qualified(&self.record.namespace, agent))
                 - i64::from(self.ancestors_held_by(agent))
                 >= limit.into()
         {
@@ -104,9 +104,9 @@ impl Step<'_> {
 
     fn begin_work(&mut self, content: EventContent) {
         let now = self.env.now_ms;
-        if let Some(tenure) = &mut self.record.tenure {
-            tenure.started_at_ms = now;
-            tenure.expires_at_ms = now + tenure.period_ms;
+        if let Some(lease_state) = &mut self.record.lease_state {
+            lease_state.started_at_ms = now;
+            lease_state.expires_at_ms = now + lease_state.period_ms;
         }
         if !self.record.workers.contains(&self.caller.name) {
             self.record.workers.push(self.caller.name.clone());
@@ -169,9 +169,10 @@ impl Step<'_> {
     pub(super) fn take_back(&mut self, lease: u32) {
         // Any later event shows that the lease reached someone.
         let is_unused = self.record.handoff().last_sequence == lease;
-        let tenure = self.record.tenure.as_ref().filter(|t| t.number == lease && !t.redelivered);
-        if let Some(tenure) = tenure.filter(|_| is_unused) {
-            if tenure.is_first_work {
+        let lease_state =
+            self.record.lease_state.as_ref().filter(|t| t.number == lease && !t.redelivered);
+        if let Some(lease_state) = lease_state.filter(|_| is_unused) {
+            if lease_state.is_first_work {
                 self.record.handoff_mut().start_time = None;
             }
             self.requeue(EventReason::Undelivered, EventContent::default());
@@ -179,8 +180,10 @@ impl Step<'_> {
     }
 
     pub(super) fn mark_redelivered(&mut self, lease: u32) {
-        if let Some(tenure) = self.record.tenure.as_mut().filter(|tenure| tenure.number == lease) {
-            tenure.redelivered = true;
+        if let Some(lease_state) =
+            self.record.lease_state.as_mut().filter(|lease_state| lease_state.number == lease)
+        {
+            lease_state.redelivered = true;
         }
     }
 }

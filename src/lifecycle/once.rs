@@ -1,6 +1,6 @@
 //! Work that a holder does once under a name, and whose result later runs get back.
 
-use super::step::{FULL, Step};
+use super::transition::{FULL, Transition};
 use crate::{
     auth::LeaseId,
     error::{Error, Result},
@@ -25,16 +25,16 @@ pub enum OnceAct {
     Withdraw,
 }
 
-impl Step<'_> {
+impl Transition<'_> {
     pub(super) fn once(&mut self, lease: &LeaseId, call: &OnceCall) -> Result<()> {
         self.renew(None);
         // Work starts again with each lease and each repair.
         let run = format!(
             "{}/{}",
             lease.name(),
-            self.record.tenure.as_ref().map_or(0, |tenure| tenure.repairs)
+            self.record.lease_state.as_ref().map_or(0, |lease_state| lease_state.repairs)
         );
-        let known = self.world.onces.get(&call.key).cloned().unwrap_or_default();
+        let known = self.working_set.onces.get(&call.key).cloned().unwrap_or_default();
         let own = Once { handoff_id: self.record.id().to_owned(), ..Once::default() };
         let mut content = EventContent { once_name: call.name.clone(), ..EventContent::default() };
         let (once, reason) = match &call.act {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::step::Step;
+use super::transition::Transition;
 use crate::{
     proto::{
         time::duration_ms,
@@ -11,12 +11,12 @@ use crate::{
     routing,
 };
 
-impl Step<'_> {
+impl Transition<'_> {
     pub(super) fn candidates(&self) -> Vec<String> {
         self.space().map(|space| routing::candidates(&self.record, space)).unwrap_or_default()
     }
 
-    /// Every step ends with this. It also drops the delays that have passed.
+    /// Every transition ends with this. It also drops the delays that have passed.
     pub(super) fn settle_queue(&mut self) {
         self.record.queued_for.clear();
         if self.record.state() == HandoffState::Queued {
@@ -27,7 +27,7 @@ impl Step<'_> {
         }
         let now = self.env.now_ms;
         let mut candidates = self.candidates();
-        let is_open = |step: &Self, agent: &String| step.open_until_ms(agent).is_some();
+        let is_open = |transition: &Self, agent: &String| transition.open_until_ms(agent).is_some();
         while self.record.has_next_route() && candidates.iter().all(|agent| is_open(self, agent)) {
             let reason = if candidates.is_empty() {
                 EventReason::NoCandidate
@@ -77,7 +77,7 @@ impl Step<'_> {
     }
 
     pub(super) fn ancestors_held_by(&self, agent: &str) -> u32 {
-        self.world
+        self.working_set
             .ancestors(&self.record)
             .filter(|ancestor| ancestor.holder() == Some(agent))
             .count() as u32

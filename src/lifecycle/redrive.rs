@@ -10,7 +10,7 @@ use prost::Message;
 use super::{
     NewHandoff, deadline,
     end_user::require_same_user,
-    step::{Step, noting},
+    transition::{Transition, noting},
     usage,
 };
 use crate::{
@@ -75,12 +75,12 @@ pub fn runs_again(child: &Record, parent: &Record, failure: Option<&TaskFailure>
         && may_retry
 }
 
-impl Step<'_> {
+impl Transition<'_> {
     pub(super) fn mark_redriven(&mut self, new: &NewHandoff) -> Result<()> {
         let inherited = new.inheritance().ok_or_else(|| Error::internal("it is no redrive"))?;
-        let parent = new.parent_id().and_then(|id| self.world.get(id));
+        let parent = new.parent_id().and_then(|id| self.working_set.get(id));
         parent.into_iter().try_for_each(|parent| self.require_place_under(parent))?;
-        let guardian = parent.map(|parent| self.world.live_or_root(parent));
+        let guardian = parent.map(|parent| self.working_set.live_or_root(parent));
         self.caller.require_sender(&self.record, guardian)?;
         self.require_redrivable(parent.map(Arc::as_ref))?;
         let successor =
@@ -100,7 +100,7 @@ impl Step<'_> {
 
     /// Under ended ancestors that were themselves taken up again, a redrive would join the wrong run.
     fn require_place_under(&self, parent: &Record) -> Result<()> {
-        let upwards = [parent].into_iter().chain(self.world.ancestors(parent).rev());
+        let upwards = [parent].into_iter().chain(self.working_set.ancestors(parent).rev());
         let mut below: Option<&Record> = None;
         for ended in upwards.take_while(|ancestor| ancestor.is_final()) {
             if ended.handoff().is_review {

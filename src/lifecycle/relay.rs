@@ -1,6 +1,6 @@
 //! A child's question goes up to its parent's sender, and the answer comes down.
 
-use super::{Action, Answer, Input, Order, step::Step};
+use super::{Action, Answer, Command, Input, transition::Transition};
 use crate::{
     error::Result,
     proto::{
@@ -9,10 +9,10 @@ use crate::{
     },
 };
 
-impl Step<'_> {
+impl Transition<'_> {
     /// The child of a question that is still open.
     pub(super) fn asker(&self, question: &DialogueTurn) -> Option<&Record> {
-        let child = self.world.get(&question.child_id)?;
+        let child = self.working_set.get(&question.child_id)?;
         (child.handoff().open_question == question.question_number).then_some(child)
     }
 
@@ -50,7 +50,7 @@ impl Step<'_> {
     /// Whether it asks for a child that has been answered by another, or has ended.
     pub(super) fn asks_in_vain(&self) -> bool {
         self.record.family().asks_for.as_ref().is_some_and(|asked| {
-            self.world
+            self.working_set
                 .get(&asked.child_id)
                 .is_some_and(|child| child.handoff().open_question != asked.number)
         })
@@ -62,7 +62,7 @@ impl Step<'_> {
         asked: ChildQuestion,
         answer: &Answer,
     ) -> Result<Input> {
-        let asker = answer.askers.last().and_then(|id| self.world.get(id));
+        let asker = answer.askers.last().and_then(|id| self.working_set.get(id));
         let own = match &answer.input {
             Input::TakeDraft(_) if !asker.is_some_and(|asker| asker.handoff().draft_fits) => {
                 return Err(self.wrong_state("the child that asks has no draft that fits"));
@@ -73,12 +73,12 @@ impl Step<'_> {
         let answer =
             Answer { question: asked.number, end_user: None, timeout_ms: None, ..answer.clone() };
         // A trial, so that the child's refusal reaches the caller and the answer is not dropped.
-        if let Some(child) = self.world.get(&asked.child_id) {
-            Step::new(self.env, self.world, self.caller, Record::clone(child), 0)
+        if let Some(child) = self.working_set.get(&asked.child_id) {
+            Transition::new(self.env, self.working_set, self.caller, Record::clone(child), 0)
                 .take_answer(&answer)?;
         }
-        let order = Order::by_system(asked.child_id, Action::RelayedInput(Box::new(answer)));
-        self.effects.follow_ups.push(Order { caller: self.caller.clone(), ..order });
+        let command = Command::by_system(asked.child_id, Action::RelayedInput(Box::new(answer)));
+        self.effects.follow_ups.push(Command { caller: self.caller.clone(), ..command });
         Ok(own)
     }
 }

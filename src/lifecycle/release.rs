@@ -1,6 +1,6 @@
 //! A holder gives its work back, at once or to wait for something.
 
-use super::step::{Step, noting};
+use super::transition::{Transition, noting};
 use crate::{
     error::Result,
     limits::millis,
@@ -25,13 +25,15 @@ pub struct Release {
     pub question: Option<DialogueTurn>,
 }
 
-impl Step<'_> {
+impl Transition<'_> {
     pub(super) fn release(&mut self, release: &Release) -> Result<()> {
         let (checkpoint, wait_for) = (release.checkpoint.as_str(), release.wait_for);
         let content =
             EventContent { checkpoint_json: checkpoint.to_owned(), ..noting(&release.note) };
         if let Some(question) = release.question.as_ref().filter(|it| self.asker(it).is_some()) {
-            if let Err(refusal) = self.try_rule(|step| step.pass_question_up(question, content)) {
+            if let Err(refusal) =
+                self.try_rule(|transition| transition.pass_question_up(question, content))
+            {
                 // Another attempt would meet the same limit.
                 let (reason, cause) = (EventReason::WorkFailed, refusal.to_string());
                 self.give_up(

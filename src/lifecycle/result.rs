@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use super::{NewHandoff, step::Step};
+use super::{NewHandoff, transition::Transition};
 use crate::{
     error::{Error, Result},
     proto::{
@@ -40,7 +40,7 @@ impl From<Judged> for Submitted {
     }
 }
 
-impl Step<'_> {
+impl Transition<'_> {
     pub(super) fn submit(&mut self, submitted: &Submitted) -> Result<()> {
         let Submitted { judged, checkpoint, review, .. } = submitted;
         if self.record.content().output_schema != submitted.output_schema {
@@ -48,9 +48,10 @@ impl Step<'_> {
         }
         let packet = judged.packet();
         self.count(packet.usage);
-        if let Some(tenure) = self.record.tenure.as_mut().filter(|_| submitted.restarts_for_repair)
+        if let Some(lease_state) =
+            self.record.lease_state.as_mut().filter(|_| submitted.restarts_for_repair)
         {
-            tenure.usage_of_earlier_runs = tenure.usage;
+            lease_state.usage_of_earlier_runs = lease_state.usage;
         }
         let content = EventContent {
             result: Some(self.stamped(packet)),
@@ -112,7 +113,7 @@ impl Step<'_> {
             receiver: handoff.agent.clone(),
             submit_time: Some(timestamp(self.env.now_ms)),
             trace_id: handoff.trace().trace_id.clone(),
-            usage: self.record.tenure.as_ref().and_then(|tenure| tenure.usage),
+            usage: self.record.lease_state.as_ref().and_then(|lease_state| lease_state.usage),
             run_usage: None,
             ..packet.clone()
         };
@@ -141,10 +142,10 @@ impl Step<'_> {
     fn refuse_result(&mut self, refusal: Refusal, content: EventContent) {
         let (repair_text, sequence) = (refusal.repair_text.clone(), self.next_sequence());
         let content = EventContent { refusal: Some(refusal), ..content };
-        match &mut self.record.tenure {
-            Some(tenure) if tenure.repairs < self.env.limits.max_repairs => {
-                tenure.repairs += 1;
-                tenure.refused_at = sequence;
+        match &mut self.record.lease_state {
+            Some(lease_state) if lease_state.repairs < self.env.limits.max_repairs => {
+                lease_state.repairs += 1;
+                lease_state.refused_at = sequence;
                 self.renew(None);
                 self.emit(HandoffState::Working, EventReason::ResultRefused, content);
             }

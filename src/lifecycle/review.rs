@@ -1,12 +1,12 @@
 //! A draft goes to its reviewer, in a child handoff, and the verdict comes back.
 
-use super::{Action, NewHandoff, Order, step::Step};
+use super::{Action, Command, NewHandoff, transition::Transition};
 use crate::{
     envelope::review,
     proto::v1::{EventContent, EventReason, HandoffState, ResultPacket, Review},
 };
 
-impl Step<'_> {
+impl Transition<'_> {
     pub(super) fn request_review(&mut self, review: &NewHandoff, content: EventContent) {
         self.record.family_mut().review_id.clone_from(&review.id);
         self.emit(
@@ -16,7 +16,7 @@ impl Step<'_> {
         );
         self.effects
             .follow_ups
-            .push(Order::by_system(review.id.clone(), Action::Send(Box::new(review.clone()))));
+            .push(Command::by_system(review.id.clone(), Action::Send(Box::new(review.clone()))));
     }
 
     /// The judgment in a result, if this handoff is a review.
@@ -36,7 +36,7 @@ impl Step<'_> {
             return;
         }
         let Some(verdict) = verdict else {
-            let was_sent = self.world.get(review_id).is_some();
+            let was_sent = self.working_set.get(review_id).is_some();
             return self.go_unreviewed(if was_sent {
                 "the review ended without a verdict"
             } else {

@@ -4,7 +4,7 @@ use prost::Message;
 
 use super::{
     Inheritance, TaskClaim,
-    step::{Change, Step},
+    transition::{Change, Transition},
 };
 use crate::{
     auth::LeaseId,
@@ -80,7 +80,7 @@ impl NewHandoff {
     }
 }
 
-impl Step<'_> {
+impl Transition<'_> {
     pub(super) fn send(mut self, new: &NewHandoff) -> Result<Change> {
         let envelope = new.send.envelope();
         self.record = Record {
@@ -105,7 +105,7 @@ impl Step<'_> {
         self.record.serves_end_user = self.record.end_user.is_some() && was_served;
         if let Some(parent_id) = new.parent_id() {
             self.join_tree(
-                self.world.get(parent_id).ok_or_else(|| Error::no_handoff(parent_id))?,
+                self.working_set.get(parent_id).ok_or_else(|| Error::no_handoff(parent_id))?,
                 new,
             )?;
         }
@@ -259,14 +259,14 @@ impl Step<'_> {
     }
 
     fn claim_task(&mut self, key: String, expected_revision: Option<u32>) -> Result<()> {
-        let claim = self.world.task(&key);
+        let claim = self.working_set.task(&key);
         let revision = claim.map_or(0, |claim| claim.revision);
         let task = &self.record.handoff().task_id;
         let conflict = |path, cause| {
             Error::at(ErrorReason::HandoffStateConflict, path, cause)
                 .with("task_revision", revision)
         };
-        let holder = claim.and_then(|claim| self.world.get(&claim.handoff_id));
+        let holder = claim.and_then(|claim| self.working_set.get(&claim.handoff_id));
         let holder = holder.filter(|holder| !holder.is_final());
         // A child may work on the task that one of its ancestors holds.
         let is_shared = match holder {
@@ -274,7 +274,7 @@ impl Step<'_> {
             None => {
                 self.record.family().outlives_parent
                     && self
-                        .world
+                        .working_set
                         .ancestors(&self.record)
                         .any(|ancestor| ancestor.handoff().task_id == *task)
             }
@@ -285,7 +285,7 @@ impl Step<'_> {
         let expected_revision = expected_revision.filter(|_| !is_resumed);
         if let Some(holder) = holder.filter(|_| !is_shared) {
             let path = "envelope.task.id";
-            return Err(match self.caller.require_sight(holder, self.world.parent(holder)) {
+            return Err(match self.caller.require_sight(holder, self.working_set.parent(holder)) {
                 Ok(()) => conflict(
                     path,
                     format!("the task {task:?} is held by the handoff {}", holder.id()),

@@ -2,7 +2,7 @@
 
 use super::{
     NewHandoff, deadline,
-    step::{Step, noting},
+    transition::{Transition, noting},
 };
 use crate::{
     error::{Error, Result},
@@ -32,7 +32,7 @@ pub enum Input {
     TakeDraft(Option<Box<NewHandoff>>),
 }
 
-impl Step<'_> {
+impl Transition<'_> {
     pub(super) fn provide_input(&mut self, answer: &Answer) -> Result<()> {
         let end_user = &answer.end_user;
         // Only the first sender has a fresh token to give, wherever in its tree one is asked for.

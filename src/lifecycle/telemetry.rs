@@ -2,7 +2,7 @@
 
 use rand::RngExt;
 
-use super::step::Step;
+use super::transition::Transition;
 use crate::{
     envelope::Traceparent,
     proto::{
@@ -15,7 +15,7 @@ use crate::{
 /// Says whether a trace is recorded, given its id and the span that it is entered from, if any.
 pub type Sampler<'a> = &'a (dyn Fn(u128, Option<Traceparent>) -> bool + Sync);
 
-impl Step<'_> {
+impl Transition<'_> {
     /// Takes note of an event, before it is applied.
     pub(super) fn measure(
         &mut self,

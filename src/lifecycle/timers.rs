@@ -1,13 +1,13 @@
 //! What the passing of time does. A tick looks at the record as it is now, so one that comes late
 //! or twice does no harm.
 
-use super::step::Step;
+use super::transition::Transition;
 use crate::{
     limits::millis,
     proto::v1::{EventContent, EventReason, HandoffState},
 };
 
-impl Step<'_> {
+impl Transition<'_> {
     pub(super) fn tick(&mut self) {
         let now = self.env.now_ms;
         if self.record.is_final() {
@@ -66,16 +66,17 @@ impl Step<'_> {
 
     fn expire_lease(&mut self) {
         let (now, is_offer) = (self.env.now_ms, self.record.state() == HandoffState::Offered);
-        let Some(tenure) = self.record.tenure.as_mut().filter(|tenure| tenure.expires_at_ms <= now)
+        let Some(lease_state) =
+            self.record.lease_state.as_mut().filter(|lease_state| lease_state.expires_at_ms <= now)
         else {
             return;
         };
         // Nobody could renew while Baton was down, so every lease first gets one full period.
         let period_ms =
-            if is_offer { millis(self.env.limits.offer_timeout) } else { tenure.period_ms };
+            if is_offer { millis(self.env.limits.offer_timeout) } else { lease_state.period_ms };
         let grace_ends_ms = self.env.resumed_at_ms + period_ms;
         if grace_ends_ms > now {
-            tenure.expires_at_ms = grace_ends_ms;
+            lease_state.expires_at_ms = grace_ends_ms;
         } else if is_offer {
             self.pass_offer(EventReason::OfferExpired, EventContent::default());
         } else {

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use super::step::{FULL, Step, noting};
+use super::transition::{FULL, Transition, noting};
 use crate::{
     error::{Error, Result},
     policy,
@@ -21,13 +21,13 @@ pub struct AskedCall {
     pub digest: Vec<u8>,
 }
 
-impl Step<'_> {
+impl Transition<'_> {
     pub(super) fn authorize(&mut self, asked: &AskedCall) -> Result<()> {
         self.check_history(FULL)?;
         self.renew(None);
         let (space, policy) = (self.space()?, self.record.handoff().policy());
         let agent = space.agent(&self.caller.name, "")?;
-        let left = self.world.remaining_budget(&self.record);
+        let left = self.working_set.remaining_budget(&self.record);
         let is_spent = left.max_tool_calls == Some(0) || self.spent_limit().is_some();
         let denial = policy::denial(&asked.call.tool, policy, agent, space.role(&agent.role, "")?);
         let mut call = asked.call.clone();

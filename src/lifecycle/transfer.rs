@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use super::{send::tokens_in, step::Step};
+use super::{send::tokens_in, transition::Transition};
 use crate::{
     error::{Error, Result},
     policy,
@@ -20,7 +20,7 @@ pub struct NewRoutes {
     pub misfits: Misfits,
 }
 
-impl Step<'_> {
+impl Transition<'_> {
     pub(super) fn transfer(&mut self, new: &NewRoutes) -> Result<()> {
         let maximum = self.env.limits.max_transfers;
         if self.record.transfers >= maximum {

@@ -1,6 +1,6 @@
 //! What work consumes, and who pays for it.
 
-use super::step::{FULL, Step};
+use super::transition::{FULL, Transition};
 use crate::{
     error::{Error, Result},
     policy::budget,
@@ -13,7 +13,7 @@ use crate::{
     },
 };
 
-impl Step<'_> {
+impl Transition<'_> {
     pub(super) fn add_usage(&mut self, added: &ModelUsage) -> Result<()> {
         // It has been paid, so it is counted for longer than anything else is taken.
         self.check_history(2 * FULL)?;
@@ -26,9 +26,11 @@ impl Step<'_> {
 
     /// Such reports are totals for one run of the work, so only what is new in one is spent.
     pub(super) fn count(&mut self, reported: Option<Usage>) {
-        let (Some(reported), Some(tenure)) = (reported, &self.record.tenure) else { return };
-        let total = reported.plus(tenure.usage_of_earlier_runs.unwrap_or_default());
-        let fresh = total.beyond(tenure.usage.unwrap_or_default());
+        let (Some(reported), Some(lease_state)) = (reported, &self.record.lease_state) else {
+            return;
+        };
+        let total = reported.plus(lease_state.usage_of_earlier_runs.unwrap_or_default());
+        let fresh = total.beyond(lease_state.usage.unwrap_or_default());
         self.consume(ModelUsage { model: String::new(), usage: Some(fresh) });
     }
 
@@ -38,8 +40,8 @@ impl Step<'_> {
         if usage == Usage::default() {
             return;
         }
-        if let Some(tenure) = &mut self.record.tenure {
-            tenure.usage = Some(tenure.usage.unwrap_or_default().plus(usage));
+        if let Some(lease_state) = &mut self.record.lease_state {
+            lease_state.usage = Some(lease_state.usage.unwrap_or_default().plus(usage));
         }
         add_to_run(&mut self.record, &consumed);
         self.spend(Spend { usage: Some(usage), retries: 0 });
@@ -58,7 +60,7 @@ impl Step<'_> {
 
     /// The limit that keeps anything new from beginning, if one is spent.
     pub(super) fn spent_limit(&self) -> Option<&'static str> {
-        budget::spent_limit(&self.world.remaining_budget(&self.record))
+        budget::spent_limit(&self.working_set.remaining_budget(&self.record))
     }
 
     pub(super) fn require_budget(&self, consequence: &str) -> Result<()> {

@@ -61,7 +61,7 @@ impl Record {
 
     /// The agent that has the current lease.
     pub fn holder(&self) -> Option<&str> {
-        self.tenure.as_ref().map(|_| self.handoff().agent.as_str())
+        self.lease_state.as_ref().map(|_| self.handoff().agent.as_str())
     }
 
     pub fn parent_id(&self) -> Option<&str> {
@@ -171,8 +171,9 @@ impl Record {
 
     /// When the attempt under the current lease has run too long.
     pub fn attempt_ends_at_ms(&self) -> Option<i64> {
-        let tenure = self.tenure.as_ref().filter(|_| self.state() == HandoffState::Working)?;
-        Some(tenure.started_at_ms.saturating_add(self.plan().attempt_timeout_ms?))
+        let lease_state =
+            self.lease_state.as_ref().filter(|_| self.state() == HandoffState::Working)?;
+        Some(lease_state.started_at_ms.saturating_add(self.plan().attempt_timeout_ms?))
     }
 
     /// The accept-by time, while it still matters.
@@ -191,7 +192,7 @@ impl Record {
             Some(self.deadline_ms()),
             self.accept_by_ms(),
             self.attempt_ends_at_ms(),
-            self.tenure.as_ref().map(|tenure| tenure.expires_at_ms),
+            self.lease_state.as_ref().map(|lease_state| lease_state.expires_at_ms),
             Some(self.ready_at_ms).filter(|at| queued && *at > 0),
             holds.min().filter(|_| queued),
             self.position().pickup_by_ms.filter(|_| queued),

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    lifecycle::{Action, Env, Order, Outcome, World},
+    lifecycle::{Action, Command, Env, Outcome, WorkingSet},
     proto::v1::ErrorReason,
     routing::{Head, in_turn},
     store::Session,
@@ -35,13 +35,13 @@ struct Line<'a> {
 pub async fn run(
     session: &mut Session,
     env: Env<'_>,
-    world: &mut World,
+    working_set: &mut WorkingSet,
     lobby: &mut Lobby,
     served: &mut Vec<(Ticket, Outcome)>,
 ) -> Result<()> {
     let mut fresh: BTreeMap<_, Vec<Head>> =
         lobby.pending.iter().map(|agent| (agent.clone(), Vec::new())).collect();
-    for (agent, head) in newly_queued(world) {
+    for (agent, head) in newly_queued(working_set) {
         fresh.entry(agent).or_default().push(head);
     }
     let answered: HashSet<_> = served.iter().map(|(ticket, _)| ticket.serial).collect();
@@ -62,32 +62,33 @@ pub async fn run(
     let with_work =
         lines.iter().filter(|line| !line.heads.is_empty()).map(|line| line.agent.clone());
     let throttles = session.throttles(with_work.collect()).await?;
-    world.stored_throttles.extend(throttles);
+    working_set.stored_throttles.extend(throttles);
     for line in lines.iter_mut().filter(|line| !line.heads.is_empty()) {
-        if world.throttled_for(env, &line.agent).is_some() {
+        if working_set.throttled_for(env, &line.agent).is_some() {
             (line.heads, line.is_full) = (VecDeque::new(), true);
         }
     }
     let doubtful = set_repeats_aside(session, &mut lines, &lobby.newcomers).await?;
     let mut claimed = Vec::new();
     for line in &mut lines {
-        claimed.extend(line.claim(session, world).await?);
+        claimed.extend(line.claim(session, working_set).await?);
     }
-    load_with_ancestors(session, world, claimed).await?;
-    let is_contested =
-        |head: &Head| world.get(&head.handoff_id).is_some_and(|record| record.queued_for.len() > 1);
+    load_with_ancestors(session, working_set, claimed).await?;
+    let is_contested = |head: &Head| {
+        working_set.get(&head.handoff_id).is_some_and(|record| record.queued_for.len() > 1)
+    };
     let weighed = lines.iter().filter(|line| {
         !line.heads.is_empty() && (line.is_limited || line.front().any(is_contested))
     });
     let loads = session.loads(weighed.map(|line| line.agent.clone()).collect()).await?;
-    world.stored_loads.extend(loads);
+    working_set.stored_loads.extend(loads);
 
     while let Some(line) = lines
         .iter_mut()
-        .filter(|line| line.can_move(world))
-        .min_by_key(|line| (world.load_of(&line.agent), line.turn))
+        .filter(|line| line.can_move(working_set))
+        .min_by_key(|line| (working_set.load_of(&line.agent), line.turn))
     {
-        if let Some(delivery) = serve_next(line, env, world) {
+        if let Some(delivery) = serve_next(line, env, working_set) {
             lobby.turns += 1;
             line.turn = lobby.turns;
             served.push(delivery);
@@ -111,10 +112,9 @@ pub async fn run(
         }
         match (is_full, is_drained) {
             (true, _) => {
-                lobby
-                    .plans
-                    .throttled
-                    .extend(world.throttled_for(env, &agent).map(|left| (agent.clone(), left)));
+                lobby.plans.throttled.extend(
+                    working_set.throttled_for(env, &agent).map(|left| (agent.clone(), left)),
+                );
                 lobby.plans.full.push(agent);
             }
             (_, true) => lobby.plans.drained.push(agent),
@@ -166,8 +166,12 @@ impl Line<'_> {
 
     /// Locks the work at its front, passing over what another replica is handing out. Gives the ids
     /// that are to be loaded.
-    async fn claim(&mut self, session: &mut Session, world: &World) -> Result<Vec<String>> {
-        let is_unloaded = |head: &&Head| world.get(&head.handoff_id).is_none();
+    async fn claim(
+        &mut self,
+        session: &mut Session,
+        working_set: &WorkingSet,
+    ) -> Result<Vec<String>> {
+        let is_unloaded = |head: &&Head| working_set.get(&head.handoff_id).is_none();
         let wanted = self.front().filter(is_unloaded).count();
         let ids =
             self.heads.iter().filter(is_unloaded).map(|head| head.handoff_id.clone()).collect();
@@ -185,9 +189,10 @@ impl Line<'_> {
         Ok(claimed)
     }
 
-    fn can_move(&self, world: &World) -> bool {
-        let is_open =
-            |head: &Head| world.get(&head.handoff_id).is_some() && (!self.is_full || head.rank < 0);
+    fn can_move(&self, working_set: &WorkingSet) -> bool {
+        let is_open = |head: &Head| {
+            working_set.get(&head.handoff_id).is_some() && (!self.is_full || head.rank < 0)
+        };
         !self.waiters.is_empty() && self.heads.front().is_some_and(is_open)
     }
 }
@@ -229,17 +234,21 @@ async fn line_up<'a>(
 }
 
 /// Takes the first work off a line, and gives it to the first waiter if it may have it.
-fn serve_next(line: &mut Line<'_>, env: Env<'_>, world: &mut World) -> Option<(Ticket, Outcome)> {
+fn serve_next(
+    line: &mut Line<'_>,
+    env: Env<'_>,
+    working_set: &mut WorkingSet,
+) -> Option<(Ticket, Outcome)> {
     let (head, waiter) = (line.heads.pop_front()?, *line.waiters.front()?);
     // Another agent, or another replica, may have taken it just now.
-    world.get(&head.handoff_id)?.queued_for.get(&waiter.caller.name)?;
-    let order = Order {
+    working_set.get(&head.handoff_id)?.queued_for.get(&waiter.caller.name)?;
+    let command = Command {
         caller: waiter.caller.clone(),
         handoff_id: head.handoff_id,
         request_key: waiter.request_key.clone(),
         action: Action::Receive(waiter.terms),
     };
-    match world.apply(env, &order) {
+    match working_set.apply(env, &command) {
         Ok(outcome) => {
             line.waiters.pop_front();
             line.last_sender = Some(head.sender);
@@ -247,7 +256,7 @@ fn serve_next(line: &mut Line<'_>, env: Env<'_>, world: &mut World) -> Option<(T
         }
         Err(error) if error.reason() == ErrorReason::Overloaded => line.is_full = true,
         // Its time may have run out. A tick takes it off the queue, so it blocks nothing behind it.
-        Err(_) => _ = world.apply(env, &Order::by_system(order.handoff_id, Action::Tick)),
+        Err(_) => _ = working_set.apply(env, &Command::by_system(command.handoff_id, Action::Tick)),
     }
     None
 }

@@ -9,7 +9,7 @@ use std::{
 use super::Reply;
 use crate::{
     auth::Caller,
-    lifecycle::{Terms, World},
+    lifecycle::{Terms, WorkingSet},
     routing::{Head, qualified},
 };
 
@@ -109,7 +109,7 @@ impl Lobby {
     }
 
     /// Takes in what a committed transaction found and did.
-    pub fn settle(&mut self, world: &World) {
+    pub fn settle(&mut self, working_set: &WorkingSet) {
         if self.plans.looked_up {
             self.newcomers = std::mem::take(&mut self.plans.doubtful);
         }
@@ -122,10 +122,10 @@ impl Lobby {
             (desk.is_drained, desk.is_full) = (false, true);
             self.pending.remove(&agent);
         }
-        for (agent, _) in newly_queued(world) {
+        for (agent, _) in newly_queued(working_set) {
             self.stir(&agent);
         }
-        for agent in world.relieved() {
+        for agent in working_set.relieved() {
             if self.desks.get(&agent).is_some_and(|desk| desk.is_full) {
                 self.stir(&agent);
             }
@@ -165,9 +165,9 @@ impl Lobby {
     }
 }
 
-/// The queue entries that a world has added, each with its agent.
-pub fn newly_queued(world: &World) -> impl Iterator<Item = (String, Head)> {
-    world.changes().flat_map(|(before, record)| {
+/// The queue entries that a working set has added, each with its agent.
+pub fn newly_queued(working_set: &WorkingSet) -> impl Iterator<Item = (String, Head)> {
+    working_set.changes().flat_map(|(before, record)| {
         let is_new = move |agent: &&String| {
             before.is_none_or(|before| !before.queued_for.contains_key(*agent))
         };

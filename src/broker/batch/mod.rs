@@ -19,7 +19,7 @@ use super::Broker;
 use crate::{
     auth::Proof,
     error::{Error, Result},
-    lifecycle::{Action, Order, Outcome, World},
+    lifecycle::{Action, Command, Outcome, WorkingSet},
     proto::{
         storage::Record,
         v1::{EventReason, HandoffEvent, HandoffState},
@@ -35,7 +35,7 @@ type Reply = oneshot::Sender<Result<Outcome>>;
 
 pub enum Job {
     /// With the room that its request takes, which a caller that gives up does not free.
-    Order(Order, Reply, Option<OwnedSemaphorePermit>),
+    Command(Command, Reply, Option<OwnedSemaphorePermit>),
     Wait(Waiter),
     /// The waiter gets this batch's try at the queue, and no later one.
     Withdraw(Ticket),
@@ -90,8 +90,8 @@ fn enqueue_after(broker: &Arc<Broker>, delay: Duration, job: Job) {
 }
 
 /// What other replicas may be waiting to hear of.
-fn hints<'a>(world: &'a World, broker: &'a Broker) -> impl Iterator<Item = Hint> {
-    let changed = world
+fn hints<'a>(working_set: &'a WorkingSet, broker: &'a Broker) -> impl Iterator<Item = Hint> {
+    let changed = working_set
         .changes()
         .filter(|(before, record)| before.is_some_and(|before| record.is_after(before)));
     let is_limited = |agent: &String| {
@@ -100,9 +100,9 @@ fn hints<'a>(world: &'a World, broker: &'a Broker) -> impl Iterator<Item = Hint>
         };
         agent.split_once('/').and_then(limit) > Some(0)
     };
-    let agents = lobby::newly_queued(world)
+    let agents = lobby::newly_queued(working_set)
         .map(|(agent, _)| agent)
-        .chain(world.relieved().filter(is_limited));
+        .chain(working_set.relieved().filter(is_limited));
     changed.map(|(_, record)| Hint::Changed(record.id().to_owned())).chain(agents.map(Hint::Work))
 }
 
@@ -124,11 +124,11 @@ impl Broker {
 
 impl Loop {
     async fn take(&mut self, jobs: Vec<Job>) {
-        let (mut orders, mut withdrawn, mut rooms) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut commands, mut withdrawn, mut rooms) = (Vec::new(), Vec::new(), Vec::new());
         for job in jobs {
             match job {
-                Job::Order(order, reply, room) => {
-                    orders.push((order, reply));
+                Job::Command(command, reply, room) => {
+                    commands.push((command, reply));
                     rooms.extend(room);
                 }
                 Job::Wait(waiter) => {
@@ -151,36 +151,36 @@ impl Loop {
         // Callers hear at once of a database that is down, and do not each wait to find that out.
         let outage = self.broker.vitals.outage.borrow().clone();
         if let Some(error) = outage {
-            let callers =
-                orders.extract_if(.., |(order, _)| !matches!(order.caller.proof, Proof::System));
+            let callers = commands
+                .extract_if(.., |(command, _)| !matches!(command.caller.proof, Proof::System));
             self.fail(&error, callers.collect(), true);
         }
-        let mut batches = VecDeque::from([(orders, true)]);
-        while let Some((orders, with_waiters)) = batches.pop_front() {
-            if orders.is_empty() && !(with_waiters && self.lobby.has_business()) {
+        let mut batches = VecDeque::from([(commands, true)]);
+        while let Some((commands, with_waiters)) = batches.pop_front() {
+            if commands.is_empty() && !(with_waiters && self.lobby.has_business()) {
                 continue;
             }
             let lobby = with_waiters.then_some(&mut self.lobby);
             match transaction::run(
                 &self.broker,
-                orders.iter().map(|(order, _)| order).collect(),
+                commands.iter().map(|(command, _)| command).collect(),
                 lobby,
             )
             .await
             {
-                Ok(committed) => self.announce(committed, orders),
+                Ok(committed) => self.announce(committed, commands),
                 // One of them may be at fault, and must fail alone.
                 Err(error)
                     if error.retry_after().is_none()
-                        && orders.len() + usize::from(with_waiters) > 1 =>
+                        && commands.len() + usize::from(with_waiters) > 1 =>
                 {
-                    batches.extend(orders.into_iter().map(|order| (vec![order], false)));
+                    batches.extend(commands.into_iter().map(|command| (vec![command], false)));
                     batches.push_back((Vec::new(), with_waiters));
                 }
                 Err(error) => {
-                    tracing::warn!(%error, commands = orders.len(), "a transaction failed");
+                    tracing::warn!(%error, commands = commands.len(), "a transaction failed");
                     self.broker.doubt_database();
-                    self.fail(&error, orders, with_waiters);
+                    self.fail(&error, commands, with_waiters);
                 }
             }
             self.lobby.forget_plans();
@@ -190,34 +190,36 @@ impl Loop {
         }
     }
 
-    fn announce(&mut self, committed: Committed, orders: Vec<(Order, Reply)>) {
-        let (broker, Committed { world, events, outcomes, served }) = (&self.broker, committed);
-        broker.observe(&world, events.iter().map(|(event, _)| event.as_ref()));
+    fn announce(&mut self, committed: Committed, commands: Vec<(Command, Reply)>) {
+        let (broker, Committed { working_set, events, outcomes, served }) =
+            (&self.broker, committed);
+        broker.observe(&working_set, events.iter().map(|(event, _)| event.as_ref()));
         for (event, bytes) in events {
-            if let Some(record) = world.get(&event.handoff_id) {
+            if let Some(record) = working_set.get(&event.handoff_id) {
                 broker.heed(record, &event);
             }
             broker.events.insert(event, bytes);
         }
-        broker.watchers.publish(world.changes().map(|(_, record)| record));
-        if let Some(due_at_ms) = world.changes().filter_map(|(_, record)| record.due_at_ms()).min()
+        broker.watchers.publish(working_set.changes().map(|(_, record)| record));
+        if let Some(due_at_ms) =
+            working_set.changes().filter_map(|(_, record)| record.due_at_ms()).min()
         {
             broker.expect_timer(due_at_ms);
         }
-        broker.hint(hints(&world, broker));
-        self.lobby.settle(&world);
+        broker.hint(hints(&working_set, broker));
+        self.lobby.settle(&working_set);
         for (agent, left) in std::mem::take(&mut self.lobby.plans.throttled) {
             let desk = self.lobby.desks.entry(agent.clone()).or_default();
             if left < TIMER_HORIZON && !std::mem::replace(&mut desk.has_timer, true) {
                 enqueue_after(broker, left, Job::Unthrottle(agent));
             }
         }
-        let has_moved = world.changes().next().is_some();
+        let has_moved = working_set.changes().next().is_some();
         let waiters = served.into_iter().filter_map(|(ticket, outcome)| {
             self.lobby.remove(&ticket).map(|waiter| (waiter.reply, Ok(outcome), true))
         });
-        let callers = orders.into_iter().zip(outcomes).map(|((order, reply), outcome)| {
-            (reply, outcome, matches!(order.action, Action::Receive(_)))
+        let callers = commands.into_iter().zip(outcomes).map(|((command, reply), outcome)| {
+            (reply, outcome, matches!(command.action, Action::Receive(_)))
         });
         for (reply, outcome, is_delivery) in waiters.chain(callers) {
             if let (Err(Ok(unheard)), true) = (reply.send(outcome), is_delivery) {
@@ -232,11 +234,11 @@ impl Loop {
         }
     }
 
-    fn fail(&mut self, error: &Error, orders: Vec<(Order, Reply)>, with_waiters: bool) {
+    fn fail(&mut self, error: &Error, commands: Vec<(Command, Reply)>, with_waiters: bool) {
         let waiters = if with_waiters { self.lobby.remove_involved() } else { Vec::new() };
         // A commit that failed may still have happened.
         self.lobby.stir_where(|_| true);
-        let replies = orders
+        let replies = commands
             .into_iter()
             .map(|(_, reply)| reply)
             .chain(waiters.into_iter().map(|waiter| waiter.reply));

@@ -67,7 +67,7 @@ fn command() -> impl Strategy<Value = Command> {
 }
 
 struct Model {
-    world: World,
+    working_set: WorkingSet,
     limits: Limits,
     directory: Directory,
     schema: Schema,
@@ -101,7 +101,7 @@ impl Model {
                 .unwrap();
         let (ids, leases, written) = Default::default();
         Self {
-            world: World::new(seed),
+            working_set: WorkingSet::new(seed),
             limits,
             directory,
             schema,
@@ -121,16 +121,16 @@ impl Model {
             directory: &self.directory,
             breakers: &Breakers::default(),
         };
-        let (before, events) = (self.world.get(id).cloned(), self.world.appended.len());
-        let order =
-            Order { caller: caller(who), handoff_id: id.to_owned(), request_key: None, action };
-        let outcome = self.world.apply(env, &order);
-        while let parents @ [_, ..] = &self.world.take_changed_parents()[..] {
-            self.world.pass_down(env, parents).unwrap();
+        let (before, events) = (self.working_set.get(id).cloned(), self.working_set.appended.len());
+        let command =
+            Command { caller: caller(who), handoff_id: id.to_owned(), request_key: None, action };
+        let outcome = self.working_set.apply(env, &command);
+        while let parents @ [_, ..] = &self.working_set.take_changed_parents()[..] {
+            self.working_set.pass_down(env, parents).unwrap();
         }
-        let is_unchanged =
-            self.world.get(id) == before.as_ref() && self.world.appended.len() == events;
-        let is_stale = matches!(&order.action, Action::Held(lease, _) if !before.as_ref().is_some_and(|r| lease.is_current(r)));
+        let is_unchanged = self.working_set.get(id) == before.as_ref()
+            && self.working_set.appended.len() == events;
+        let is_stale = matches!(&command.action, Action::Held(lease, _) if !before.as_ref().is_some_and(|r| lease.is_current(r)));
         assert!(is_unchanged || outcome.is_ok(), "a refused order changed something");
         assert!(is_unchanged || !is_stale, "a stale lease wrote");
         outcome.ok().map(|outcome| outcome.record)
@@ -180,7 +180,7 @@ impl Model {
             }
             Command::Answer { takes_draft } => {
                 let question =
-                    self.world.get(&id).map_or(0, |record| record.handoff().open_question);
+                    self.working_set.get(&id).map_or(0, |record| record.handoff().open_question);
                 let input = if takes_draft {
                     Input::TakeDraft(None)
                 } else {
@@ -221,9 +221,10 @@ impl Model {
                     .unwrap_or(Answer::Accept(Acceptance::default()));
                 HolderAction::Acknowledge(Acknowledgment { answer: Some(answer) })
             }
-            Command::Report => {
-                HolderAction::Report { content: step::noting("on it").into(), period_ms: None }
-            }
+            Command::Report => HolderAction::Report {
+                content: transition::noting("on it").into(),
+                period_ms: None,
+            },
             Command::Release => {
                 HolderAction::Release(Release { checkpoint: "1".into(), ..Default::default() })
             }
@@ -253,7 +254,7 @@ impl Model {
     fn jump(&mut self, seconds: i64, sweeps: bool) {
         self.now_ms += seconds * 1000;
         for id in self.ids.clone().iter().filter(|_| sweeps) {
-            if self.world.get(id).unwrap().due_at_ms().is_some_and(|at| at <= self.now_ms) {
+            if self.working_set.get(id).unwrap().due_at_ms().is_some_and(|at| at <= self.now_ms) {
                 let due_at_ms = self.apply("baton", id, Action::Tick).unwrap().due_at_ms();
                 assert!(due_at_ms.is_none_or(|at| at > self.now_ms), "a timer would fire for ever");
             }
@@ -264,7 +265,7 @@ impl Model {
         let live = self
             .ids
             .iter()
-            .map(|id| self.world.get(id).unwrap())
+            .map(|id| self.working_set.get(id).unwrap())
             .filter(|record| !record.is_final());
         let mut tasks: Vec<_> =
             live.map(|record| &record.handoff().task_id).filter(|task| !task.is_empty()).collect();
@@ -273,9 +274,14 @@ impl Model {
     }
 
     fn check_history(&self, id: &str) {
-        let record = self.world.get(id).unwrap();
-        let events: Vec<_> =
-            self.world.appended.iter().map(|a| &a.event).filter(|e| e.handoff_id == id).collect();
+        let record = self.working_set.get(id).unwrap();
+        let events: Vec<_> = self
+            .working_set
+            .appended
+            .iter()
+            .map(|a| &a.event)
+            .filter(|e| e.handoff_id == id)
+            .collect();
         assert!(events.iter().map(|event| event.sequence).eq(1..=record.handoff().last_sequence));
         assert!(events.windows(2).all(|pair| pair[0].state == pair[1].previous_state));
         let first_end = events.iter().position(|event| event.state().is_final());
@@ -323,7 +329,8 @@ fn backoffs_grow_and_are_spread_over_their_whole_range() {
         directory: &model.directory,
         breakers: &Breakers::default(),
     };
-    let mut step = step::Step::new(env, &model.world, &caller, Record::default(), 1);
+    let mut step =
+        transition::Transition::new(env, &model.working_set, &caller, Record::default(), 1);
     for (failures, ceiling_ms) in [(1, 1_000), (3, 4_000), (99, 60_000)] {
         let mut waits: Vec<_> =
             (0..500).map(|_| step.backoff_ms(failures, 1_000, 60_000)).collect();

@@ -121,7 +121,7 @@ impl Forest {
     }
 
     fn records(&self) -> impl Iterator<Item = &Arc<Record>> {
-        self.model.ids.iter().map(|id| self.model.world.get(id).unwrap())
+        self.model.ids.iter().map(|id| self.model.working_set.get(id).unwrap())
     }
 
     fn check_authority(&self) {
@@ -133,7 +133,7 @@ impl Forest {
                 .count();
             assert_eq!(record.handoff().live_children as usize, live_children);
             assert!(live_children > 0 || record.state() != HandoffState::Waiting);
-            for ancestor in self.model.world.ancestors(record) {
+            for ancestor in self.model.working_set.ancestors(record) {
                 let (own, theirs) = (record.handoff().policy(), ancestor.handoff().policy());
                 assert!(!ancestor.is_final() && record.deadline_ms() <= ancestor.deadline_ms());
                 assert!(within(
@@ -166,7 +166,7 @@ impl Forest {
                 id == record.id()
                     || self
                         .model
-                        .world
+                        .working_set
                         .get(id)
                         .unwrap()
                         .family()
@@ -176,7 +176,7 @@ impl Forest {
             };
             let events = || {
                 self.model
-                    .world
+                    .working_set
                     .appended
                     .iter()
                     .map(|appended| &appended.event)

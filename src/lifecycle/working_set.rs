@@ -9,8 +9,8 @@ use std::{
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::{
-    Action, Consequence, Env, Order, deadline,
-    step::{Change, Effects, Step},
+    Action, Command, Consequence, Env, deadline,
+    transition::{Change, Effects, Transition},
     usage,
 };
 use crate::{
@@ -39,26 +39,29 @@ pub struct Appended {
     pub request_key: Option<String>,
 }
 
-/// What an order led to.
+/// What a command led to.
 #[derive(Debug, Clone)]
 pub struct Outcome {
     pub record: Arc<Record>,
-    /// The order's event, if it made one.
+    /// The command's event, if it made one.
     pub sequence: Option<u32>,
-    /// The order had been carried out before, and nothing was done now.
+    /// The command had been carried out before, and nothing was done now.
     pub is_repeat: bool,
     /// What is left of its own and its ancestors' budgets.
     pub remaining: Budget,
 }
 
 impl Outcome {
-    /// Whether the order was a receive, whose lease is still the current one.
+    /// Whether the command was a receive, whose lease is still the current one.
     pub fn holds_its_lease(&self) -> bool {
-        self.record.tenure.as_ref().is_some_and(|tenure| Some(tenure.number) == self.sequence)
+        self.record
+            .lease_state
+            .as_ref()
+            .is_some_and(|lease_state| Some(lease_state.number) == self.sequence)
     }
 }
 
-pub struct World {
+pub struct WorkingSet {
     records: HashMap<String, Arc<Record>>,
     /// Each changed record as it was loaded. `None` for a new one.
     before: HashMap<String, Option<Arc<Record>>>,
@@ -76,13 +79,13 @@ pub struct World {
     pub throttled: BTreeMap<String, Throttle>,
     /// What the transaction has added to each agent's leases.
     load_changes: HashMap<String, i64>,
-    follow_ups: VecDeque<Order>,
+    follow_ups: VecDeque<Command>,
     /// Handoffs whose live children have yet to hear of a change.
     changed_parents: Vec<String>,
     random: StdRng,
 }
 
-impl World {
+impl WorkingSet {
     pub fn new(seed: [u8; 32]) -> Self {
         Self {
             records: HashMap::new(),
@@ -187,9 +190,9 @@ impl World {
             .filter_map(|(id, before)| Some((before.as_deref(), self.records.get(id)?)))
     }
 
-    /// Carries an order out, whole or not at all, with all that follows for its ancestors.
-    pub fn apply(&mut self, env: Env<'_>, order: &Order) -> Result<Outcome> {
-        let sequence = self.carry_out(env, order)?;
+    /// Carries a command out, whole or not at all, with all that follows for its ancestors.
+    pub fn apply(&mut self, env: Env<'_>, command: &Command) -> Result<Outcome> {
+        let sequence = self.carry_out(env, command)?;
         while let Some(follow_up) = self.follow_ups.pop_front() {
             // Only a review can be refused here, as when nobody is left who may do it.
             if let (Err(_), Action::Send(review)) =
@@ -200,11 +203,11 @@ impl World {
                 self.follow_ups.extend(
                     review
                         .parent_id()
-                        .map(|id| Order::by_system(id.to_owned(), Action::Follow(unreviewed))),
+                        .map(|id| Command::by_system(id.to_owned(), Action::Follow(unreviewed))),
                 );
             }
         }
-        self.outcome(&order.handoff_id, sequence)
+        self.outcome(&command.handoff_id, sequence)
     }
 
     /// The handoffs whose live children must be loaded, and then given to [`Self::pass_down`].
@@ -221,57 +224,62 @@ impl World {
             self.records.values().filter(is_heir).map(|record| record.id().to_owned()).collect();
         children.sort_unstable();
         children.into_iter().try_for_each(|id| {
-            self.apply(env, &Order::by_system(id, Action::Follow(Consequence::ParentChanged)))
+            self.apply(env, &Command::by_system(id, Action::Follow(Consequence::ParentChanged)))
                 .map(drop)
         })
     }
 
-    /// Gives the sequence number of the order's own event, if it made one.
-    fn carry_out(&mut self, env: Env<'_>, order: &Order) -> Result<Option<u32>> {
+    /// Gives the sequence number of the command's own event, if it made one.
+    fn carry_out(&mut self, env: Env<'_>, command: &Command) -> Result<Option<u32>> {
         let seed = self.random.random();
-        let (own, other) = self.decide(env, order, seed)?;
+        let (own, other) = self.decide(env, command, seed)?;
         let sequence =
             own.events.first().map(|event| event.sequence).filter(|_| !own.effects.is_provisional);
-        self.commit(own, env.now_ms, order.request_key.clone().filter(|_| sequence.is_some()));
+        self.commit(own, env.now_ms, command.request_key.clone().filter(|_| sequence.is_some()));
         other.into_iter().for_each(|change| self.commit(change, env.now_ms, None));
         Ok(sequence)
     }
 
-    /// The change to the order's own handoff, and the new handoff that a redrive makes.
-    fn decide(&self, env: Env<'_>, order: &Order, seed: u64) -> Result<(Change, Option<Change>)> {
-        let begin = |record| Step::new(env, self, &order.caller, record, seed);
-        match &order.action {
+    /// The change to the command's own handoff, and the new handoff that a redrive makes.
+    fn decide(
+        &self,
+        env: Env<'_>,
+        command: &Command,
+        seed: u64,
+    ) -> Result<(Change, Option<Change>)> {
+        let begin = |record| Transition::new(env, self, &command.caller, record, seed);
+        match &command.action {
             Action::Send(new) => return Ok((begin(Record::default()).send(new)?, None)),
             Action::Refuse(error) => return Err(error.clone()),
             _ => {}
         }
         let record =
-            self.get(&order.handoff_id).ok_or_else(|| Error::no_handoff(&order.handoff_id))?;
-        let (mut step, mut other) = (begin(Record::clone(record)), None);
-        match &order.action {
+            self.get(&command.handoff_id).ok_or_else(|| Error::no_handoff(&command.handoff_id))?;
+        let (mut transition, mut other) = (begin(Record::clone(record)), None);
+        match &command.action {
             Action::Send(_) | Action::Refuse(_) => {}
-            Action::ProvideInput(answer) => step.provide_input(answer)?,
-            Action::RelayedInput(answer) => step.take_answer(answer)?,
-            Action::Cancel { note } => step.cancel(note)?,
+            Action::ProvideInput(answer) => transition.provide_input(answer)?,
+            Action::RelayedInput(answer) => transition.take_answer(answer)?,
+            Action::Cancel { note } => transition.cancel(note)?,
             Action::Redrive(new) => {
-                step.mark_redriven(new)?;
+                transition.mark_redriven(new)?;
                 other = Some(begin(Record::default()).send(new)?);
             }
-            Action::Dismiss { note } => step.dismiss(note)?,
+            Action::Dismiss { note } => transition.dismiss(note)?,
             Action::Decide { approval, approve, note } => {
-                step.decide_approval(*approval, *approve, note)?
+                transition.decide_approval(*approval, *approve, note)?
             }
-            Action::Erase => step.erase()?,
-            Action::ChangeSchema(new) => step.change_schema(new)?,
-            Action::Push(id, target) => step.set_push_target(id, target.as_ref())?,
-            Action::Receive(terms) => step.receive(terms)?,
-            Action::Held(lease, action) => step.held(lease, action)?,
-            Action::Undelivered { lease } => step.take_back(*lease),
-            Action::Redelivered { lease } => step.mark_redelivered(*lease),
-            Action::Tick => step.tick(),
-            Action::Follow(consequence) => step.follow(consequence),
+            Action::Erase => transition.erase()?,
+            Action::ChangeSchema(new) => transition.change_schema(new)?,
+            Action::Push(id, target) => transition.set_push_target(id, target.as_ref())?,
+            Action::Receive(terms) => transition.receive(terms)?,
+            Action::Held(lease, action) => transition.held(lease, action)?,
+            Action::Undelivered { lease } => transition.take_back(*lease),
+            Action::Redelivered { lease } => transition.mark_redelivered(*lease),
+            Action::Tick => transition.tick(),
+            Action::Follow(consequence) => transition.follow(consequence),
         }
-        Ok((step.finish(), other))
+        Ok((transition.finish(), other))
     }
 
     fn commit(&mut self, change: Change, now_ms: i64, mut request_key: Option<String>) {
@@ -366,7 +374,7 @@ impl World {
             parent.state() == HandoffState::Waiting || parent.family().asks_for.is_some()
         };
         if self.get(parent_id).is_some_and(is_waiting) {
-            self.follow_ups.push_back(Order::by_system(parent_id.to_owned(), Action::Tick));
+            self.follow_ups.push_back(Command::by_system(parent_id.to_owned(), Action::Tick));
         }
     }
 

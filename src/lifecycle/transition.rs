@@ -1,11 +1,11 @@
-//! One order at work on a copy of one record. The rules in the other files are its methods.
+//! One command at work on a copy of one record. The rules in the other files are its methods.
 
 use std::sync::Arc;
 
 use prost::Message;
 use rand::{RngExt, SeedableRng, rngs::SmallRng};
 
-use super::{Action, Consequence, Env, Order, TaskClaim, World};
+use super::{Action, Command, Consequence, Env, TaskClaim, WorkingSet};
 use crate::{
     auth::Caller,
     directory::Space,
@@ -27,9 +27,9 @@ pub const MAX_FAILURES_KEPT: usize = 20;
 /// A log at its limits, in percent.
 pub const FULL: u64 = 100;
 
-pub struct Step<'a> {
+pub struct Transition<'a> {
     pub env: Env<'a>,
-    pub world: &'a World,
+    pub working_set: &'a WorkingSet,
     pub caller: &'a Arc<Caller>,
     pub record: Record,
     pub effects: Effects,
@@ -41,14 +41,14 @@ pub struct Step<'a> {
     pub random: SmallRng,
 }
 
-/// What a step did.
+/// What a transition did.
 pub struct Change {
     pub record: Record,
     pub events: Vec<HandoffEvent>,
     pub effects: Effects,
 }
 
-/// What a step does beyond its own record.
+/// What a transition does beyond its own record.
 #[derive(Default)]
 pub struct Effects {
     pub claim: Option<(String, TaskClaim)>,
@@ -58,17 +58,17 @@ pub struct Effects {
     pub spent: Spend,
     /// What joins the run of every ancestor, also beyond a review.
     pub consumed: Vec<ModelUsage>,
-    pub follow_ups: Vec<Order>,
+    pub follow_ups: Vec<Command>,
     /// Its live children must be brought in line with it.
     pub passes_down: bool,
     /// The same request may get another answer later, so it is not remembered.
     pub is_provisional: bool,
 }
 
-impl<'a> Step<'a> {
+impl<'a> Transition<'a> {
     pub fn new(
         env: Env<'a>,
-        world: &'a World,
+        working_set: &'a WorkingSet,
         caller: &'a Arc<Caller>,
         record: Record,
         seed: u64,
@@ -76,7 +76,7 @@ impl<'a> Step<'a> {
         let random = SmallRng::seed_from_u64(seed);
         Self {
             env,
-            world,
+            working_set,
             caller,
             record,
             effects: Effects::default(),
@@ -97,29 +97,29 @@ impl<'a> Step<'a> {
     }
 
     pub fn parent(&self) -> Option<&'a Record> {
-        self.world.parent(&self.record)
+        self.working_set.parent(&self.record)
     }
 
     /// The ancestor whose holder, or else whose sender, acts as this one's sender.
     pub fn guardian(&self) -> Option<&'a Record> {
-        self.parent().map(|parent| self.world.live_or_root(parent))
+        self.parent().map(|parent| self.working_set.live_or_root(parent))
     }
 
     pub fn token_keeper(&self) -> &Record {
         let id = self.record.token_keeper_id();
-        self.world
+        self.working_set
             .ancestors(&self.record)
             .find(|ancestor| ancestor.id() == id)
             .unwrap_or(&self.record)
     }
 
     pub fn root(&self) -> &Record {
-        self.world.ancestors(&self.record).next().unwrap_or(&self.record)
+        self.working_set.ancestors(&self.record).next().unwrap_or(&self.record)
     }
 
-    /// Tells another handoff, in Baton's own name, once this step is done.
+    /// Tells another handoff, in Baton's own name, once this transition is done.
     pub fn then(&mut self, handoff_id: String, consequence: Consequence) {
-        self.effects.follow_ups.push(Order::by_system(handoff_id, Action::Follow(consequence)));
+        self.effects.follow_ups.push(Command::by_system(handoff_id, Action::Follow(consequence)));
     }
 
     /// Keeps work from the caller.
@@ -146,7 +146,7 @@ impl<'a> Step<'a> {
         self.measure(state, reason, &content);
         let agent = self.record.holder().unwrap_or_default().to_owned();
         if !matches!(state, HandoffState::Offered | HandoffState::Working) {
-            self.record.tenure = None;
+            self.record.lease_state = None;
         }
         if state != HandoffState::NeedsInput {
             self.record.family.iter_mut().for_each(|family| family.asks_for = None);
@@ -225,13 +225,13 @@ impl<'a> Step<'a> {
 
     /// The one way into a final state.
     pub fn end(&mut self, state: HandoffState, reason: EventReason, content: EventContent) {
-        if let Some(tenure) = &self.record.tenure
+        if let Some(lease_state) = &self.record.lease_state
             && matches!(
                 reason,
                 EventReason::Canceled | EventReason::DeadlinePassed | EventReason::ParentEnded
             )
         {
-            self.record.interrupted_lease = tenure.number;
+            self.record.interrupted_lease = lease_state.number;
         }
         self.effects.passes_down = true;
         if let Some(parent) = self.parent() {
