@@ -52,7 +52,7 @@ impl Call {
         let is_immediate =
             configuration.is_some_and(|given| given.return_immediately == Some(true));
         if !is_immediate {
-            self.broker().check_room_for_task()?;
+            self.broker().check_task_wait_limit()?;
         }
         let id = self.take(request).await?.id;
         let snapshot = if is_immediate {
@@ -69,7 +69,7 @@ impl Call {
     ) -> Answer<Events> {
         let length =
             history_length(request.configuration.as_ref().and_then(|given| given.history_length))?;
-        self.broker().check_room_for_task()?;
+        self.broker().check_task_wait_limit()?;
         let taken = self.take(request).await?;
         let mut snapshot = self.task(&taken.id).await?;
         // The stream starts where the message left the task, so that a quick worker's progress is in it.

@@ -28,7 +28,7 @@ const SOON: Duration = Duration::from_millis(200);
 
 tokio::task_local! {
     /// The room that this call's request takes, until the call ends or begins to wait.
-    static ROOM: RefCell<Option<OwnedSemaphorePermit>>;
+    static PERMIT: RefCell<Option<OwnedSemaphorePermit>>;
 }
 
 pub struct Admission {
@@ -51,12 +51,12 @@ struct Backlog {
 
 impl Admission {
     pub fn new(limits: &Limits) -> Self {
-        let room = || {
+        let permit = || {
             Arc::new(Semaphore::new((limits.max_bytes_in_flight >> 10).min(Semaphore::MAX_PERMITS)))
         };
         Self {
-            for_new_work: room(),
-            for_the_rest: room(),
+            for_new_work: permit(),
+            for_the_rest: permit(),
             waits: Arc::new(Semaphore::new(limits.max_waits as usize)),
             rates: NonZeroU32::new(limits.max_send_rate)
                 .map(|rate| RateLimiter::keyed(Quota::per_second(rate))),
@@ -65,8 +65,8 @@ impl Admission {
     }
 }
 
-pub fn take_room() -> Option<OwnedSemaphorePermit> {
-    ROOM.try_with(RefCell::take).ok().flatten()
+pub fn take_permit() -> Option<OwnedSemaphorePermit> {
+    PERMIT.try_with(RefCell::take).ok().flatten()
 }
 
 fn shed(limit: &str, maximum: impl std::fmt::Display, retry_after: Duration) -> Error {
@@ -89,17 +89,18 @@ impl Broker {
         if !is_new_work && bytes <= SMALL_BYTES {
             return Ok(call.await);
         }
-        let room =
+        let permit =
             if is_new_work { &self.admission.for_new_work } else { &self.admission.for_the_rest };
         let wanted = (bytes.min(self.limits.max_message_bytes) + OVERHEAD_BYTES) >> 10;
-        let permit = room.clone().try_acquire_many_owned(u32::try_from(wanted).unwrap_or(u32::MAX));
+        let permit =
+            permit.clone().try_acquire_many_owned(u32::try_from(wanted).unwrap_or(u32::MAX));
         let permit = permit
             .map_err(|_| shed("max_bytes_in_flight", self.limits.max_bytes_in_flight, SOON))?;
-        Ok(ROOM.scope(RefCell::new(Some(permit)), call).await)
+        Ok(PERMIT.scope(RefCell::new(Some(permit)), call).await)
     }
 
     /// Refuses a wait or a stream while there are too many. It comes before the call changes anything.
-    pub(super) fn check_room_to_wait(&self) -> Result<()> {
+    pub(super) fn check_wait_limit(&self) -> Result<()> {
         match self.admission.waits.available_permits() {
             0 => Err(shed("max_waits", self.limits.max_waits, Duration::from_secs(1))),
             _ => Ok(()),
@@ -108,7 +109,7 @@ impl Broker {
 
     /// The call has done with its request, and counts as a wait for as long as this is kept.
     pub(super) fn begin_wait(&self) -> Option<OwnedSemaphorePermit> {
-        take_room();
+        take_permit();
         self.admission.waits.clone().try_acquire_owned().ok()
     }
 
@@ -137,7 +138,7 @@ impl Broker {
             .clone();
         let (headroom, count_at) = &mut *backlog.headroom.lock().await;
         if *headroom == 0 && count_at.is_none_or(|at| at <= Instant::now()) {
-            self.vitals.outage.borrow().clone().map_or(Ok(()), Err)?;
+            self.health.outage.borrow().clone().map_or(Ok(()), Err)?;
             let (started, in_flight) =
                 (Instant::now(), Arc::strong_count(&backlog.in_flight) as u32 - 1);
             let free = maximum

@@ -99,23 +99,23 @@ impl Broker {
             return Ok(());
         };
         schema.vet(SCHEMA_PATH)?;
-        let misfit = match self.content(child, false).await?.result.and_then(|result| result.output)
-        {
-            Some(Output::OutputJson(text)) => {
-                let checked = self
-                    .checker
-                    .apart(text.len(), move |limits| Ok(check_payload(&text, &schema, limits)));
-                let pointer =
-                    |path: &str| Some(path.replacen("envelope.payload_json", "output", 1));
-                checked.await?.err().map(|error| error.renaming_fields(pointer).to_string())
-            }
-            _ => Some("it is no JSON".to_owned()),
-        };
-        if let (HandoffState::Completed | HandoffState::InReview, Some(misfit)) =
-            (child.state(), &misfit)
+        let violation =
+            match self.content(child, false).await?.result.and_then(|result| result.output) {
+                Some(Output::OutputJson(text)) => {
+                    let checked = self
+                        .checker
+                        .apart(text.len(), move |limits| Ok(check_payload(&text, &schema, limits)));
+                    let pointer =
+                        |path: &str| Some(path.replacen("envelope.payload_json", "output", 1));
+                    checked.await?.err().map(|error| error.renaming_fields(pointer).to_string())
+                }
+                _ => Some("it is no JSON".to_owned()),
+            };
+        if let (HandoffState::Completed | HandoffState::InReview, Some(violation)) =
+            (child.state(), &violation)
         {
             let cause = format!(
-                "the child {} has a result that does not fit the new schema ({misfit}): \
+                "the child {} has a result that does not fit the new schema ({violation}): \
                  allow that result, or give the send another `key` to run it again",
                 child.id()
             );
@@ -129,7 +129,7 @@ impl Broker {
             lease: lease.clone(),
             schema_json: schema_json.clone(),
             draft: child.content().result,
-            draft_fits: misfit.is_none(),
+            draft_fits: violation.is_none(),
         };
         self.change(caller, "", child.id(), "", Action::ChangeSchema(Box::new(new))).await.map(drop)
     }

@@ -19,7 +19,7 @@ use crate::{
         Contract, Judged, check_fixed, check_payload, judge,
         schema::{Direction, Schema},
     },
-    routing::{Misfits, addressed},
+    routing::{InputViolations, addressed},
 };
 
 /// Up to this size, checking costs less than the hop to another thread.
@@ -85,17 +85,17 @@ impl Checker {
     }
 
     /// The agents on these routes whose input schema the payload does not fit, and why.
-    pub async fn misfits(
+    pub async fn input_violations(
         &self,
         routes: &[Route],
         task_type: &String,
         payload: &str,
         space: &Arc<Space>,
-    ) -> Misfits {
+    ) -> InputViolations {
         let agents: Vec<_> =
             routes.iter().flat_map(|route| addressed(route, task_type, space)).collect();
         // Agents of one kind mostly have one schema, which is then applied once.
-        let (mut verdicts, mut misfits) = (HashMap::new(), Misfits::new());
+        let (mut verdicts, mut input_violations) = (HashMap::new(), InputViolations::new());
         for agent in agents {
             let schemas = &agent.description().input_schemas;
             let Some(text) = schemas.get(task_type).or_else(|| schemas.get("*")) else {
@@ -106,10 +106,10 @@ impl Checker {
             }
             if let Some(Err(error)) = verdicts.get(text) {
                 let place = format!("the payload does not fit the input schema of {}", agent.name);
-                misfits.insert(agent.name.clone(), error.clone().within(place));
+                input_violations.insert(agent.name.clone(), error.clone().within(place));
             }
         }
-        misfits
+        input_violations
     }
 
     async fn payload(&self, payload: &str, schema: &str, space: &Arc<Space>) -> Result<()> {

@@ -201,7 +201,7 @@ impl Broker {
             transfer: request.transfer.unwrap_or_default(),
             policy: request.policy.unwrap_or_default(),
             checkpoint: request.checkpoint_json,
-            misfits: Default::default(),
+            input_violations: Default::default(),
         };
         let mut new = self
             .checker
@@ -226,9 +226,9 @@ impl Broker {
             .skip(record.position().step as usize + 1)
             .flat_map(|step| &step.routes);
         let routes: Vec<_> = new.routes.iter().chain(later).cloned().collect();
-        new.misfits = self
+        new.input_violations = self
             .checker
-            .misfits(&routes, &record.handoff().task_type, payload, &self.space(caller)?)
+            .input_violations(&routes, &record.handoff().task_type, payload, &self.space(caller)?)
             .await;
         let mut command = held_command(
             caller,

@@ -48,7 +48,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{
     agents::Presence, batch::Job, checker::Checker, identity::KeySets, log::EventCache,
-    sweeper::Vitals, watchers::Watchers,
+    sweeper::Health, watchers::Watchers,
 };
 pub use self::{clock::Clock, holding::check_acknowledgment, inspecting::Inspection};
 use crate::{
@@ -86,13 +86,13 @@ pub struct Broker {
     admission: admission::Admission,
     unsent: peers::Unsent,
     destinations: Vec<Destination>,
-    letters_posted: Notify,
+    messages_posted: Notify,
     key_sets: KeySets,
     presence: Presence,
     checker: Checker,
     events: EventCache,
     watchers: Watchers,
-    vitals: Vitals,
+    health: Health,
     /// Ends waits and streams. Changes still go through.
     draining: CancellationToken,
     closing: CancellationToken,
@@ -122,13 +122,13 @@ impl Broker {
             directory: watch::Sender::default(),
             jobs,
             destinations,
-            letters_posted: Notify::new(),
+            messages_posted: Notify::new(),
             breakers: watch::Sender::default(),
             key_sets: KeySets::default(),
             presence: Presence::default(),
             events: EventCache::new(),
             watchers: Watchers::default(),
-            vitals: Vitals::new(now_ms),
+            health: Health::new(now_ms),
             draining: CancellationToken::new(),
             closing: CancellationToken::new(),
             tasks: TaskTracker::new(),
@@ -144,12 +144,12 @@ impl Broker {
 
     /// Whether this replica should be sent calls, now and as that changes.
     pub fn readiness(&self) -> watch::Receiver<bool> {
-        self.vitals.is_ready.subscribe()
+        self.health.is_ready.subscribe()
     }
 
     /// Says that it is not ready, for good, and goes on serving.
     pub fn retire(&self) {
-        self.vitals.retire();
+        self.health.retire();
     }
 
     /// Ends every wait and stream, and starts no more.
@@ -198,7 +198,7 @@ impl Broker {
     /// The command is carried out whether or not anyone waits for its outcome.
     fn post(&self, command: Command) -> oneshot::Receiver<Result<Outcome>> {
         let (reply, outcome) = oneshot::channel();
-        self.enqueue(Job::Command(command, reply, admission::take_room()));
+        self.enqueue(Job::Command(command, reply, admission::take_permit()));
         outcome
     }
 

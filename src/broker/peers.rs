@@ -57,8 +57,8 @@ impl Broker {
     pub(super) fn hint(&self, hints: impl Iterator<Item = Hint>) {
         if self.store.shared().is_some() {
             let mut unsent = self.unsent.hints();
-            let room = MAX_UNSENT.saturating_sub(unsent.len());
-            unsent.extend(hints.take(room));
+            let permit = MAX_UNSENT.saturating_sub(unsent.len());
+            unsent.extend(hints.take(permit));
             if !unsent.is_empty() {
                 self.unsent.filled.notify_one();
             }
@@ -109,7 +109,7 @@ impl Broker {
         for hint in hints {
             match hint {
                 Hint::Registry => self.catch_up().await?,
-                Hint::Work(agent) => self.enqueue(Job::Stir(agent)),
+                Hint::Work(agent) => self.enqueue(Job::Wake(agent)),
                 Hint::Changed(id) => changed.extend(self.watchers.has(&id).then_some(id)),
             }
         }
@@ -124,7 +124,7 @@ impl Broker {
                 .agents_with_work(waiting)
                 .await?
                 .into_iter()
-                .for_each(|agent| self.enqueue(Job::Stir(agent)));
+                .for_each(|agent| self.enqueue(Job::Wake(agent)));
         }
         Ok(())
     }

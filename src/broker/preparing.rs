@@ -57,7 +57,8 @@ impl Broker {
                 && (inherited.end_user.is_some() || inherited.parent.is_some());
         }
         let routes: Vec<_> = steps.into_iter().flat_map(|step| step.routes).collect();
-        let misfits = self.checker.misfits(&routes, &envelope.task().r#type, payload, &space).await;
+        let input_violations =
+            self.checker.input_violations(&routes, &envelope.task().r#type, payload, &space).await;
         let stands_alone = new.inheritance().is_some_and(|inherited| inherited.stands_alone);
         let end_user = match new.parent_id().filter(|_| !stands_alone) {
             Some(_) if !user_token.is_empty() => {
@@ -69,7 +70,7 @@ impl Broker {
             None if !is_covered => self.end_user(caller, &user_token, policy).await?,
             _ => None,
         };
-        (new.misfits, new.end_user) = (misfits, end_user);
+        (new.input_violations, new.end_user) = (input_violations, end_user);
         Ok(new)
     }
 

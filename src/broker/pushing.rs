@@ -16,7 +16,7 @@ use crate::{
     lifecycle::Action,
     packet::a2a::state_of,
     proto::storage::{PushTarget, Record},
-    store::Letter,
+    store::OutboxMessage,
 };
 
 pub const KIND: &str = "push";
@@ -31,7 +31,10 @@ fn kind_for(target: &PushTarget) -> String {
 }
 
 /// A target that comes late is told where the task stands, so that it misses no end.
-pub fn letters<'a>(before: Option<&'a Record>, record: &'a Record) -> impl Iterator<Item = Letter> {
+pub fn messages<'a>(
+    before: Option<&'a Record>,
+    record: &'a Record,
+) -> impl Iterator<Item = OutboxMessage> {
     let standing = |record: &Record| (state_of(record.handoff()), record.handoff().open_question);
     let is_due = move |target: &&PushTarget| {
         let is_known = |before: &Record| {
@@ -40,7 +43,7 @@ pub fn letters<'a>(before: Option<&'a Record>, record: &'a Record) -> impl Itera
         standing(record).0 != TaskState::Submitted
             && before.is_none_or(|before| standing(before) != standing(record) || !is_known(before))
     };
-    record.push_targets.iter().filter(is_due).map(|target| Letter {
+    record.push_targets.iter().filter(is_due).map(|target| OutboxMessage {
         kind: kind_for(target),
         handoff_id: record.id().to_owned(),
         sequence: record.handoff().last_sequence,
@@ -140,13 +143,13 @@ impl Broker {
 
     pub(super) async fn compose_push(
         &self,
-        letter: &Letter,
+        message: &OutboxMessage,
         record: &Record,
     ) -> Result<Option<Composed>> {
         let target = record
             .push_targets
             .iter()
-            .find(|target| kind_for(target) == letter.kind && target.url == letter.url);
+            .find(|target| kind_for(target) == message.kind && target.url == message.url);
         let Some([token, scheme, credentials]) = target.map(|target| self.secrets_of(target))
         else {
             return Ok(None);

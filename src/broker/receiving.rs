@@ -12,7 +12,7 @@ use tokio::{sync::oneshot, time::Instant};
 
 use super::{
     Broker,
-    batch::{Job, Ticket, Waiter},
+    batch::{Job, Waiter, WaiterId},
     requests::{caller_key, handoff_id, lease_period},
 };
 use crate::{
@@ -28,15 +28,15 @@ use crate::{
 /// waiting, and work that it was given goes straight back to the queue.
 struct Claim<'a> {
     broker: &'a Broker,
-    ticket: Option<Ticket>,
+    id: Option<WaiterId>,
     reply: oneshot::Receiver<Result<Outcome>>,
     undelivered: Option<Outcome>,
 }
 
 impl Claim<'_> {
     fn withdraw(&mut self) {
-        if let Some(ticket) = self.ticket.take() {
-            self.broker.enqueue(Job::Withdraw(ticket));
+        if let Some(id) = self.id.take() {
+            self.broker.enqueue(Job::Withdraw(id));
         }
     }
 }
@@ -96,7 +96,7 @@ impl Broker {
         self.receive(caller, named, (terms, request_key), wait).await
     }
 
-    /// Few receivers wait this way, so they look now and then, and take no place in the lobby.
+    /// Few receivers wait this way, so they look now and then, and take no place in the waiters.
     async fn receive_descendant(
         &self,
         caller: &Arc<Caller>,
@@ -122,9 +122,13 @@ impl Broker {
                 .into_values()
                 .map(|(id, _)| id)
                 .collect();
-            let heads =
-                reader.nested(&agent, 256).await?.into_iter().map(|head| head.handoff_id).collect();
-            let records = reader.records(heads).await?.into_iter();
+            let entries = reader
+                .nested(&agent, 256)
+                .await?
+                .into_iter()
+                .map(|entry| entry.handoff_id)
+                .collect();
+            let records = reader.records(entries).await?.into_iter();
             ids.extend(
                 records
                     .filter(|record| record.family().ancestors.contains(ancestor_id))
@@ -161,7 +165,7 @@ impl Broker {
         (terms, request_key): (Terms, Option<String>),
         wait: Duration,
     ) -> Result<ReceiveHandoffResponse> {
-        let (ticket, reply) = if let Some(handoff_id) = named {
+        let (id, reply) = if let Some(handoff_id) = named {
             (
                 None,
                 self.post(Command {
@@ -174,7 +178,7 @@ impl Broker {
         } else {
             self.join_waiters(caller, terms, request_key)
         };
-        let mut claim = Claim { broker: self, ticket, reply, undelivered: None };
+        let mut claim = Claim { broker: self, id, reply, undelivered: None };
         let reply = match self.at_most(caller, wait, &mut claim.reply).await? {
             Some(reply) => reply,
             None => {
@@ -183,7 +187,7 @@ impl Broker {
                 (&mut claim.reply).await
             }
         };
-        claim.ticket = None;
+        claim.id = None;
         claim.undelivered = reply.ok().transpose()?.filter(Outcome::holds_its_lease);
         let Some(outcome) = &claim.undelivered else {
             return Ok(ReceiveHandoffResponse::default());
@@ -198,19 +202,19 @@ impl Broker {
         caller: &Arc<Caller>,
         terms: Terms,
         request_key: Option<String>,
-    ) -> (Option<Ticket>, oneshot::Receiver<Result<Outcome>>) {
+    ) -> (Option<WaiterId>, oneshot::Receiver<Result<Outcome>>) {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let agent = qualified(&caller.namespace, &caller.name);
-        let ticket = Ticket { agent, serial: SERIAL.fetch_add(1, Ordering::Relaxed) };
+        let id = WaiterId { agent, serial: SERIAL.fetch_add(1, Ordering::Relaxed) };
         let (reply, outcome) = oneshot::channel();
         self.enqueue(Job::Wait(Waiter {
-            ticket: ticket.clone(),
+            id: id.clone(),
             caller: caller.clone(),
             terms,
             request_key,
             reply,
         }));
-        (Some(ticket), outcome)
+        (Some(id), outcome)
     }
 
     /// Requeues work whose delivery never left the server.

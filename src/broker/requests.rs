@@ -59,7 +59,7 @@ impl Broker {
             return Err(Error::limit("wait", "max_wait", self.limits.max_wait));
         }
         if wait_ms > 0 {
-            self.check_room_to_wait()?;
+            self.check_wait_limit()?;
         }
         let mut checks = Checks::new(&self.limits);
         checks.duration("wait", wait, 0..=MAX_PERIOD_MS);

@@ -31,7 +31,7 @@ impl Broker {
         caller: &Arc<Caller>,
         request: StreamProgressRequest,
     ) -> Result<BoxStream<'static, Result<StreamProgressResponse>>> {
-        self.check_room_to_wait()?;
+        self.check_wait_limit()?;
         let (watch, record) =
             self.follow(caller, &handoff_id("handoff_id", &request.handoff_id)?).await?;
         let (seen, last) = (request.after_sequence, record.handoff().last_sequence);

@@ -32,7 +32,7 @@ enum Chore {
     Folding,
 }
 
-pub struct Vitals {
+pub struct Health {
     /// Why the database takes no writes, while it does not.
     pub outage: watch::Sender<Option<Error>>,
     pub is_ready: watch::Sender<bool>,
@@ -49,7 +49,7 @@ pub struct Vitals {
     next_fold_ms: AtomicI64,
 }
 
-impl Vitals {
+impl Health {
     pub fn new(now_ms: i64) -> Self {
         Self {
             outage: watch::Sender::new(None),
@@ -89,27 +89,27 @@ impl Vitals {
 impl Broker {
     /// Has the sweeper wake in time for a timer that was just set.
     pub(super) fn expect_timer(&self, due_at_ms: i64) {
-        if self.vitals.next_sweep_ms.fetch_min(due_at_ms, Relaxed) > due_at_ms {
+        if self.health.next_sweep_ms.fetch_min(due_at_ms, Relaxed) > due_at_ms {
             self.clock.alarm.notify_one();
         }
     }
 
     /// Has the sweeper find out whether writes still work.
     pub(super) fn doubt_database(&self) {
-        if !self.vitals.is_in_doubt.swap(true, Relaxed) && !self.vitals.is_down() {
+        if !self.health.is_in_doubt.swap(true, Relaxed) && !self.health.is_down() {
             self.clock.alarm.notify_one();
         }
     }
 
     pub(super) fn expect_scrubbing(&self) {
-        self.vitals.needs_scrubbing.store(true, Relaxed);
+        self.health.needs_scrubbing.store(true, Relaxed);
     }
 
     /// Says whether no erased content is left in the files. Until then, the sweeper tries again.
     pub(super) async fn scrub(&self) -> Result<bool> {
-        self.vitals.needs_scrubbing.store(false, Relaxed);
+        self.health.needs_scrubbing.store(false, Relaxed);
         let scrubbed = self.store.scrub().await;
-        self.vitals.needs_scrubbing.fetch_or(scrubbed != Ok(true), Relaxed);
+        self.health.needs_scrubbing.fetch_or(scrubbed != Ok(true), Relaxed);
         scrubbed
     }
 
@@ -117,8 +117,8 @@ impl Broker {
     async fn do_chore(&self, chore: Chore, now_ms: i64) -> Result<bool> {
         let retention_ms = millis(self.limits.retention);
         let (next_ms, interval_ms) = match chore {
-            Chore::Retention => (&self.vitals.next_removal_ms, retention_ms.min(60_000)),
-            Chore::Folding => (&self.vitals.next_fold_ms, INTERVAL_MS),
+            Chore::Retention => (&self.health.next_removal_ms, retention_ms.min(60_000)),
+            Chore::Folding => (&self.health.next_fold_ms, INTERVAL_MS),
         };
         if now_ms < next_ms.load(Relaxed) {
             return Ok(false);
@@ -138,26 +138,26 @@ impl Broker {
 
     /// Returns how long until the next sweep.
     async fn sweep(&self) -> Result<i64> {
-        let vitals = &self.vitals;
+        let health = &self.health;
         // A transaction, since a database that can only be read is not serving.
         let mut session = self.store.begin().await?;
         let known = self.directory().revision;
         let (database_ms, revision) = session.moment().await?;
-        if revision.is_some_and(|stored| stored < known || vitals.is_down()) {
+        if revision.is_some_and(|stored| stored < known || health.is_down()) {
             self.reload_directory(&mut session).await?;
         }
         let now_ms = self.clock.adjust(database_ms);
-        vitals.next_sweep_ms.store(now_ms + INTERVAL_MS, Relaxed);
+        health.next_sweep_ms.store(now_ms + INTERVAL_MS, Relaxed);
         let timers = session.timers(TIMERS_PER_SWEEP).await?;
         self.refresh_directory(&mut session).await?;
-        if vitals.is_in_doubt.swap(false, Relaxed) || vitals.is_down() {
+        if health.is_in_doubt.swap(false, Relaxed) || health.is_down() {
             session.pulse(now_ms).await?;
         }
         session.commit().await?;
 
-        let gap_ms = database_ms.saturating_sub(vitals.seen_at_ms.swap(database_ms, Relaxed));
-        if gap_ms > OUTAGE_MS || vitals.is_down() {
-            vitals.resumed_at_ms.store(now_ms, Relaxed);
+        let gap_ms = database_ms.saturating_sub(health.seen_at_ms.swap(database_ms, Relaxed));
+        if gap_ms > OUTAGE_MS || health.is_down() {
+            health.resumed_at_ms.store(now_ms, Relaxed);
         }
         let (due, later): (Vec<_>, Vec<_>) = timers.into_iter().partition(|(_, at)| *at <= now_ms);
         let chores = [
@@ -171,7 +171,7 @@ impl Broker {
         if due.is_empty() {
             let pause_ms = if has_chores { CHORE_PAUSE_MS } else { INTERVAL_MS };
             let next_ms = later.first().map_or(i64::MAX, |(_, at)| *at).min(now_ms + pause_ms);
-            vitals.next_sweep_ms.fetch_min(next_ms, Relaxed);
+            health.next_sweep_ms.fetch_min(next_ms, Relaxed);
             return Ok(next_ms - now_ms);
         }
         let ticks =
@@ -187,7 +187,7 @@ pub async fn run(broker: Arc<Broker>) {
         let mut polled_at = Instant::now();
         loop {
             let swept = broker.sweep().await;
-            match (broker.vitals.outage.send_replace(swept.as_ref().err().map(as_outage)), &swept) {
+            match (broker.health.outage.send_replace(swept.as_ref().err().map(as_outage)), &swept) {
                 (None, Err(error)) => tracing::error!(%error, "not serving"),
                 (Some(_), Ok(_)) => {
                     tracing::info!("the database is back");
@@ -196,11 +196,11 @@ pub async fn run(broker: Arc<Broker>) {
                 }
                 _ => {}
             }
-            broker.vitals.report();
+            broker.health.report();
             if polled_at.elapsed().as_millis() as i64 >= INTERVAL_MS / 2 {
                 polled_at = Instant::now();
                 broker.enqueue(super::Job::Poll);
-                if broker.vitals.needs_scrubbing.load(Relaxed) {
+                if broker.health.needs_scrubbing.load(Relaxed) {
                     _ = broker.scrub().await;
                 }
             }

@@ -52,8 +52,8 @@ impl Broker {
     }
 
     /// For a send that will wait or stream. It comes first, so that a refusal leaves no task.
-    pub fn check_room_for_task(&self) -> Result<()> {
-        self.check_room_to_wait()
+    pub fn check_task_wait_limit(&self) -> Result<()> {
+        self.check_wait_limit()
     }
 
     /// The task once it has ended or has a question, however long that takes.

@@ -17,7 +17,7 @@ use crate::{
     packet,
     proto::{SYSTEM, storage::Record, time, v1::*},
     routing::qualified,
-    store::Letter,
+    store::OutboxMessage,
 };
 
 const RESULT: &str = "result";
@@ -25,7 +25,7 @@ const APPROVAL: &str = "approval";
 const DEAD_LETTER: &str = "dead_letter";
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// A letter whose server died while sending it is due again after this long.
+/// A message whose server died while sending it is due again after this long.
 const CLAIM_MS: i64 = 15_000;
 const MAX_BACKOFF_MS: i64 = 3_600_000;
 /// About three days.
@@ -47,7 +47,11 @@ pub fn origin_of(url: &str) -> String {
 }
 
 /// What is to be told of an event.
-pub fn letters(event: &HandoffEvent, record: &Record, directory: &Directory) -> Vec<Letter> {
+pub fn messages(
+    event: &HandoffEvent,
+    record: &Record,
+    directory: &Directory,
+) -> Vec<OutboxMessage> {
     let has_entered = |is_kind: fn(HandoffState) -> bool| {
         event.state != event.previous_state && is_kind(event.state())
     };
@@ -65,7 +69,7 @@ pub fn letters(event: &HandoffEvent, record: &Record, directory: &Directory) -> 
     wanted
         .into_iter()
         .filter(|(_, url, applies)| *applies && !url.is_empty())
-        .map(|(kind, url, _)| Letter {
+        .map(|(kind, url, _)| OutboxMessage {
             kind: kind.into(),
             handoff_id: event.handoff_id.clone(),
             sequence: event.sequence,
@@ -86,31 +90,31 @@ pub async fn run(broker: Arc<Broker>) {
                 .filter(|(_, count)| **count >= share)
                 .map(|(origin, _)| origin.clone())
                 .collect();
-            let letters = broker
-                .claim_letters(busy, share.min(MAX_IN_FLIGHT - sending.len()))
+            let messages = broker
+                .claim_messages(busy, share.min(MAX_IN_FLIGHT - sending.len()))
                 .await
                 .unwrap_or_default();
-            if letters.is_empty() {
+            if messages.is_empty() {
                 let first = tokio::select! {
                     Some(sent) = sending.join_next() => Some(sent),
-                    () = broker.letters_posted.notified() => None,
+                    () = broker.messages_posted.notified() => None,
                     () = tokio::time::sleep(Duration::from_secs(1)) => None,
                 };
-                let ended: Vec<(Letter, Option<i64>)> = first
+                let ended: Vec<(OutboxMessage, Option<i64>)> = first
                     .into_iter()
                     .chain(std::iter::from_fn(|| sending.try_join_next()))
                     .flatten()
                     .collect();
-                ended.iter().for_each(|(letter, _)| {
-                    *in_flight.entry(letter.origin.clone()).or_insert(1) -= 1
+                ended.iter().for_each(|(message, _)| {
+                    *in_flight.entry(message.origin.clone()).or_insert(1) -= 1
                 });
                 in_flight.retain(|_, count| *count > 0);
-                // If this fails, the claims run out and the letters go again.
-                _ = broker.settle_letters(ended).await;
+                // If this fails, the claims run out and the messages go again.
+                _ = broker.settle_messages(ended).await;
             }
-            for letter in letters {
-                *in_flight.entry(letter.origin.clone()).or_default() += 1;
-                sending.spawn(broker.clone().attempt(letter));
+            for message in messages {
+                *in_flight.entry(message.origin.clone()).or_default() += 1;
+                sending.spawn(broker.clone().attempt(message));
             }
         }
     };
@@ -139,27 +143,27 @@ impl Broker {
             .map_err(|cause| Error::invalid(path, cause))
     }
 
-    async fn claim_letters(&self, busy: Vec<String>, limit: usize) -> Result<Vec<Letter>> {
+    async fn claim_messages(&self, busy: Vec<String>, limit: usize) -> Result<Vec<OutboxMessage>> {
         if self.destinations.is_empty() || limit == 0 {
             return Ok(Vec::new());
         }
         let mut reader = self.store.reader().await?;
         let now_ms = self.clock.adjust(reader.moment().await?.0);
-        if reader.due_letters(now_ms, busy.clone(), 1).await?.is_empty() {
+        if reader.due_messages(now_ms, busy.clone(), 1).await?.is_empty() {
             return Ok(Vec::new());
         }
         drop(reader);
         let mut session = self.store.begin().await?;
         session.lock_names(vec!["outbox".into()]).await?;
-        let letters = session.due_letters(now_ms, busy, limit).await?;
+        let messages = session.due_messages(now_ms, busy, limit).await?;
         session
-            .defer_letters(letters.iter().map(Letter::id).collect(), 0, now_ms + CLAIM_MS)
+            .defer_messages(messages.iter().map(OutboxMessage::id).collect(), 0, now_ms + CLAIM_MS)
             .await?;
-        session.commit().await.map(|()| letters)
+        session.commit().await.map(|()| messages)
     }
 
-    /// Each letter comes with the pause before its next attempt, unless it is done with.
-    async fn settle_letters(&self, ended: Vec<(Letter, Option<i64>)>) -> Result<()> {
+    /// Each message comes with the pause before its next attempt, unless it is done with.
+    async fn settle_messages(&self, ended: Vec<(OutboxMessage, Option<i64>)>) -> Result<()> {
         if ended.is_empty() {
             return Ok(());
         }
@@ -167,54 +171,54 @@ impl Broker {
         session.lock_names(vec!["outbox".into()]).await?;
         let now_ms = self.clock.adjust(session.moment().await?.0);
         let mut done = Vec::new();
-        for (letter, pause_ms) in ended {
+        for (message, pause_ms) in ended {
             match pause_ms {
                 Some(pause_ms) => {
-                    session.defer_letters(vec![letter.id()], 1, now_ms + pause_ms).await?
+                    session.defer_messages(vec![message.id()], 1, now_ms + pause_ms).await?
                 }
-                None => done.push(letter.id()),
+                None => done.push(message.id()),
             }
         }
-        session.remove_letters(done).await?;
+        session.remove_messages(done).await?;
         session.commit().await
     }
 
-    async fn attempt(self: Arc<Self>, letter: Letter) -> (Letter, Option<i64>) {
+    async fn attempt(self: Arc<Self>, message: OutboxMessage) -> (OutboxMessage, Option<i64>) {
         const GONE: u16 = 410;
-        let (cause, is_hopeless, asked_ms) = match self.send_letter(&letter).await {
-            Ok(None) => return (letter, None),
+        let (cause, is_hopeless, asked_ms) = match self.send_message(&message).await {
+            Ok(None) => return (message, None),
             Ok(Some(Answer { status: 200..300, .. })) => {
                 self.metrics.webhook("delivered");
-                return (letter, None);
+                return (message, None);
             }
             Ok(Some(Answer { status, pause_ms })) => {
                 (format!("it answered {status}"), status == GONE, pause_ms)
             }
             Err(cause) => (cause, false, 0),
         };
-        let gives_up = is_hopeless || letter.attempts + 1 >= MAX_ATTEMPTS;
+        let gives_up = is_hopeless || message.attempts + 1 >= MAX_ATTEMPTS;
         self.metrics.webhook(if gives_up { "abandoned" } else { "failed" });
         tracing::warn!(
-            webhook = letter.id(),
-            letter.origin,
+            webhook = message.id(),
+            message.origin,
             cause,
             gives_up,
             "a webhook was not delivered"
         );
-        let ceiling_ms = (1000 << letter.attempts.min(20)).min(MAX_BACKOFF_MS);
+        let ceiling_ms = (1000 << message.attempts.min(20)).min(MAX_BACKOFF_MS);
         let backoff_ms = rand::random_range(ceiling_ms / 2..=ceiling_ms);
-        (letter, (!gives_up).then_some(asked_ms.clamp(backoff_ms, MAX_BACKOFF_MS)))
+        (message, (!gives_up).then_some(asked_ms.clamp(backoff_ms, MAX_BACKOFF_MS)))
     }
 
     /// Gives `None` if there is no longer anything to tell.
-    async fn send_letter(&self, letter: &Letter) -> Result<Option<Answer>, String> {
-        let url = Destination::admit(&self.destinations, &letter.url)
+    async fn send_message(&self, message: &OutboxMessage) -> Result<Option<Answer>, String> {
+        let url = Destination::admit(&self.destinations, &message.url)
             .map_err(|_| "its destination is no longer allowed")?;
         let composing = async {
-            let record = self.record(&letter.handoff_id).await?;
-            let composed = match letter.kind.starts_with(pushing::KIND) {
-                true => self.compose_push(letter, &record).await?,
-                false => self.compose(letter, &record).await?,
+            let record = self.record(&message.handoff_id).await?;
+            let composed = match message.kind.starts_with(pushing::KIND) {
+                true => self.compose_push(message, &record).await?,
+                false => self.compose(message, &record).await?,
             };
             let owner = |signer| {
                 qualified(&record.namespace, &lasting_name(signer, record.generation_of(signer)))
@@ -227,7 +231,7 @@ impl Broker {
             _ => return Ok(None),
         };
         // The receiver compares this with its own clock, so it is the real time.
-        let (id, timestamp) = (letter.id(), jiff::Timestamp::now().as_second().to_string());
+        let (id, timestamp) = (message.id(), jiff::Timestamp::now().as_second().to_string());
         let signed = format!("{id}.{timestamp}.{body}");
         let sign = |secret: Vec<u8>| {
             format!(
@@ -248,10 +252,10 @@ impl Broker {
         outbound::post(url.as_str(), headers, body, TIMEOUT).await.map(Some)
     }
 
-    async fn compose(&self, letter: &Letter, record: &Record) -> Result<Option<Composed>> {
+    async fn compose(&self, message: &OutboxMessage, record: &Record) -> Result<Option<Composed>> {
         let (handoff, event) = (
             self.status(record, View::Unspecified).await?,
-            self.event_at(record.id(), letter.sequence).await?,
+            self.event_at(record.id(), message.sequence).await?,
         );
         let result = || packet::write_result(&packet::result_of(&handoff));
         let notice = |kind: &str, data| {
@@ -274,8 +278,8 @@ impl Broker {
         let approval = handoff
             .approvals
             .iter()
-            .find(|approval| approval.id == format!("{}.{}", handoff.id, letter.sequence));
-        let (owner, body) = match (letter.kind.as_str(), approval) {
+            .find(|approval| approval.id == format!("{}.{}", handoff.id, message.sequence));
+        let (owner, body) = match (message.kind.as_str(), approval) {
             _ if handoff.is_erased => return Ok(None),
             (RESULT, _) if is_still_so => (handoff.sender.as_str(), result()?),
             (APPROVAL, Some(approval)) => {

@@ -18,7 +18,7 @@ use crate::{
         v1::{task::Due, *},
     },
     results::schema,
-    routing::{Misfits, Needs},
+    routing::{InputViolations, Needs},
     text::clip,
 };
 
@@ -33,7 +33,7 @@ pub struct NewHandoff {
     pub origin: Origin,
     /// Empty unless the send has an idempotency key.
     pub fingerprint: Vec<u8>,
-    pub misfits: Misfits,
+    pub input_violations: InputViolations,
     pub end_user: Option<EndUser>,
 }
 
@@ -58,7 +58,14 @@ impl Origin {
 
 impl NewHandoff {
     pub fn new(id: String, send: ValidSend, origin: Origin) -> Self {
-        Self { id, send, origin, fingerprint: Vec::new(), misfits: Misfits::new(), end_user: None }
+        Self {
+            id,
+            send,
+            origin,
+            fingerprint: Vec::new(),
+            input_violations: InputViolations::new(),
+            end_user: None,
+        }
     }
 
     pub fn parent_id(&self) -> Option<&str> {
@@ -172,7 +179,7 @@ impl Transition<'_> {
             reviewer,
             "envelope.return_contract.reviewer",
             self.space()?,
-            &Misfits::new(),
+            &InputViolations::new(),
         )?;
         let sole = needs.sole_candidate(reviewer, self.space()?);
         self.record.plan_mut().barred.extend(sole);
@@ -194,7 +201,7 @@ impl Transition<'_> {
                 } else {
                     envelope::route_path(envelope, number, index)
                 };
-                needs.check(route, &path, space, &new.misfits)?;
+                needs.check(route, &path, space, &new.input_violations)?;
             }
         }
         Ok(())
@@ -332,7 +339,7 @@ fn plan(new: &NewHandoff, role: &Role) -> Plan {
         accept_by_ms: envelope.task().accept_by.map(timestamp_ms),
         required_tools: envelope.task().required_tools.clone(),
         context_tokens: tokens_in(envelope.encoded_len()),
-        excluded: new.misfits.keys().cloned().collect(),
+        excluded: new.input_violations.keys().cloned().collect(),
         reachable: role.send_to.clone(),
         reachable_by_sender: role.send_to.clone(),
         has_fixed_result: envelope.delivery().fallback_result.is_some(),

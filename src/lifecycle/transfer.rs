@@ -7,7 +7,7 @@ use crate::{
     error::{Error, Result},
     policy,
     proto::v1::{EventContent, EventReason, Policy, Route, Transfer},
-    routing::{Misfits, Needs},
+    routing::{InputViolations, Needs},
 };
 
 #[derive(Debug, Clone)]
@@ -17,7 +17,7 @@ pub struct NewRoutes {
     pub policy: Policy,
     pub checkpoint: String,
     /// Among the agents of these routes and of the later steps, for the payload that they will get.
-    pub misfits: Misfits,
+    pub input_violations: InputViolations,
 }
 
 impl Transition<'_> {
@@ -44,17 +44,22 @@ impl Transition<'_> {
             .take(1)
             .for_each(|step| step.routes.clone_from(&new.routes));
         plan.reachable.clone_from(&self.caller.role.send_to);
-        plan.excluded = new.misfits.keys().cloned().collect();
+        plan.excluded = new.input_violations.keys().cloned().collect();
         plan.context_tokens = tokens_in(envelope_bytes + new.transfer.encoded_len());
         let needs = Needs::of(&self.record);
         for (index, route) in new.routes.iter().enumerate() {
-            needs.check(route, &format!("routes[{index}]"), self.space()?, &new.misfits)?;
+            needs.check(
+                route,
+                &format!("routes[{index}]"),
+                self.space()?,
+                &new.input_violations,
+            )?;
         }
 
         let needs = Needs { reachable: &needs.plan.reachable_by_sender, ..needs };
         for route in needs.plan.steps.iter().skip(step as usize + 1).flat_map(|step| &step.routes) {
             needs
-                .check(route, "transfer", self.space()?, &new.misfits)
+                .check(route, "transfer", self.space()?, &new.input_violations)
                 .map_err(|error| error.within("a later step"))?;
         }
 

@@ -52,7 +52,7 @@ impl Breakers {
     }
 
     /// Whether an event could change a breaker.
-    pub fn heeds(&self, event: &HandoffEvent) -> bool {
+    pub fn is_affected_by(&self, event: &HandoffEvent) -> bool {
         went_well(event).is_some_and(|went_well| !went_well || !self.0.is_empty())
     }
 

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// The agents whose input schema a payload does not fit, and why.
-pub type Misfits = BTreeMap<String, Error>;
+pub type InputViolations = BTreeMap<String, Error>;
 
 /// What a handoff asks of whoever takes it, besides what its route says.
 #[derive(Clone, Copy)]
@@ -104,18 +104,24 @@ impl<'a> Needs<'a> {
     }
 
     /// Refuses a route that no registered agent could serve, and says what is missing.
-    pub fn check(&self, route: &Route, path: &str, space: &Space, misfits: &Misfits) -> Result<()> {
+    pub fn check(
+        &self,
+        route: &Route,
+        path: &str,
+        space: &Space,
+        input_violations: &InputViolations,
+    ) -> Result<()> {
         let mut lacks = Vec::new();
-        let mut misfit = None;
+        let mut violation = None;
         for agent in addressed(route, self.task_type, space) {
-            match (self.lack(agent, space), misfits.get(&agent.name)) {
+            match (self.lack(agent, space), input_violations.get(&agent.name)) {
                 (None, None) => return Ok(()),
-                (None, Some(error)) => misfit = misfit.or(Some(error)),
+                (None, Some(error)) => violation = violation.or(Some(error)),
                 (Some(lack), _) => lacks.push(format!("{} {lack}", agent.name)),
             }
         }
         lacks.truncate(5);
-        match misfit {
+        match violation {
             Some(error) => Err(error.clone()),
             None if lacks.is_empty() => Err(self.nobody_addressed(route, path, space)),
             None => Err(Error::at(

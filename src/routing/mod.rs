@@ -7,9 +7,9 @@ mod turns;
 
 pub use self::{
     breakers::Breakers,
-    candidates::{Misfits, Needs, addressed, candidates},
+    candidates::{InputViolations, Needs, addressed, candidates},
     throttle::Throttle,
-    turns::{Head, in_turn},
+    turns::{QueueEntry, in_turn},
 };
 
 /// A name within a namespace, as columns and maps hold it.

@@ -4,7 +4,7 @@ use crate::proto::{storage::Record, v1::Priority};
 
 /// A handoff's place in a queue.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Head {
+pub struct QueueEntry {
     /// Lower goes first.
     pub rank: i64,
     pub sender: String,
@@ -12,7 +12,7 @@ pub struct Head {
     pub handoff_id: String,
 }
 
-impl Head {
+impl QueueEntry {
     pub const LAST_RANK: i64 = Priority::Critical as i64 - Priority::Low as i64;
 
     /// Work that an agent's own leases wait for goes before every priority, the deepest first. So
@@ -29,11 +29,11 @@ impl Head {
 
 /// Higher priority first. Within a priority, senders take turns from the one after `last_sender`,
 /// each with its oldest.
-pub fn in_turn(mut heads: Vec<Head>, last_sender: &str) -> Vec<Head> {
-    heads.sort_unstable();
-    heads.dedup();
-    let lanes = heads.chunk_by(|a, b| (a.rank, &a.sender) == (b.rank, &b.sender));
+pub fn in_turn(mut entries: Vec<QueueEntry>, last_sender: &str) -> Vec<QueueEntry> {
+    entries.sort_unstable();
+    entries.dedup();
+    let lanes = entries.chunk_by(|a, b| (a.rank, &a.sender) == (b.rank, &b.sender));
     let mut turns: Vec<_> = lanes.flat_map(|lane| lane.iter().enumerate()).collect();
-    turns.sort_by_key(|(round, head)| (head.rank, *round, head.sender.as_str() <= last_sender));
-    turns.into_iter().map(|(_, head)| head.clone()).collect()
+    turns.sort_by_key(|(round, entry)| (entry.rank, *round, entry.sender.as_str() <= last_sender));
+    turns.into_iter().map(|(_, entry)| entry.clone()).collect()
 }

@@ -21,7 +21,7 @@ use std::path::Path;
 pub use self::{
     events::EventRow,
     list::{Filter, Tag},
-    outbox::Letter,
+    outbox::OutboxMessage,
     postgres::{Hint, Postgres, PostgresOptions},
     rollups::{PERIODS, start_of},
     session::Session,

@@ -12,7 +12,7 @@ const OUTBOX: Table = Table {
 };
 
 #[derive(Debug, Clone)]
-pub struct Letter {
+pub struct OutboxMessage {
     pub kind: String,
     pub handoff_id: String,
     /// The event that it tells of.
@@ -23,7 +23,7 @@ pub struct Letter {
     pub attempts: u32,
 }
 
-impl Letter {
+impl OutboxMessage {
     /// The same at every attempt, so that a receiver can tell a repeat. It has no dot, since a
     /// signature joins it to the rest with one.
     pub fn id(&self) -> String {
@@ -32,33 +32,37 @@ impl Letter {
 }
 
 impl Session {
-    pub async fn post_letters(&mut self, letters: Vec<Letter>, due_at_ms: i64) -> Result<()> {
-        let row = |letter: Letter| {
+    pub async fn post_messages(
+        &mut self,
+        messages: Vec<OutboxMessage>,
+        due_at_ms: i64,
+    ) -> Result<()> {
+        let row = |message: OutboxMessage| {
             params![
-                letter.id(),
-                letter.kind,
-                letter.handoff_id,
-                letter.sequence,
-                letter.origin,
-                letter.url,
-                letter.attempts,
+                message.id(),
+                message.kind,
+                message.handoff_id,
+                message.sequence,
+                message.origin,
+                message.url,
+                message.attempts,
                 due_at_ms
             ]
         };
-        self.insert(&OUTBOX, letters.into_iter().map(row).collect()).await
+        self.insert(&OUTBOX, messages.into_iter().map(row).collect()).await
     }
 
     /// The earliest that are due, leaving out those for origins that are busy.
-    pub async fn due_letters(
+    pub async fn due_messages(
         &mut self,
         now_ms: i64,
         busy: Vec<String>,
         limit: usize,
-    ) -> Result<Vec<Letter>> {
+    ) -> Result<Vec<OutboxMessage>> {
         let sql = "SELECT kind, handoff_id, sequence, origin, url, attempts FROM outbox
             WHERE due_at <= ? AND NOT (origin IN ?) ORDER BY due_at LIMIT ?";
         let read = |row: &Row| {
-            Ok(Letter {
+            Ok(OutboxMessage {
                 kind: row.get(0)?,
                 handoff_id: row.get(1)?,
                 sequence: row.count(2)?,
@@ -70,8 +74,8 @@ impl Session {
         self.query(sql, params![now_ms, busy, limit]).await?.iter().map(read).collect()
     }
 
-    /// Puts off each letter's next attempt, counting `attempts` more of them.
-    pub async fn defer_letters(
+    /// Puts off each message's next attempt, counting `attempts` more of them.
+    pub async fn defer_messages(
         &mut self,
         ids: Vec<String>,
         attempts: u32,
@@ -84,7 +88,7 @@ impl Session {
         .await
     }
 
-    pub async fn remove_letters(&mut self, ids: Vec<String>) -> Result<()> {
+    pub async fn remove_messages(&mut self, ids: Vec<String>) -> Result<()> {
         self.execute("DELETE FROM outbox WHERE id IN ?", params![ids]).await
     }
 }

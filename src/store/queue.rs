@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     error::Result,
-    routing::{Head, qualified},
+    routing::{QueueEntry, qualified},
 };
 
 const QUEUE: Table =
@@ -21,7 +21,7 @@ const SHORT: usize = 64;
 
 /// The front of an agent's queue.
 pub struct Front {
-    pub heads: Vec<Head>,
+    pub entries: Vec<QueueEntry>,
     pub is_whole_queue: bool,
 }
 
@@ -38,11 +38,11 @@ impl Session {
                 stale.push(record.id().to_owned());
             }
             fresh.extend(record.queued_for.keys().map(|agent| {
-                let head = Head::of(record, agent);
+                let entry = QueueEntry::of(record, agent);
                 params![
                     qualified(&record.namespace, agent),
-                    head.rank,
-                    head.sender.as_str(),
+                    entry.rank,
+                    entry.sender.as_str(),
                     record.id(),
                     record.family().ancestors.len(),
                 ]
@@ -57,24 +57,24 @@ impl Session {
     /// Enough of a queue to give out `wanted` handoffs in turn. `agent` is qualified.
     pub async fn front(&mut self, agent: &str, wanted: usize, last_sender: &str) -> Result<Front> {
         let limit = wanted + SHORT;
-        let heads = self.heads("", params![agent, limit]).await?;
-        if heads.len() < limit {
-            return Ok(Front { heads, is_whole_queue: true });
+        let entries = self.entries("", params![agent, limit]).await?;
+        if entries.len() < limit {
+            return Ok(Front { entries, is_whole_queue: true });
         }
         let mut front = Vec::new();
-        for rank in heads.first().map_or(0, |head| head.rank)..=Head::LAST_RANK {
+        for rank in entries.first().map_or(0, |entry| entry.rank)..=QueueEntry::LAST_RANK {
             if front.len() < wanted {
                 front.extend(
-                    self.heads_in_turn(agent, rank, wanted - front.len(), last_sender).await?,
+                    self.entries_in_turn(agent, rank, wanted - front.len(), last_sender).await?,
                 );
             }
         }
-        Ok(Front { heads: front, is_whole_queue: false })
+        Ok(Front { entries: front, is_whole_queue: false })
     }
 
     /// The front of the work that descends from something that the agent holds.
-    pub async fn nested(&mut self, agent: &str, limit: usize) -> Result<Vec<Head>> {
-        self.heads("AND rank < 0", params![agent, limit]).await
+    pub async fn nested(&mut self, agent: &str, limit: usize) -> Result<Vec<QueueEntry>> {
+        self.entries("AND rank < 0", params![agent, limit]).await
     }
 
     /// Some of the work that has more ancestors than `depth`, the shallowest and oldest first.
@@ -103,37 +103,43 @@ impl Session {
 
     /// Hops from sender to sender within one priority, starting after the last one served and
     /// wrapping round once.
-    async fn heads_in_turn(
+    async fn entries_in_turn(
         &mut self,
         agent: &str,
         rank: i64,
         wanted: usize,
         last_sender: &str,
-    ) -> Result<BTreeSet<Head>> {
-        let (mut heads, mut senders) = (BTreeSet::new(), HashSet::new());
+    ) -> Result<BTreeSet<QueueEntry>> {
+        let (mut entries, mut senders) = (BTreeSet::new(), HashSet::new());
         let (mut after, mut has_wrapped) = (last_sender.to_owned(), false);
         while senders.len() < wanted && !(has_wrapped && after.as_str() >= last_sender) {
             let next = self
-                .heads("AND rank = ? AND sender > ?", params![agent, rank, after, wanted])
+                .entries("AND rank = ? AND sender > ?", params![agent, rank, after, wanted])
                 .await?;
-            after = next.last().map(|head| head.sender.clone()).unwrap_or_default();
+            after = next.last().map(|entry| entry.sender.clone()).unwrap_or_default();
             if next.is_empty() && std::mem::replace(&mut has_wrapped, true) {
                 break;
             }
-            senders.extend(next.iter().map(|head| head.sender.clone()));
-            heads.extend(next);
+            senders.extend(next.iter().map(|entry| entry.sender.clone()));
+            entries.extend(next);
         }
-        Ok(heads)
+        Ok(entries)
     }
 
-    async fn heads(&mut self, condition: &'static str, params: Vec<Param>) -> Result<Vec<Head>> {
+    async fn entries(
+        &mut self,
+        condition: &'static str,
+        params: Vec<Param>,
+    ) -> Result<Vec<QueueEntry>> {
         let sql = format!(
             "SELECT rank, sender, handoff_id FROM queue WHERE agent = ? {condition} \
              ORDER BY rank, sender, handoff_id LIMIT ?"
         );
         let rows = self.query(&sql, params).await?;
         rows.iter()
-            .map(|row| Ok(Head { rank: row.get(0)?, sender: row.get(1)?, handoff_id: row.get(2)? }))
+            .map(|row| {
+                Ok(QueueEntry { rank: row.get(0)?, sender: row.get(1)?, handoff_id: row.get(2)? })
+            })
             .collect()
     }
 }

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use super::{
-    lobby::{Desk, Lobby, Ticket, Waiter, newly_queued},
     transaction::load_with_ancestors,
+    waiters::{AgentWaiters, Waiter, WaiterId, Waiters, newly_queued},
 };
 use crate::{
     error::Result,
     lifecycle::{Action, Command, Env, Outcome, WorkingSet},
     proto::v1::ErrorReason,
-    routing::{Head, in_turn},
+    routing::{QueueEntry, in_turn},
     store::Session,
 };
 
@@ -21,7 +21,7 @@ const MAX_PER_AGENT: usize = 256;
 struct Line<'a> {
     agent: String,
     waiters: VecDeque<&'a Waiter>,
-    heads: VecDeque<Head>,
+    entries: VecDeque<QueueEntry>,
     is_whole_queue: bool,
     is_limited: bool,
     /// Its limit has kept it from some work.
@@ -36,49 +36,50 @@ pub async fn run(
     session: &mut Session,
     env: Env<'_>,
     working_set: &mut WorkingSet,
-    lobby: &mut Lobby,
-    served: &mut Vec<(Ticket, Outcome)>,
+    waiters: &mut Waiters,
+    served: &mut Vec<(WaiterId, Outcome)>,
 ) -> Result<()> {
-    let mut fresh: BTreeMap<_, Vec<Head>> =
-        lobby.pending.iter().map(|agent| (agent.clone(), Vec::new())).collect();
-    for (agent, head) in newly_queued(working_set) {
-        fresh.entry(agent).or_default().push(head);
+    let mut fresh: BTreeMap<_, Vec<QueueEntry>> =
+        waiters.pending.iter().map(|agent| (agent.clone(), Vec::new())).collect();
+    for (agent, entry) in newly_queued(working_set) {
+        fresh.entry(agent).or_default().push(entry);
     }
-    let answered: HashSet<_> = served.iter().map(|(ticket, _)| ticket.serial).collect();
+    let answered: HashSet<_> = served.iter().map(|(id, _)| id.serial).collect();
     let mut lines = Vec::new();
     for (agent, fresh) in fresh {
-        if let Some(desk) = lobby.desks.get(&agent).filter(|desk| !desk.waiters.is_empty()) {
-            lines.push(line_up(session, env, agent, desk, fresh, &answered).await?);
+        if let Some(waiting) =
+            waiters.agents.get(&agent).filter(|waiting| !waiting.waiters.is_empty())
+        {
+            lines.push(line_up(session, env, agent, waiting, fresh, &answered).await?);
         }
     }
-    let limited = lines.iter().filter(|line| line.is_limited && !line.heads.is_empty());
+    let limited = lines.iter().filter(|line| line.is_limited && !line.entries.is_empty());
     let counted = session.claim_agents(limited.map(|line| line.agent.clone()).collect()).await?;
-    for line in lines
-        .iter_mut()
-        .filter(|line| line.is_limited && !line.heads.is_empty() && !counted.contains(&line.agent))
-    {
-        (line.heads, line.is_whole_queue) = (VecDeque::new(), false);
+    for line in lines.iter_mut().filter(|line| {
+        line.is_limited && !line.entries.is_empty() && !counted.contains(&line.agent)
+    }) {
+        (line.entries, line.is_whole_queue) = (VecDeque::new(), false);
     }
     let with_work =
-        lines.iter().filter(|line| !line.heads.is_empty()).map(|line| line.agent.clone());
+        lines.iter().filter(|line| !line.entries.is_empty()).map(|line| line.agent.clone());
     let throttles = session.throttles(with_work.collect()).await?;
     working_set.stored_throttles.extend(throttles);
-    for line in lines.iter_mut().filter(|line| !line.heads.is_empty()) {
+    for line in lines.iter_mut().filter(|line| !line.entries.is_empty()) {
         if working_set.throttled_for(env, &line.agent).is_some() {
-            (line.heads, line.is_full) = (VecDeque::new(), true);
+            (line.entries, line.is_full) = (VecDeque::new(), true);
         }
     }
-    let doubtful = set_repeats_aside(session, &mut lines, &lobby.newcomers).await?;
+    let doubtful = set_repeats_aside(session, &mut lines, &waiters.newcomers).await?;
     let mut claimed = Vec::new();
     for line in &mut lines {
         claimed.extend(line.claim(session, working_set).await?);
     }
     load_with_ancestors(session, working_set, claimed).await?;
-    let is_contested = |head: &Head| {
-        working_set.get(&head.handoff_id).is_some_and(|record| record.queued_for.len() > 1)
+    let is_contested = |entry: &QueueEntry| {
+        working_set.get(&entry.handoff_id).is_some_and(|record| record.queued_for.len() > 1)
     };
     let weighed = lines.iter().filter(|line| {
-        !line.heads.is_empty() && (line.is_limited || line.front().any(is_contested))
+        !line.entries.is_empty() && (line.is_limited || line.front().any(is_contested))
     });
     let loads = session.loads(weighed.map(|line| line.agent.clone()).collect()).await?;
     working_set.stored_loads.extend(loads);
@@ -89,14 +90,14 @@ pub async fn run(
         .min_by_key(|line| (working_set.load_of(&line.agent), line.turn))
     {
         if let Some(delivery) = serve_next(line, env, working_set) {
-            lobby.turns += 1;
-            line.turn = lobby.turns;
+            waiters.turns += 1;
+            line.turn = waiters.turns;
             served.push(delivery);
         }
     }
     let finding = |line: Line<'_>| {
         (
-            line.is_whole_queue && line.heads.is_empty(),
+            line.is_whole_queue && line.entries.is_empty(),
             line.is_full,
             line.agent,
             line.last_sender,
@@ -104,20 +105,20 @@ pub async fn run(
         )
     };
     let findings: Vec<_> = lines.into_iter().map(finding).collect();
-    lobby.plans.doubtful = doubtful;
-    lobby.plans.involved.extend(served.iter().map(|(ticket, _)| ticket.clone()));
+    waiters.plans.doubtful = doubtful;
+    waiters.plans.involved.extend(served.iter().map(|(id, _)| id.clone()));
     for (is_drained, is_full, agent, last_sender, turn) in findings {
-        if let Some((desk, last_sender)) = lobby.desks.get_mut(&agent).zip(last_sender) {
-            (desk.last_sender, desk.turn) = (last_sender, turn);
+        if let Some((waiting, last_sender)) = waiters.agents.get_mut(&agent).zip(last_sender) {
+            (waiting.last_sender, waiting.turn) = (last_sender, turn);
         }
         match (is_full, is_drained) {
             (true, _) => {
-                lobby.plans.throttled.extend(
+                waiters.plans.throttled.extend(
                     working_set.throttled_for(env, &agent).map(|left| (agent.clone(), left)),
                 );
-                lobby.plans.full.push(agent);
+                waiters.plans.full.push(agent);
             }
-            (_, true) => lobby.plans.drained.push(agent),
+            (_, true) => waiters.plans.drained.push(agent),
             _ => {}
         }
     }
@@ -129,16 +130,16 @@ pub async fn run(
 async fn set_repeats_aside(
     session: &mut Session,
     lines: &mut [Line<'_>],
-    looked_up: &[Ticket],
-) -> Result<Vec<Ticket>> {
+    looked_up: &[WaiterId],
+) -> Result<Vec<WaiterId>> {
     if !session.is_shared() {
         return Ok(Vec::new());
     }
-    let looked_up: HashSet<_> = looked_up.iter().map(|ticket| ticket.serial).collect();
+    let looked_up: HashSet<_> = looked_up.iter().map(|id| id.serial).collect();
     let key_of = |waiter: &Waiter| {
-        waiter.request_key.clone().filter(|_| !looked_up.contains(&waiter.ticket.serial))
+        waiter.request_key.clone().filter(|_| !looked_up.contains(&waiter.id.serial))
     };
-    lines.iter_mut().for_each(|line| line.waiters.truncate(line.heads.len()));
+    lines.iter_mut().for_each(|line| line.waiters.truncate(line.entries.len()));
     let keys =
         lines.iter().flat_map(|line| &line.waiters).filter_map(|waiter| key_of(waiter)).collect();
     let claimed = session.claim_names(keys).await?;
@@ -148,7 +149,7 @@ async fn set_repeats_aside(
     for line in lines {
         line.waiters.retain(|waiter| {
             let is_fresh = key_of(waiter).is_none_or(|key| fresh.contains(&key));
-            doubtful.extend((!is_fresh).then(|| waiter.ticket.clone()));
+            doubtful.extend((!is_fresh).then(|| waiter.id.clone()));
             is_fresh
         });
     }
@@ -157,11 +158,11 @@ async fn set_repeats_aside(
 
 impl Line<'_> {
     /// The work that it may come to. A limit can make it pass over some of what its own leases wait for.
-    fn front(&self) -> impl Iterator<Item = &Head> {
-        let is_near = |(index, head): &(usize, &Head)| {
-            *index < self.waiters.len() || (self.is_limited && head.rank < 0)
+    fn front(&self) -> impl Iterator<Item = &QueueEntry> {
+        let is_near = |(index, entry): &(usize, &QueueEntry)| {
+            *index < self.waiters.len() || (self.is_limited && entry.rank < 0)
         };
-        self.heads.iter().enumerate().take_while(is_near).map(|(_, head)| head)
+        self.entries.iter().enumerate().take_while(is_near).map(|(_, entry)| entry)
     }
 
     /// Locks the work at its front, passing over what another replica is handing out. Gives the ids
@@ -171,29 +172,29 @@ impl Line<'_> {
         session: &mut Session,
         working_set: &WorkingSet,
     ) -> Result<Vec<String>> {
-        let is_unloaded = |head: &&Head| working_set.get(&head.handoff_id).is_none();
+        let is_unloaded = |entry: &&QueueEntry| working_set.get(&entry.handoff_id).is_none();
         let wanted = self.front().filter(is_unloaded).count();
         let ids =
-            self.heads.iter().filter(is_unloaded).map(|head| head.handoff_id.clone()).collect();
+            self.entries.iter().filter(is_unloaded).map(|entry| entry.handoff_id.clone()).collect();
         let claimed = session.claim_trees(ids, wanted).await?;
-        let (mut left, count) = (claimed.iter().peekable(), self.heads.len());
+        let (mut left, count) = (claimed.iter().peekable(), self.entries.len());
         let is_short = claimed.len() < wanted;
-        self.heads.retain(|head| {
+        self.entries.retain(|entry| {
             let is_untried = left.peek().is_none() && !is_short;
-            !is_unloaded(&head)
+            !is_unloaded(&entry)
                 || is_untried
-                || left.next_if(|id| **id == head.handoff_id).is_some()
+                || left.next_if(|id| **id == entry.handoff_id).is_some()
         });
         // The other replica may yet fail, so what was passed over is looked at again.
-        self.is_whole_queue &= self.heads.len() == count;
+        self.is_whole_queue &= self.entries.len() == count;
         Ok(claimed)
     }
 
     fn can_move(&self, working_set: &WorkingSet) -> bool {
-        let is_open = |head: &Head| {
-            working_set.get(&head.handoff_id).is_some() && (!self.is_full || head.rank < 0)
+        let is_open = |entry: &QueueEntry| {
+            working_set.get(&entry.handoff_id).is_some() && (!self.is_full || entry.rank < 0)
         };
-        !self.waiters.is_empty() && self.heads.front().is_some_and(is_open)
+        !self.waiters.is_empty() && self.entries.front().is_some_and(is_open)
     }
 }
 
@@ -201,22 +202,22 @@ async fn line_up<'a>(
     session: &mut Session,
     env: Env<'_>,
     agent: String,
-    desk: &'a Desk,
-    fresh: Vec<Head>,
+    waiting: &'a AgentWaiters,
+    fresh: Vec<QueueEntry>,
     answered: &HashSet<u64>,
 ) -> Result<Line<'a>> {
     let is_waiting =
-        |waiter: &&Waiter| !waiter.reply.is_closed() && !answered.contains(&waiter.ticket.serial);
+        |waiter: &&Waiter| !waiter.reply.is_closed() && !answered.contains(&waiter.id.serial);
     let waiters: VecDeque<_> =
-        desk.waiters.values().filter(is_waiting).take(MAX_PER_AGENT).collect();
-    let (mut heads, mut is_whole_queue) = (Vec::new(), true);
-    if !desk.is_drained {
-        let front = session.front(&agent, waiters.len(), &desk.last_sender).await?;
-        (heads, is_whole_queue) = (front.heads, front.is_whole_queue);
+        waiting.waiters.values().filter(is_waiting).take(MAX_PER_AGENT).collect();
+    let (mut entries, mut is_whole_queue) = (Vec::new(), true);
+    if !waiting.is_drained {
+        let front = session.front(&agent, waiters.len(), &waiting.last_sender).await?;
+        (entries, is_whole_queue) = (front.entries, front.is_whole_queue);
     }
     // Behind a long queue, what this batch added must wait for its turn like the rest.
     if is_whole_queue {
-        heads.extend(fresh);
+        entries.extend(fresh);
     }
     let is_limited = waiters
         .front()
@@ -224,10 +225,10 @@ async fn line_up<'a>(
     Ok(Line {
         is_limited,
         is_full: false,
-        turn: desk.turn,
+        turn: waiting.turn,
         agent,
         waiters,
-        heads: in_turn(heads, &desk.last_sender).into(),
+        entries: in_turn(entries, &waiting.last_sender).into(),
         is_whole_queue,
         last_sender: None,
     })
@@ -238,21 +239,21 @@ fn serve_next(
     line: &mut Line<'_>,
     env: Env<'_>,
     working_set: &mut WorkingSet,
-) -> Option<(Ticket, Outcome)> {
-    let (head, waiter) = (line.heads.pop_front()?, *line.waiters.front()?);
+) -> Option<(WaiterId, Outcome)> {
+    let (entry, waiter) = (line.entries.pop_front()?, *line.waiters.front()?);
     // Another agent, or another replica, may have taken it just now.
-    working_set.get(&head.handoff_id)?.queued_for.get(&waiter.caller.name)?;
+    working_set.get(&entry.handoff_id)?.queued_for.get(&waiter.caller.name)?;
     let command = Command {
         caller: waiter.caller.clone(),
-        handoff_id: head.handoff_id,
+        handoff_id: entry.handoff_id,
         request_key: waiter.request_key.clone(),
         action: Action::Receive(waiter.terms),
     };
     match working_set.apply(env, &command) {
         Ok(outcome) => {
             line.waiters.pop_front();
-            line.last_sender = Some(head.sender);
-            return Some((waiter.ticket.clone(), outcome));
+            line.last_sender = Some(entry.sender);
+            return Some((waiter.id.clone(), outcome));
         }
         Err(error) if error.reason() == ErrorReason::Overloaded => line.is_full = true,
         // Its time may have run out. A tick takes it off the queue, so it blocks nothing behind it.

@@ -3,8 +3,8 @@
 //! command, and transactions run here and not in calls, so a client that hangs up cancels nothing.
 
 mod dispatch;
-mod lobby;
 mod transaction;
+mod waiters;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
@@ -13,8 +13,8 @@ use tokio::{
     sync::{OwnedSemaphorePermit, mpsc, oneshot},
 };
 
-pub use self::lobby::{Ticket, Waiter};
-use self::{lobby::Lobby, transaction::Committed};
+pub use self::waiters::{Waiter, WaiterId};
+use self::{transaction::Committed, waiters::Waiters};
 use super::Broker;
 use crate::{
     auth::Proof,
@@ -38,20 +38,20 @@ pub enum Job {
     Command(Command, Reply, Option<OwnedSemaphorePermit>),
     Wait(Waiter),
     /// The waiter gets this batch's try at the queue, and no later one.
-    Withdraw(Ticket),
+    Withdraw(WaiterId),
     /// Takes up what the last batch left undone.
     Retry,
     /// Looks again at what can change without this loop hearing of it.
     Poll,
     /// Another replica has queued work for this agent.
-    Stir(String),
+    Wake(String),
     /// This agent's throttle should be over.
     Unthrottle(String),
 }
 
 struct Loop {
     broker: Arc<Broker>,
-    lobby: Lobby,
+    waiters: Waiters,
 }
 
 /// SQLite works in the caller's thread, so there the loop gets one of its own.
@@ -70,7 +70,7 @@ pub fn start(broker: &Arc<Broker>, inbox: mpsc::UnboundedReceiver<Job>) -> Resul
 }
 
 async fn run(broker: Arc<Broker>, mut inbox: mpsc::UnboundedReceiver<Job>) {
-    let mut state = Loop { broker: broker.clone(), lobby: Lobby::default() };
+    let mut state = Loop { broker: broker.clone(), waiters: Waiters::default() };
     loop {
         let mut jobs = Vec::new();
         tokio::select! {
@@ -100,7 +100,7 @@ fn hints<'a>(working_set: &'a WorkingSet, broker: &'a Broker) -> impl Iterator<I
         };
         agent.split_once('/').and_then(limit) > Some(0)
     };
-    let agents = lobby::newly_queued(working_set)
+    let agents = waiters::newly_queued(working_set)
         .map(|(agent, _)| agent)
         .chain(working_set.relieved().filter(is_limited));
     changed.map(|(_, record)| Hint::Changed(record.id().to_owned())).chain(agents.map(Hint::Work))
@@ -108,13 +108,13 @@ fn hints<'a>(working_set: &'a WorkingSet, broker: &'a Broker) -> impl Iterator<I
 
 impl Broker {
     /// Keeps what this replica remembers in step with an event that was committed.
-    fn heed(&self, record: &Record, event: &HandoffEvent) {
+    fn on_committed(&self, record: &Record, event: &HandoffEvent) {
         if event.reason() == EventReason::Erased {
             self.events.forget(record);
         } else if event.state() == HandoffState::Completed {
             self.events.forget_envelope(record);
         }
-        if self.breakers.borrow().heeds(event) {
+        if self.breakers.borrow().is_affected_by(event) {
             self.breakers.send_modify(|breakers| {
                 Arc::make_mut(breakers).observe(&record.namespace, event, &self.limits)
             });
@@ -124,32 +124,32 @@ impl Broker {
 
 impl Loop {
     async fn take(&mut self, jobs: Vec<Job>) {
-        let (mut commands, mut withdrawn, mut rooms) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut commands, mut withdrawn, mut permits) = (Vec::new(), Vec::new(), Vec::new());
         for job in jobs {
             match job {
-                Job::Command(command, reply, room) => {
+                Job::Command(command, reply, permit) => {
                     commands.push((command, reply));
-                    rooms.extend(room);
+                    permits.extend(permit);
                 }
                 Job::Wait(waiter) => {
                     // Another replica may have queued work a moment ago, and its hint be on its way.
                     if self.broker.store.shared().is_some() {
-                        self.lobby.stir(&waiter.ticket.agent);
+                        self.waiters.wake(&waiter.id.agent);
                     }
-                    self.lobby.admit(waiter);
+                    self.waiters.admit(waiter);
                 }
-                Job::Withdraw(ticket) => withdrawn.push(ticket),
+                Job::Withdraw(id) => withdrawn.push(id),
                 Job::Retry => {}
-                Job::Poll => self.lobby.stir_where(|desk| desk.is_full),
-                Job::Stir(agent) => self.lobby.stir(&agent),
+                Job::Poll => self.waiters.wake_where(|waiting| waiting.is_full),
+                Job::Wake(agent) => self.waiters.wake(&agent),
                 Job::Unthrottle(agent) => {
-                    self.lobby.desks.entry(agent.clone()).or_default().has_timer = false;
-                    self.lobby.stir(&agent);
+                    self.waiters.agents.entry(agent.clone()).or_default().has_timer = false;
+                    self.waiters.wake(&agent);
                 }
             }
         }
         // Callers hear at once of a database that is down, and do not each wait to find that out.
-        let outage = self.broker.vitals.outage.borrow().clone();
+        let outage = self.broker.health.outage.borrow().clone();
         if let Some(error) = outage {
             let callers = commands
                 .extract_if(.., |(command, _)| !matches!(command.caller.proof, Proof::System));
@@ -157,14 +157,14 @@ impl Loop {
         }
         let mut batches = VecDeque::from([(commands, true)]);
         while let Some((commands, with_waiters)) = batches.pop_front() {
-            if commands.is_empty() && !(with_waiters && self.lobby.has_business()) {
+            if commands.is_empty() && !(with_waiters && self.waiters.has_business()) {
                 continue;
             }
-            let lobby = with_waiters.then_some(&mut self.lobby);
+            let waiters = with_waiters.then_some(&mut self.waiters);
             match transaction::run(
                 &self.broker,
                 commands.iter().map(|(command, _)| command).collect(),
-                lobby,
+                waiters,
             )
             .await
             {
@@ -183,10 +183,10 @@ impl Loop {
                     self.fail(&error, commands, with_waiters);
                 }
             }
-            self.lobby.forget_plans();
+            self.waiters.forget_plans();
         }
-        for ticket in &withdrawn {
-            self.lobby.remove(ticket);
+        for id in &withdrawn {
+            self.waiters.remove(id);
         }
     }
 
@@ -196,7 +196,7 @@ impl Loop {
         broker.observe(&working_set, events.iter().map(|(event, _)| event.as_ref()));
         for (event, bytes) in events {
             if let Some(record) = working_set.get(&event.handoff_id) {
-                broker.heed(record, &event);
+                broker.on_committed(record, &event);
             }
             broker.events.insert(event, bytes);
         }
@@ -207,37 +207,37 @@ impl Loop {
             broker.expect_timer(due_at_ms);
         }
         broker.hint(hints(&working_set, broker));
-        self.lobby.settle(&working_set);
-        for (agent, left) in std::mem::take(&mut self.lobby.plans.throttled) {
-            let desk = self.lobby.desks.entry(agent.clone()).or_default();
-            if left < TIMER_HORIZON && !std::mem::replace(&mut desk.has_timer, true) {
+        self.waiters.settle(&working_set);
+        for (agent, left) in std::mem::take(&mut self.waiters.plans.throttled) {
+            let waiting = self.waiters.agents.entry(agent.clone()).or_default();
+            if left < TIMER_HORIZON && !std::mem::replace(&mut waiting.has_timer, true) {
                 enqueue_after(broker, left, Job::Unthrottle(agent));
             }
         }
         let has_moved = working_set.changes().next().is_some();
-        let waiters = served.into_iter().filter_map(|(ticket, outcome)| {
-            self.lobby.remove(&ticket).map(|waiter| (waiter.reply, Ok(outcome), true))
+        let receivers = served.into_iter().filter_map(|(id, outcome)| {
+            self.waiters.remove(&id).map(|waiter| (waiter.reply, Ok(outcome), true))
         });
         let callers = commands.into_iter().zip(outcomes).map(|((command, reply), outcome)| {
             (reply, outcome, matches!(command.action, Action::Receive(_)))
         });
-        for (reply, outcome, is_delivery) in waiters.chain(callers) {
+        for (reply, outcome, is_delivery) in receivers.chain(callers) {
             if let (Err(Ok(unheard)), true) = (reply.send(outcome), is_delivery) {
                 broker.take_back(&unheard);
             }
         }
-        if self.lobby.has_business() && has_moved {
+        if self.waiters.has_business() && has_moved {
             broker.enqueue(Job::Retry);
-        } else if self.lobby.has_business() {
+        } else if self.waiters.has_business() {
             // Another replica has the work locked, and gets a moment to finish with it.
             enqueue_after(broker, Duration::from_millis(5), Job::Retry);
         }
     }
 
     fn fail(&mut self, error: &Error, commands: Vec<(Command, Reply)>, with_waiters: bool) {
-        let waiters = if with_waiters { self.lobby.remove_involved() } else { Vec::new() };
+        let waiters = if with_waiters { self.waiters.remove_involved() } else { Vec::new() };
         // A commit that failed may still have happened.
-        self.lobby.stir_where(|_| true);
+        self.waiters.wake_where(|_| true);
         let replies = commands
             .into_iter()
             .map(|(_, reply)| reply)

@@ -8,7 +8,7 @@ use std::{
 
 use super::{
     dispatch,
-    lobby::{Lobby, Ticket},
+    waiters::{WaiterId, Waiters},
 };
 use crate::{
     audit,
@@ -30,19 +30,19 @@ pub struct Committed {
     pub events: Vec<(Arc<HandoffEvent>, usize)>,
     /// One for each command.
     pub outcomes: Vec<Result<Outcome>>,
-    pub served: Vec<(Ticket, Outcome)>,
+    pub served: Vec<(WaiterId, Outcome)>,
 }
 
 pub async fn run(
     broker: &Broker,
     commands: Vec<&Command>,
-    lobby: Option<&mut Lobby>,
+    waiters: Option<&mut Waiters>,
 ) -> Result<Committed> {
-    let newcomers = lobby
+    let newcomers = waiters
         .iter()
-        .flat_map(|lobby| lobby.newcomers.iter().filter_map(|ticket| lobby.get(ticket)));
+        .flat_map(|waiters| waiters.newcomers.iter().filter_map(|id| waiters.get(id)));
     let newcomers: Vec<_> = newcomers
-        .filter_map(|waiter| Some((waiter.ticket.clone(), waiter.request_key.clone()?)))
+        .filter_map(|waiter| Some((waiter.id.clone(), waiter.request_key.clone()?)))
         .collect();
     let keys = commands
         .iter()
@@ -63,7 +63,7 @@ pub async fn run(
     let env = Env {
         sampler: sampler.as_ref().map(|sampler| sampler as _),
         now_ms,
-        resumed_at_ms: broker.vitals.resumed_at_ms(),
+        resumed_at_ms: broker.health.resumed_at_ms(),
         limits: &broker.limits,
         directory: &directory,
         breakers: &breakers,
@@ -88,14 +88,14 @@ pub async fn run(
         pass_down(&mut session, &mut working_set, env).await?;
     }
     let mut served = Vec::new();
-    for (ticket, key) in newcomers {
+    for (id, key) in newcomers {
         if let Some(first) = requests.get(&key) {
-            served.push((ticket, repeat_receive(&mut working_set, env, first)?));
+            served.push((id, repeat_receive(&mut working_set, env, first)?));
         }
     }
-    if let Some(lobby) = lobby {
-        lobby.plans.looked_up = true;
-        dispatch::run(&mut session, env, &mut working_set, lobby, &mut served).await?;
+    if let Some(waiters) = waiters {
+        waiters.plans.looked_up = true;
+        dispatch::run(&mut session, env, &mut working_set, waiters, &mut served).await?;
         pass_down(&mut session, &mut working_set, env).await?;
     }
 
@@ -103,20 +103,20 @@ pub async fn run(
         Some((&appended.event, working_set.get(&appended.event.handoff_id)?))
     });
     let pushes =
-        working_set.changes().flat_map(|(before, record)| pushing::letters(before, record));
-    let letters: Vec<_> = told
-        .flat_map(|(event, record)| webhooks::letters(event, record, &directory))
+        working_set.changes().flat_map(|(before, record)| pushing::messages(before, record));
+    let messages: Vec<_> = told
+        .flat_map(|(event, record)| webhooks::messages(event, record, &directory))
         .chain(pushes)
         .collect();
-    let has_letters = !letters.is_empty();
-    session.post_letters(letters, now_ms).await?;
+    let has_messages = !messages.is_empty();
+    session.post_messages(messages, now_ms).await?;
     let events = write(&mut session, &mut working_set, &broker.keyring, now_ms).await?;
     session.commit().await?;
     if !outcomes.is_empty() || !served.is_empty() {
         broker.metrics.batch(outcomes.len() + served.len(), started.elapsed());
     }
-    if has_letters {
-        broker.letters_posted.notify_one();
+    if has_messages {
+        broker.messages_posted.notify_one();
     }
     Ok(Committed { working_set, events, outcomes, served })
 }

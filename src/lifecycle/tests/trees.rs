@@ -98,7 +98,7 @@ impl Forest {
                     policy,
                     transfer: Transfer::default(),
                     checkpoint: String::new(),
-                    misfits: Default::default(),
+                    input_violations: Default::default(),
                 }))
             }
             17..20 => self.finish(ResultStatus::Failed),

@@ -10,11 +10,11 @@ use super::Reply;
 use crate::{
     auth::Caller,
     lifecycle::{Terms, WorkingSet},
-    routing::{Head, qualified},
+    routing::{QueueEntry, qualified},
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket {
+pub struct WaiterId {
     /// With its namespace.
     pub agent: String,
     /// Rises with time, so the longest waiter is served first.
@@ -23,7 +23,7 @@ pub struct Ticket {
 
 /// Dropping one tells its call that there is no work.
 pub struct Waiter {
-    pub ticket: Ticket,
+    pub id: WaiterId,
     pub caller: Arc<Caller>,
     pub terms: Terms,
     pub request_key: Option<String>,
@@ -32,7 +32,7 @@ pub struct Waiter {
 
 /// One agent's waiters.
 #[derive(Default)]
-pub struct Desk {
+pub struct AgentWaiters {
     pub waiters: BTreeMap<u64, Waiter>,
     /// Its queue was empty at the last look, and nothing has been added since.
     pub is_drained: bool,
@@ -45,15 +45,15 @@ pub struct Desk {
 }
 
 #[derive(Default)]
-pub struct Lobby {
-    pub desks: HashMap<String, Desk>,
+pub struct Waiters {
+    pub agents: HashMap<String, AgentWaiters>,
     /// Waiters whose request has not been looked up yet, and may be a repeat.
-    pub newcomers: Vec<Ticket>,
+    pub newcomers: Vec<WaiterId>,
     /// Agents with waiters, whose queue may hold work.
     pub pending: BTreeSet<String>,
     /// Counts deliveries.
     pub turns: u64,
-    by_request: HashMap<String, Ticket>,
+    by_request: HashMap<String, WaiterId>,
     /// What the transaction under way has found: true only once it commits.
     pub plans: Plans,
 }
@@ -66,37 +66,37 @@ pub struct Plans {
     /// Those of them that may have work again after a time.
     pub throttled: Vec<(String, Duration)>,
     /// Waiters whose requests must be looked up again.
-    pub doubtful: Vec<Ticket>,
-    pub involved: Vec<Ticket>,
+    pub doubtful: Vec<WaiterId>,
+    pub involved: Vec<WaiterId>,
 }
 
-impl Lobby {
+impl Waiters {
     pub fn admit(&mut self, waiter: Waiter) {
-        let ticket = waiter.ticket.clone();
+        let id = waiter.id.clone();
         if let Some(key) = &waiter.request_key {
             // The client gave up on its first call, though the server has not noticed yet.
             if let Some(earlier) = self.by_request.get(key).cloned() {
                 self.remove(&earlier);
             }
-            self.by_request.insert(key.clone(), ticket.clone());
-            self.newcomers.push(ticket.clone());
+            self.by_request.insert(key.clone(), id.clone());
+            self.newcomers.push(id.clone());
         }
-        let desk = self.desks.entry(ticket.agent.clone()).or_default();
-        desk.waiters.insert(ticket.serial, waiter);
-        if !desk.is_drained {
-            self.pending.insert(ticket.agent);
+        let waiting = self.agents.entry(id.agent.clone()).or_default();
+        waiting.waiters.insert(id.serial, waiter);
+        if !waiting.is_drained {
+            self.pending.insert(id.agent);
         }
     }
 
-    pub fn get(&self, ticket: &Ticket) -> Option<&Waiter> {
-        self.desks.get(&ticket.agent)?.waiters.get(&ticket.serial)
+    pub fn get(&self, id: &WaiterId) -> Option<&Waiter> {
+        self.agents.get(&id.agent)?.waiters.get(&id.serial)
     }
 
-    pub fn remove(&mut self, ticket: &Ticket) -> Option<Waiter> {
-        let desk = self.desks.get_mut(&ticket.agent)?;
-        let waiter = desk.waiters.remove(&ticket.serial)?;
-        if desk.waiters.is_empty() {
-            self.pending.remove(&ticket.agent);
+    pub fn remove(&mut self, id: &WaiterId) -> Option<Waiter> {
+        let waiting = self.agents.get_mut(&id.agent)?;
+        let waiter = waiting.waiters.remove(&id.serial)?;
+        if waiting.waiters.is_empty() {
+            self.pending.remove(&id.agent);
         }
         if let Some(key) = &waiter.request_key {
             self.by_request.remove(key);
@@ -114,38 +114,41 @@ impl Lobby {
             self.newcomers = std::mem::take(&mut self.plans.doubtful);
         }
         for agent in std::mem::take(&mut self.plans.drained) {
-            self.desks.entry(agent.clone()).or_default().is_drained = true;
+            self.agents.entry(agent.clone()).or_default().is_drained = true;
             self.pending.remove(&agent);
         }
         for agent in std::mem::take(&mut self.plans.full) {
-            let desk = self.desks.entry(agent.clone()).or_default();
-            (desk.is_drained, desk.is_full) = (false, true);
+            let waiting = self.agents.entry(agent.clone()).or_default();
+            (waiting.is_drained, waiting.is_full) = (false, true);
             self.pending.remove(&agent);
         }
         for (agent, _) in newly_queued(working_set) {
-            self.stir(&agent);
+            self.wake(&agent);
         }
         for agent in working_set.relieved() {
-            if self.desks.get(&agent).is_some_and(|desk| desk.is_full) {
-                self.stir(&agent);
+            if self.agents.get(&agent).is_some_and(|waiting| waiting.is_full) {
+                self.wake(&agent);
             }
         }
     }
 
     /// The agent's queue may hold work.
-    pub fn stir(&mut self, agent: &str) {
-        let Some(desk) = self.desks.get_mut(agent) else { return };
-        (desk.is_drained, desk.is_full) = (false, false);
-        if !desk.waiters.is_empty() {
+    pub fn wake(&mut self, agent: &str) {
+        let Some(waiting) = self.agents.get_mut(agent) else { return };
+        (waiting.is_drained, waiting.is_full) = (false, false);
+        if !waiting.waiters.is_empty() {
             self.pending.insert(agent.to_owned());
         }
     }
 
-    pub fn stir_where(&mut self, applies: impl Fn(&Desk) -> bool) {
-        let agents =
-            self.desks.iter().filter(|(_, desk)| applies(desk)).map(|(agent, _)| agent.clone());
+    pub fn wake_where(&mut self, applies: impl Fn(&AgentWaiters) -> bool) {
+        let agents = self
+            .agents
+            .iter()
+            .filter(|(_, waiting)| applies(waiting))
+            .map(|(agent, _)| agent.clone());
         for agent in agents.collect::<Vec<_>>() {
-            self.stir(&agent);
+            self.wake(&agent);
         }
     }
 
@@ -155,18 +158,18 @@ impl Lobby {
 
     /// After a failed transaction: the waiters that it may have served, or that it was to answer.
     pub fn remove_involved(&mut self) -> Vec<Waiter> {
-        let mut tickets = std::mem::take(&mut self.newcomers);
-        tickets.append(&mut self.plans.involved);
-        let stuck = self.pending.iter().filter_map(|agent| self.desks.get(agent));
-        tickets.extend(
-            stuck.flat_map(|desk| desk.waiters.values().map(|waiter| waiter.ticket.clone())),
+        let mut ids = std::mem::take(&mut self.newcomers);
+        ids.append(&mut self.plans.involved);
+        let stuck = self.pending.iter().filter_map(|agent| self.agents.get(agent));
+        ids.extend(
+            stuck.flat_map(|waiting| waiting.waiters.values().map(|waiter| waiter.id.clone())),
         );
-        tickets.iter().filter_map(|ticket| self.remove(ticket)).collect()
+        ids.iter().filter_map(|id| self.remove(id)).collect()
     }
 }
 
 /// The queue entries that a working set has added, each with its agent.
-pub fn newly_queued(working_set: &WorkingSet) -> impl Iterator<Item = (String, Head)> {
+pub fn newly_queued(working_set: &WorkingSet) -> impl Iterator<Item = (String, QueueEntry)> {
     working_set.changes().flat_map(|(before, record)| {
         let is_new = move |agent: &&String| {
             before.is_none_or(|before| !before.queued_for.contains_key(*agent))
@@ -175,6 +178,6 @@ pub fn newly_queued(working_set: &WorkingSet) -> impl Iterator<Item = (String, H
             .queued_for
             .keys()
             .filter(is_new)
-            .map(|agent| (qualified(&record.namespace, agent), Head::of(record, agent)))
+            .map(|agent| (qualified(&record.namespace, agent), QueueEntry::of(record, agent)))
     })
 }
