@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use super::{Keyring, LeaseId};
 use crate::{
-    directory::Directory,
     error::{Error, Result},
     proto::{
         SYSTEM,
         storage::Record,
         v1::{ErrorReason, HandoffState, Right, Role},
     },
+    registry::Registry,
 };
 
 /// The name under which the operator's token acts.
@@ -62,15 +62,15 @@ impl Caller {
     }
 
     /// The same caller, with the role that its agent has now.
-    pub fn with_role(self, directory: &Directory) -> Result<Self> {
-        let generation = directory.space(&self.namespace)?.generation(&self.name);
-        Ok(Self { role: self.current_role(directory)?.unwrap_or_default(), generation, ..self })
+    pub fn with_role(self, registry: &Registry) -> Result<Self> {
+        let generation = registry.namespace(&self.namespace)?.generation(&self.name);
+        Ok(Self { role: self.current_role(registry)?.unwrap_or_default(), generation, ..self })
     }
 
-    fn current_role(&self, directory: &Directory) -> Result<Option<Arc<Role>>> {
-        let space = directory.space(&self.namespace)?;
-        match space.agents.get(&self.name) {
-            Some(agent) => space.role(&agent.role, "").cloned().map(Some),
+    fn current_role(&self, registry: &Registry) -> Result<Option<Arc<Role>>> {
+        let namespace_state = registry.namespace(&self.namespace)?;
+        match namespace_state.agents.get(&self.name) {
+            Some(agent) => namespace_state.role(&agent.role, "").cloned().map(Some),
             None if self.is_operator() => Ok(None),
             None if matches!(self.proof, Proof::Anonymous) => {
                 Err(Error::unauthenticated("the agent in --anonymous is not registered"))
@@ -106,17 +106,17 @@ impl Caller {
     /// Fails once the caller's token has been revoked or has expired, or its role has changed.
     pub fn check_standing(
         &self,
-        directory: &Directory,
+        registry: &Registry,
         keyring: &Keyring,
         now_ms: i64,
     ) -> Result<()> {
         let is_valid = match &self.proof {
             Proof::Operator(hash) => *hash == keyring.operator_hash,
-            Proof::Token(hash) => directory.token(hash).is_some(),
+            Proof::Token(hash) => registry.token(hash).is_some(),
             Proof::Jwt(expires_at_ms) => now_ms < *expires_at_ms,
             Proof::Spiffe(id) => {
-                let agent = directory
-                    .space(&self.namespace)?
+                let agent = registry
+                    .namespace(&self.namespace)?
                     .agents
                     .get(self.administrator.as_ref().unwrap_or(&self.name));
                 agent.is_some_and(|agent| agent.spiffe_id == *id)
@@ -124,12 +124,17 @@ impl Caller {
             Proof::Lease(_) | Proof::Anonymous => true,
             Proof::System => return Ok(()),
         };
-        let role = self.current_role(directory).ok().filter(|_| is_valid);
+        let role = self.current_role(registry).ok().filter(|_| is_valid);
         let role =
             role.ok_or_else(|| Error::unauthenticated("the token was revoked, or has expired"))?;
         let administers = |name| {
-            let space = directory.space(&self.namespace).ok()?;
-            Some(space.role(&space.agents.get(name)?.role, "").ok()?.has(Right::Administer))
+            let namespace_state = registry.namespace(&self.namespace).ok()?;
+            Some(
+                namespace_state
+                    .role(&namespace_state.agents.get(name)?.role, "")
+                    .ok()?
+                    .has(Right::Administer),
+            )
         };
         let may_act = self
             .administrator

@@ -15,8 +15,8 @@ pub use self::{
     lease::{LeaseId, PREFIX as LEASE_PREFIX},
 };
 use crate::{
-    directory::{DEFAULT_NAMESPACE, Directory},
     error::{Error, Result},
+    registry::{DEFAULT_NAMESPACE, Registry},
 };
 
 /// What a call says of its caller, whichever door it came through.
@@ -34,11 +34,11 @@ pub struct Presented<'a> {
 /// The caller behind one of Baton's own tokens or, without a token, behind a SPIFFE id.
 pub fn identify(
     presented: Presented<'_>,
-    directory: &Directory,
+    registry: &Registry,
     keyring: &Keyring,
 ) -> Result<Caller> {
     if let (None, Some(spiffe_id)) = (presented.bearer, presented.spiffe_id) {
-        return workload(spiffe_id, presented.namespace, directory);
+        return workload(spiffe_id, presented.namespace, registry);
     }
     if let (None, Some(agent)) = (presented.bearer, presented.anonymous) {
         return Ok(Caller::new(DEFAULT_NAMESPACE, agent, Proof::Anonymous));
@@ -46,13 +46,13 @@ pub fn identify(
     let bearer = presented.bearer.filter(|bearer| !bearer.is_empty()).ok_or_else(|| {
         Error::unauthenticated("a token is required: send `authorization: Bearer TOKEN`")
     })?;
-    owner(bearer, presented.namespace, directory, keyring)
+    owner(bearer, presented.namespace, registry, keyring)
         .ok_or_else(|| Error::unauthenticated("the token is unknown, or was revoked"))
 }
 
 /// Gives an identified caller its role, and applies the call's other headers.
-pub fn admit(caller: Caller, presented: Presented<'_>, directory: &Directory) -> Result<Caller> {
-    let caller = caller.with_role(directory)?;
+pub fn admit(caller: Caller, presented: Presented<'_>, registry: &Registry) -> Result<Caller> {
+    let caller = caller.with_role(registry)?;
     if presented.namespace.is_some_and(|wanted| wanted != caller.namespace) {
         return Err(Error::denied(format!("this token is for the namespace {}", caller.namespace)));
     }
@@ -62,17 +62,19 @@ pub fn admit(caller: Caller, presented: Presented<'_>, directory: &Directory) ->
             Err(Error::denied("only an administrator may act as another agent"))
         }
         Some(agent) => {
-            let agent = directory.space(&caller.namespace)?.agent(agent, "baton-as")?;
-            caller.acting_as(&agent.name).with_role(directory)
+            let agent = registry.namespace(&caller.namespace)?.agent(agent, "baton-as")?;
+            caller.acting_as(&agent.name).with_role(registry)
         }
     }
 }
 
-fn workload(spiffe_id: &str, namespace: Option<&str>, directory: &Directory) -> Result<Caller> {
-    let spaces =
-        directory.spaces.iter().filter(|(name, _)| namespace.is_none_or(|wanted| wanted == *name));
-    let mut agents = spaces.flat_map(|(name, space)| {
-        space
+fn workload(spiffe_id: &str, namespace: Option<&str>, registry: &Registry) -> Result<Caller> {
+    let namespaces = registry
+        .namespaces
+        .iter()
+        .filter(|(name, _)| namespace.is_none_or(|wanted| wanted == *name));
+    let mut agents = namespaces.flat_map(|(name, namespace_state)| {
+        namespace_state
             .agents
             .values()
             .filter(|agent| agent.spiffe_id == spiffe_id)
@@ -93,7 +95,7 @@ fn workload(spiffe_id: &str, namespace: Option<&str>, directory: &Directory) -> 
 fn owner(
     bearer: &str,
     namespace: Option<&str>,
-    directory: &Directory,
+    registry: &Registry,
     keyring: &Keyring,
 ) -> Option<Caller> {
     if bearer.starts_with(lease::PREFIX) {
@@ -113,7 +115,7 @@ fn owner(
             Proof::Operator(hash),
         ));
     }
-    let (namespace, token) = directory.token(&hash)?;
+    let (namespace, token) = registry.token(&hash)?;
     Some(Caller::new(namespace, &token.agent, Proof::Token(hash)))
 }
 

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::{Broker, paging::Page, registry::Act, requests::new_id, updating::Update, webhooks};
 use crate::{
     auth::{Caller, OPERATOR, secret_hash},
-    directory::{Entry, kind},
     envelope::Checks,
     error::{Error, Result},
     outbound,
     proto::{SYSTEM, storage::Credential, time::timestamp, v1::*},
+    registry::{Entry, kind},
     text::clip,
 };
 
@@ -35,8 +35,11 @@ impl Broker {
         }
         let act = self.act(caller, "put namespace", &settings.name, &request.request_id)?;
         let act = Act { namespace: settings.name.clone(), ..act };
-        let updating = self.update(caller, act, move |directory, act| {
-            let stored = directory.spaces.get(&settings.name).map(|space| &space.settings);
+        let updating = self.update(caller, act, move |registry, act| {
+            let stored = registry
+                .namespaces
+                .get(&settings.name)
+                .map(|namespace_state| &namespace_state.settings);
             let update = Update::of(stored, &settings, request.update_mask.as_ref())?;
             // The URL may hold a secret, which the log is not to keep.
             let webhook_url = webhooks::origin_of(&update.after.webhook_url);
@@ -57,12 +60,15 @@ impl Broker {
     ) -> Result<ListNamespacesResponse> {
         self.catch_up().await?;
         caller.require_administrator()?;
-        let directory = self.directory();
-        let spaces = directory.spaces.values().map(|space| &space.settings);
-        let own = spaces.filter(|space| caller.is_operator() || space.name == caller.namespace);
+        let registry = self.registry();
+        let namespaces =
+            registry.namespaces.values().map(|namespace_state| &namespace_state.settings);
+        let own = namespaces.filter(|namespace_state| {
+            caller.is_operator() || namespace_state.name == caller.namespace
+        });
         let (namespaces, next_page_token) = Page::of(
             own,
-            |space| &space.name,
+            |namespace_state| &namespace_state.name,
             (request.page_size, &request.page_token),
             &self.limits,
         );
@@ -79,9 +85,9 @@ impl Broker {
         act.grant(&agent);
         let minted = self.mint(&act, &agent.name);
         let (namespace, token) = (caller.namespace.clone(), minted.clone());
-        self.administer(caller, act, move |directory, now_ms| {
-            directory.space(&namespace)?.role(&agent.role, "agent.role")?;
-            if directory.space(&namespace)?.agents.contains_key(&agent.name) {
+        self.administer(caller, act, move |registry, now_ms| {
+            registry.namespace(&namespace)?.role(&agent.role, "agent.role")?;
+            if registry.namespace(&namespace)?.agents.contains_key(&agent.name) {
                 let cause = format!("there is already an agent {:?}", agent.name);
                 return Err(Error::at(ErrorReason::AlreadyExists, "agent.name", cause));
             }
@@ -91,7 +97,7 @@ impl Broker {
             ];
             Ok(entries
                 .into_iter()
-                .chain(directory.new_generation(&namespace, &agent.name))
+                .chain(registry.new_generation(&namespace, &agent.name))
                 .collect())
         })
         .await?;
@@ -106,19 +112,20 @@ impl Broker {
         let (agent, namespace) =
             (self.checked_agent(caller, request.agent)?, caller.namespace.clone());
         let act = self.act(caller, "put agent", &agent.name, &request.request_id)?;
-        let updating = self.update(caller, act, move |directory, act| {
-            let (space, mask) = (directory.space(&namespace)?, request.update_mask.as_ref());
+        let updating = self.update(caller, act, move |registry, act| {
+            let (namespace_state, mask) =
+                (registry.namespace(&namespace)?, request.update_mask.as_ref());
             let stored = match mask {
-                Some(_) => Some(space.agent(&agent.name, "agent.name")?),
-                None => space.agents.get(&agent.name).map(Arc::as_ref),
+                Some(_) => Some(namespace_state.agent(&agent.name, "agent.name")?),
+                None => namespace_state.agents.get(&agent.name).map(Arc::as_ref),
             };
             let mut update = Update::of(stored, &agent, mask)?;
-            space.role(&update.after.role, "agent.role")?;
+            namespace_state.role(&update.after.role, "agent.role")?;
             act.grant(&Agent { description: None, ..update.after.clone() });
             update.after.description = stored.and_then(|stored| stored.description.clone());
             let mut entries =
                 Entry::changing(&namespace, kind::AGENT, &agent.name, stored, &update.after);
-            entries.extend(directory.new_generation(&namespace, &agent.name));
+            entries.extend(registry.new_generation(&namespace, &agent.name));
             Ok((entries, update.changes()?))
         });
         let (changed, changes) = updating.await?;
@@ -165,10 +172,10 @@ impl Broker {
     ) -> Result<DeleteAgentResponse> {
         let act = self.act(caller, "delete agent", &request.name, &request.request_id)?;
         let (namespace, name) = (caller.namespace.clone(), request.name);
-        self.administer(caller, act, move |directory, _| {
-            let space = directory.space(&namespace)?;
-            space.agent(&name, "name")?;
-            let tokens = space.tokens().filter(|token| token.agent == name);
+        self.administer(caller, act, move |registry, _| {
+            let namespace_state = registry.namespace(&namespace)?;
+            namespace_state.agent(&name, "name")?;
+            let tokens = namespace_state.tokens().filter(|token| token.agent == name);
             let revoked = tokens.map(|token| Entry::delete(&namespace, kind::TOKEN, &token.id));
             Ok(revoked.chain([Entry::delete(&namespace, kind::AGENT, &name)]).collect())
         })
@@ -184,8 +191,8 @@ impl Broker {
         let act = self.act(caller, "create token for", &request.agent, &request.request_id)?;
         let minted = self.mint(&act, &request.agent);
         let (namespace, token) = (caller.namespace.clone(), minted.clone());
-        self.administer(caller, act, move |directory, now_ms| {
-            directory.space(&namespace)?.agent(&request.agent, "agent")?;
+        self.administer(caller, act, move |registry, now_ms| {
+            registry.namespace(&namespace)?.agent(&request.agent, "agent")?;
             Ok(vec![token.entry(&namespace, now_ms)])
         })
         .await?;
@@ -199,8 +206,8 @@ impl Broker {
     ) -> Result<ListTokensResponse> {
         self.catch_up().await?;
         caller.require_administrator()?;
-        let directory = self.directory();
-        let tokens = directory.space(&caller.namespace)?.tokens();
+        let registry = self.registry();
+        let tokens = registry.namespace(&caller.namespace)?.tokens();
         let wanted =
             tokens.filter(|token| request.agent.is_empty() || token.agent == request.agent);
         let (tokens, next_page_token) = Page::of(
@@ -219,8 +226,8 @@ impl Broker {
     ) -> Result<RevokeTokenResponse> {
         let act = self.act(caller, "revoke token", &request.id, &request.request_id)?;
         let (namespace, id) = (caller.namespace.clone(), request.id);
-        self.administer(caller, act, move |directory, _| {
-            if !directory.space(&namespace)?.credentials.contains_key(&id) {
+        self.administer(caller, act, move |registry, _| {
+            if !registry.namespace(&namespace)?.credentials.contains_key(&id) {
                 // Cut short, in case it is the secret that was given by mistake.
                 let cause = format!("no token has the id {:?}", clip(&id, 2 * TOKEN_ID_BYTES));
                 return Err(Error::at(ErrorReason::NotFound, "id", cause));
@@ -244,7 +251,7 @@ impl Broker {
     }
 
     fn stored(&self, minted: &Minted) -> Token {
-        self.directory().token(&minted.hash).map_or(&minted.token, |(_, token)| token).clone()
+        self.registry().token(&minted.hash).map_or(&minted.token, |(_, token)| token).clone()
     }
 }
 

@@ -10,9 +10,9 @@ use prost::Message;
 use super::{Broker, paging::Page, updating::Update};
 use crate::{
     auth::Caller,
-    directory::{Entry, kind},
     error::{Error, Result},
     proto::{time::timestamp, v1::*},
+    registry::{Entry, kind},
     results::schema::Direction,
     routing::qualified,
     text::clip,
@@ -59,7 +59,8 @@ impl Broker {
     ) -> Result<DescribeAgentResponse> {
         self.catch_up().await?;
         caller.require_own_token()?;
-        let (space, description) = (self.space(caller)?, request.description.unwrap_or_default());
+        let (namespace_state, description) =
+            (self.namespace(caller)?, request.description.unwrap_or_default());
         let mut checks = self.checks(&request.request_id);
         checks.size(
             "description",
@@ -81,8 +82,9 @@ impl Broker {
         checks.finish()?;
         for (task_type, text) in &description.input_schemas {
             let path = format!("description.input_schemas[{:?}]", clip(task_type, 64));
-            let schema = self.checker.schema(text, &path, Direction::Input, &space).await?;
-            let stored = &space.agent(&caller.name, "")?.description().input_schemas;
+            let schema =
+                self.checker.schema(text, &path, Direction::Input, &namespace_state).await?;
+            let stored = &namespace_state.agent(&caller.name, "")?.description().input_schemas;
             if stored.get(task_type) != Some(text) {
                 schema.vet(&path)?;
             }
@@ -90,8 +92,8 @@ impl Broker {
         let act = self.own_act(caller, "describe agent", &caller.name, &request.request_id)?;
         let Caller { namespace, name, .. } = Caller::clone(caller);
         let max_bytes = self.limits.max_schema_bytes;
-        let updating = self.update(caller, act, move |directory, _| {
-            let stored = directory.space(&namespace)?.agent(&name, "")?;
+        let updating = self.update(caller, act, move |registry, _| {
+            let stored = registry.namespace(&namespace)?.agent(&name, "")?;
             let update = Update::of(
                 stored.description.as_ref(),
                 &description,
@@ -116,7 +118,7 @@ impl Broker {
     ) -> Result<GetAgentResponse> {
         self.catch_up().await?;
         self.require_live(caller).await?;
-        let mut agent = self.space(caller)?.agent(&request.name, "name")?.clone();
+        let mut agent = self.namespace(caller)?.agent(&request.name, "name")?.clone();
         self.add_status(&caller.namespace, std::slice::from_mut(&mut agent)).await?;
         Ok(GetAgentResponse { agent: Some(agent) })
     }
@@ -148,8 +150,8 @@ impl Broker {
     ) -> Result<ListAgentsResponse> {
         self.catch_up().await?;
         self.require_live(caller).await?;
-        let directory = self.directory();
-        let agents = directory.space(&caller.namespace)?.agents.values().map(Arc::as_ref);
+        let registry = self.registry();
+        let agents = registry.namespace(&caller.namespace)?.agents.values().map(Arc::as_ref);
         let capable =
             agents.filter(|agent| request.capability.is_empty() || agent.can(&request.capability));
         let (mut agents, next_page_token) = Page::of(

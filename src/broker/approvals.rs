@@ -106,9 +106,10 @@ impl Broker {
         request: ListPermittedToolsRequest,
     ) -> Result<ListPermittedToolsResponse> {
         let lease = self.lease_in(caller, &request.lease_token, "")?;
-        let (record, space) = (self.record(&lease.handoff_id).await?, self.space(caller)?);
+        let (record, namespace_state) =
+            (self.record(&lease.handoff_id).await?, self.namespace(caller)?);
         lease.require_current(&record)?;
-        let (policy, agent) = (record.handoff().policy(), space.agent(&caller.name, "")?);
+        let (policy, agent) = (record.handoff().policy(), namespace_state.agent(&caller.name, "")?);
         let permitted =
             |tool: &&String| policy::denial(tool, policy, agent, &caller.role).is_none();
         Ok(ListPermittedToolsResponse {

@@ -94,8 +94,8 @@ impl Broker {
         {
             return Ok(());
         }
-        let space = self.space_for(caller, envelope).await?;
-        let Some(schema) = self.checker.output_schema(envelope, &space).await? else {
+        let namespace_state = self.namespace_for(caller, envelope).await?;
+        let Some(schema) = self.checker.output_schema(envelope, &namespace_state).await? else {
             return Ok(());
         };
         schema.vet(SCHEMA_PATH)?;

@@ -38,8 +38,8 @@ impl Broker {
     ) -> Result<ListPublicKeysResponse> {
         self.catch_up().await?;
         caller.require_administrator()?;
-        let directory = self.directory();
-        let keys = directory
+        let registry = self.registry();
+        let keys = registry
             .keys
             .iter()
             .map(|(id, key)| PublicKey { id: id.clone(), ed25519: key.public_key.clone() });

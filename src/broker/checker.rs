@@ -8,13 +8,13 @@ use tokio::sync::Semaphore;
 
 use crate::{
     audit,
-    directory::Space,
     envelope::{SCHEMA_PATH, ValidSend},
     error::{Error, Result},
     limits::Limits,
     proto::v1::{
         Envelope, HandoffEvent, Route, SendHandoffRequest, submit_result_request::Submission,
     },
+    registry::NamespaceState,
     results::{
         Contract, Judged, check_fixed, check_payload, judge,
         schema::{Direction, Schema},
@@ -60,10 +60,14 @@ impl Checker {
         Self { limits, slots: Arc::new(Semaphore::new(SLOTS as usize)), schemas }
     }
 
-    pub async fn send(&self, request: SendHandoffRequest, space: &Arc<Space>) -> Result<ValidSend> {
+    pub async fn send(
+        &self,
+        request: SendHandoffRequest,
+        namespace_state: &Arc<NamespaceState>,
+    ) -> Result<ValidSend> {
         let bytes = request.encoded_len();
         let send = self.run(bytes, move |limits| ValidSend::new(request, limits)).await?;
-        let schema = self.output_schema(send.envelope(), space).await?;
+        let schema = self.output_schema(send.envelope(), namespace_state).await?;
         if let Some(output) = send
             .envelope()
             .delivery()
@@ -90,10 +94,10 @@ impl Checker {
         routes: &[Route],
         task_type: &String,
         payload: &str,
-        space: &Arc<Space>,
+        namespace_state: &Arc<NamespaceState>,
     ) -> InputViolations {
         let agents: Vec<_> =
-            routes.iter().flat_map(|route| addressed(route, task_type, space)).collect();
+            routes.iter().flat_map(|route| addressed(route, task_type, namespace_state)).collect();
         // Agents of one kind mostly have one schema, which is then applied once.
         let (mut verdicts, mut input_violations) = (HashMap::new(), InputViolations::new());
         for agent in agents {
@@ -102,7 +106,7 @@ impl Checker {
                 continue;
             };
             if !verdicts.contains_key(text) {
-                verdicts.insert(text, self.payload(payload, text, space).await);
+                verdicts.insert(text, self.payload(payload, text, namespace_state).await);
             }
             if let Some(Err(error)) = verdicts.get(text) {
                 let place = format!("the payload does not fit the input schema of {}", agent.name);
@@ -112,9 +116,14 @@ impl Checker {
         input_violations
     }
 
-    async fn payload(&self, payload: &str, schema: &str, space: &Arc<Space>) -> Result<()> {
+    async fn payload(
+        &self,
+        payload: &str,
+        schema: &str,
+        namespace_state: &Arc<NamespaceState>,
+    ) -> Result<()> {
         let (schema, payload) =
-            (self.schema(schema, "", Direction::Input, space).await?, payload.to_owned());
+            (self.schema(schema, "", Direction::Input, namespace_state).await?, payload.to_owned());
         let bytes = weight(payload.len(), Some(&schema));
         self.run(bytes, move |limits| check_payload(&payload, &schema, limits)).await
     }
@@ -124,9 +133,9 @@ impl Checker {
         &self,
         submission: Submission,
         sent: Arc<HandoffEvent>,
-        space: &Arc<Space>,
+        namespace_state: &Arc<NamespaceState>,
     ) -> Result<Judged> {
-        let schema = self.output_schema(sent.content().envelope(), space).await?;
+        let schema = self.output_schema(sent.content().envelope(), namespace_state).await?;
         self.run(weight(submission.encoded_len(), schema.as_deref()), move |limits| {
             let terms = sent.content().envelope().return_contract();
             judge(
@@ -145,11 +154,13 @@ impl Checker {
     pub async fn output_schema(
         &self,
         envelope: &Envelope,
-        space: &Arc<Space>,
+        namespace_state: &Arc<NamespaceState>,
     ) -> Result<Option<Arc<Schema>>> {
         match envelope.return_contract().output_schema_json.as_str() {
             "" => Ok(None),
-            text => self.schema(text, SCHEMA_PATH, Direction::Output, space).await.map(Some),
+            text => {
+                self.schema(text, SCHEMA_PATH, Direction::Output, namespace_state).await.map(Some)
+            }
         }
     }
 
@@ -159,13 +170,14 @@ impl Checker {
         text: &str,
         path: &str,
         direction: Direction,
-        space: &Arc<Space>,
+        namespace_state: &Arc<NamespaceState>,
     ) -> Result<Arc<Schema>> {
         let compile = async {
-            let (text, path, space) = (text.to_owned(), path.to_owned(), space.clone());
+            let (text, path, namespace_state) =
+                (text.to_owned(), path.to_owned(), namespace_state.clone());
             self.apart(text.len(), move |limits| {
                 let library = |name: &str| {
-                    space
+                    namespace_state
                         .schema(name)
                         .map(|named| named.schema_json.clone())
                         .map_err(|error| error.to_string())
@@ -177,7 +189,7 @@ impl Checker {
         // Named schemas never change, so in one namespace a text always means the same.
         let mut key = audit::hash(text.as_bytes());
         key.push(direction as u8);
-        key.extend(space.settings.name.bytes());
+        key.extend(namespace_state.settings.name.bytes());
         self.schemas.get_or_insert_async(&key, compile).await
     }
 

@@ -138,8 +138,8 @@ impl Broker {
         } else {
             (sent, None)
         };
-        let space = self.space_for(caller, binding.content().envelope()).await?;
-        let judged = self.checker.submission(submission, binding.clone(), &space).await?;
+        let namespace_state = self.namespace_for(caller, binding.content().envelope()).await?;
+        let judged = self.checker.submission(submission, binding.clone(), &namespace_state).await?;
         let review = if judged.refusal().is_none() {
             self.review_of(binding, judged.packet()).await?
         } else {
@@ -228,7 +228,12 @@ impl Broker {
         let routes: Vec<_> = new.routes.iter().chain(later).cloned().collect();
         new.input_violations = self
             .checker
-            .input_violations(&routes, &record.handoff().task_type, payload, &self.space(caller)?)
+            .input_violations(
+                &routes,
+                &record.handoff().task_type,
+                payload,
+                &self.namespace(caller)?,
+            )
             .await;
         let mut command = held_command(
             caller,

@@ -66,9 +66,9 @@ impl Broker {
             Some((token, claims)) => {
                 Box::pin(self.identify_by_jwt(token, &claims, presented.namespace)).await?
             }
-            None => auth::identify(presented, &self.directory(), &self.keyring)?,
+            None => auth::identify(presented, &self.registry(), &self.keyring)?,
         };
-        auth::admit(caller, presented, &self.directory()).map(Arc::new)
+        auth::admit(caller, presented, &self.registry()).map(Arc::new)
     }
 
     async fn identify_by_jwt(
@@ -78,13 +78,14 @@ impl Broker {
         namespace: Option<&str>,
     ) -> Result<Caller> {
         let refuse = |cause: &str| Error::unauthenticated(format!("the token {cause}"));
-        let directory = self.directory();
-        let spaces = directory
-            .spaces
+        let registry = self.registry();
+        let namespaces = registry
+            .namespaces
             .iter()
             .filter(|(name, _)| namespace.is_none_or(|wanted| wanted == *name));
-        let issuers =
-            spaces.filter_map(|(name, space)| Some((name, space.settings.agent_issuer.as_ref()?)));
+        let issuers = namespaces.filter_map(|(name, namespace_state)| {
+            Some((name, namespace_state.settings.agent_issuer.as_ref()?))
+        });
         let (namespace, issuer) =
             match issuers.filter(|(_, issuer)| unverified.is_for(issuer)).collect::<Vec<_>>()[..] {
                 [only] => only,
@@ -158,8 +159,9 @@ impl Broker {
         if token.len() > MAX_USER_TOKEN_BYTES {
             return Err(refuse("is over 16 KiB"));
         }
-        let (space, wanted) = (self.space(caller)?, StringList::entries(&policy.scopes));
-        let issuer = space.settings.user_issuer.as_ref();
+        let (namespace_state, wanted) =
+            (self.namespace(caller)?, StringList::entries(&policy.scopes));
+        let issuer = namespace_state.settings.user_issuer.as_ref();
         let claims = match issuer.filter(|_| !token.is_empty()) {
             Some(issuer) => {
                 Some(self.verify(token, issuer).await?.map_err(|fault| refuse(fault.cause()))?)
@@ -208,8 +210,8 @@ impl Broker {
     /// Whether a send with this token is for the end user that a handoff was sent for, or like it for none.
     pub(super) fn is_same_user(&self, first: &Record, token: &str) -> Result<bool> {
         let Some(user) = &first.end_user else { return Ok(token.is_empty()) };
-        let directory = self.directory();
-        let issuer = directory.space(&first.namespace)?.settings.user_issuer.as_ref();
+        let registry = self.registry();
+        let issuer = registry.namespace(&first.namespace)?.settings.user_issuer.as_ref();
         Ok(match (user.identity_digest.is_empty(), user.token_digest.is_empty()) {
             (false, _) => user.identity_digest == identity_digest(token, issuer),
             (_, false) => user.token_digest == audit::hash(token.as_bytes()),

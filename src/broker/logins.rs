@@ -100,7 +100,7 @@ impl Broker {
         }
         // Another replica may have made the token a moment ago. An outage is for the page to report.
         _ = self.catch_up().await;
-        let caller = pass.caller()?.with_role(&self.directory()).ok()?;
+        let caller = pass.caller()?.with_role(&self.registry()).ok()?;
         self.check_standing(&caller).ok().map(|()| Arc::new(caller))
     }
 }

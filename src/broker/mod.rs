@@ -53,11 +53,11 @@ use self::{
 pub use self::{clock::Clock, holding::check_acknowledgment, inspecting::Inspection};
 use crate::{
     auth::{Caller, Keyring, Proof},
-    directory::{Directory, Space},
     error::{Error, Result},
     lifecycle::{Command, Outcome},
     limits::Limits,
     outbound::Destination,
+    registry::{NamespaceState, Registry},
     routing::Breakers,
     store::Store,
     telemetry::{Metrics, Tracer},
@@ -80,7 +80,7 @@ pub struct Broker {
     pub limits: Arc<Limits>,
     keyring: Keyring,
     clock: Clock,
-    directory: watch::Sender<Arc<Directory>>,
+    registry: watch::Sender<Arc<Registry>>,
     jobs: mpsc::UnboundedSender<Job>,
     breakers: watch::Sender<Arc<Breakers>>,
     admission: admission::Admission,
@@ -119,7 +119,7 @@ impl Broker {
             limits,
             keyring,
             clock,
-            directory: watch::Sender::default(),
+            registry: watch::Sender::default(),
             jobs,
             destinations,
             messages_posted: Notify::new(),
@@ -169,8 +169,8 @@ impl Broker {
         }
     }
 
-    fn directory(&self) -> Arc<Directory> {
-        self.directory.borrow().clone()
+    fn registry(&self) -> Arc<Registry> {
+        self.registry.borrow().clone()
     }
 
     fn breakers(&self) -> Arc<Breakers> {
@@ -183,11 +183,11 @@ impl Broker {
     }
 
     fn check_standing(&self, caller: &Caller) -> Result<()> {
-        caller.check_standing(&self.directory(), &self.keyring, self.now_ms())
+        caller.check_standing(&self.registry(), &self.keyring, self.now_ms())
     }
 
-    fn space(&self, caller: &Caller) -> Result<Arc<Space>> {
-        self.directory.borrow().space(&caller.namespace).cloned()
+    fn namespace(&self, caller: &Caller) -> Result<Arc<NamespaceState>> {
+        self.registry.borrow().namespace(&caller.namespace).cloned()
     }
 
     /// Has the batch loop carry a command out. The outcome is on disk.
@@ -209,13 +209,13 @@ impl Broker {
 
     /// Resolves when a wait must end early: plainly at a drain, and with an error at a revocation.
     async fn interruption(&self, caller: &Caller) -> Result<()> {
-        let mut directory = self.directory.subscribe();
+        let mut registry = self.registry.subscribe();
         loop {
-            directory.mark_unchanged();
+            registry.mark_unchanged();
             self.check_standing(caller)?;
             tokio::select! {
                 () = self.draining.cancelled() => return Ok(()),
-                _ = directory.changed() => {}
+                _ = registry.changed() => {}
                 () = expiry_check(caller) => {}
             }
         }

@@ -83,11 +83,13 @@ impl Broker {
     }
 
     async fn standings(&self, only: Option<&str>) -> Result<Vec<Standing>> {
-        let (directory, breakers, now_ms) = (self.directory(), self.breakers(), self.now_ms());
-        let spaces =
-            directory.spaces.iter().filter(|(name, _)| only.is_none_or(|only| only == *name));
-        let agents: Vec<_> = spaces
-            .flat_map(|(namespace, space)| space.agents.keys().map(move |agent| (namespace, agent)))
+        let (registry, breakers, now_ms) = (self.registry(), self.breakers(), self.now_ms());
+        let namespaces =
+            registry.namespaces.iter().filter(|(name, _)| only.is_none_or(|only| only == *name));
+        let agents: Vec<_> = namespaces
+            .flat_map(|(namespace, namespace_state)| {
+                namespace_state.agents.keys().map(move |agent| (namespace, agent))
+            })
             .collect();
         let mut reader = self.store.reader().await?;
         let loads = reader

@@ -68,7 +68,7 @@ impl Broker {
     /// Learns what another replica may have stored a moment ago.
     pub(super) async fn catch_up(&self) -> Result<()> {
         if self.store.shared().is_some() {
-            self.refresh_directory(&mut self.store.reader().await?).await?;
+            self.refresh_registry(&mut self.store.reader().await?).await?;
         }
         Ok(())
     }

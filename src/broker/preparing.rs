@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::{Broker, identity::keep_out, requests::new_id};
 use crate::{
     auth::Caller,
-    directory::Space,
     envelope::{self, SCHEMA_PATH, ValidSend, review},
     error::{Error, Result},
     lifecycle::{NewHandoff, Origin},
     proto::v1::*,
+    registry::NamespaceState,
 };
 
 impl Broker {
@@ -20,17 +20,18 @@ impl Broker {
         mut request: SendHandoffRequest,
         origin: Origin,
     ) -> Result<NewHandoff> {
-        let (space, user_token) = (
-            self.space_for(caller, request.envelope()).await?,
+        let (namespace_state, user_token) = (
+            self.namespace_for(caller, request.envelope()).await?,
             std::mem::take(&mut request.user_token),
         );
         keep_out(&user_token, &request)?;
-        let mut new = NewHandoff::new(id, self.checker.send(request, &space).await?, origin);
+        let mut new =
+            NewHandoff::new(id, self.checker.send(request, &namespace_state).await?, origin);
         let envelope = new.send.envelope();
         // What was once taken can be redriven, even if it would not be taken now.
         if new.inheritance().is_none_or(|inherited| inherited.lease.is_some()) {
             envelope.return_contract().check_return_path()?;
-            let schema = self.checker.output_schema(envelope, &space).await?;
+            let schema = self.checker.output_schema(envelope, &namespace_state).await?;
             schema.iter().try_for_each(|schema| schema.vet(SCHEMA_PATH))?;
         }
         if let Some(url) = envelope.return_contract().return_url() {
@@ -57,8 +58,10 @@ impl Broker {
                 && (inherited.end_user.is_some() || inherited.parent.is_some());
         }
         let routes: Vec<_> = steps.into_iter().flat_map(|step| step.routes).collect();
-        let input_violations =
-            self.checker.input_violations(&routes, &envelope.task().r#type, payload, &space).await;
+        let input_violations = self
+            .checker
+            .input_violations(&routes, &envelope.task().r#type, payload, &namespace_state)
+            .await;
         let stands_alone = new.inheritance().is_some_and(|inherited| inherited.stands_alone);
         let end_user = match new.parent_id().filter(|_| !stands_alone) {
             Some(_) if !user_token.is_empty() => {
@@ -75,19 +78,19 @@ impl Broker {
     }
 
     /// The caller's namespace, with any named schema that another replica has only just stored.
-    pub(super) async fn space_for(
+    pub(super) async fn namespace_for(
         &self,
         caller: &Caller,
         envelope: &Envelope,
-    ) -> Result<Arc<Space>> {
-        let space = self.space(caller)?;
+    ) -> Result<Arc<NamespaceState>> {
+        let namespace_state = self.namespace(caller)?;
         let may_be_behind = self.store.shared().is_some()
             && envelope.return_contract().output_schema_json.contains('@');
-        if may_be_behind && self.checker.output_schema(envelope, &space).await.is_err() {
+        if may_be_behind && self.checker.output_schema(envelope, &namespace_state).await.is_err() {
             self.catch_up().await?;
-            return self.space(caller);
+            return self.namespace(caller);
         }
-        Ok(space)
+        Ok(namespace_state)
     }
 
     /// The review of a draft, if the handoff's contract names a reviewer. `sent` is its first event.

@@ -6,7 +6,6 @@ use super::{Broker, requests::caller_key};
 use crate::{
     audit,
     auth::{Caller, Key},
-    directory::{DEFAULT_NAMESPACE, Directory, Entry, kind},
     error::{Error, Result},
     proto::{
         dynamic,
@@ -14,6 +13,7 @@ use crate::{
         time::timestamp,
         v1::{EventContent, EventReason, HandoffEvent},
     },
+    registry::{DEFAULT_NAMESPACE, Entry, Registry, kind},
     store::{EventRow, Hint, Session},
 };
 
@@ -65,16 +65,15 @@ impl Broker {
         })
     }
 
-    /// Stores the entries that `decide` gives for the directory and the time as they are, unless
+    /// Stores the entries that `decide` gives for the registry and the time as they are, unless
     /// the request is a repeat. If it gives none, nothing is recorded. Says whether it gave any.
     pub(super) async fn administer(
         self: &Arc<Self>,
         caller: &Arc<Caller>,
         act: Act,
-        decide: impl FnOnce(&Directory, i64) -> Result<Vec<Entry>> + Send + 'static,
+        decide: impl FnOnce(&Registry, i64) -> Result<Vec<Entry>> + Send + 'static,
     ) -> Result<bool> {
-        let decide =
-            |directory: &Directory, now_ms, _: &mut Act| Ok((decide(directory, now_ms)?, ()));
+        let decide = |registry: &Registry, now_ms, _: &mut Act| Ok((decide(registry, now_ms)?, ()));
         Ok(self.transact(caller, act, decide).await?.is_none_or(|(changed, ())| changed))
     }
 
@@ -83,20 +82,20 @@ impl Broker {
         self: &Arc<Self>,
         caller: &Arc<Caller>,
         mut act: Act,
-        decide: impl FnOnce(&Directory, i64, &mut Act) -> Result<(Vec<Entry>, T)> + Send + 'static,
+        decide: impl FnOnce(&Registry, i64, &mut Act) -> Result<(Vec<Entry>, T)> + Send + 'static,
     ) -> Result<Option<(bool, T)>> {
         let (broker, caller) = (self.clone(), caller.clone());
         // A task of its own, so that a client that hangs up cancels nothing halfway.
         let transaction = self.tasks.spawn(async move {
             let mut session = broker.store.begin().await?;
             session.lock_registry().await?;
-            let directory = broker.refresh_directory(&mut session).await?;
+            let registry = broker.refresh_registry(&mut session).await?;
             if !session.requests(act.request_key.iter().cloned().collect()).await?.is_empty() {
                 return Ok(None);
             }
             let now_ms = broker.moment(&mut session).await?.0;
             let (revision, (entries, outcome)) =
-                (directory.revision + 1, decide(&directory, now_ms, &mut act)?);
+                (registry.revision + 1, decide(&registry, now_ms, &mut act)?);
             if entries.is_empty() {
                 return Ok(Some((false, outcome)));
             }
@@ -116,70 +115,70 @@ impl Broker {
         transaction.await.map_err(Error::internal)?
     }
 
-    /// The time, and the directory as it is stored at that time.
-    pub(super) async fn moment(&self, session: &mut Session) -> Result<(i64, Arc<Directory>)> {
-        let ((now_ms, revision), known) = (session.moment().await?, self.directory());
-        let directory = if revision > Some(known.revision) {
-            self.refresh_directory(session).await?
+    /// The time, and the registry as it is stored at that time.
+    pub(super) async fn moment(&self, session: &mut Session) -> Result<(i64, Arc<Registry>)> {
+        let ((now_ms, revision), known) = (session.moment().await?, self.registry());
+        let registry = if revision > Some(known.revision) {
+            self.refresh_registry(session).await?
         } else {
             known
         };
-        Ok((self.clock.adjust(now_ms), directory))
+        Ok((self.clock.adjust(now_ms), registry))
     }
 
-    pub(super) async fn refresh_directory(&self, session: &mut Session) -> Result<Arc<Directory>> {
-        let revision = self.directory().revision;
+    pub(super) async fn refresh_registry(&self, session: &mut Session) -> Result<Arc<Registry>> {
+        let revision = self.registry().revision;
         self.learn(session.entries_after(revision).await?)
     }
 
     /// A failover to a standby that was behind, or a restore, can have undone entries.
-    pub(super) async fn reload_directory(&self, session: &mut Session) -> Result<()> {
-        let mut directory = Directory::default();
+    pub(super) async fn reload_registry(&self, session: &mut Session) -> Result<()> {
+        let mut registry = Registry::default();
         for (revision, entry) in session.entries_after(0).await? {
-            directory.revision = revision;
-            directory.apply(&entry)?;
+            registry.revision = revision;
+            registry.apply(&entry)?;
         }
-        self.directory.send_replace(Arc::new(directory));
+        self.registry.send_replace(Arc::new(registry));
         Ok(())
     }
 
-    fn learn(&self, entries: Vec<(i64, Entry)>) -> Result<Arc<Directory>> {
+    fn learn(&self, entries: Vec<(i64, Entry)>) -> Result<Arc<Registry>> {
         let mut applied = Ok(());
-        self.directory.send_if_modified(|directory| {
-            let known = directory.revision;
+        self.registry.send_if_modified(|registry| {
+            let known = registry.revision;
             for (revision, entry) in entries.iter().filter(|(revision, _)| *revision > known) {
-                let directory = Arc::make_mut(directory);
-                directory.revision = *revision;
-                applied = std::mem::replace(&mut applied, Ok(())).and(directory.apply(entry));
+                let registry = Arc::make_mut(registry);
+                registry.revision = *revision;
+                applied = std::mem::replace(&mut applied, Ok(())).and(registry.apply(entry));
             }
-            directory.revision > known
+            registry.revision > known
         });
-        applied.map(|()| self.directory())
+        applied.map(|()| self.registry())
     }
 
     /// Refuses a keyring that lacks a key which this database was used with, and records new keys.
     pub(super) async fn register_keys(&self) -> Result<()> {
         let mut session = self.store.begin().await?;
         session.lock_registry().await?;
-        let directory = self.refresh_directory(&mut session).await?;
-        if let Some(id) = directory.keys.keys().find(|id| self.keyring.key(id).is_none()) {
+        let registry = self.refresh_registry(&mut session).await?;
+        if let Some(id) = registry.keys.keys().find(|id| self.keyring.key(id).is_none()) {
             let cause = format!(
                 "it lacks the key {id}; use the keyring that this database was last run with"
             );
             return Err(Error::local("the keyring does not belong to this database", cause));
         }
-        let new = || self.keyring.keys().filter(|key| !directory.keys.contains_key(&key.id));
+        let new = || self.keyring.keys().filter(|key| !registry.keys.contains_key(&key.id));
         let new_ids: Vec<_> = new().map(|key| key.id.as_str()).collect();
         let entry = |id, public_key: &[u8]| {
             Entry::put("", kind::KEY, id, &KeyRecord { public_key: public_key.into() })
         };
         session
             .put_entries(
-                directory.revision + 1,
+                registry.revision + 1,
                 new().map(|key| entry(&key.id, key.public_key())).collect(),
             )
             .await?;
-        if !directory.keys.is_empty() && !new_ids.is_empty() {
+        if !registry.keys.is_empty() && !new_ids.is_empty() {
             let act = Act {
                 namespace: DEFAULT_NAMESPACE.into(),
                 description: format!("add key {}", new_ids.join(" ")),
@@ -188,7 +187,7 @@ impl Broker {
             let now_ms = self.clock.adjust(session.moment().await?.0);
             record(&mut session, &Caller::system(), &act, now_ms, self.keyring.active()).await?;
         }
-        self.refresh_directory(&mut session).await?;
+        self.refresh_registry(&mut session).await?;
         session.commit().await
     }
 }

@@ -6,40 +6,39 @@ use futures_util::future::try_join_all;
 
 use super::Broker;
 use crate::{
-    directory::Space,
     error::Result,
     lifecycle::{Action, Command},
     proto::{storage::Record, v1::HandoffState},
+    registry::NamespaceState,
     routing,
     store::Filter,
 };
 
 pub async fn run(broker: Arc<Broker>) {
-    let (mut directory, mut done) =
-        (broker.directory.subscribe(), BTreeMap::<String, Arc<Space>>::new());
+    let (mut registry, mut done) =
+        (broker.registry.subscribe(), BTreeMap::<String, Arc<NamespaceState>>::new());
     let following = async {
         loop {
-            let spaces = directory.borrow_and_update().spaces.clone();
-            for (name, space) in spaces {
-                if done
-                    .get(&name)
-                    .is_some_and(|old| old.agents == space.agents && old.roles == space.roles)
-                {
+            let namespaces = registry.borrow_and_update().namespaces.clone();
+            for (name, namespace_state) in namespaces {
+                if done.get(&name).is_some_and(|old| {
+                    old.agents == namespace_state.agents && old.roles == namespace_state.roles
+                }) {
                     continue;
                 }
-                while broker.reroute(&name, &space).await.is_err() {
+                while broker.reroute(&name, &namespace_state).await.is_err() {
                     tokio::time::sleep(Duration::from_secs(1)).await;
                 }
-                done.insert(name, space);
+                done.insert(name, namespace_state);
             }
-            _ = directory.changed().await;
+            _ = registry.changed().await;
         }
     };
     broker.draining.run_until_cancelled(following).await;
 }
 
 impl Broker {
-    async fn reroute(&self, namespace: &str, space: &Space) -> Result<()> {
+    async fn reroute(&self, namespace: &str, namespace_state: &NamespaceState) -> Result<()> {
         // Work that is being queued by the old rules must be on disk before it is looked for.
         _ = self.carry_out(Command::by_system(String::new(), Action::Tick)).await;
         let mut filter = Filter {
@@ -47,7 +46,7 @@ impl Broker {
             ..Filter::tagged(namespace, [])
         };
         while let Some(page) = self.next_page(&mut filter).await? {
-            let astray = page.iter().filter(|record| is_astray(record, space));
+            let astray = page.iter().filter(|record| is_astray(record, namespace_state));
             try_join_all(astray.map(|record| {
                 self.carry_out(Command::by_system(record.id().to_owned(), Action::Tick))
             }))
@@ -57,7 +56,7 @@ impl Broker {
     }
 }
 
-fn is_astray(record: &Record, space: &Space) -> bool {
+fn is_astray(record: &Record, namespace_state: &NamespaceState) -> bool {
     record.ready_at_ms == 0
-        && !routing::candidates(record, space).iter().eq(record.queued_for.keys())
+        && !routing::candidates(record, namespace_state).iter().eq(record.queued_for.keys())
 }

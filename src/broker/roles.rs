@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{Broker, paging::Page, updating::Update};
 use crate::{
     auth::Caller,
-    directory::{DEFAULT_ROLE, Entry, kind},
     error::{Error, Result},
     proto::v1::*,
+    registry::{DEFAULT_ROLE, Entry, kind},
 };
 
 impl Broker {
@@ -26,8 +26,8 @@ impl Broker {
         checks.require(role.rights.len() <= 16, "role.rights", "has over 16 entries");
         checks.finish()?;
         let act = self.act(caller, "put role", &role.name, &request.request_id)?;
-        let updating = self.update(caller, act, move |directory, act| {
-            let stored = directory.space(&namespace)?.role(&role.name, "").ok().map(Arc::as_ref);
+        let updating = self.update(caller, act, move |registry, act| {
+            let stored = registry.namespace(&namespace)?.role(&role.name, "").ok().map(Arc::as_ref);
             let update = Update::of(stored, &role, request.update_mask.as_ref())?;
             act.grant(&update.after);
             Ok((
@@ -46,8 +46,8 @@ impl Broker {
     ) -> Result<ListRolesResponse> {
         self.catch_up().await?;
         caller.require_administrator()?;
-        let space = self.space(caller)?;
-        let all = space.roles.values().chain([space.role(DEFAULT_ROLE, "")?]);
+        let namespace_state = self.namespace(caller)?;
+        let all = namespace_state.roles.values().chain([namespace_state.role(DEFAULT_ROLE, "")?]);
         let by_name: BTreeMap<_, _> = all.map(|role| (&role.name, role.as_ref())).collect();
         let (roles, next_page_token) = Page::of(
             by_name.into_values(),
@@ -65,10 +65,14 @@ impl Broker {
     ) -> Result<DeleteRoleResponse> {
         let act = self.act(caller, "delete role", &request.name, &request.request_id)?;
         let namespace = caller.namespace.clone();
-        self.administer(caller, act, move |directory, _| {
-            let space = directory.space(&namespace)?;
-            let name = &space.role(&request.name, "name")?.name;
-            match space.agents.values().find(|agent| agent.role == *name && name != DEFAULT_ROLE) {
+        self.administer(caller, act, move |registry, _| {
+            let namespace_state = registry.namespace(&namespace)?;
+            let name = &namespace_state.role(&request.name, "name")?.name;
+            match namespace_state
+                .agents
+                .values()
+                .find(|agent| agent.role == *name && name != DEFAULT_ROLE)
+            {
                 Some(agent) => Err(Error::at(
                     ErrorReason::WrongState,
                     "name",

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::{Broker, paging::Page};
 use crate::{
     auth::Caller,
-    directory::{Entry, kind},
     error::{Error, Result},
     packet,
     proto::v1::*,
+    registry::{Entry, kind},
     results::schema::{Direction, breaks, is_schema_name, version_before},
 };
 
@@ -29,16 +29,19 @@ impl Broker {
                 "must be like `report@1`: a name, `@` and a version",
             ));
         }
-        let space = self.space(caller)?;
-        let compiled =
-            self.checker.schema(&schema.schema_json, PATH, Direction::Output, &space).await?;
+        let namespace_state = self.namespace(caller)?;
+        let compiled = self
+            .checker
+            .schema(&schema.schema_json, PATH, Direction::Output, &namespace_state)
+            .await?;
         let mut response = CreateSchemaResponse::default();
-        if !space.schemas.contains_key(&schema.name) {
+        if !namespace_state.schemas.contains_key(&schema.name) {
             compiled.vet(PATH)?;
-            let known = space.schemas.keys().map(String::as_str);
+            let known = namespace_state.schemas.keys().map(String::as_str);
             if let Some(name) = version_before(&schema.name, known) {
-                let text = &space.schema(name)?.schema_json;
-                let old = self.checker.schema(text, PATH, Direction::Output, &space).await?;
+                let text = &namespace_state.schema(name)?.schema_json;
+                let old =
+                    self.checker.schema(text, PATH, Direction::Output, &namespace_state).await?;
                 let bytes = old.text_bytes() + compiled.text_bytes();
                 let compare =
                     move |limits: &_| Ok(breaks(&old, &compiled, Direction::Output, limits));
@@ -48,11 +51,11 @@ impl Broker {
         }
         let namespace = caller.namespace.clone();
         let changed = self
-            .administer(caller, act, move |directory, _| {
+            .administer(caller, act, move |registry, _| {
                 let meaning = |schema: &NamedSchema| {
                     packet::parse(&schema.schema_json).map(|value| value.canonical())
                 };
-                match directory.space(&namespace)?.schemas.get(&schema.name) {
+                match registry.namespace(&namespace)?.schemas.get(&schema.name) {
                     None => Ok(vec![Entry::put(&namespace, kind::SCHEMA, &schema.name, &schema)]),
                     Some(stored) if meaning(stored) == meaning(&schema) => Ok(Vec::new()),
                     Some(_) => {
@@ -75,7 +78,9 @@ impl Broker {
     ) -> Result<GetSchemaResponse> {
         self.catch_up().await?;
         self.require_live(caller).await?;
-        Ok(GetSchemaResponse { schema: Some(self.space(caller)?.schema(&request.name)?.clone()) })
+        Ok(GetSchemaResponse {
+            schema: Some(self.namespace(caller)?.schema(&request.name)?.clone()),
+        })
     }
 
     pub async fn list_schemas(
@@ -86,7 +91,7 @@ impl Broker {
         self.catch_up().await?;
         self.require_live(caller).await?;
         let named = |name: &String| NamedSchema { name: name.clone(), ..NamedSchema::default() };
-        let names: Vec<_> = self.space(caller)?.schemas.keys().map(named).collect();
+        let names: Vec<_> = self.namespace(caller)?.schemas.keys().map(named).collect();
         let (schemas, next_page_token) = Page::of(
             names.iter(),
             |schema| &schema.name,

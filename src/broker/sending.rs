@@ -64,7 +64,7 @@ impl Broker {
                 reservation = Some(self.reserve_backlog(caller).await?);
             }
             let new = self.prepare(caller, id.clone(), request, origin).await?;
-            if self.space(caller)?.settings.warnings_are_errors {
+            if self.namespace(caller)?.settings.warnings_are_errors {
                 warnings::as_errors(&warnings)?;
             }
             Ok(NewHandoff { fingerprint, ..new })

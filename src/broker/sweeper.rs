@@ -141,15 +141,15 @@ impl Broker {
         let health = &self.health;
         // A transaction, since a database that can only be read is not serving.
         let mut session = self.store.begin().await?;
-        let known = self.directory().revision;
+        let known = self.registry().revision;
         let (database_ms, revision) = session.moment().await?;
         if revision.is_some_and(|stored| stored < known || health.is_down()) {
-            self.reload_directory(&mut session).await?;
+            self.reload_registry(&mut session).await?;
         }
         let now_ms = self.clock.adjust(database_ms);
         health.next_sweep_ms.store(now_ms + INTERVAL_MS, Relaxed);
         let timers = session.timers(TIMERS_PER_SWEEP).await?;
-        self.refresh_directory(&mut session).await?;
+        self.refresh_registry(&mut session).await?;
         if health.is_in_doubt.swap(false, Relaxed) || health.is_down() {
             session.pulse(now_ms).await?;
         }

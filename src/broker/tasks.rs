@@ -7,10 +7,10 @@ use prost::Message;
 use super::{Broker, requests::handoff_id, stopping};
 use crate::{
     auth::Caller,
-    directory::DEFAULT_NAMESPACE,
     error::{Error, Result},
     packet::a2a::Snapshot,
     proto::{storage::Record, v1::*},
+    registry::DEFAULT_NAMESPACE,
     text::clip,
 };
 
@@ -21,7 +21,7 @@ impl Broker {
     /// An agent as its card shows it. Without a caller, only the default namespace is seen.
     pub async fn agent_on_card(&self, caller: Option<&Caller>, name: &str) -> Result<Arc<Agent>> {
         let namespace = caller.map_or(DEFAULT_NAMESPACE, |caller| &caller.namespace);
-        let known = || self.directory().spaces.get(namespace)?.agents.get(name).cloned();
+        let known = || self.registry().namespaces.get(namespace)?.agents.get(name).cloned();
         if known().is_none() && caller.is_some() {
             self.catch_up().await?;
         }
@@ -32,8 +32,8 @@ impl Broker {
 
     /// The caller's fellow agent, if it has exactly one.
     pub fn only_fellow(&self, caller: &Caller) -> Option<String> {
-        let space = self.space(caller).ok()?;
-        let mut others = space.agents.keys().filter(|name| **name != caller.name);
+        let namespace_state = self.namespace(caller).ok()?;
+        let mut others = namespace_state.agents.keys().filter(|name| **name != caller.name);
         others.next().filter(|_| others.next().is_none()).cloned()
     }
 

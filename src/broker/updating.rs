@@ -8,10 +8,10 @@ use prost_types::FieldMask;
 use super::{Broker, registry::Act};
 use crate::{
     auth::Caller,
-    directory::{Directory, Entry},
     error::{Error, Result},
     packet,
     proto::{dynamic, v1::FieldChange},
+    registry::{Entry, Registry},
     text::clip,
 };
 
@@ -60,12 +60,11 @@ impl Broker {
         self: &Arc<Self>,
         caller: &Arc<Caller>,
         act: Act,
-        decide: impl FnOnce(&Directory, &mut Act) -> Result<(Vec<Entry>, Vec<FieldChange>)>
+        decide: impl FnOnce(&Registry, &mut Act) -> Result<(Vec<Entry>, Vec<FieldChange>)>
         + Send
         + 'static,
     ) -> Result<(bool, Vec<FieldChange>)> {
-        let decided =
-            self.transact(caller, act, |directory, _, act| decide(directory, act)).await?;
+        let decided = self.transact(caller, act, |registry, _, act| decide(registry, act)).await?;
         Ok(decided.unwrap_or((true, Vec::new())))
     }
 }

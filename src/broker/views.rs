@@ -139,8 +139,8 @@ impl Broker {
         Outcome { record, remaining, .. }: &Outcome,
     ) -> Result<Delivery> {
         let mut content = self.content(record, true).await?;
-        let space = self.directory().space(&record.namespace)?.clone();
-        let schema = self.checker.output_schema(content.envelope(), &space).await?;
+        let namespace_state = self.registry().namespace(&record.namespace)?.clone();
+        let schema = self.checker.output_schema(content.envelope(), &namespace_state).await?;
         let user_token = self.user_token(record).await?;
         Ok(Delivery {
             bundled_output_schema_json: schema

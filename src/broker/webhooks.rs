@@ -10,12 +10,12 @@ use tokio::task::JoinSet;
 use super::{Broker, pushing, requests::lasting_name};
 use crate::{
     auth::Caller,
-    directory::Directory,
     error::{Error, Result},
     json::Json,
     outbound::{self, Answer, Destination},
     packet,
     proto::{SYSTEM, storage::Record, time, v1::*},
+    registry::Registry,
     routing::qualified,
     store::OutboxMessage,
 };
@@ -47,16 +47,14 @@ pub fn origin_of(url: &str) -> String {
 }
 
 /// What is to be told of an event.
-pub fn messages(
-    event: &HandoffEvent,
-    record: &Record,
-    directory: &Directory,
-) -> Vec<OutboxMessage> {
+pub fn messages(event: &HandoffEvent, record: &Record, registry: &Registry) -> Vec<OutboxMessage> {
     let has_entered = |is_kind: fn(HandoffState) -> bool| {
         event.state != event.previous_state && is_kind(event.state())
     };
-    let of_namespace =
-        directory.spaces.get(&record.namespace).map_or("", |space| &space.settings.webhook_url);
+    let of_namespace = registry
+        .namespaces
+        .get(&record.namespace)
+        .map_or("", |namespace_state| &namespace_state.settings.webhook_url);
     let wanted = [
         (RESULT, record.plan().return_url.as_str(), has_entered(HandoffState::is_ready)),
         (APPROVAL, of_namespace, event.reason() == EventReason::ApprovalRequested),

@@ -11,9 +11,9 @@ use super::{
     updating::{Replace, print_changes},
 };
 use crate::{
-    directory::DEFAULT_ROLE,
     error::Result,
     proto::{Word, v1::*},
+    registry::DEFAULT_ROLE,
 };
 
 #[derive(Args)]

@@ -12,11 +12,11 @@ use super::{
 };
 use crate::{
     client::Client,
-    directory::{DEFAULT_ROLE, unknown},
     error::{Error, Result},
     json::Json,
     packet::{self, join, members, unknown_key},
     proto::v1::*,
+    registry::{DEFAULT_ROLE, unknown},
 };
 
 const SECTIONS: [&str; 3] = ["schemas", "roles", "agents"];

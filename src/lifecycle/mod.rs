@@ -46,13 +46,13 @@ pub use self::{
 };
 use crate::{
     auth::{Caller, LeaseId},
-    directory::Directory,
     error::Error,
     limits::Limits,
     proto::{
         storage::{EndUser, PushTarget},
         v1::{Acknowledgment, Agent, BreakerState, EventContent, ModelUsage, Review},
     },
+    registry::Registry,
     routing::Breakers,
 };
 
@@ -63,7 +63,7 @@ pub struct Env<'a> {
     /// When this server last came back from an outage, its start included.
     pub resumed_at_ms: i64,
     pub limits: &'a Limits,
-    pub directory: &'a Directory,
+    pub registry: &'a Registry,
     pub breakers: &'a Breakers,
     /// Set if this server exports traces.
     pub sampler: Option<telemetry::Sampler<'a>>,
@@ -71,7 +71,7 @@ pub struct Env<'a> {
 
 impl Env<'_> {
     fn agent(&self, namespace: &str, name: &str) -> Option<&Agent> {
-        self.directory.spaces.get(namespace)?.agents.get(name).map(Arc::as_ref)
+        self.registry.namespaces.get(namespace)?.agents.get(name).map(Arc::as_ref)
     }
 
     /// Whether what it may be given depends on what other replicas give it.

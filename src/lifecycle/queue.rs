@@ -13,7 +13,9 @@ use crate::{
 
 impl Transition<'_> {
     pub(super) fn candidates(&self) -> Vec<String> {
-        self.space().map(|space| routing::candidates(&self.record, space)).unwrap_or_default()
+        self.namespace()
+            .map(|namespace_state| routing::candidates(&self.record, namespace_state))
+            .unwrap_or_default()
     }
 
     /// Every transition ends with this. It also drops the delays that have passed.

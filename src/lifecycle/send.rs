@@ -178,16 +178,17 @@ impl Transition<'_> {
         needs.check(
             reviewer,
             "envelope.return_contract.reviewer",
-            self.space()?,
+            self.namespace()?,
             &InputViolations::new(),
         )?;
-        let sole = needs.sole_candidate(reviewer, self.space()?);
+        let sole = needs.sole_candidate(reviewer, self.namespace()?);
         self.record.plan_mut().barred.extend(sole);
         Ok(())
     }
 
     fn check_routes(&self, new: &NewHandoff) -> Result<()> {
-        let (envelope, space, plan) = (new.send.envelope(), self.space()?, self.record.plan());
+        let (envelope, namespace_state, plan) =
+            (new.send.envelope(), self.namespace()?, self.record.plan());
         let needs = Needs::of(&self.record);
         for (number, step) in
             plan.steps.iter().enumerate().skip(self.record.position().step as usize)
@@ -201,7 +202,7 @@ impl Transition<'_> {
                 } else {
                     envelope::route_path(envelope, number, index)
                 };
-                needs.check(route, &path, space, &new.input_violations)?;
+                needs.check(route, &path, namespace_state, &new.input_violations)?;
             }
         }
         Ok(())

@@ -25,11 +25,12 @@ impl Transition<'_> {
     pub(super) fn authorize(&mut self, asked: &AskedCall) -> Result<()> {
         self.check_history(FULL)?;
         self.renew(None);
-        let (space, policy) = (self.space()?, self.record.handoff().policy());
-        let agent = space.agent(&self.caller.name, "")?;
+        let (namespace_state, policy) = (self.namespace()?, self.record.handoff().policy());
+        let agent = namespace_state.agent(&self.caller.name, "")?;
         let left = self.working_set.remaining_budget(&self.record);
         let is_spent = left.max_tool_calls == Some(0) || self.spent_limit().is_some();
-        let denial = policy::denial(&asked.call.tool, policy, agent, space.role(&agent.role, "")?);
+        let denial =
+            policy::denial(&asked.call.tool, policy, agent, namespace_state.role(&agent.role, "")?);
         let mut call = asked.call.clone();
         if let Some(reason) = denial.or(is_spent.then_some(DenialReason::BudgetSpent)) {
             self.deny(call, reason);

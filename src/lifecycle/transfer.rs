@@ -51,7 +51,7 @@ impl Transition<'_> {
             needs.check(
                 route,
                 &format!("routes[{index}]"),
-                self.space()?,
+                self.namespace()?,
                 &new.input_violations,
             )?;
         }
@@ -59,7 +59,7 @@ impl Transition<'_> {
         let needs = Needs { reachable: &needs.plan.reachable_by_sender, ..needs };
         for route in needs.plan.steps.iter().skip(step as usize + 1).flat_map(|step| &step.routes) {
             needs
-                .check(route, "transfer", self.space()?, &new.input_violations)
+                .check(route, "transfer", self.namespace()?, &new.input_violations)
                 .map_err(|error| error.within("a later step"))?;
         }
 

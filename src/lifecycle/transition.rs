@@ -8,7 +8,6 @@ use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use super::{Action, Command, Consequence, Env, TaskClaim, WorkingSet};
 use crate::{
     auth::Caller,
-    directory::Space,
     error::{Error, Result},
     policy,
     proto::{
@@ -20,6 +19,7 @@ use crate::{
             ModelUsage, Policy, Review, Spend,
         },
     },
+    registry::NamespaceState,
     routing::{Throttle, qualified},
 };
 
@@ -92,8 +92,8 @@ impl<'a> Transition<'a> {
         Change { record: self.record, events: self.events, effects: self.effects }
     }
 
-    pub fn space(&self) -> Result<&'a Space> {
-        self.env.directory.space(&self.record.namespace).map(Arc::as_ref)
+    pub fn namespace(&self) -> Result<&'a NamespaceState> {
+        self.env.registry.namespace(&self.record.namespace).map(Arc::as_ref)
     }
 
     pub fn parent(&self) -> Option<&'a Record> {

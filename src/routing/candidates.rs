@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    directory::{Space, unknown},
     error::{Error, Result},
     proto::{
         Word,
         storage::{Plan, Record},
         v1::{Agent, ErrorReason, Policy, Route, StringList},
     },
+    registry::{NamespaceState, unknown},
 };
 
 /// The agents whose input schema a payload does not fit, and why.
@@ -33,24 +33,26 @@ fn capabilities<'a>(route: &'a Route, task_type: &'a String) -> &'a [String] {
 pub fn addressed<'a>(
     route: &'a Route,
     task_type: &'a String,
-    space: &'a Space,
+    namespace_state: &'a NamespaceState,
 ) -> impl Iterator<Item = &'a Agent> {
-    let everyone = space.agents.values().take(if route.agent.is_empty() { usize::MAX } else { 0 });
-    let agents = space.agents.get(&route.agent).into_iter().chain(everyone).map(AsRef::as_ref);
+    let everyone =
+        namespace_state.agents.values().take(if route.agent.is_empty() { usize::MAX } else { 0 });
+    let agents =
+        namespace_state.agents.get(&route.agent).into_iter().chain(everyone).map(AsRef::as_ref);
     agents.filter(|agent: &&Agent| {
         capabilities(route, task_type).iter().all(|capability| agent.can(capability))
     })
 }
 
 /// The agents that could take a handoff on its current route.
-pub fn candidates(record: &Record, space: &Space) -> Vec<String> {
+pub fn candidates(record: &Record, namespace_state: &NamespaceState) -> Vec<String> {
     let (needs, Some(route)) = (Needs::of(record), record.route()) else { return Vec::new() };
     let is_out = |agent: &Agent| {
         record.position().rejected_by.contains(&agent.name)
             || needs.plan.excluded.contains(&agent.name)
-            || needs.lack(agent, space).is_some()
+            || needs.lack(agent, namespace_state).is_some()
     };
-    addressed(route, needs.task_type, space)
+    addressed(route, needs.task_type, namespace_state)
         .filter(|agent| !is_out(agent))
         .map(|agent| agent.name.clone())
         .collect()
@@ -68,8 +70,8 @@ impl<'a> Needs<'a> {
     }
 
     /// Why the agent cannot take the work, if it cannot.
-    fn lack(&self, agent: &Agent, space: &Space) -> Option<String> {
-        let Ok(role) = space.role(&agent.role, "") else {
+    fn lack(&self, agent: &Agent, namespace_state: &NamespaceState) -> Option<String> {
+        let Ok(role) = namespace_state.role(&agent.role, "") else {
             return Some("has a role that does not exist".into());
         };
         let (description, classification) = (agent.description(), self.policy.classification());
@@ -97,9 +99,13 @@ impl<'a> Needs<'a> {
     }
 
     /// The agent that alone could serve a route, if there is exactly one.
-    pub fn sole_candidate(&self, route: &Route, space: &Space) -> Option<String> {
-        let mut able = addressed(route, self.task_type, space)
-            .filter(|agent| self.lack(agent, space).is_none());
+    pub fn sole_candidate(
+        &self,
+        route: &Route,
+        namespace_state: &NamespaceState,
+    ) -> Option<String> {
+        let mut able = addressed(route, self.task_type, namespace_state)
+            .filter(|agent| self.lack(agent, namespace_state).is_none());
         able.next().filter(|_| able.next().is_none()).map(|agent| agent.name.clone())
     }
 
@@ -108,13 +114,13 @@ impl<'a> Needs<'a> {
         &self,
         route: &Route,
         path: &str,
-        space: &Space,
+        namespace_state: &NamespaceState,
         input_violations: &InputViolations,
     ) -> Result<()> {
         let mut lacks = Vec::new();
         let mut violation = None;
-        for agent in addressed(route, self.task_type, space) {
-            match (self.lack(agent, space), input_violations.get(&agent.name)) {
+        for agent in addressed(route, self.task_type, namespace_state) {
+            match (self.lack(agent, namespace_state), input_violations.get(&agent.name)) {
                 (None, None) => return Ok(()),
                 (None, Some(error)) => violation = violation.or(Some(error)),
                 (Some(lack), _) => lacks.push(format!("{} {lack}", agent.name)),
@@ -123,7 +129,7 @@ impl<'a> Needs<'a> {
         lacks.truncate(5);
         match violation {
             Some(error) => Err(error.clone()),
-            None if lacks.is_empty() => Err(self.nobody_addressed(route, path, space)),
+            None if lacks.is_empty() => Err(self.nobody_addressed(route, path, namespace_state)),
             None => Err(Error::at(
                 ErrorReason::NoCandidate,
                 path,
@@ -132,12 +138,17 @@ impl<'a> Needs<'a> {
         }
     }
 
-    fn nobody_addressed(&self, route: &Route, path: &str, space: &Space) -> Error {
+    fn nobody_addressed(
+        &self,
+        route: &Route,
+        path: &str,
+        namespace_state: &NamespaceState,
+    ) -> Error {
         let wanted = capabilities(route, self.task_type);
         let missing =
             |cause| Error::at(ErrorReason::NoCandidate, &format!("{path}.capabilities"), cause);
         if !route.agent.is_empty() {
-            return space.agent(&route.agent, &format!("{path}.agent")).map_or_else(
+            return namespace_state.agent(&route.agent, &format!("{path}.agent")).map_or_else(
                 |unknown| unknown,
                 |agent| {
                     missing(format!(
@@ -154,7 +165,7 @@ impl<'a> Needs<'a> {
                 "a receiver is required: name an agent, a capability or a task type",
             );
         }
-        let agents = space.agents.values();
+        let agents = namespace_state.agents.values();
         let known: BTreeSet<_> = agents
             .flat_map(|agent| agent.capabilities.iter().filter(|name| agent.can(name)))
             .map(String::as_str)

@@ -6,8 +6,8 @@ use super::{
     session::{Table, params},
 };
 use crate::{
-    directory::{Entry, kind},
     error::Result,
+    registry::{Entry, kind},
     routing::qualified,
 };
 

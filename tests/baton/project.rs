@@ -54,16 +54,8 @@ const LAYERS: [(&[&str], &[&str]); 6] = [
     (&["lifecycle", "routing", "policy", "auth", "audit", "rollup"], PURE),
     (
         &[
-            "directory",
-            "envelope",
-            "error",
-            "json",
-            "limits",
-            "packet",
-            "period",
-            "proto",
-            "results",
-            "text",
+            "registry", "envelope", "error", "json", "limits", "packet", "period", "proto",
+            "results", "text",
         ],
         PURE,
     ),

@@ -96,7 +96,7 @@ fn hints<'a>(working_set: &'a WorkingSet, broker: &'a Broker) -> impl Iterator<I
         .filter(|(before, record)| before.is_some_and(|before| record.is_after(before)));
     let is_limited = |agent: &String| {
         let limit = |(namespace, name)| {
-            Some(broker.directory().spaces.get(namespace)?.agents.get(name)?.max_concurrent)
+            Some(broker.registry().namespaces.get(namespace)?.agents.get(name)?.max_concurrent)
         };
         agent.split_once('/').and_then(limit) > Some(0)
     };

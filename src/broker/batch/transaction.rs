@@ -56,7 +56,7 @@ pub async fn run(
     session.lock_names([&keys[..], &tasks].concat()).await?;
     let mut requests = session.requests(keys).await?;
     let mut working_set = load(&mut session, &commands, &requests, tasks).await?;
-    let (now_ms, directory) = broker.moment(&mut session).await?;
+    let (now_ms, registry) = broker.moment(&mut session).await?;
     let breakers = broker.breakers();
     let sampler =
         broker.tracer.as_ref().map(|tracer| |trace_id, parent| tracer.samples(trace_id, parent));
@@ -65,7 +65,7 @@ pub async fn run(
         now_ms,
         resumed_at_ms: broker.health.resumed_at_ms(),
         limits: &broker.limits,
-        directory: &directory,
+        registry: &registry,
         breakers: &breakers,
     };
 
@@ -105,7 +105,7 @@ pub async fn run(
     let pushes =
         working_set.changes().flat_map(|(before, record)| pushing::messages(before, record));
     let messages: Vec<_> = told
-        .flat_map(|(event, record)| webhooks::messages(event, record, &directory))
+        .flat_map(|(event, record)| webhooks::messages(event, record, &registry))
         .chain(pushes)
         .collect();
     let has_messages = !messages.is_empty();

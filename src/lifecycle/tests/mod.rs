@@ -10,7 +10,6 @@ use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use super::*;
 use crate::{
     auth::Proof,
-    directory::{DEFAULT_NAMESPACE, Entry, kind},
     envelope::ValidSend,
     proto::{
         storage::Record,
@@ -20,6 +19,7 @@ use crate::{
             task::Due, *,
         },
     },
+    registry::{DEFAULT_NAMESPACE, Entry, kind},
     results::{
         Contract, judge,
         schema::{Direction, Schema},
@@ -69,7 +69,7 @@ fn command() -> impl Strategy<Value = Command> {
 struct Model {
     working_set: WorkingSet,
     limits: Limits,
-    directory: Directory,
+    registry: Registry,
     schema: Schema,
     now_ms: i64,
     ids: Vec<String>,
@@ -93,9 +93,9 @@ fn contract() -> ReturnContract {
 
 impl Model {
     fn new(seed: [u8; 32]) -> Self {
-        let (limits, mut directory) = (Limits::default(), Directory::default());
+        let (limits, mut registry) = (Limits::default(), Registry::default());
         let agent = Agent { name: "analyst".into(), ..Default::default() };
-        directory.apply(&Entry::put(DEFAULT_NAMESPACE, kind::AGENT, "analyst", &agent)).unwrap();
+        registry.apply(&Entry::put(DEFAULT_NAMESPACE, kind::AGENT, "analyst", &agent)).unwrap();
         let schema =
             Schema::compile(SCHEMA, "", Direction::Output, &|name| Err(name.into()), &limits)
                 .unwrap();
@@ -103,7 +103,7 @@ impl Model {
         Self {
             working_set: WorkingSet::new(seed),
             limits,
-            directory,
+            registry,
             schema,
             now_ms: 1 << 40,
             ids,
@@ -118,7 +118,7 @@ impl Model {
             now_ms: self.now_ms,
             resumed_at_ms: 0,
             limits: &self.limits,
-            directory: &self.directory,
+            registry: &self.registry,
             breakers: &Breakers::default(),
         };
         let (before, events) = (self.working_set.get(id).cloned(), self.working_set.appended.len());
@@ -326,7 +326,7 @@ fn backoffs_grow_and_are_spread_over_their_whole_range() {
         now_ms: 0,
         resumed_at_ms: 0,
         limits: &model.limits,
-        directory: &model.directory,
+        registry: &model.registry,
         breakers: &Breakers::default(),
     };
     let mut step =

@@ -70,9 +70,9 @@ impl Entry {
 }
 
 #[derive(Debug, Clone)]
-pub struct Directory {
+pub struct Registry {
     pub revision: i64,
-    pub spaces: BTreeMap<String, Arc<Space>>,
+    pub namespaces: BTreeMap<String, Arc<NamespaceState>>,
     /// The keys that have been used with this database, by id.
     pub keys: BTreeMap<String, KeyRecord>,
     /// Each token's namespace and description, by the hash of its secret.
@@ -81,7 +81,7 @@ pub struct Directory {
 
 /// One namespace and all that is in it.
 #[derive(Debug, Clone, Default)]
-pub struct Space {
+pub struct NamespaceState {
     pub settings: Namespace,
     pub agents: BTreeMap<String, Arc<Agent>>,
     /// The names of agents that were removed, and are not in use.
@@ -92,39 +92,40 @@ pub struct Space {
     pub credentials: BTreeMap<String, Arc<Credential>>,
 }
 
-impl Default for Directory {
+impl Default for Registry {
     fn default() -> Self {
-        let mut space = Space::default();
-        space.settings.name = DEFAULT_NAMESPACE.into();
-        let spaces = BTreeMap::from([(DEFAULT_NAMESPACE.into(), Arc::new(space))]);
-        Self { revision: 0, spaces, keys: BTreeMap::new(), tokens: HashMap::new() }
+        let mut namespace_state = NamespaceState::default();
+        namespace_state.settings.name = DEFAULT_NAMESPACE.into();
+        let namespaces = BTreeMap::from([(DEFAULT_NAMESPACE.into(), Arc::new(namespace_state))]);
+        Self { revision: 0, namespaces, keys: BTreeMap::new(), tokens: HashMap::new() }
     }
 }
 
-impl Directory {
+impl Registry {
     pub fn apply(&mut self, entry: &Entry) -> Result<()> {
         if entry.kind == kind::KEY {
             self.keys.extend(entry.decode()?.map(|key| (entry.name.clone(), key)));
             return Ok(());
         }
-        let space = Arc::make_mut(self.spaces.entry(entry.namespace.clone()).or_default());
+        let namespace_state =
+            Arc::make_mut(self.namespaces.entry(entry.namespace.clone()).or_default());
         match entry.kind.as_str() {
-            kind::NAMESPACE => space.settings = entry.decode()?.unwrap_or_default(),
+            kind::NAMESPACE => namespace_state.settings = entry.decode()?.unwrap_or_default(),
             kind::AGENT => {
-                replace(&mut space.agents, entry)?;
+                replace(&mut namespace_state.agents, entry)?;
                 match entry.body {
-                    Some(_) => space.removed.remove(&entry.name),
-                    None => space.removed.insert(entry.name.clone()),
+                    Some(_) => namespace_state.removed.remove(&entry.name),
+                    None => namespace_state.removed.insert(entry.name.clone()),
                 };
             }
-            kind::GENERATION => _ = replace(&mut space.generations, entry)?,
-            kind::ROLE => _ = replace(&mut space.roles, entry)?,
-            kind::SCHEMA => _ = replace(&mut space.schemas, entry)?,
+            kind::GENERATION => _ = replace(&mut namespace_state.generations, entry)?,
+            kind::ROLE => _ = replace(&mut namespace_state.roles, entry)?,
+            kind::SCHEMA => _ = replace(&mut namespace_state.schemas, entry)?,
             kind::TOKEN => {
-                if let Some(old) = replace(&mut space.credentials, entry)? {
+                if let Some(old) = replace(&mut namespace_state.credentials, entry)? {
                     self.tokens.remove(&old.secret_hash);
                 }
-                if let Some(new) = space.credentials.get(&entry.name) {
+                if let Some(new) = namespace_state.credentials.get(&entry.name) {
                     let token = (entry.namespace.clone(), new.token.clone().unwrap_or_default());
                     self.tokens.insert(new.secret_hash.clone(), Arc::new(token));
                 }
@@ -135,9 +136,9 @@ impl Directory {
         Ok(())
     }
 
-    pub fn space(&self, namespace: &str) -> Result<&Arc<Space>> {
-        self.spaces.get(namespace).ok_or_else(|| {
-            let known = self.spaces.keys().map(String::as_str);
+    pub fn namespace(&self, namespace: &str) -> Result<&Arc<NamespaceState>> {
+        self.namespaces.get(namespace).ok_or_else(|| {
+            let known = self.namespaces.keys().map(String::as_str);
             unknown(ErrorReason::NotFound, "", "namespace", namespace, known)
         })
     }
@@ -145,7 +146,7 @@ impl Directory {
     /// What must be stored with an agent that is registered now, if a removed one had its name.
     pub fn new_generation(&self, namespace: &str, name: &str) -> Option<Entry> {
         let generation = Generation { number: self.revision + 1 };
-        let is_reused = self.spaces.get(namespace)?.removed.contains(name);
+        let is_reused = self.namespaces.get(namespace)?.removed.contains(name);
         is_reused.then(|| Entry::put(namespace, kind::GENERATION, name, &generation))
     }
 
@@ -154,7 +155,7 @@ impl Directory {
     }
 }
 
-impl Space {
+impl NamespaceState {
     /// `path` is the field that named it.
     pub fn agent(&self, name: &str, path: &str) -> Result<&Agent> {
         self.agents.get(name).map(Arc::as_ref).ok_or_else(|| {
