@@ -35,7 +35,7 @@ pub struct Caller {
 pub enum Proof {
     Operator(Vec<u8>),
     Token(Vec<u8>),
-    /// Holds until this time.
+    /// A JWT, with the time at which it expires.
     Jwt(i64),
     Spiffe(String),
     Lease(LeaseId),

@@ -34,7 +34,7 @@ impl Pass {
         })
     }
 
-    /// Its standing is yet to be checked.
+    /// Gives the caller that the pass stands for, whose credential may have been revoked since.
     pub fn caller(self) -> Option<Caller> {
         let proof = match self.proof? {
             pass::Proof::OperatorHash(hash) => Proof::Operator(hash),

@@ -85,7 +85,7 @@ impl Broker {
         }
         let mut response = answer(&call);
         if call.denial_reason() == DenialReason::ApprovalDenied {
-            // Those from before a redrive can be read only all together.
+            // Approvals from before a redrive share one event, so all of them are read to find this one.
             let denied = record
                 .approvals
                 .iter()

@@ -136,7 +136,7 @@ impl Broker {
                 ids.extend((!has_live && !is_erased).then_some(id));
             }
         }
-        // What leads to the others goes last, so that a repeat after a crash still finds them.
+        // The handoffs that were asked for are erased last, so that a repeat after a crash finds their copies.
         for chunk in ids.rchunks(128) {
             let erase = |id: &String| {
                 self.carry_out(Command {

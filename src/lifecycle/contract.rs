@@ -13,10 +13,10 @@ use crate::{
 
 #[derive(Debug, Clone)]
 pub struct NewSchema {
-    /// On the parent.
+    /// The lease on the parent, under which the child was sent again.
     pub lease: LeaseId,
     pub schema_json: String,
-    /// The draft that was held against it.
+    /// The child's draft at the time when it was checked against the new schema.
     pub draft: Option<Pointer>,
     pub draft_fits: bool,
 }

@@ -152,7 +152,7 @@ pub enum Consequence {
         review_id: String,
         verdict: Option<Review>,
     },
-    /// For the handoff that keeps the token.
+    /// A fresh end user's token, which goes to the handoff that stores it for the tree.
     UserRenewed(EndUser),
     /// Its parent has ended or narrowed, or its tree has a fresh user token.
     ParentChanged,
@@ -197,7 +197,7 @@ impl Command {
             Action::Send(new) => return new.parent_id().into_iter().collect(),
             Action::Refuse(_) => return Vec::new(),
             Action::Redrive(new) => new.parent_id(),
-            // The others on its way are that one's ancestors.
+            // The handoffs between the asker and this one are loaded as the asker's ancestors.
             Action::ProvideInput(answer) => answer.askers.last().map(String::as_str),
             Action::Held(_, action) => match action.as_ref() {
                 HolderAction::Release(release) => {

@@ -35,11 +35,11 @@ pub struct Inheritance {
     pub is_fresh: bool,
     /// The newest redrive of its parent.
     pub parent: Option<Arc<Record>>,
-    /// Set where that one's holder has sent it again, by its key.
+    /// The lease on the parent, if its holder caused the redrive by sending the child again.
     pub lease: Option<LeaseId>,
     /// No ancestor of it is live, so it holds its end user's token itself.
     pub stands_alone: bool,
-    /// Then: the end user that it was for.
+    /// If it stands alone, the end user that its tree worked for.
     pub end_user: Option<EndUser>,
 }
 

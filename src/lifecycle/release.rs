@@ -21,7 +21,7 @@ pub struct Release {
     pub wait_for: WaitFor,
     pub retry_after_ms: Option<i64>,
     pub only_this_work: bool,
-    /// A child's, to be passed up if it is still open.
+    /// A child's question, which is passed up if it is still open.
     pub question: Option<DialogueTurn>,
 }
 

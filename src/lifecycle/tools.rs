@@ -15,7 +15,7 @@ use crate::{
 
 #[derive(Debug, Clone)]
 pub struct AskedCall {
-    /// Without a decision.
+    /// The call as it was asked for. Its decision is not filled in yet.
     pub call: ToolCall,
     /// Equal for calls to one tool with equal arguments.
     pub digest: Vec<u8>,

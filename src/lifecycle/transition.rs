@@ -54,7 +54,7 @@ pub struct Effects {
     pub claim: Option<(String, TaskClaim)>,
     pub once: Option<(String, Once)>,
     pub throttle: Option<(String, Throttle)>,
-    /// Its ancestors pay this too.
+    /// What was spent, which also counts against the ancestors' budgets.
     pub spent: Spend,
     /// What joins the run of every ancestor, also beyond a review.
     pub consumed: Vec<ModelUsage>,
@@ -122,7 +122,7 @@ impl<'a> Transition<'a> {
         self.effects.follow_ups.push(Command::by_system(handoff_id, Action::Follow(consequence)));
     }
 
-    /// Keeps work from the caller.
+    /// Gives the calling agent no work for a time.
     pub fn throttle(&mut self, throttle: Throttle) {
         self.effects.throttle =
             Some((qualified(&self.record.namespace, &self.caller.name), throttle));

@@ -70,7 +70,7 @@ impl Transition<'_> {
     }
 }
 
-/// Comes before the same is added to the record's spending.
+/// Call this before the usage joins the record's spending, or a record from format 1 counts it twice.
 pub fn add_to_run(record: &mut Record, consumed: &ModelUsage) {
     let mut run = run_usage(record).unwrap_or_default();
     run.add(consumed);

@@ -72,7 +72,7 @@ impl Record {
         self.family().ancestors.first().map_or(self.id(), String::as_str)
     }
 
-    /// What the keys that its holders give belong to. It starts the stored form of each.
+    /// The prefix of its children's keys and of its saved results' names, as they are stored.
     pub fn key_scope(&self) -> String {
         match self.handoff().stage {
             0 => self.work_id().to_owned(),
@@ -107,7 +107,7 @@ impl Record {
         self.inner_payers().chain(&self.family().outer_payers)
     }
 
-    /// Those who see it for having had a part in it.
+    /// The agents that may read it because they sent, held or approved it, or sent an ancestor.
     pub fn viewers(&self) -> impl Iterator<Item = &String> {
         let others = self.holders.iter().chain(&self.family().overseers).chain(&self.approvers);
         others.chain([&self.handoff().sender])

@@ -38,7 +38,7 @@ const OUTPUTS: [(&str, bool); 6] = [
 ];
 
 #[derive(Debug, Clone)]
-enum Command {
+enum Move {
     Send { task: Option<u8>, at_most_once: bool },
     Receive { accept: bool },
     Acknowledge(u8),
@@ -51,18 +51,18 @@ enum Command {
     Jump { seconds: i64, sweeps: bool },
 }
 
-fn command() -> impl Strategy<Value = Command> {
+fn a_move() -> impl Strategy<Value = Move> {
     prop_oneof![
-        2 => (proptest::option::of(0..2_u8), any::<bool>()).prop_map(|(task, at_most_once)| Command::Send { task, at_most_once }),
-        6 => any::<bool>().prop_map(|accept| Command::Receive { accept }),
-        3 => (0..8_u8).prop_map(Command::Acknowledge),
-        2 => Just(Command::Report),
-        8 => (0..OUTPUTS.len(), prop_oneof![4 => Just(1), 1 => 2..=4]).prop_map(|(output, status)| Command::Submit { output, status }),
-        1 => Just(Command::Release),
-        2 => any::<bool>().prop_map(|takes_draft| Command::Answer { takes_draft }),
-        1 => Just(Command::Cancel),
-        1 => Just(Command::Undelivered),
-        3 => (prop_oneof![0..15_i64, 50..200_i64], any::<bool>()).prop_map(|(seconds, sweeps)| Command::Jump { seconds, sweeps }),
+        2 => (proptest::option::of(0..2_u8), any::<bool>()).prop_map(|(task, at_most_once)| Move::Send { task, at_most_once }),
+        6 => any::<bool>().prop_map(|accept| Move::Receive { accept }),
+        3 => (0..8_u8).prop_map(Move::Acknowledge),
+        2 => Just(Move::Report),
+        8 => (0..OUTPUTS.len(), prop_oneof![4 => Just(1), 1 => 2..=4]).prop_map(|(output, status)| Move::Submit { output, status }),
+        1 => Just(Move::Release),
+        2 => any::<bool>().prop_map(|takes_draft| Move::Answer { takes_draft }),
+        1 => Just(Move::Cancel),
+        1 => Just(Move::Undelivered),
+        3 => (prop_oneof![0..15_i64, 50..200_i64], any::<bool>()).prop_map(|(seconds, sweeps)| Move::Jump { seconds, sweeps }),
     ]
 }
 
@@ -164,13 +164,13 @@ impl Model {
     }
 
     /// `pick` chooses among recent handoffs and leases, so that both live and stale ones come up.
-    fn step(&mut self, command: &Command, pick: usize) {
+    fn step(&mut self, a_move: &Move, pick: usize) {
         let id = self.ids.iter().rev().nth(pick).or(self.ids.last()).cloned().unwrap_or_default();
         let lease = self.leases.iter().rev().nth(pick).or(self.leases.last()).cloned();
-        let action = match *command {
-            Command::Send { task, at_most_once } => return self.send(task, at_most_once),
-            Command::Jump { seconds, sweeps } => return self.jump(seconds, sweeps),
-            Command::Receive { accept } => {
+        let action = match *a_move {
+            Move::Send { task, at_most_once } => return self.send(task, at_most_once),
+            Move::Jump { seconds, sweeps } => return self.jump(seconds, sweeps),
+            Move::Receive { accept } => {
                 let record = self.apply(
                     "analyst",
                     &id,
@@ -178,7 +178,7 @@ impl Model {
                 );
                 return self.leases.extend(record.as_deref().and_then(LeaseId::of));
             }
-            Command::Answer { takes_draft } => {
+            Move::Answer { takes_draft } => {
                 let question =
                     self.working_set.get(&id).map_or(0, |record| record.handoff().open_question);
                 let input = if takes_draft {
@@ -198,10 +198,10 @@ impl Model {
                     })),
                 ));
             }
-            Command::Cancel => {
+            Move::Cancel => {
                 return drop(self.apply("supervisor", &id, Action::Cancel { note: String::new() }));
             }
-            Command::Undelivered => {
+            Move::Undelivered => {
                 let Some(lease) = lease else { return };
                 return drop(self.apply(
                     "baton",
@@ -209,7 +209,7 @@ impl Model {
                     Action::Undelivered { lease: lease.number },
                 ));
             }
-            Command::Acknowledge(choice) => {
+            Move::Acknowledge(choice) => {
                 let reject = |reason: RejectionReason| {
                     Answer::Reject(Rejection { reason: reason.into(), ..Default::default() })
                 };
@@ -221,14 +221,13 @@ impl Model {
                     .unwrap_or(Answer::Accept(Acceptance::default()));
                 HolderAction::Acknowledge(Acknowledgment { answer: Some(answer) })
             }
-            Command::Report => HolderAction::Report {
-                content: transition::noting("on it").into(),
-                period_ms: None,
-            },
-            Command::Release => {
+            Move::Report => {
+                HolderAction::Report { content: step::noting("on it").into(), period_ms: None }
+            }
+            Move::Release => {
                 HolderAction::Release(Release { checkpoint: "1".into(), ..Default::default() })
             }
-            Command::Submit { output, status } => {
+            Move::Submit { output, status } => {
                 let output = Some(Output::OutputText(OUTPUTS[output].0.into()));
                 let packet =
                     ResultPacket { output, status, question: "Well?".into(), ..Default::default() };
@@ -246,7 +245,7 @@ impl Model {
         let Some(lease) = lease else { return };
         let taken =
             self.apply("analyst", &lease.handoff_id.clone(), Action::Held(lease, Box::new(action)));
-        if let (Some(record), Command::Submit { output, .. }) = (taken, command) {
+        if let (Some(record), Move::Submit { output, .. }) = (taken, a_move) {
             self.written.insert(record.id().to_owned(), *output);
         }
     }
@@ -307,10 +306,10 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn one_owner_one_outcome_and_only_results_that_fit(seed: [u8; 32], commands in vec((command(), prop_oneof![3 => Just(0), 1 => 1..4_usize]), 1..120)) {
+    fn one_owner_one_outcome_and_only_results_that_fit(seed: [u8; 32], moves in vec((a_move(), prop_oneof![3 => Just(0), 1 => 1..4_usize]), 1..120)) {
         let mut model = Model::new(seed);
-        for (command, pick) in &commands {
-            model.step(command, *pick);
+        for (a_move, pick) in &moves {
+            model.step(a_move, *pick);
             model.check_owners();
         }
         model.jump(900, true);
@@ -329,8 +328,7 @@ fn backoffs_grow_and_are_spread_over_their_whole_range() {
         registry: &model.registry,
         breakers: &Breakers::default(),
     };
-    let mut step =
-        transition::Transition::new(env, &model.working_set, &caller, Record::default(), 1);
+    let mut step = step::Step::new(env, &model.working_set, &caller, Record::default(), 1);
     for (failures, ceiling_ms) in [(1, 1_000), (3, 4_000), (99, 60_000)] {
         let mut waits: Vec<_> =
             (0..500).map(|_| step.backoff_ms(failures, 1_000, 60_000)).collect();
