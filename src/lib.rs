@@ -41,6 +41,7 @@ mod envelope;
 mod error;
 mod grpc;
 mod http;
+mod ingress;
 mod json;
 mod lifecycle;
 mod limits;
@@ -61,7 +62,6 @@ mod telemetry;
 #[doc(hidden)]
 pub mod testing;
 mod text;
-mod transport;
 
 /// The binary's entry point. It is no part of the library's interface.
 #[doc(hidden)]

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::{
     error::{Error, Result},
-    http::Door,
+    ingress::Door,
     packet::a2a::EXTENSION,
     proto::v1::Agent,
 };

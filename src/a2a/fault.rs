@@ -7,8 +7,7 @@ use tonic_types::{ErrorDetails, StatusExt};
 
 use crate::{
     error::Error,
-    grpc::status::status,
-    http::{errors, views::reply},
+    ingress::{grpc_errors::status, http_errors, json_views::reply},
     json::Json,
     proto::v1::ErrorReason,
     text::clip,
@@ -74,7 +73,7 @@ impl From<Fault> for Status {
 /// A refusal at the level of HTTP, in the shape of the HTTP+JSON binding.
 pub fn response(error: Error) -> Response {
     let error = error.for_caller();
-    let code = errors::status_of(&error);
+    let code = http_errors::status_of(&error);
     let name = match code.as_u16() {
         401 => "UNAUTHENTICATED",
         403 => "PERMISSION_DENIED",
@@ -90,5 +89,5 @@ pub fn response(error: Error) -> Response {
         ("status", name.into()),
         ("message", Json::String(error.to_string())),
     ];
-    errors::with_advice(reply(code, &Json::object([("error", Json::object(facts))])), &error)
+    http_errors::with_advice(reply(code, &Json::object([("error", Json::object(facts))])), &error)
 }

@@ -11,22 +11,24 @@ use a2a_pb::{
 };
 use a2a_server::middleware::check_a2a_version;
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
-use tonic::{Request, Response, Status, codec::CompressionEncoding::Gzip};
+use tonic::{Request, Response, Status, codec::CompressionEncoding::Gzip, service::Routes};
 
 use super::{
     Call,
     fault::{Answer, Fault},
     methods::Events,
 };
-use crate::{auth::Caller, error::Error, http::Door};
+use crate::{auth::Caller, error::Error, ingress::Door};
 
-pub struct Service(Door);
+struct Service(Door);
 
-pub fn service(door: Door) -> A2aServiceServer<Service> {
+pub fn routes(door: Door) -> Routes {
     let max_bytes = door.broker.limits.max_message_bytes;
-    A2aServiceServer::new(Service(door))
-        .accept_compressed(Gzip)
-        .max_decoding_message_size(max_bytes)
+    Routes::new(
+        A2aServiceServer::new(Service(door))
+            .accept_compressed(Gzip)
+            .max_decoding_message_size(max_bytes),
+    )
 }
 
 impl Service {

@@ -16,7 +16,7 @@ use super::{
 use crate::{
     broker::Broker,
     error::Error,
-    http::add_trace,
+    ingress::add_trace,
     packet::a2a::{Snapshot, Updates, answer_in, message_key, send_in, state_of},
     proto::{
         storage::PushTarget,

@@ -10,8 +10,8 @@ use std::sync::Arc;
 
 use axum::http::HeaderMap;
 
-pub use self::{grpc::service as grpc_service, web::routes};
-use crate::{auth::Caller, http::Door};
+pub use self::{grpc::routes as grpc_routes, web::routes};
+use crate::{auth::Caller, ingress::Door};
 
 /// One call to one agent.
 struct Call {

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     auth::secret_hash,
     error::{self, Error},
-    http::Door,
+    ingress::Door,
 };
 
 tokio::task_local! {

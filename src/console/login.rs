@@ -13,7 +13,7 @@ use super::page::{Fields, Frame, Visit, failure, render};
 use crate::{
     auth::{Caller, Presented},
     error::{Error, Result},
-    http::{Door, errors},
+    ingress::{Door, http_errors},
     proto::v1::ErrorReason,
 };
 
@@ -57,7 +57,7 @@ fn refuse(next: String, error: Error) -> Response {
         return failure(Frame::default(), error);
     }
     let page = respond(&LoginPage { problem: error.to_string(), next, ..LoginPage::default() });
-    errors::with_advice((StatusCode::UNAUTHORIZED, page).into_response(), &error)
+    http_errors::with_advice((StatusCode::UNAUTHORIZED, page).into_response(), &error)
 }
 
 fn respond(page: &LoginPage) -> Response {

@@ -22,7 +22,7 @@ use axum::{
 use self::page::{Visit, visited};
 use crate::{
     error::{Error, Result},
-    http::Door,
+    ingress::Door,
     proto::v1::ErrorReason,
 };
 

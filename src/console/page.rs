@@ -17,7 +17,7 @@ use crate::{
     auth::{Caller, secret_hash},
     broker::Broker,
     error::{Error, Result},
-    http::{Door, errors},
+    ingress::{Door, http_errors},
     json::Parser,
     proto::{
         time::{self, timestamp_ms},
@@ -131,7 +131,8 @@ pub fn failure(frame: Frame, error: Error) -> Response {
         _ => "That did not work",
     };
     let page = render(&ErrorPage { frame, heading, message: error.to_string() });
-    (errors::status_of(&error), page.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)).into_response()
+    (http_errors::status_of(&error), page.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR))
+        .into_response()
 }
 
 impl Fields {

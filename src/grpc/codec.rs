@@ -15,9 +15,9 @@ use tonic::{
 };
 use tonic_prost::ProstEncoder;
 
-use super::status::status;
 use crate::{
     error::{Error, Result},
+    ingress::grpc_errors::status,
     proto::{descriptor, v1::ErrorReason},
 };
 

@@ -18,12 +18,11 @@ use tokio::time::Instant;
 use tonic::{Code, Status, body::Body};
 use tower::Service;
 
-use super::status::status;
 use crate::{
     broker::Broker,
     error::{Error, Result},
+    ingress::{Peer, Trust, grpc_errors::status},
     proto,
-    transport::{Peer, Trust},
 };
 
 const NEW_WORK: [&str; 4] = [

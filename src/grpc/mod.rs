@@ -3,13 +3,12 @@
 pub mod codec;
 mod gate;
 mod services;
-pub mod status;
 
 use std::time::Duration;
 
 use futures_util::{Stream, StreamExt};
 use tokio_util::sync::CancellationToken;
-use tonic::{codec::CompressionEncoding::Gzip, transport::Server};
+use tonic::{codec::CompressionEncoding::Gzip, service::Routes, transport::Server};
 use tonic_health::{ServingStatus, server::HealthReporter};
 
 use self::{
@@ -19,13 +18,13 @@ use self::{
         agent_service_server::{self, AgentServiceServer},
         handoff_service_server::{self, HandoffServiceServer},
     },
-    services::Door,
+    services::Binding,
 };
 use crate::{
     broker::Broker,
     error::{Error, Result},
+    ingress::{Connection, Door},
     proto::CONTRACT,
-    transport::Connection,
 };
 
 mod generated {
@@ -48,12 +47,12 @@ const MAX_STREAMS_PER_CONNECTION: u32 = 20_000;
 
 /// Serves until `stop`, and then until the calls under way have ended.
 pub async fn serve(
-    entrance: crate::http::Door,
+    Door { broker, trust, .. }: Door,
+    other_doors: Routes,
     connections: impl Stream<Item = Connection>,
     max_connection_age: Duration,
     stop: CancellationToken,
 ) -> Result<()> {
-    let (broker, trust) = (entrance.broker.clone(), entrance.trust.clone());
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_service_status(LIVENESS, ServingStatus::Serving).await;
     report(&reporter, true).await;
@@ -66,7 +65,7 @@ pub async fn serve(
     let max_bytes = broker.limits.max_message_bytes;
     macro_rules! door {
         ($server:ident) => {
-            $server::new(Door(broker.clone()))
+            $server::new(Binding(broker.clone()))
                 .accept_compressed(Gzip)
                 .send_compressed(Gzip)
                 .max_decoding_message_size(max_bytes)
@@ -86,13 +85,13 @@ pub async fn serve(
             trust: trust.clone(),
             inner,
         }))
+        .add_routes(other_doors)
         .add_service(health)
         .add_service(reflection().build_v1().map_err(Error::internal)?)
         .add_service(reflection().build_v1alpha().map_err(Error::internal)?)
         .add_service(door!(HandoffServiceServer))
         .add_service(door!(AgentServiceServer))
         .add_service(door!(AdminServiceServer))
-        .add_service(crate::a2a::grpc_service(entrance))
         .serve_with_incoming_shutdown(incoming, follow_health(&broker, reporter, &stop))
         .await
         .map_err(|error| Error::local("the server failed", error))

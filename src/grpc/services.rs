@@ -5,21 +5,19 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use tonic::{Request, Response, Status};
 
-use super::{
-    generated::{
-        admin_service_server::AdminService, agent_service_server::AgentService,
-        handoff_service_server::HandoffService,
-    },
-    status::status,
+use super::generated::{
+    admin_service_server::AdminService, agent_service_server::AgentService,
+    handoff_service_server::HandoffService,
 };
 use crate::{
     auth::Caller,
     broker::Broker,
     error::Error,
+    ingress::grpc_errors::status,
     proto::{rpcs::unary_rpcs, v1::*},
 };
 
-pub struct Door(pub Arc<Broker>);
+pub struct Binding(pub Arc<Broker>);
 
 fn open<M>(request: Request<M>) -> Result<(Arc<Caller>, M), Status> {
     let (_, mut extensions, message) = request.into_parts();
@@ -49,7 +47,7 @@ macro_rules! implement {
 ($service:ident: $($rpcs:tt)*) => { implement! { @ $service {} $($rpcs)* } };
     (@ $service:ident { $($streams:tt)* } $($method:ident($rpc:ident, $request:ty, $response:ty) $key:tt $wait:tt;)*) => {
         #[tonic::async_trait]
-        impl $service for Door {
+        impl $service for Binding {
             $($streams)*
             $(async fn $method(&self, request: Request<$request>) -> Result<Response<$response>, Status> {
                 let (caller, request) = open(request)?;

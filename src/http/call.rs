@@ -9,15 +9,14 @@ use axum::{
 };
 use futures_util::future::{BoxFuture, FutureExt};
 
-use super::{Door, errors};
 use crate::{
     auth::Caller,
     broker::Broker,
     error::{Error, Result},
+    ingress::{Door, http_errors},
     json::Json,
     packet,
     period::Period,
-    proto::v1::SendHandoffRequest,
     text::{clip, decode},
 };
 
@@ -51,7 +50,7 @@ where
             .to_owned();
         async move {
             door.pass(request, id.clone(), answer).await.unwrap_or_else(|error| {
-                errors::response(error.renaming_fields(as_written), &id, None)
+                http_errors::response(error.renaming_fields(as_written), &id, None)
             })
         }
         .boxed()
@@ -159,12 +158,6 @@ impl Call {
         })
         .await
     }
-}
-
-/// The W3C trace context in a request's headers, unless the packet has one.
-pub fn add_trace(send: &mut SendHandoffRequest, headers: &HeaderMap) {
-    let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    send.inherit_trace(text("traceparent"), text("tracestate"));
 }
 
 /// Fields of the contract that this door takes from elsewhere.

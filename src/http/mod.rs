@@ -1,11 +1,9 @@
 //! The HTTP door: JSON packets in, the broker's calls, JSON out. `openapi.json` describes it.
 
 mod call;
-mod door;
-pub mod errors;
+
 mod receiver;
 mod sender;
-pub mod views;
 
 use std::{pin::Pin, time::Instant};
 
@@ -26,10 +24,10 @@ use futures_util::{Stream, StreamExt};
 use tokio_util::sync::CancellationToken;
 
 use self::call::{Call, through};
-pub use self::{call::add_trace, door::Door};
+
 use crate::{
     error::{Error, Result},
-    transport::{Connection, Peer},
+    ingress::{Connection, Door, Peer, http_errors},
 };
 
 struct Connections(Pin<Box<dyn Stream<Item = Connection> + Send>>);
@@ -83,8 +81,8 @@ pub async fn serve(
         .route("/v1/handoff/{id}/redrive", post(through(sender::redrive)))
         .route("/v1/handoff/{id}/begin-once", post(through(receiver::begin_once)))
         .route("/v1/handoff/{id}/finish-once", post(through(receiver::finish_once)))
-        .fallback(async || errors::no_route(StatusCode::NOT_FOUND))
-        .method_not_allowed_fallback(async || errors::no_route(StatusCode::METHOD_NOT_ALLOWED))
+        .fallback(async || http_errors::no_route(StatusCode::NOT_FOUND))
+        .method_not_allowed_fallback(async || http_errors::no_route(StatusCode::METHOD_NOT_ALLOWED))
         .merge(other_doors)
         .layer(middleware::from_fn_with_state(door.clone(), check_site))
         .layer(middleware::from_fn_with_state(door.clone(), count))
@@ -102,7 +100,7 @@ async fn check_site(State(door): State<Door>, request: Request, next: Next) -> R
     let (head, body) = request.into_parts();
     match door.site.check(&head) {
         Ok(()) => next.run(Request::from_parts(head, body)).await,
-        Err(error) => errors::response(error, "", None),
+        Err(error) => http_errors::response(error, "", None),
     }
 }
 

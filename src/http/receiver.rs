@@ -5,15 +5,15 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use super::{
-    call::{Call, period},
-    errors,
-    views::{self, ok, reply},
-};
+use super::call::{Call, period};
 use crate::{
     broker::check_acknowledgment,
     envelope::Checks,
     error::{Error, Result},
+    ingress::{
+        http_errors,
+        json_views::{self, ok, reply},
+    },
     json::Json,
     packet::{self, Acknowledged},
     proto::{
@@ -40,7 +40,7 @@ pub async fn receive(call: Call) -> Result<Response> {
         ..Default::default()
     };
     match call.broker.receive_handoff(&call.caller, request).await?.delivery {
-        Some(delivery) => ok(&views::delivery(&delivery)?),
+        Some(delivery) => ok(&json_views::delivery(&delivery)?),
         None => Ok(StatusCode::NO_CONTENT.into_response()),
     }
 }
@@ -150,11 +150,14 @@ pub async fn result(mut call: Call) -> Result<Response> {
     let request = SubmitResultRequest { lease_token, request_id, ..reading.await? };
     let response = call.broker.submit_result(&call.caller, request).await?;
     let Some(refusal) = &response.refusal else {
-        return ok(&views::in_brief(&call.id, response.state()));
+        return ok(&json_views::in_brief(&call.id, response.state()));
     };
-    let mut body =
-        errors::shape(&format!("result_{}", refusal.kind().word()), &refusal.repair_text, &call.id);
-    *body.entry("fields") = errors::fields(
+    let mut body = http_errors::shape(
+        &format!("result_{}", refusal.kind().word()),
+        &refusal.repair_text,
+        &call.id,
+    );
+    *body.entry("fields") = http_errors::fields(
         refusal.violations.iter().map(|fault| (fault.pointer.as_str(), fault.message.as_str())),
     );
     *body.entry("status") = Json::String(response.state().word());
@@ -167,7 +170,7 @@ pub async fn release(mut call: Call) -> Result<Response> {
         request_id: call.idempotency_key()?,
         ..call.request(|_| ()).await?
     };
-    ok(&views::in_brief(
+    ok(&json_views::in_brief(
         &call.id,
         call.broker.release_handoff(&call.caller, request).await?.state(),
     ))

@@ -8,13 +8,13 @@ use axum::{
 };
 use futures_util::{StreamExt, future::ready};
 
-use super::{
-    call::{Call, add_trace, period},
-    errors,
-    views::{self, ok, reply},
-};
+use super::call::{Call, period};
 use crate::{
     error::{Error, Result},
+    ingress::{
+        add_trace, http_errors,
+        json_views::{self, ok, reply},
+    },
     json::Json,
     packet::{self, Form},
     proto::v1::*,
@@ -54,7 +54,7 @@ pub async fn send(mut call: Call) -> Result<Response> {
         }
         Err(error) if error.reason() == ErrorReason::HandoffStateConflict => {
             let state = state.as_deref().map_or(Ok(Json::Null), packet::parse)?;
-            Ok(errors::response(form.in_its_terms(error), "", Some(state)))
+            Ok(http_errors::response(form.in_its_terms(error), "", Some(state)))
         }
         Err(error) => Err(form.in_its_terms(error)),
     }
@@ -66,10 +66,10 @@ async fn hand_over(call: &Call, form: Form, request: SendHandoffRequest) -> Resu
         && is_own
         && let Some(id) = call.broker.transfer_task(&call.caller, &request).await?
     {
-        return Ok(views::in_brief(&id, HandoffState::Queued));
+        return Ok(json_views::in_brief(&id, HandoffState::Queued));
     }
     let sent = call.broker.send_handoff(&call.caller, request).await?;
-    let mut body = views::status(&sent.handoff.unwrap_or_default())?;
+    let mut body = json_views::status(&sent.handoff.unwrap_or_default())?;
     *body.entry("is_repeat") = Json::Bool(sent.is_repeat);
     let warning = |warning: &SendWarning| {
         Json::String(
@@ -89,7 +89,7 @@ impl Call {
 
 pub async fn status(call: Call) -> Result<Response> {
     let [wait] = call.parameters(["wait"])?;
-    ok(&views::status(&call.handoff(period("wait", wait)?).await?)?)
+    ok(&json_views::status(&call.handoff(period("wait", wait)?).await?)?)
 }
 
 pub async fn events(call: Call) -> Result<Response> {
@@ -137,7 +137,7 @@ pub async fn input(mut call: Call) -> Result<Response> {
     (request.handoff_id, request.request_id) = (call.id.clone(), call.idempotency_key()?);
     let handoff =
         call.broker.provide_input(&call.caller, request).await?.handoff.unwrap_or_default();
-    ok(&views::in_brief(&handoff.id, handoff.state()))
+    ok(&json_views::in_brief(&handoff.id, handoff.state()))
 }
 
 pub async fn cancel(mut call: Call) -> Result<Response> {
@@ -148,7 +148,7 @@ pub async fn cancel(mut call: Call) -> Result<Response> {
     };
     let handoff =
         call.broker.cancel_handoff(&call.caller, request).await?.handoff.unwrap_or_default();
-    ok(&views::in_brief(&handoff.id, handoff.state()))
+    ok(&json_views::in_brief(&handoff.id, handoff.state()))
 }
 
 pub async fn redrive(mut call: Call) -> Result<Response> {
@@ -159,7 +159,7 @@ pub async fn redrive(mut call: Call) -> Result<Response> {
     };
     let handoff =
         call.broker.redrive_handoff(&call.caller, request).await?.handoff.unwrap_or_default();
-    ok(&views::in_brief(&handoff.id, handoff.state()))
+    ok(&json_views::in_brief(&handoff.id, handoff.state()))
 }
 
 pub async fn capable(call: Call) -> Result<Response> {
@@ -173,5 +173,5 @@ pub async fn capable(call: Call) -> Result<Response> {
     agents.sort_by_key(|agent| {
         (agent.status().breaker() != BreakerState::Closed, agent.status().load)
     });
-    ok(&Json::object([("agents", Json::Array(agents.iter().map(views::agent).collect()))]))
+    ok(&Json::object([("agents", Json::Array(agents.iter().map(json_views::agent).collect()))]))
 }

@@ -28,7 +28,7 @@ use crate::{
     auth::Caller,
     client::Client,
     error::{Error, Result},
-    http::{Door, errors},
+    ingress::{Door, http_errors},
     proto::Word,
 };
 
@@ -64,7 +64,7 @@ pub fn routes(door: &Door) -> Router<Door> {
             })
             .await
         };
-        answering.await.unwrap_or_else(|error| errors::response(error, "", None))
+        answering.await.unwrap_or_else(|error| http_errors::response(error, "", None))
     };
     Router::new().route("/mcp", any(enter))
 }
@@ -181,7 +181,7 @@ impl ServerHandler for Tools {
             Some(Some(Err(error))) => {
                 let error =
                     if matches!(self, Self::Served(_)) { error.for_caller() } else { error };
-                let shown = errors::shape(&error.reason().word(), &error.to_string(), "");
+                let shown = http_errors::shape(&error.reason().word(), &error.to_string(), "");
                 CallToolResult::error(vec![ContentBlock::text(shown.to_string())])
             }
         };

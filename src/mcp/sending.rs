@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Arguments, Backend, json_text, wait_of};
 use crate::{
     error::{Error, Result},
-    http::views,
+    ingress::json_views,
     json::Json,
     packet::{self, Form},
     proto::v1::*,
@@ -29,7 +29,7 @@ impl Arguments for FindAgents {
             ..Default::default()
         };
         let described = |agent: &Agent| {
-            let mut shown = views::agent(agent);
+            let mut shown = json_views::agent(agent);
             let schemas = agent
                 .description()
                 .input_schemas
@@ -106,13 +106,13 @@ impl Arguments for HandOff {
 }
 
 fn shown(handoff: Option<Handoff>) -> Result<Vec<String>> {
-    Ok(vec![views::status(&handoff.unwrap_or_default())?.to_string()])
+    Ok(vec![json_views::status(&handoff.unwrap_or_default())?.to_string()])
 }
 
 fn in_brief(handoff: Option<Handoff>) -> Vec<String> {
     handoff
         .iter()
-        .map(|handoff| views::in_brief(&handoff.id, handoff.state()).to_string())
+        .map(|handoff| json_views::in_brief(&handoff.id, handoff.state()).to_string())
         .collect()
 }
 

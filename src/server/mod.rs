@@ -22,10 +22,11 @@ use crate::{
     broker::{Broker, Clock, Settings},
     console,
     error::{Error, Result},
-    grpc, http, mcp,
+    grpc, http,
+    ingress::{self, Listener, Site, Tls, Trust},
+    mcp,
     store::{PostgresOptions, Store},
     telemetry::Tracer,
-    transport::{self, Listener, Site, Tls, Trust},
 };
 
 /// A running Baton server. Dropping it begins to stop it; [`Server::stop`] also waits.
@@ -124,16 +125,17 @@ impl Server {
             grpc_url: options.grpc_url.clone(),
             names: options.allow_host.clone(),
         });
-        let door = http::Door { broker: broker.clone(), trust, site };
+        let door = ingress::Door { broker: broker.clone(), trust, site };
         let grpc = grpc::serve(
             door.clone(),
-            transport::accept(grpc_listener, tls.clone()),
+            a2a::grpc_routes(door.clone()),
+            ingress::accept(grpc_listener, tls.clone()),
             *options.max_connection_age,
             closing.clone(),
         );
         let other_doors = a2a::routes().merge(mcp::routes(&door)).merge(console::routes());
         let http =
-            http::serve(door, other_doors, transport::accept(http_listener, tls), closing.clone());
+            http::serve(door, other_doors, ingress::accept(http_listener, tls), closing.clone());
         let stopped = stop.clone();
         let running = tokio::spawn(async move {
             let overdue = async {

@@ -7,11 +7,11 @@ use clap::{Args, builder::BoolishValueParser};
 use crate::{
     client::parse_address,
     error::{Error, Result},
+    ingress::TlsOptions,
     limits::Limits,
     outbound::Destination,
     period::Period,
     store::PostgresOptions,
-    transport::TlsOptions,
 };
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:7470";

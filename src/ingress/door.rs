@@ -5,14 +5,15 @@ use std::{sync::Arc, time::Duration};
 use axum::{
     body::{Body, Bytes, HttpBody, to_bytes},
     extract::ConnectInfo,
-    http::request::Parts,
+    http::{HeaderMap, request::Parts},
 };
 
+use super::{Peer, Site, Trust};
 use crate::{
     auth::{Caller, Presented},
     broker::Broker,
     error::{Error, Result},
-    transport::{Peer, Site, Trust},
+    proto::v1::SendHandoffRequest,
 };
 
 /// A body that comes more slowly than this would keep others out of its room.
@@ -64,4 +65,10 @@ impl Door {
         };
         self.broker.admit(is_new_work, bytes, answering).await?
     }
+}
+
+/// The W3C trace context in a request's headers, unless the packet has one.
+pub fn add_trace(send: &mut SendHandoffRequest, headers: &HeaderMap) {
+    let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    send.inherit_trace(text("traceparent"), text("tracestate"));
 }

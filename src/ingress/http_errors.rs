@@ -5,7 +5,7 @@ use axum::{
     response::Response,
 };
 
-use super::views::reply;
+use super::json_views::reply;
 use crate::{
     error::Error,
     json::Json,

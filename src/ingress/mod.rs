@@ -1,5 +1,9 @@
-//! What the doors share: sockets, TLS, and what a call says of its caller.
+//! What the doors share: sockets, TLS, who calls, admission, and the forms of errors.
 
+mod door;
+pub mod grpc_errors;
+pub mod http_errors;
+pub mod json_views;
 mod listener;
 mod peer;
 mod site;
@@ -23,6 +27,7 @@ use tokio_util::either::Either;
 use tonic::transport::server::Connected;
 
 pub use self::{
+    door::{Door, add_trace},
     listener::Listener,
     peer::{Peer, Trust},
     site::Site,
