@@ -51,12 +51,14 @@ mod packet;
 mod period;
 mod policy;
 mod proto;
+mod reflection;
 mod registry;
 mod results;
 mod rollup;
 mod routing;
 mod server;
 mod store;
+mod stored;
 mod telemetry;
 #[cfg(feature = "testing")]
 #[doc(hidden)]

@@ -10,13 +10,10 @@ use prost::Message;
 
 use crate::{
     error::{Error, Result},
-    proto::{
-        storage::{Credential, Generation, KeyRecord},
-        v1::{
-            Agent, Classification, ErrorReason, NamedSchema, Namespace, Right, Role, StringList,
-            Token,
-        },
+    proto::v1::{
+        Agent, Classification, ErrorReason, NamedSchema, Namespace, Right, Role, StringList, Token,
     },
+    stored::{Credential, Generation, KeyRecord},
     text::{clip, near_matches},
 };
 

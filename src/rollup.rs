@@ -6,10 +6,12 @@ use std::{
     collections::{BTreeMap, BTreeSet},
 };
 
-use crate::proto::{
-    storage::{Counts, Record, Rollup},
-    time::{duration, timestamp_ms},
-    v1::{Classification, HandoffState, Statistics, Usage},
+use crate::{
+    proto::{
+        time::{duration, timestamp_ms},
+        v1::{Classification, HandoffState, Statistics, Usage},
+    },
+    stored::{Counts, Record, Rollup},
 };
 
 /// Senders choose task types and schemas, and could otherwise grow a rollup without bound.

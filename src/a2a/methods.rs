@@ -19,10 +19,10 @@ use crate::{
     ingress::add_trace,
     packet::a2a::{Snapshot, Updates, answer_in, message_key, send_in, state_of},
     proto::{
-        storage::PushTarget,
         time::timestamp_ms,
         v1::{self, ErrorReason, Handoff, HandoffState},
     },
+    stored::PushTarget,
 };
 
 pub type Events = BoxStream<'static, Answer<StreamResponse>>;

@@ -7,10 +7,10 @@ use crate::{
     error::{Error, Result},
     proto::{
         SYSTEM,
-        storage::Record,
         v1::{ErrorReason, HandoffState, Right, Role},
     },
     registry::Registry,
+    stored::Record,
 };
 
 /// The name under which the operator's token acts.

@@ -8,10 +8,9 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use super::Keyring;
 use crate::{
     error::{Error, Result},
-    proto::{Word, storage::Record, v1::ErrorReason},
+    proto::{LEASE_PREFIX, Word, v1::ErrorReason},
+    stored::Record,
 };
-
-pub const PREFIX: &str = "bl_";
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct LeaseId {
@@ -76,11 +75,11 @@ impl LeaseId {
             u8::from(*serves_end_user)
         );
         let mac = hmac::sign(&key.leases, claim.as_bytes());
-        format!("{PREFIX}{}.{}", BASE64.encode(&claim), BASE64.encode(mac))
+        format!("{LEASE_PREFIX}{}.{}", BASE64.encode(&claim), BASE64.encode(mac))
     }
 
     pub fn verify(token: &str, keyring: &Keyring) -> Option<Self> {
-        let (claim, mac) = token.strip_prefix(PREFIX)?.split_once('.')?;
+        let (claim, mac) = token.strip_prefix(LEASE_PREFIX)?.split_once('.')?;
         let claim = String::from_utf8(BASE64.decode(claim).ok()?).ok()?;
         let [key_id, namespace, agent, handoff_id, number, serves_end_user, ref nonce @ ..] =
             claim.split('/').collect::<Vec<_>>()[..]

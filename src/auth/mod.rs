@@ -12,10 +12,11 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 pub use self::{
     caller::{Caller, OPERATOR, Proof},
     keyring::{Key, Keyring, KeyringFile},
-    lease::{LeaseId, PREFIX as LEASE_PREFIX},
+    lease::LeaseId,
 };
 use crate::{
     error::{Error, Result},
+    proto::LEASE_PREFIX,
     registry::{DEFAULT_NAMESPACE, Registry},
 };
 
@@ -98,7 +99,7 @@ fn owner(
     registry: &Registry,
     keyring: &Keyring,
 ) -> Option<Caller> {
-    if bearer.starts_with(lease::PREFIX) {
+    if bearer.starts_with(LEASE_PREFIX) {
         let lease = LeaseId::verify(bearer, keyring)?;
         return Some(Caller::new(
             &lease.namespace.clone(),

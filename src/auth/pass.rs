@@ -8,7 +8,7 @@ use prost::Message;
 use super::{Caller, Keyring, Proof};
 use crate::{
     error::{Error, Result},
-    proto::storage::{Pass, pass},
+    stored::{Pass, pass},
 };
 
 impl Pass {

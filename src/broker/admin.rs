@@ -8,8 +8,9 @@ use crate::{
     envelope::Checks,
     error::{Error, Result},
     outbound,
-    proto::{SYSTEM, storage::Credential, time::timestamp, v1::*},
+    proto::{SYSTEM, time::timestamp, v1::*},
     registry::{Entry, kind},
+    stored::Credential,
     text::clip,
 };
 

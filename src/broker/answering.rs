@@ -10,7 +10,8 @@ use crate::{
     envelope::Checks,
     error::{Error, Result},
     lifecycle::{Action, Answer, Input, NewHandoff},
-    proto::{Word, storage::Record, time::duration_ms, v1::*},
+    proto::{Word, time::duration_ms, v1::*},
+    stored::Record,
 };
 
 impl Broker {

@@ -11,11 +11,9 @@ use crate::{
     lifecycle::{Action, AskedCall, HolderAction},
     limits::Limits,
     policy,
-    proto::{
-        storage::{ApprovalRecord, Record},
-        v1::*,
-    },
+    proto::v1::*,
     store::{Filter, Tag},
+    stored::{ApprovalRecord, Record},
 };
 
 const MAX_ARGUMENTS_BYTES: usize = 64 << 10;

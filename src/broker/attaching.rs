@@ -8,11 +8,9 @@ use crate::{
     envelope::SCHEMA_PATH,
     error::{Error, Result},
     lifecycle::{Action, Inheritance, NewSchema, Origin, runs_again},
-    proto::{
-        storage::Record,
-        v1::{result_packet::Output, *},
-    },
+    proto::v1::{result_packet::Output, *},
     results::check_payload,
+    stored::Record,
 };
 
 impl Broker {

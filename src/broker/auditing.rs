@@ -13,11 +13,9 @@ use crate::{
     envelope::{Checks, check_labels},
     error::{Error, Result},
     lifecycle::{Action, Command},
-    proto::{
-        storage::Record,
-        v1::{audit_entry::Entry, *},
-    },
+    proto::v1::{audit_entry::Entry, *},
     store::{Filter, Tag},
+    stored::Record,
 };
 
 /// How long an erasure waits for readers to let go of the old content.

@@ -16,11 +16,11 @@ use crate::{
     limits::MAX_PERIOD_MS,
     packet,
     proto::{
-        storage::Record,
         time::{duration, timestamp_ms},
         v1::{acknowledgment::Answer, *},
     },
     routing::qualified,
+    stored::Record,
 };
 
 impl Broker {

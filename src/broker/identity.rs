@@ -16,10 +16,8 @@ use crate::{
     },
     error::{Error, Result},
     outbound, policy,
-    proto::{
-        storage::{EndUser, Record},
-        v1::{Issuer, Policy, StringList},
-    },
+    proto::v1::{Issuer, Policy, StringList},
+    stored::{EndUser, Record},
     text::clip,
 };
 

@@ -7,10 +7,8 @@ use crate::{
     audit::{Sealed, Verifier},
     auth::Caller,
     error::Result,
-    proto::{
-        storage::Record,
-        v1::{audit_entry::Entry, *},
-    },
+    proto::v1::{audit_entry::Entry, *},
+    stored::Record,
 };
 
 const MAX_TREE: usize = 200;

@@ -8,7 +8,8 @@ use super::Broker;
 use crate::{
     audit::Sealed,
     error::{Error, Result},
-    proto::{storage::Record, v1::HandoffEvent},
+    proto::v1::HandoffEvent,
+    stored::Record,
 };
 
 const CACHE_BYTES: u64 = 16 << 20;

@@ -13,10 +13,8 @@ use crate::{
     audit,
     auth::Caller,
     error::{Error, Result},
-    proto::{
-        storage::Pass,
-        v1::{CreateConsoleLinkRequest, CreateConsoleLinkResponse},
-    },
+    proto::v1::{CreateConsoleLinkRequest, CreateConsoleLinkResponse},
+    stored::Pass,
 };
 
 const LINK_MS: i64 = 5 * 60_000;

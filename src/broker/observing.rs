@@ -12,13 +12,13 @@ use crate::{
     lifecycle::WorkingSet,
     proto::{
         Word,
-        storage::{Counts, Rollup},
         time::{duration, duration_ms, timestamp},
         v1::*,
     },
     rollup::by_name,
     routing::qualified,
     store::{PERIODS, start_of},
+    stored::{Counts, Rollup},
     telemetry::Standing,
 };
 

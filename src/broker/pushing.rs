@@ -15,8 +15,8 @@ use crate::{
     error::{Error, Result},
     lifecycle::Action,
     packet::a2a::state_of,
-    proto::storage::{PushTarget, Record},
     store::OutboxMessage,
+    stored::{PushTarget, Record},
 };
 
 pub const KIND: &str = "push";

@@ -13,8 +13,9 @@ use crate::{
     auth::Caller,
     envelope::{Checks, check_labels},
     error::{Error, Result},
-    proto::{storage::Record, v1::*},
+    proto::v1::*,
     store::{Filter, Tag},
+    stored::Record,
 };
 
 const MAX_WAITED_FOR: usize = 1000;

@@ -11,7 +11,8 @@ use crate::{
     envelope::{self, Checks},
     error::{Error, Result},
     lifecycle::{Action, Inheritance, Origin},
-    proto::{storage::Record, time::duration_ms, v1::*},
+    proto::{time::duration_ms, v1::*},
+    stored::Record,
 };
 
 impl Broker {

@@ -8,13 +8,13 @@ use crate::{
     auth::{Caller, Key},
     error::{Error, Result},
     proto::{
-        dynamic,
-        storage::KeyRecord,
         time::timestamp,
         v1::{EventContent, EventReason, HandoffEvent},
     },
+    reflection::dynamic,
     registry::{DEFAULT_NAMESPACE, Entry, Registry, kind},
     store::{EventRow, Hint, Session},
+    stored::KeyRecord,
 };
 
 /// An administrative act, which the namespace's log records.

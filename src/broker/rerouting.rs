@@ -8,10 +8,11 @@ use super::Broker;
 use crate::{
     error::Result,
     lifecycle::{Action, Command},
-    proto::{storage::Record, v1::HandoffState},
+    proto::v1::HandoffState,
     registry::NamespaceState,
     routing,
     store::Filter,
+    stored::Record,
 };
 
 pub async fn run(broker: Arc<Broker>) {

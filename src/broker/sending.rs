@@ -13,7 +13,8 @@ use crate::{
     envelope::{self, Checks, warnings},
     error::{Error, Result},
     lifecycle::{Action, Command, NewHandoff, Origin, Outcome},
-    proto::{storage::Record, v1::*},
+    proto::v1::*,
+    stored::Record,
     text::clip,
 };
 

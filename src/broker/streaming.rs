@@ -9,10 +9,8 @@ use super::{Broker, requests::handoff_id, stopping, views::event_in, watchers::W
 use crate::{
     auth::Caller,
     error::{Error, Result},
-    proto::{
-        storage::Record,
-        v1::{HandoffEvent, StreamProgressRequest, StreamProgressResponse, View},
-    },
+    proto::v1::{HandoffEvent, StreamProgressRequest, StreamProgressResponse, View},
+    stored::Record,
 };
 
 struct Cursor {

@@ -9,8 +9,9 @@ use crate::{
     auth::Caller,
     error::{Error, Result},
     packet::a2a::Snapshot,
-    proto::{storage::Record, v1::*},
+    proto::v1::*,
     registry::DEFAULT_NAMESPACE,
+    stored::Record,
     text::clip,
 };
 

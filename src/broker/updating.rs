@@ -10,7 +10,8 @@ use crate::{
     auth::Caller,
     error::{Error, Result},
     packet,
-    proto::{dynamic, v1::FieldChange},
+    proto::v1::FieldChange,
+    reflection::dynamic,
     registry::{Entry, Registry},
     text::clip,
 };

@@ -10,11 +10,11 @@ use crate::{
     error::Result,
     lifecycle::{MAX_FAILURES_KEPT, Outcome},
     proto::{
-        storage::{Pointer, Record},
         time::{duration, timestamp},
         v1::{result_packet::Output, *},
     },
     store::{Filter, Tag},
+    stored::{Pointer, Record},
 };
 
 const CHILDREN_IN_DELIVERY: usize = 100;

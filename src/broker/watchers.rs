@@ -8,7 +8,7 @@ use std::{
 
 use tokio::sync::watch;
 
-use crate::proto::storage::Record;
+use crate::stored::Record;
 
 type Channels = HashMap<String, watch::Sender<Option<Arc<Record>>>>;
 

@@ -14,10 +14,11 @@ use crate::{
     json::Json,
     outbound::{self, Answer, Destination},
     packet,
-    proto::{SYSTEM, storage::Record, time, v1::*},
+    proto::{SYSTEM, time, v1::*},
     registry::Registry,
     routing::qualified,
     store::OutboxMessage,
+    stored::Record,
 };
 
 const RESULT: &str = "result";

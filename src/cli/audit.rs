@@ -21,10 +21,8 @@ use super::{
 use crate::{
     audit::{Sealed, Verifier},
     error::{Error, Result},
-    proto::{
-        descriptor, dynamic,
-        v1::{audit_entry::Entry, *},
-    },
+    proto::v1::{audit_entry::Entry, *},
+    reflection::{descriptor, dynamic},
 };
 
 /// Beside a sealed event, a line has the same event in ProtoJSON, for people and for `jq`.

@@ -9,7 +9,7 @@ use prost::Name;
 
 use crate::{
     error::{Error, Result},
-    proto::dynamic,
+    reflection::dynamic,
 };
 
 /// Writes a result, as it is unless it goes to a terminal.

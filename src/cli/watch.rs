@@ -18,7 +18,8 @@ use super::{
 use crate::{
     client::Client,
     error::{Error, Result},
-    proto::{Word, dynamic, v1::*, wording},
+    proto::{Word, v1::*, wording},
+    reflection::dynamic,
 };
 
 #[derive(Args)]

@@ -79,7 +79,7 @@ impl Client {
         // A lease came from this server, so the address is right, and an outage is to be waited out.
         self.link
             .has_answered
-            .fetch_or(token.starts_with(crate::auth::LEASE_PREFIX), Ordering::Relaxed);
+            .fetch_or(token.starts_with(crate::proto::LEASE_PREFIX), Ordering::Relaxed);
         if token.is_empty() {
             return Ok(anonymous);
         }

@@ -18,7 +18,8 @@ use tonic_prost::ProstEncoder;
 use crate::{
     error::{Error, Result},
     ingress::grpc_errors::status,
-    proto::{descriptor, v1::ErrorReason},
+    proto::v1::ErrorReason,
+    reflection::descriptor,
 };
 
 pub struct StrictCodec<Response, Request>(PhantomData<(Response, Request)>);

@@ -22,7 +22,7 @@ use crate::{
     broker::Broker,
     error::{Error, Result},
     ingress::{Peer, Trust, grpc_errors::status},
-    proto,
+    reflection::is_rpc,
 };
 
 const NEW_WORK: [&str; 4] = [
@@ -157,7 +157,7 @@ async fn measure(mut body: Body, tiny: usize, usual_maximum: usize) -> (usize, B
 /// A caller can make a path up, and must not make a metric's label with it.
 fn method_name(path: &str) -> &str {
     match path.rsplit_once('/') {
-        Some((_, method)) if proto::is_rpc(path) => method,
+        Some((_, method)) if is_rpc(path) => method,
         Some(("/lf.a2a.v1.A2AService", _)) => "a2a",
         _ => "other",
     }

@@ -4,11 +4,9 @@ use super::transition::{FULL, Transition};
 use crate::{
     auth::LeaseId,
     error::{Error, Result},
-    proto::{
-        storage::Pointer,
-        v1::{EventContent, EventReason, HandoffState},
-    },
+    proto::v1::{EventContent, EventReason, HandoffState},
     results::schema,
+    stored::Pointer,
 };
 
 #[derive(Debug, Clone)]

@@ -6,10 +6,10 @@ use crate::{
     error::{Error, Result},
     policy::{self, budget},
     proto::{
-        storage::{EndUser, Family, Record},
         time::{self, timestamp},
         v1::{task::Due, *},
     },
+    stored::{EndUser, Family, Record},
     text::clip,
 };
 

@@ -3,10 +3,8 @@
 use super::{Consequence, transition::Transition};
 use crate::{
     error::{Error, Result},
-    proto::{
-        storage::EndUser,
-        v1::{ErrorReason, EventContent, EventReason, HandoffState, Policy},
-    },
+    proto::v1::{ErrorReason, EventContent, EventReason, HandoffState, Policy},
+    stored::EndUser,
 };
 
 impl Transition<'_> {

@@ -3,10 +3,8 @@
 use super::transition::Transition;
 use crate::{
     error::Result,
-    proto::{
-        storage::Plan,
-        v1::{EventContent, EventReason, Handoff, Policy},
-    },
+    proto::v1::{EventContent, EventReason, Handoff, Policy},
+    stored::Plan,
 };
 
 impl Transition<'_> {

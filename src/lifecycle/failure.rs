@@ -3,10 +3,10 @@
 use super::transition::{FULL, Transition};
 use crate::{
     proto::{
-        storage::Position,
         time::duration_ms,
         v1::{AttemptFailure, Disposition, EventContent, EventReason, HandoffState, Spend},
     },
+    stored::Position,
     text::clip,
 };
 

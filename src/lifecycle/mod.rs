@@ -48,12 +48,10 @@ use crate::{
     auth::{Caller, LeaseId},
     error::Error,
     limits::Limits,
-    proto::{
-        storage::{EndUser, PushTarget},
-        v1::{Acknowledgment, Agent, BreakerState, EventContent, ModelUsage, Review},
-    },
+    proto::v1::{Acknowledgment, Agent, BreakerState, EventContent, ModelUsage, Review},
     registry::Registry,
     routing::Breakers,
+    stored::{EndUser, PushTarget},
 };
 
 /// All that a rule knows besides the handoffs themselves.

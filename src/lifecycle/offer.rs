@@ -10,7 +10,6 @@ use crate::{
     limits::millis,
     proto::{
         Word,
-        storage::LeaseState,
         time::timestamp,
         v1::{
             Acknowledgment, EventContent, EventReason, HandoffState, RejectionReason,
@@ -18,6 +17,7 @@ use crate::{
         },
     },
     routing::{Throttle, qualified},
+    stored::LeaseState,
 };
 
 const MIN_HOLD_MS: i64 = 250;

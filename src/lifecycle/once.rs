@@ -4,10 +4,8 @@ use super::transition::{FULL, Transition};
 use crate::{
     auth::LeaseId,
     error::{Error, Result},
-    proto::{
-        storage::Once,
-        v1::{ErrorReason, EventContent, EventReason, HandoffState},
-    },
+    proto::v1::{ErrorReason, EventContent, EventReason, HandoffState},
+    stored::Once,
 };
 
 #[derive(Debug, Clone)]

@@ -18,10 +18,10 @@ use crate::{
     error::{Error, Result},
     limits::millis,
     proto::{
-        storage::{ApprovalRecord, EndUser, Pointer, Position, Record},
         time::timestamp_ms,
         v1::{EventContent, EventReason, HandoffState, Route, TaskFailure},
     },
+    stored::{ApprovalRecord, EndUser, Pointer, Position, Record},
 };
 
 /// What a redrive takes over from the handoff that ended, and what it changes.

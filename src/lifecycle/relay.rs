@@ -3,10 +3,8 @@
 use super::{Action, Answer, Command, Input, transition::Transition};
 use crate::{
     error::Result,
-    proto::{
-        storage::{ChildQuestion, Record},
-        v1::{DialogueTurn, EventContent, EventReason, HandoffState, Part},
-    },
+    proto::v1::{DialogueTurn, EventContent, EventReason, HandoffState, Part},
+    stored::{ChildQuestion, Record},
 };
 
 impl Transition<'_> {

@@ -6,7 +6,6 @@ use super::{NewHandoff, transition::Transition};
 use crate::{
     error::{Error, Result},
     proto::{
-        storage::Pointer,
         time::timestamp,
         v1::{
             DialogueTurn, EventContent, EventReason, HandoffState, LineageEntry, Part, Refusal,
@@ -14,6 +13,7 @@ use crate::{
         },
     },
     results::{Judged, refuse},
+    stored::Pointer,
     text::clip,
 };
 

@@ -13,12 +13,12 @@ use crate::{
     limits::millis,
     policy,
     proto::{
-        storage::{EndUser, Plan, Record},
         time::{duration_ms, timestamp, timestamp_ms},
         v1::{task::Due, *},
     },
     results::schema,
     routing::{InputViolations, Needs},
+    stored::{EndUser, Plan, Record},
     text::clip,
 };
 

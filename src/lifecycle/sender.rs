@@ -7,10 +7,10 @@ use super::{
 use crate::{
     error::{Error, Result},
     proto::{
-        storage::{EndUser, PushTarget},
         time::timestamp,
         v1::{DialogueTurn, EventContent, EventReason, Handoff, HandoffState, Part},
     },
+    stored::{EndUser, PushTarget},
 };
 
 const MAX_PUSH_TARGETS: usize = 8;

@@ -6,11 +6,8 @@ use super::transition::{FULL, Transition, noting};
 use crate::{
     error::{Error, Result},
     policy,
-    proto::{
-        Word,
-        storage::{ApprovalRecord, Pointer},
-        v1::*,
-    },
+    proto::{Word, v1::*},
+    stored::{ApprovalRecord, Pointer},
 };
 
 #[derive(Debug, Clone)]

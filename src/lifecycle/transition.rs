@@ -12,7 +12,6 @@ use crate::{
     policy,
     proto::{
         Word,
-        storage::{Chunks, EndUser, Once, Pointer, Record},
         time::timestamp,
         v1::{
             Disposition, ErrorReason, EventContent, EventReason, HandoffEvent, HandoffState,
@@ -21,6 +20,7 @@ use crate::{
     },
     registry::NamespaceState,
     routing::{Throttle, qualified},
+    stored::{Chunks, EndUser, Once, Pointer, Record},
 };
 
 pub const MAX_FAILURES_KEPT: usize = 20;

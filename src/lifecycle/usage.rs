@@ -4,13 +4,10 @@ use super::transition::{FULL, Transition};
 use crate::{
     error::{Error, Result},
     policy::budget,
-    proto::{
-        storage::Record,
-        v1::{
-            ErrorReason, EventContent, EventReason, HandoffState, ModelUsage, RunUsage, Spend,
-            Usage,
-        },
+    proto::v1::{
+        ErrorReason, EventContent, EventReason, HandoffState, ModelUsage, RunUsage, Spend, Usage,
     },
+    stored::Record,
 };
 
 impl Transition<'_> {

@@ -18,11 +18,11 @@ use crate::{
     error::{Error, Result},
     policy::budget,
     proto::{
-        storage::{Once, Record},
         time::timestamp_ms,
         v1::{Budget, HandoffEvent, HandoffState, Spend},
     },
     routing::{Throttle, qualified},
+    stored::{Once, Record},
 };
 
 /// Which handoff last took a task id. It holds the task for as long as it is live.

@@ -8,7 +8,8 @@ use super::field;
 use crate::{
     error::{Error, Result},
     json::Json,
-    proto::{descriptor, dynamic, v1::ErrorReason},
+    proto::v1::ErrorReason,
+    reflection::{descriptor, dynamic},
     text::{clip, nearest},
 };
 

@@ -26,7 +26,7 @@ pub use self::{
 use crate::{
     error::{Error, Result},
     json::{Json, Parser},
-    proto::{descriptor, dynamic},
+    reflection::{descriptor, dynamic},
 };
 
 /// Reads the text of a packet file, which may have been copied from a chat with its code fence.

@@ -10,7 +10,7 @@ use super::{
     mapping::{Key, field_of},
     result,
 };
-use crate::proto::{descriptor, v1::*};
+use crate::{proto::v1::*, reflection::descriptor};
 
 pub fn handoff_schema() -> Value {
     let mut schema = form::<SendHandoffRequest>(handoff::FORM, handoff::KEYS);

@@ -10,10 +10,7 @@ use prost_reflect::{
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 use super::*;
-use crate::{
-    proto::{descriptor, v1::*},
-    testing::Reader,
-};
+use crate::{proto::v1::*, reflection::descriptor, testing::Reader};
 
 /// These belong to one call, or are secrets, and are never written in a packet.
 const NOT_IN_PACKETS: [&str; 4] = [

@@ -1,23 +1,16 @@
 //! Generated code, and small conveniences on it.
 
-mod record;
 pub mod rpcs;
 pub mod time;
 mod usage;
 pub mod wording;
 
-use std::{collections::HashSet, fmt, sync::LazyLock};
-
-use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
+use std::fmt;
 
 /// The messages and clients generated from the `baton.v1` contract.
 #[allow(clippy::large_enum_variant, missing_docs)]
 pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/baton.v1.rs"));
-}
-
-pub mod storage {
-    include!(concat!(env!("OUT_DIR"), "/storage/baton.storage.rs"));
 }
 
 /// The contract as a `FileDescriptorSet`.
@@ -30,33 +23,11 @@ pub const ERROR_DOMAIN: &str = "baton";
 pub const NAMESPACE_HEADER: &str = "baton-namespace";
 pub const ACT_AS_HEADER: &str = "baton-as";
 
+/// What every lease token starts with.
+pub const LEASE_PREFIX: &str = "bl_";
+
 /// The actor of events that a timer or a rule caused.
 pub const SYSTEM: &str = "baton";
-
-static POOL: LazyLock<DescriptorPool> =
-    LazyLock::new(|| DescriptorPool::decode(CONTRACT).unwrap_or_default());
-
-pub fn descriptor<M: prost::Name>() -> crate::error::Result<MessageDescriptor> {
-    POOL.get_message_by_name(&M::full_name())
-        .ok_or_else(|| crate::error::Error::internal(format!("no descriptor for {}", M::NAME)))
-}
-
-/// Whether the contract has an RPC at this path.
-pub fn is_rpc(path: &str) -> bool {
-    static PATHS: LazyLock<HashSet<String>> = LazyLock::new(|| {
-        let methods = POOL.services().flat_map(|service| service.methods().collect::<Vec<_>>());
-        methods
-            .map(|method| format!("/{}/{}", method.parent_service().full_name(), method.name()))
-            .collect()
-    });
-    PATHS.contains(path)
-}
-
-pub fn dynamic<M: prost::Name>(message: &M) -> crate::error::Result<DynamicMessage> {
-    let mut dynamic = DynamicMessage::new(descriptor::<M>()?);
-    dynamic.transcode_from(message).map_err(crate::error::Error::internal)?;
-    Ok(dynamic)
-}
 
 /// An enum value as people write it: `needs_input` for `HANDOFF_STATE_NEEDS_INPUT`.
 pub trait Word: Sized {
@@ -242,7 +213,7 @@ macro_rules! parts {
         )*}
     };
 }
-use parts;
+pub(crate) use parts;
 
 parts!(v1::SendHandoffRequest {
     envelope, envelope_mut: v1::Envelope;

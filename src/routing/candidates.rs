@@ -6,10 +6,10 @@ use crate::{
     error::{Error, Result},
     proto::{
         Word,
-        storage::{Plan, Record},
         v1::{Agent, ErrorReason, Policy, Route, StringList},
     },
     registry::{NamespaceState, unknown},
+    stored::{Plan, Record},
 };
 
 /// The agents whose input schema a payload does not fit, and why.

@@ -6,7 +6,7 @@ use prost::Message;
 
 use super::{
     Session,
-    session::{Row, Table, params},
+    statement::{Row, Table, params},
 };
 use crate::{
     audit::{self, Sealed},

@@ -6,13 +6,11 @@ use prost::Message;
 
 use super::{
     Session,
-    session::{Row, Table, params},
+    statement::{Row, Table, params},
 };
 use crate::{
-    error::Result,
-    lifecycle::TaskClaim,
-    proto::{storage::Record, time::timestamp_ms},
-    routing::qualified,
+    error::Result, lifecycle::TaskClaim, proto::time::timestamp_ms, routing::qualified,
+    stored::Record,
 };
 
 const HANDOFFS: Table = Table {

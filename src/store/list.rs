@@ -5,12 +5,9 @@ use std::collections::BTreeSet;
 use super::{
     Session,
     handoffs::{Change, records},
-    session::{Table, params},
+    statement::{Table, params},
 };
-use crate::{
-    error::Result,
-    proto::{storage::Record, v1::HandoffState},
-};
+use crate::{error::Result, proto::v1::HandoffState, stored::Record};
 
 const TAGS: Table = Table { target: "tags (tag, handoff_id)", on_conflict: "" };
 

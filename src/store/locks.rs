@@ -3,10 +3,7 @@
 //! A transaction takes its locks in the order of the methods below, each set sorted, and loads what
 //! a lock guards only once it holds it. All are PostgreSQL's advisory locks, which need no row.
 
-use super::{
-    Session,
-    session::{Link, params},
-};
+use super::{Session, session::Link, statement::params};
 use crate::error::Result;
 
 /// The key of the tree that the handoff `id` is in. The seeds keep each kind's keys apart.

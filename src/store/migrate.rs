@@ -1,6 +1,6 @@
 //! Brings a database to this release's format.
 
-use super::{Store, session::params};
+use super::{Store, statement::params};
 use crate::error::{Error, Result};
 
 struct Migration {

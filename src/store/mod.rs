@@ -14,6 +14,7 @@ mod retention;
 mod rollups;
 mod session;
 mod sqlite;
+mod statement;
 mod throttles;
 
 use std::path::Path;

@@ -7,9 +7,9 @@ use prost::Message;
 
 use super::{
     Session,
-    session::{Table, params},
+    statement::{Table, params},
 };
-use crate::{error::Result, proto::storage::Once};
+use crate::{error::Result, stored::Once};
 
 const ONCES: Table = Table {
     target: "onces (name, handoff_id, once)",

@@ -2,7 +2,7 @@
 
 use super::{
     Session,
-    session::{Row, Table, params},
+    statement::{Row, Table, params},
 };
 use crate::error::Result;
 

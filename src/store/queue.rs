@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashSet};
 use super::{
     Session,
     handoffs::Change,
-    session::{Param, Table, params},
+    statement::{Param, Table, params},
 };
 use crate::{
     error::Result,

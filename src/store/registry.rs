@@ -3,7 +3,7 @@
 
 use super::{
     Session, Store,
-    session::{Table, params},
+    statement::{Table, params},
 };
 use crate::{
     error::Result,

@@ -7,9 +7,9 @@ use prost::Message;
 use super::{
     Session,
     handoffs::Change,
-    session::{Table, params},
+    statement::{Table, params},
 };
-use crate::{error::Result, proto::storage::Rollup};
+use crate::{error::Result, stored::Rollup};
 
 const ROLLUPS: Table = Table {
     target: "rollups (period, namespace, start_at, id, counts)",

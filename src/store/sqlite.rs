@@ -15,7 +15,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::session::{Param, Row, Table};
+use super::statement::{Param, Row, Table};
 use crate::error::{Error, Result};
 
 const READERS: u32 = 4;

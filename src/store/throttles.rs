@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use super::{
     Session,
-    session::{Row, Table, params},
+    statement::{Row, Table, params},
 };
 use crate::{error::Result, routing::Throttle};
 

@@ -21,11 +21,11 @@ use crate::{
     error::{Error, Result},
     proto::{
         Word,
-        storage::Record,
         time::{duration_ms, timestamp_ms},
         v1::{BreakerState, HandoffEvent},
     },
     routing::qualified,
+    stored::Record,
 };
 
 /// Agents and models come and go, and a series stays. Those past this many share one label.

@@ -20,11 +20,11 @@ use crate::{
     error::{Error, Result},
     proto::{
         Word,
-        storage::Record,
         time::duration_ms,
         v1::{HandoffEvent, HandoffState},
         wording,
     },
+    stored::Record,
 };
 
 /// A collector that is down holds up a stop for no longer than this.

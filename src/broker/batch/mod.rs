@@ -20,11 +20,9 @@ use crate::{
     auth::Proof,
     error::{Error, Result},
     lifecycle::{Action, Command, Outcome, WorkingSet},
-    proto::{
-        storage::Record,
-        v1::{EventReason, HandoffEvent, HandoffState},
-    },
+    proto::v1::{EventReason, HandoffEvent, HandoffState},
     store::Hint,
+    stored::Record,
 };
 
 const MAX_JOBS: usize = 256;

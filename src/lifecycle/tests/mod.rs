@@ -12,7 +12,6 @@ use crate::{
     auth::Proof,
     envelope::ValidSend,
     proto::{
-        storage::Record,
         time::duration,
         v1::{
             acknowledgment::Answer, result_packet::Output, submit_result_request::Submission,
@@ -24,6 +23,7 @@ use crate::{
         Contract, judge,
         schema::{Direction, Schema},
     },
+    stored::Record,
 };
 
 const SCHEMA: &str = r#"{"properties":{"n":{"type":"integer","maximum":9007199254740992}},"required":["n"],"type":"object"}"#;
@@ -222,7 +222,7 @@ impl Model {
                 HolderAction::Acknowledge(Acknowledgment { answer: Some(answer) })
             }
             Move::Report => {
-                HolderAction::Report { content: step::noting("on it").into(), period_ms: None }
+                HolderAction::Report { content: transition::noting("on it").into(), period_ms: None }
             }
             Move::Release => {
                 HolderAction::Release(Release { checkpoint: "1".into(), ..Default::default() })
@@ -328,7 +328,7 @@ fn backoffs_grow_and_are_spread_over_their_whole_range() {
         registry: &model.registry,
         breakers: &Breakers::default(),
     };
-    let mut step = step::Step::new(env, &model.working_set, &caller, Record::default(), 1);
+    let mut step = transition::Step::new(env, &model.working_set, &caller, Record::default(), 1);
     for (failures, ceiling_ms) in [(1, 1_000), (3, 4_000), (99, 60_000)] {
         let mut waits: Vec<_> =
             (0..500).map(|_| step.backoff_ms(failures, 1_000, 60_000)).collect();

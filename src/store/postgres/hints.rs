@@ -5,7 +5,7 @@ use sqlx::postgres::{PgListener, PgPoolOptions};
 use super::{DEADLINE, Postgres, link::fault};
 use crate::{
     error::{Error, Result},
-    store::session::params,
+    store::statement::params,
 };
 
 const CHANNEL: &str = "baton";

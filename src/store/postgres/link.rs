@@ -14,7 +14,7 @@ use sqlx::{
 use super::{DEADLINE, Shared};
 use crate::{
     error::{Error, Result},
-    store::session::{Param, Row, Table},
+    store::statement::{Param, Row, Table},
 };
 
 /// Rows are loaded after their locks are taken, which only this isolation level lets a statement

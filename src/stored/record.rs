@@ -1,8 +1,8 @@
 //! Plain readings of a stored record, shared by the layers above.
 
-use super::{
+use super::{ApprovalRecord, Family, Plan, Pointers, Position, Record};
+use crate::proto::{
     parts,
-    storage::{ApprovalRecord, Family, Plan, Pointers, Position, Record},
     time::timestamp_ms,
     v1::{ApprovalState, Handoff, HandoffState, LogHead, Route},
 };
