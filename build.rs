@@ -5,7 +5,7 @@ use std::{env, error::Error, fs, path::PathBuf};
 use prost::Message;
 use prost_types::FileDescriptorSet;
 
-/// Messages with a secret in them. `src/proto/mod.rs` gives each a `Debug` that prints no field.
+/// Messages with a secret in them. `src/contract/proto/mod.rs` gives each a `Debug` that prints no field.
 const SECRET_BEARING: [&str; 18] = [
     ".baton.v1.BeginOnceRequest",
     ".baton.v1.FinishOnceRequest",
@@ -59,7 +59,7 @@ fn compile_private(files: FileDescriptorSet, out: PathBuf) -> Result<(), Box<dyn
     tonic_prost_build::configure()
         .build_client(false)
         .codec_path("crate::grpc::codec::StrictCodec")
-        .extern_path(".baton.v1", "crate::proto::v1")
+        .extern_path(".baton.v1", "crate::contract::proto::v1")
         .btree_map(".")
         .out_dir(out)
         .compile_fds(files)?;

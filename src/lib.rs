@@ -37,23 +37,21 @@ mod broker;
 mod cli;
 mod client;
 mod console;
-mod envelope;
-mod error;
+
 mod grpc;
 mod http;
 mod ingress;
-mod json;
+
 mod lifecycle;
-mod limits;
+
 mod mcp;
 mod outbound;
-mod packet;
-mod period;
+
 mod policy;
-mod proto;
-mod reflection;
+
 mod registry;
-mod results;
+
+mod contract;
 mod rollup;
 mod routing;
 mod server;
@@ -63,16 +61,15 @@ mod telemetry;
 #[cfg(feature = "testing")]
 #[doc(hidden)]
 pub mod testing;
-mod text;
 
 /// The binary's entry point. It is no part of the library's interface.
 #[doc(hidden)]
 pub use cli::main as __main;
 pub use client::Client;
-pub use error::Error;
+pub use contract::error::Error;
+pub use contract::proto::v1;
 /// The times and durations in [`v1`].
 pub use prost_types;
-pub use proto::v1;
 pub use server::{Server, ServerBuilder};
 /// What [`Client::with_tls`] takes.
 pub use tonic::transport::{Certificate, ClientTlsConfig, Identity};

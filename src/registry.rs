@@ -9,12 +9,15 @@ use std::{
 use prost::Message;
 
 use crate::{
-    error::{Error, Result},
-    proto::v1::{
-        Agent, Classification, ErrorReason, NamedSchema, Namespace, Right, Role, StringList, Token,
+    contract::{
+        error::{Error, Result},
+        proto::v1::{
+            Agent, Classification, ErrorReason, NamedSchema, Namespace, Right, Role, StringList,
+            Token,
+        },
+        text::{clip, near_matches},
     },
     stored::{Credential, Generation, KeyRecord},
-    text::{clip, near_matches},
 };
 
 pub const DEFAULT_NAMESPACE: &str = "default";

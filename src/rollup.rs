@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    proto::{
+    contract::proto::{
         time::{duration, timestamp_ms},
         v1::{Classification, HandoffState, Statistics, Usage},
     },
@@ -221,7 +221,7 @@ fn rounded(ms: u64) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::proto::time::timestamp;
+    use crate::contract::proto::time::timestamp;
 
     /// One handoff of each task type, which took ten times its number in milliseconds.
     fn rollup_of(numbers: impl Iterator<Item = i64>) -> Rollup {

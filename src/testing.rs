@@ -4,15 +4,17 @@ use clap::Parser;
 
 use crate::{
     Error, Server,
-    limits::Limits,
-    proto::Word,
-    results::{
-        extract,
-        schema::{Direction, Schema},
+    contract::{
+        limits::Limits,
+        proto::Word,
+        results::{
+            extract,
+            schema::{Direction, Schema},
+        },
     },
     server::Options,
 };
-pub use crate::{broker::Clock, proto::CONTRACT};
+pub use crate::{broker::Clock, contract::proto::CONTRACT};
 
 /// Starts a server as `baton serve FLAGS` would, on a clock that the test can move.
 pub async fn start(flags: &[&str], clock: Clock) -> Result<Server, Error> {

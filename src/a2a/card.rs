@@ -4,10 +4,12 @@ use a2a::AgentCard;
 use serde_json::json;
 
 use crate::{
-    error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        packet::a2a::EXTENSION,
+        proto::v1::Agent,
+    },
     ingress::Door,
-    packet::a2a::EXTENSION,
-    proto::v1::Agent,
 };
 
 /// `url` is where the reader reaches the HTTP port. The extended card adds the input schemas.

@@ -6,11 +6,8 @@ use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
 use crate::{
-    error::Error,
+    contract::{error::Error, json::Json, proto::v1::ErrorReason, text::clip},
     ingress::{grpc_errors::status, http_errors, json_views::reply},
-    json::Json,
-    proto::v1::ErrorReason,
-    text::clip,
 };
 
 pub type Answer<T> = Result<T, Fault>;

@@ -18,7 +18,7 @@ use super::{
     fault::{Answer, Fault},
     methods::Events,
 };
-use crate::{auth::Caller, error::Error, ingress::Door};
+use crate::{auth::Caller, contract::error::Error, ingress::Door};
 
 struct Service(Door);
 

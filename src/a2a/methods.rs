@@ -15,13 +15,15 @@ use super::{
 };
 use crate::{
     broker::Broker,
-    error::Error,
-    ingress::add_trace,
-    packet::a2a::{Snapshot, Updates, answer_in, message_key, send_in, state_of},
-    proto::{
-        time::timestamp_ms,
-        v1::{self, ErrorReason, Handoff, HandoffState},
+    contract::{
+        error::Error,
+        packet::a2a::{Snapshot, Updates, answer_in, message_key, send_in, state_of},
+        proto::{
+            time::timestamp_ms,
+            v1::{self, ErrorReason, Handoff, HandoffState},
+        },
     },
+    ingress::add_trace,
     stored::PushTarget,
 };
 

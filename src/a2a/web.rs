@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     auth::secret_hash,
-    error::{self, Error},
+    contract::error::{self, Error},
     ingress::Door,
 };
 

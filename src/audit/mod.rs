@@ -6,7 +6,7 @@ use aws_lc_rs::digest::{Context, SHA256, digest};
 use prost::Message;
 
 pub use self::verify::Verifier;
-use crate::{
+use crate::contract::{
     error::{Error, Result},
     proto::v1::{
         AuditEntry, EventLink, EventReason, HandoffEvent, SaltedContent, SealedEvent, Signature,

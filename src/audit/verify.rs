@@ -6,7 +6,7 @@ use aws_lc_rs::signature::{ED25519, UnparsedPublicKey};
 use prost::Message;
 
 use super::{Tally, hash, needs_signature, statement};
-use crate::proto::v1::{audit_entry::Entry, *};
+use crate::contract::proto::v1::{audit_entry::Entry, *};
 
 pub struct Verifier {
     /// If set, no other key counts.

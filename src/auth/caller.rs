@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use super::{Keyring, LeaseId};
 use crate::{
-    error::{Error, Result},
-    proto::{
-        SYSTEM,
-        v1::{ErrorReason, HandoffState, Right, Role},
+    contract::{
+        error::{Error, Result},
+        proto::{
+            SYSTEM,
+            v1::{ErrorReason, HandoffState, Right, Role},
+        },
     },
     registry::Registry,
     stored::Record,
@@ -151,7 +153,7 @@ impl Caller {
         let missing = || {
             Error::denied(format!(
                 "this needs a role with the right `{}`",
-                crate::proto::Word::word(&right)
+                crate::contract::proto::Word::word(&right)
             ))
         };
         self.has(right).then_some(()).ok_or_else(missing)

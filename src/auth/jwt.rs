@@ -7,7 +7,7 @@ use jsonwebtoken::{
 };
 use serde_json::Value;
 
-use crate::{proto::v1::Issuer, text::decode};
+use crate::contract::{proto::v1::Issuer, text::decode};
 
 /// For an issuer whose clock runs ahead. An expiry gets none, since what follows it is harmless.
 const LEEWAY_MS: i64 = 60_000;

@@ -9,7 +9,7 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use serde::{Deserialize, Serialize};
 
 use super::secret_hash;
-use crate::{
+use crate::contract::{
     error::{Error, Result},
     proto::v1::Signature,
 };

@@ -7,8 +7,10 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 
 use super::Keyring;
 use crate::{
-    error::{Error, Result},
-    proto::{LEASE_PREFIX, Word, v1::ErrorReason},
+    contract::{
+        error::{Error, Result},
+        proto::{LEASE_PREFIX, Word, v1::ErrorReason},
+    },
     stored::Record,
 };
 

@@ -15,8 +15,10 @@ pub use self::{
     lease::LeaseId,
 };
 use crate::{
-    error::{Error, Result},
-    proto::LEASE_PREFIX,
+    contract::{
+        error::{Error, Result},
+        proto::LEASE_PREFIX,
+    },
     registry::{DEFAULT_NAMESPACE, Registry},
 };
 
@@ -81,7 +83,7 @@ fn workload(spiffe_id: &str, namespace: Option<&str>, registry: &Registry) -> Re
             .filter(|agent| agent.spiffe_id == spiffe_id)
             .map(move |agent| (name, agent))
     });
-    let shown = crate::text::clip(spiffe_id, 256);
+    let shown = crate::contract::text::clip(spiffe_id, 256);
     match (agents.next(), agents.next()) {
         (Some((namespace, agent)), None) => {
             Ok(Caller::new(namespace, &agent.name, Proof::Spiffe(spiffe_id.to_owned())))

@@ -7,7 +7,7 @@ use prost::Message;
 
 use super::{Caller, Keyring, Proof};
 use crate::{
-    error::{Error, Result},
+    contract::error::{Error, Result},
     stored::{Pass, pass},
 };
 

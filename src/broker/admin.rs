@@ -5,13 +5,15 @@ use std::sync::Arc;
 use super::{Broker, paging::Page, registry::Act, requests::new_id, updating::Update, webhooks};
 use crate::{
     auth::{Caller, OPERATOR, secret_hash},
-    envelope::Checks,
-    error::{Error, Result},
+    contract::{
+        envelope::Checks,
+        error::{Error, Result},
+        proto::{SYSTEM, time::timestamp, v1::*},
+        text::clip,
+    },
     outbound,
-    proto::{SYSTEM, time::timestamp, v1::*},
     registry::{Entry, kind},
     stored::Credential,
-    text::clip,
 };
 
 impl Broker {

@@ -15,8 +15,10 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::Broker;
 use crate::{
     auth::Caller,
-    error::{Error, Result},
-    limits::Limits,
+    contract::{
+        error::{Error, Result},
+        limits::Limits,
+    },
     routing::qualified,
 };
 

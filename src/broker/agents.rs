@@ -10,12 +10,14 @@ use prost::Message;
 use super::{Broker, paging::Page, updating::Update};
 use crate::{
     auth::Caller,
-    error::{Error, Result},
-    proto::{time::timestamp, v1::*},
+    contract::{
+        error::{Error, Result},
+        proto::{time::timestamp, v1::*},
+        results::schema::Direction,
+        text::clip,
+    },
     registry::{Entry, kind},
-    results::schema::Direction,
     routing::qualified,
-    text::clip,
 };
 
 const MAX_QUEUE_COUNTED: usize = 10_000;

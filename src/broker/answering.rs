@@ -7,10 +7,12 @@ use prost::Message;
 use super::{Broker, identity::keep_out, requests::handoff_id};
 use crate::{
     auth::Caller,
-    envelope::Checks,
-    error::{Error, Result},
+    contract::{
+        envelope::Checks,
+        error::{Error, Result},
+        proto::{Word, time::duration_ms, v1::*},
+    },
     lifecycle::{Action, Answer, Input, NewHandoff},
-    proto::{Word, time::duration_ms, v1::*},
     stored::Record,
 };
 

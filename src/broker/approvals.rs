@@ -6,12 +6,14 @@ use super::{Broker, paging::Page};
 use crate::{
     audit,
     auth::Caller,
-    envelope::Checks,
-    error::{Error, Result},
+    contract::{
+        envelope::Checks,
+        error::{Error, Result},
+        limits::Limits,
+        proto::v1::*,
+    },
     lifecycle::{Action, AskedCall, HolderAction},
-    limits::Limits,
     policy,
-    proto::v1::*,
     store::{Filter, Tag},
     stored::{ApprovalRecord, Record},
 };

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use super::{Broker, requests::new_id, sending::reused};
 use crate::{
     auth::{Caller, LeaseId},
-    envelope::SCHEMA_PATH,
-    error::{Error, Result},
+    contract::{
+        envelope::SCHEMA_PATH,
+        error::{Error, Result},
+        proto::v1::{result_packet::Output, *},
+        results::check_payload,
+    },
     lifecycle::{Action, Inheritance, NewSchema, Origin, runs_again},
-    proto::v1::{result_packet::Output, *},
-    results::check_payload,
     stored::Record,
 };
 

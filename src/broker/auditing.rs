@@ -10,10 +10,12 @@ use super::{Broker, log::PAGE_BYTES, requests::handoff_id, stopping};
 use crate::{
     audit::{self, Sealed, Tally},
     auth::Caller,
-    envelope::{Checks, check_labels},
-    error::{Error, Result},
+    contract::{
+        envelope::{Checks, check_labels},
+        error::{Error, Result},
+        proto::v1::{audit_entry::Entry, *},
+    },
     lifecycle::{Action, Command},
-    proto::v1::{audit_entry::Entry, *},
     store::{Filter, Tag},
     stored::Record,
 };

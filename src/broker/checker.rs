@@ -8,17 +8,19 @@ use tokio::sync::Semaphore;
 
 use crate::{
     audit,
-    envelope::{SCHEMA_PATH, ValidSend},
-    error::{Error, Result},
-    limits::Limits,
-    proto::v1::{
-        Envelope, HandoffEvent, Route, SendHandoffRequest, submit_result_request::Submission,
+    contract::{
+        envelope::{SCHEMA_PATH, ValidSend},
+        error::{Error, Result},
+        limits::Limits,
+        proto::v1::{
+            Envelope, HandoffEvent, Route, SendHandoffRequest, submit_result_request::Submission,
+        },
+        results::{
+            Contract, Judged, check_fixed, check_payload, judge,
+            schema::{Direction, Schema},
+        },
     },
     registry::NamespaceState,
-    results::{
-        Contract, Judged, check_fixed, check_payload, judge,
-        schema::{Direction, Schema},
-    },
     routing::{InputViolations, addressed},
 };
 

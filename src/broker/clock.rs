@@ -23,8 +23,10 @@ impl Clock {
     /// Moves time forward, and fires the timers that are then due.
     #[cfg(feature = "testing")]
     pub fn advance(&self, period: std::time::Duration) {
-        self.offset_ms
-            .fetch_add(crate::limits::millis(crate::period::Period(period)), Ordering::Relaxed);
+        self.offset_ms.fetch_add(
+            crate::contract::limits::millis(crate::contract::period::Period(period)),
+            Ordering::Relaxed,
+        );
         self.alarm.notify_one();
     }
 }

@@ -10,15 +10,17 @@ use super::{
 };
 use crate::{
     auth::{Caller, LeaseId},
-    envelope::{self, Checks},
-    error::{Error, Result},
-    lifecycle::{Action, Command, HolderAction, NewRoutes, Outcome, Submitted},
-    limits::MAX_PERIOD_MS,
-    packet,
-    proto::{
-        time::{duration, timestamp_ms},
-        v1::{acknowledgment::Answer, *},
+    contract::{
+        envelope::{self, Checks},
+        error::{Error, Result},
+        limits::MAX_PERIOD_MS,
+        packet,
+        proto::{
+            time::{duration, timestamp_ms},
+            v1::{acknowledgment::Answer, *},
+        },
     },
+    lifecycle::{Action, Command, HolderAction, NewRoutes, Outcome, Submitted},
     routing::qualified,
     stored::Record,
 };

@@ -14,11 +14,13 @@ use crate::{
         self, Caller, LeaseId, Presented, Proof,
         jwt::{Claims, Fault, KeySet},
     },
-    error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        proto::v1::{Issuer, Policy, StringList},
+        text::clip,
+    },
     outbound, policy,
-    proto::v1::{Issuer, Policy, StringList},
     stored::{EndUser, Record},
-    text::clip,
 };
 
 const MAX_KEY_AGE_MS: i64 = 60_000;

@@ -6,8 +6,10 @@ use super::{Broker, log::PAGE_BYTES, requests::handoff_id};
 use crate::{
     audit::{Sealed, Verifier},
     auth::Caller,
-    error::Result,
-    proto::v1::{audit_entry::Entry, *},
+    contract::{
+        error::Result,
+        proto::v1::{audit_entry::Entry, *},
+    },
     stored::Record,
 };
 

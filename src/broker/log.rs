@@ -7,8 +7,10 @@ use quick_cache::{Weighter, sync::Cache};
 use super::Broker;
 use crate::{
     audit::Sealed,
-    error::{Error, Result},
-    proto::v1::HandoffEvent,
+    contract::{
+        error::{Error, Result},
+        proto::v1::HandoffEvent,
+    },
     stored::Record,
 };
 

@@ -12,8 +12,10 @@ use super::{
 use crate::{
     audit,
     auth::Caller,
-    error::{Error, Result},
-    proto::v1::{CreateConsoleLinkRequest, CreateConsoleLinkResponse},
+    contract::{
+        error::{Error, Result},
+        proto::v1::{CreateConsoleLinkRequest, CreateConsoleLinkResponse},
+    },
     stored::Pass,
 };
 

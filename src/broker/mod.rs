@@ -53,9 +53,11 @@ use self::{
 pub use self::{clock::Clock, holding::check_acknowledgment, inspecting::Inspection};
 use crate::{
     auth::{Caller, Keyring, Proof},
-    error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        limits::Limits,
+    },
     lifecycle::{Command, Outcome},
-    limits::Limits,
     outbound::Destination,
     registry::{NamespaceState, Registry},
     routing::Breakers,

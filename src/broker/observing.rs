@@ -8,13 +8,15 @@ use std::{
 use super::Broker;
 use crate::{
     auth::Caller,
-    error::{Error, Result},
-    lifecycle::WorkingSet,
-    proto::{
-        Word,
-        time::{duration, duration_ms, timestamp},
-        v1::*,
+    contract::{
+        error::{Error, Result},
+        proto::{
+            Word,
+            time::{duration, duration_ms, timestamp},
+            v1::*,
+        },
     },
+    lifecycle::WorkingSet,
     rollup::by_name,
     routing::qualified,
     store::{PERIODS, start_of},

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use super::Broker;
 use crate::{
     auth::{Caller, LeaseId},
-    envelope::Checks,
-    error::{Error, Result},
+    contract::{
+        envelope::Checks,
+        error::{Error, Result},
+        proto::v1::*,
+    },
     lifecycle::{HolderAction, OnceAct, OnceCall},
-    proto::v1::*,
 };
 
 impl Broker {

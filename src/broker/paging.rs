@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use crate::limits::Limits;
+use crate::contract::limits::Limits;
 
 const DEFAULT_SIZE: usize = 100;
 const MAX_SIZE: usize = 1000;

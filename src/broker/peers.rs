@@ -10,7 +10,7 @@ use tokio::{sync::Notify, time::sleep};
 
 use super::{Broker, batch::Job, requests::new_id};
 use crate::{
-    error::Result,
+    contract::error::Result,
     store::{Hint, Postgres},
 };
 

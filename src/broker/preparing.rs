@@ -5,10 +5,12 @@ use std::sync::Arc;
 use super::{Broker, identity::keep_out, requests::new_id};
 use crate::{
     auth::Caller,
-    envelope::{self, SCHEMA_PATH, ValidSend, review},
-    error::{Error, Result},
+    contract::{
+        envelope::{self, SCHEMA_PATH, ValidSend, review},
+        error::{Error, Result},
+        proto::v1::*,
+    },
     lifecycle::{NewHandoff, Origin},
-    proto::v1::*,
     registry::NamespaceState,
 };
 

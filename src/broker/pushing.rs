@@ -11,10 +11,12 @@ use super::{
 use crate::{
     audit,
     auth::Caller,
-    envelope::Checks,
-    error::{Error, Result},
+    contract::{
+        envelope::Checks,
+        error::{Error, Result},
+        packet::a2a::state_of,
+    },
     lifecycle::Action,
-    packet::a2a::state_of,
     store::OutboxMessage,
     stored::{PushTarget, Record},
 };

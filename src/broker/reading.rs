@@ -11,9 +11,11 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 use super::{Broker, paging::Page, requests::handoff_id, watchers::Watch};
 use crate::{
     auth::Caller,
-    envelope::{Checks, check_labels},
-    error::{Error, Result},
-    proto::v1::*,
+    contract::{
+        envelope::{Checks, check_labels},
+        error::{Error, Result},
+        proto::v1::*,
+    },
     store::{Filter, Tag},
     stored::Record,
 };

@@ -17,10 +17,12 @@ use super::{
 };
 use crate::{
     auth::Caller,
-    error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        limits::millis,
+        proto::v1::{ErrorReason, ReceiveHandoffRequest, ReceiveHandoffResponse},
+    },
     lifecycle::{Action, Command, Outcome, Terms},
-    limits::millis,
-    proto::v1::{ErrorReason, ReceiveHandoffRequest, ReceiveHandoffResponse},
     routing::qualified,
 };
 

@@ -8,10 +8,12 @@ use super::{
 };
 use crate::{
     auth::Caller,
-    envelope::{self, Checks},
-    error::{Error, Result},
+    contract::{
+        envelope::{self, Checks},
+        error::{Error, Result},
+        proto::{time::duration_ms, v1::*},
+    },
     lifecycle::{Action, Inheritance, Origin},
-    proto::{time::duration_ms, v1::*},
     stored::Record,
 };
 

@@ -6,12 +6,14 @@ use super::{Broker, requests::caller_key};
 use crate::{
     audit,
     auth::{Caller, Key},
-    error::{Error, Result},
-    proto::{
-        time::timestamp,
-        v1::{EventContent, EventReason, HandoffEvent},
+    contract::{
+        error::{Error, Result},
+        proto::{
+            time::timestamp,
+            v1::{EventContent, EventReason, HandoffEvent},
+        },
+        reflection::dynamic,
     },
-    reflection::dynamic,
     registry::{DEFAULT_NAMESPACE, Entry, Registry, kind},
     store::{EventRow, Hint, Session},
     stored::KeyRecord,

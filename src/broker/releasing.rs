@@ -5,10 +5,12 @@ use std::sync::Arc;
 use super::Broker;
 use crate::{
     auth::{Caller, LeaseId},
-    envelope::Checks,
-    error::Result,
+    contract::{
+        envelope::Checks,
+        error::Result,
+        proto::{time::duration_ms, v1::*},
+    },
     lifecycle::{HolderAction, Release},
-    proto::{time::duration_ms, v1::*},
     store::{Filter, Tag},
 };
 

@@ -5,11 +5,13 @@ use std::time::Duration;
 use super::Broker;
 use crate::{
     auth::{Caller, LeaseId},
-    envelope::Checks,
-    error::{Error, Result},
-    limits::{MAX_PERIOD_MS, millis},
-    proto::time::duration_ms,
-    text::clip,
+    contract::{
+        envelope::Checks,
+        error::{Error, Result},
+        limits::{MAX_PERIOD_MS, millis},
+        proto::time::duration_ms,
+        text::clip,
+    },
 };
 
 /// Keys are stored as plain text that starts with what they belong to. Ids that rise with time

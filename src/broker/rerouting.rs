@@ -6,9 +6,8 @@ use futures_util::future::try_join_all;
 
 use super::Broker;
 use crate::{
-    error::Result,
+    contract::{error::Result, proto::v1::HandoffState},
     lifecycle::{Action, Command},
-    proto::v1::HandoffState,
     registry::NamespaceState,
     routing,
     store::Filter,

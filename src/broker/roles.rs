@@ -5,8 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{Broker, paging::Page, updating::Update};
 use crate::{
     auth::Caller,
-    error::{Error, Result},
-    proto::v1::*,
+    contract::{
+        error::{Error, Result},
+        proto::v1::*,
+    },
     registry::{DEFAULT_ROLE, Entry, kind},
 };
 

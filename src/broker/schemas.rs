@@ -5,11 +5,13 @@ use std::sync::Arc;
 use super::{Broker, paging::Page};
 use crate::{
     auth::Caller,
-    error::{Error, Result},
-    packet,
-    proto::v1::*,
+    contract::{
+        error::{Error, Result},
+        packet,
+        proto::v1::*,
+        results::schema::{Direction, breaks, is_schema_name, version_before},
+    },
     registry::{Entry, kind},
-    results::schema::{Direction, breaks, is_schema_name, version_before},
 };
 
 const PATH: &str = "schema.schema_json";

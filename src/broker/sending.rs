@@ -10,12 +10,14 @@ use super::{
 };
 use crate::{
     auth::Caller,
-    envelope::{self, Checks, warnings},
-    error::{Error, Result},
+    contract::{
+        envelope::{self, Checks, warnings},
+        error::{Error, Result},
+        proto::v1::*,
+        text::clip,
+    },
     lifecycle::{Action, Command, NewHandoff, Origin, Outcome},
-    proto::v1::*,
     stored::Record,
-    text::clip,
 };
 
 impl Broker {

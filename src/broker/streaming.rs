@@ -8,8 +8,10 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use super::{Broker, requests::handoff_id, stopping, views::event_in, watchers::Watch};
 use crate::{
     auth::Caller,
-    error::{Error, Result},
-    proto::v1::{HandoffEvent, StreamProgressRequest, StreamProgressResponse, View},
+    contract::{
+        error::{Error, Result},
+        proto::v1::{HandoffEvent, StreamProgressRequest, StreamProgressResponse, View},
+    },
     stored::Record,
 };
 

@@ -14,9 +14,11 @@ use tokio::sync::watch;
 
 use super::Broker;
 use crate::{
-    error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        limits::millis,
+    },
     lifecycle::{Action, Command},
-    limits::millis,
 };
 
 const INTERVAL_MS: i64 = 1_000;

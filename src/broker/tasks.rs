@@ -7,12 +7,14 @@ use prost::Message;
 use super::{Broker, requests::handoff_id, stopping};
 use crate::{
     auth::Caller,
-    error::{Error, Result},
-    packet::a2a::Snapshot,
-    proto::v1::*,
+    contract::{
+        error::{Error, Result},
+        packet::a2a::Snapshot,
+        proto::v1::*,
+        text::clip,
+    },
     registry::DEFAULT_NAMESPACE,
     stored::Record,
-    text::clip,
 };
 
 const MAX_STREAMED_BYTES: usize = 1 << 20;

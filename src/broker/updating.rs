@@ -8,12 +8,14 @@ use prost_types::FieldMask;
 use super::{Broker, registry::Act};
 use crate::{
     auth::Caller,
-    error::{Error, Result},
-    packet,
-    proto::v1::FieldChange,
-    reflection::dynamic,
+    contract::{
+        error::{Error, Result},
+        packet,
+        proto::v1::FieldChange,
+        reflection::dynamic,
+        text::clip,
+    },
     registry::{Entry, Registry},
-    text::clip,
 };
 
 /// A message as it is stored, and as it is to be.

@@ -3,7 +3,11 @@
 use std::sync::Arc;
 
 use super::{Broker, holding::held_command};
-use crate::{auth::Caller, envelope::Checks, error::Result, lifecycle::HolderAction, proto::v1::*};
+use crate::{
+    auth::Caller,
+    contract::{envelope::Checks, error::Result, proto::v1::*},
+    lifecycle::HolderAction,
+};
 
 impl Broker {
     pub async fn add_usage(

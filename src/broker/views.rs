@@ -7,12 +7,14 @@ use prost::Message;
 use super::{Broker, log::Events};
 use crate::{
     auth::LeaseId,
-    error::Result,
-    lifecycle::{MAX_FAILURES_KEPT, Outcome},
-    proto::{
-        time::{duration, timestamp},
-        v1::{result_packet::Output, *},
+    contract::{
+        error::Result,
+        proto::{
+            time::{duration, timestamp},
+            v1::{result_packet::Output, *},
+        },
     },
+    lifecycle::{MAX_FAILURES_KEPT, Outcome},
     store::{Filter, Tag},
     stored::{Pointer, Record},
 };

@@ -10,11 +10,13 @@ use tokio::task::JoinSet;
 use super::{Broker, pushing, requests::lasting_name};
 use crate::{
     auth::Caller,
-    error::{Error, Result},
-    json::Json,
+    contract::{
+        error::{Error, Result},
+        json::Json,
+        packet,
+        proto::{SYSTEM, time, v1::*},
+    },
     outbound::{self, Answer, Destination},
-    packet,
-    proto::{SYSTEM, time, v1::*},
     registry::Registry,
     routing::qualified,
     store::OutboxMessage,

@@ -6,7 +6,7 @@ use super::{
     connection::Connection,
     output::{print, print_list, time},
 };
-use crate::{error::Result, proto::v1::*};
+use crate::contract::{error::Result, proto::v1::*};
 
 /// Calls a list RPC until its last page, and gives one response with all the `$items`.
 macro_rules! all_pages {

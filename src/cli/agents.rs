@@ -11,8 +11,10 @@ use super::{
     updating::{Replace, print_changes},
 };
 use crate::{
-    error::Result,
-    proto::{Word, v1::*},
+    contract::{
+        error::Result,
+        proto::{Word, v1::*},
+    },
     registry::DEFAULT_ROLE,
 };
 
@@ -71,7 +73,7 @@ struct Grant {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     max_concurrent: Option<u32>,
     /// The most handoffs that all its processes are given in a time, such as `60/m` [default: any number]
-    #[arg(long, value_name = "RATE", value_parser = crate::period::rate)]
+    #[arg(long, value_name = "RATE", value_parser = crate::contract::period::rate)]
     max_rate: Option<Rate>,
     /// A call with this identity and no token is the agent's
     #[arg(long, value_name = "ID")]

@@ -12,10 +12,12 @@ use super::{
 };
 use crate::{
     client::Client,
-    error::{Error, Result},
-    json::Json,
-    packet::{self, join, members, unknown_key},
-    proto::v1::*,
+    contract::{
+        error::{Error, Result},
+        json::Json,
+        packet::{self, join, members, unknown_key},
+        proto::v1::*,
+    },
     registry::{DEFAULT_ROLE, unknown},
 };
 

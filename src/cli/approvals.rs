@@ -7,7 +7,7 @@ use super::{
     connection::Connection,
     output::{print_list, time},
 };
-use crate::{
+use crate::contract::{
     error::{Error, Result},
     proto::{v1::*, wording},
 };

@@ -20,9 +20,11 @@ use super::{
 };
 use crate::{
     audit::{Sealed, Verifier},
-    error::{Error, Result},
-    proto::v1::{audit_entry::Entry, *},
-    reflection::{descriptor, dynamic},
+    contract::{
+        error::{Error, Result},
+        proto::v1::{audit_entry::Entry, *},
+        reflection::{descriptor, dynamic},
+    },
 };
 
 /// Beside a sealed event, a line has the same event in ProtoJSON, for people and for `jq`.

@@ -12,11 +12,13 @@ use super::{
 };
 use crate::{
     client::Client,
-    error::{Error, Result},
-    json::Json,
-    proto::{
-        time::duration,
-        v1::{result_packet::Output, submit_result_request::Submission, *},
+    contract::{
+        error::{Error, Result},
+        json::Json,
+        proto::{
+            time::duration,
+            v1::{result_packet::Output, submit_result_request::Submission, *},
+        },
     },
 };
 

@@ -5,7 +5,7 @@ use std::{ffi::OsString, os::unix::process::CommandExt, process::Command};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::error::{Error, Result};
+use crate::contract::error::{Error, Result};
 
 /// A limit that does nothing at this size. Every descendant inherits it, even one that is given an
 /// empty environment or has lost its parent. The Python package sets the same.

@@ -8,9 +8,11 @@ use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 use super::{confinement, files};
 use crate::{
     client::{Client, parse_address},
-    error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        text::is_loopback,
+    },
     server::{ADMIN_TOKEN_FILE, data_path, serves_at},
-    text::is_loopback,
 };
 
 #[derive(Args, Clone)]

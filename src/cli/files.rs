@@ -2,7 +2,7 @@
 
 use std::{fs::File, io::Read, path::Path};
 
-use crate::{
+use crate::contract::{
     error::{Error, Result},
     json::Json,
     packet,

@@ -9,7 +9,7 @@ use super::{
     send::UserToken,
     show,
 };
-use crate::{
+use crate::contract::{
     error::Result,
     limits::millis,
     period::Period,

@@ -12,15 +12,17 @@ use super::{
 };
 use crate::{
     client::Client,
-    error::{Error, Result},
-    json::Json,
-    limits::millis,
-    packet,
-    period::Period,
-    proto::{
-        Word,
-        time::duration,
-        v1::{self, result_packet::Output, submit_result_request::Submission, *},
+    contract::{
+        error::{Error, Result},
+        json::Json,
+        limits::millis,
+        packet,
+        period::Period,
+        proto::{
+            Word,
+            time::duration,
+            v1::{self, result_packet::Output, submit_result_request::Submission, *},
+        },
     },
 };
 

@@ -34,7 +34,7 @@ use std::{io::IsTerminal, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::output::{print, say};
-use crate::error::{Error, Result};
+use crate::contract::error::{Error, Result};
 
 /// Durable, contract-checked task handoffs between AI agents
 #[derive(Parser)]

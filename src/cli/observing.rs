@@ -8,13 +8,15 @@ use super::{
 };
 use crate::{
     client::parse_address,
-    error::{Error, Result},
-    limits::millis,
-    period::Period,
-    proto::{
-        time::duration,
-        v1::{CreateConsoleLinkRequest, GetStatisticsRequest},
-        wording::{self, elapsed},
+    contract::{
+        error::{Error, Result},
+        limits::millis,
+        period::Period,
+        proto::{
+            time::duration,
+            v1::{CreateConsoleLinkRequest, GetStatisticsRequest},
+            wording::{self, elapsed},
+        },
     },
 };
 

@@ -8,7 +8,7 @@ use super::{
     Exit, files,
     output::{print, say},
 };
-use crate::{
+use crate::contract::{
     envelope::{SCHEMA_PATH, ValidSend, warnings},
     error::{Error, Result},
     json::Json,

@@ -19,10 +19,12 @@ use super::{
 };
 use crate::{
     client::Client,
-    error::{Error, Result},
-    json::Json,
-    packet,
-    proto::v1::*,
+    contract::{
+        error::{Error, Result},
+        json::Json,
+        packet,
+        proto::v1::*,
+    },
 };
 
 /// With this status, which sysexits.h calls a temporary failure, a command says that it did nothing.

@@ -7,7 +7,7 @@ use std::{
 
 use prost::Name;
 
-use crate::{
+use crate::contract::{
     error::{Error, Result},
     reflection::dynamic,
 };
@@ -98,6 +98,8 @@ pub fn print_list<M: Name, const N: usize>(
 
 /// A time to the second, in UTC.
 pub fn time(time: Option<prost_types::Timestamp>) -> String {
-    time.map(|time| crate::proto::time::format(prost_types::Timestamp { nanos: 0, ..time }))
-        .unwrap_or_default()
+    time.map(|time| {
+        crate::contract::proto::time::format(prost_types::Timestamp { nanos: 0, ..time })
+    })
+    .unwrap_or_default()
 }

@@ -13,11 +13,13 @@ use super::{
 };
 use crate::{
     client::Client,
-    error::Result,
-    limits::Limits,
-    packet,
-    proto::v1::*,
-    results::schema::{Direction, Schema, as_on_server, breaks},
+    contract::{
+        error::Result,
+        limits::Limits,
+        packet,
+        proto::v1::*,
+        results::schema::{Direction, Schema, as_on_server, breaks},
+    },
 };
 
 #[derive(Args)]

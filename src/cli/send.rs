@@ -17,13 +17,15 @@ use super::{
 };
 use crate::{
     client::Client,
-    error::{Error, Result},
-    limits::millis,
-    packet::{self, Form},
-    period::Period,
-    proto::{
-        time::duration,
-        v1::{result_packet::Output, task::Due, *},
+    contract::{
+        error::{Error, Result},
+        limits::millis,
+        packet::{self, Form},
+        period::Period,
+        proto::{
+            time::duration,
+            v1::{result_packet::Output, task::Due, *},
+        },
     },
 };
 

@@ -10,7 +10,7 @@ use tracing_subscriber::EnvFilter;
 use super::stop_signal;
 use crate::{
     broker::Clock,
-    error::{Error, Result},
+    contract::error::{Error, Result},
     server::{Options, Server},
 };
 

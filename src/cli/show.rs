@@ -1,7 +1,7 @@
 //! A handoff in words.
 
 use super::output::time;
-use crate::{
+use crate::contract::{
     proto::{
         Word,
         v1::{result_packet::Output, *},

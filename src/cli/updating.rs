@@ -4,7 +4,7 @@ use clap::Args;
 use prost_types::FieldMask;
 
 use super::output::{print, printable, say};
-use crate::{error::Result, proto::v1::FieldChange};
+use crate::contract::{error::Result, proto::v1::FieldChange};
 
 #[derive(Args)]
 pub struct Replace {

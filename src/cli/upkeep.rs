@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 
 use super::output::{print, say};
 use crate::{
-    error::{Error, Result},
+    contract::error::{Error, Result},
     server::{
         KEYRING_FILE, back_up, create_keyring, data_path, open_store, replace_operator_token,
         rotate_keys,

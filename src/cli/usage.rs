@@ -3,7 +3,7 @@
 use clap::Args;
 
 use super::{connection::Connection, holder::outside_work};
-use crate::{
+use crate::contract::{
     error::Result,
     proto::v1::{self, AddUsageRequest},
 };

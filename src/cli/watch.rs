@@ -17,9 +17,11 @@ use super::{
 };
 use crate::{
     client::Client,
-    error::{Error, Result},
-    proto::{Word, v1::*, wording},
-    reflection::dynamic,
+    contract::{
+        error::{Error, Result},
+        proto::{Word, v1::*, wording},
+        reflection::dynamic,
+    },
 };
 
 #[derive(Args)]

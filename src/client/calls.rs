@@ -7,7 +7,7 @@ use tonic::{Status, client::Grpc, codegen::http::uri::PathAndQuery};
 use tonic_prost::ProstCodec;
 
 use super::{Client, failure, retry::Retries};
-use crate::{
+use crate::contract::{
     error::Result,
     proto::{rpcs::unary_rpcs, v1::*},
 };

@@ -5,7 +5,7 @@ use std::error::Error as _;
 use tonic::{Code, Status};
 use tonic_types::StatusExt;
 
-use crate::{
+use crate::contract::{
     error::Error,
     proto::{ERROR_DOMAIN, v1::ErrorReason},
 };

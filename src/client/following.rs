@@ -13,7 +13,7 @@ use super::{
     failure,
     retry::Retries,
 };
-use crate::{
+use crate::contract::{
     error::Result,
     proto::{time::duration, v1::*},
 };

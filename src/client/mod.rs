@@ -18,7 +18,7 @@ use tonic::{
     transport::{Channel, ClientTlsConfig, Endpoint, Uri},
 };
 
-use crate::{
+use crate::contract::{
     error::{Error, Result},
     proto::{ACT_AS_HEADER, NAMESPACE_HEADER},
     text::{clip, is_loopback},
@@ -79,7 +79,7 @@ impl Client {
         // A lease came from this server, so the address is right, and an outage is to be waited out.
         self.link
             .has_answered
-            .fetch_or(token.starts_with(crate::proto::LEASE_PREFIX), Ordering::Relaxed);
+            .fetch_or(token.starts_with(crate::contract::proto::LEASE_PREFIX), Ordering::Relaxed);
         if token.is_empty() {
             return Ok(anonymous);
         }

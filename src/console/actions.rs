@@ -3,7 +3,7 @@
 use axum::response::{IntoResponse, Redirect, Response};
 
 use super::page::Visit;
-use crate::{
+use crate::contract::{
     error::{Error, Result},
     proto::v1::*,
 };

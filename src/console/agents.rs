@@ -4,7 +4,7 @@ use askama::Template;
 use axum::response::Response;
 
 use super::page::{Frame, Visit, render};
-use crate::{error::Result, proto::v1::*, text::clip};
+use crate::contract::{error::Result, proto::v1::*, text::clip};
 
 #[derive(Template)]
 #[template(path = "agents.html")]

@@ -1,6 +1,6 @@
 //! The geometry of a trend chart. It is drawn in a box of 100 by 100, which the page stretches.
 
-use crate::proto::{time, v1::Statistics};
+use crate::contract::proto::{time, v1::Statistics};
 
 /// A name, the class that colours it, and its value at a point, if it has one there.
 pub type Measure = (&'static str, &'static str, fn(&Statistics) -> Option<f64>);

@@ -9,13 +9,15 @@ use super::{
 };
 use crate::{
     broker::Inspection,
-    error::Result,
-    packet,
-    proto::{
-        Word,
-        time::timestamp_ms,
-        v1::*,
-        wording::{self, period, sentence, spaced},
+    contract::{
+        error::Result,
+        packet,
+        proto::{
+            Word,
+            time::timestamp_ms,
+            v1::*,
+            wording::{self, period, sentence, spaced},
+        },
     },
 };
 

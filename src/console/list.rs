@@ -4,7 +4,7 @@ use askama::Template;
 use axum::response::{IntoResponse, Redirect, Response};
 
 use super::page::{self, Fields, Frame, Visit, render};
-use crate::{
+use crate::contract::{
     error::{Error, Result},
     proto::{Word, v1::*, wording},
 };

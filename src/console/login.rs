@@ -12,9 +12,11 @@ use axum::{
 use super::page::{Fields, Frame, Visit, failure, render};
 use crate::{
     auth::{Caller, Presented},
-    error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        proto::v1::ErrorReason,
+    },
     ingress::{Door, http_errors},
-    proto::v1::ErrorReason,
 };
 
 const COOKIE: &str = "baton_console=";

@@ -21,9 +21,11 @@ use axum::{
 
 use self::page::{Visit, visited};
 use crate::{
-    error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        proto::v1::ErrorReason,
+    },
     ingress::Door,
-    proto::v1::ErrorReason,
 };
 
 /// Agents' text is escaped. Should that ever fail, no script or style of theirs would run either.

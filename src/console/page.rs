@@ -16,15 +16,17 @@ use super::login;
 use crate::{
     auth::{Caller, secret_hash},
     broker::Broker,
-    error::{Error, Result},
-    ingress::{Door, http_errors},
-    json::Parser,
-    proto::{
-        time::{self, timestamp_ms},
-        v1::{ErrorReason, Handoff, HandoffState, ResultPacket, Right, result_packet::Output},
-        wording::period,
+    contract::{
+        error::{Error, Result},
+        json::Parser,
+        proto::{
+            time::{self, timestamp_ms},
+            v1::{ErrorReason, Handoff, HandoffState, ResultPacket, Right, result_packet::Output},
+            wording::period,
+        },
+        text::clip,
     },
-    text::clip,
+    ingress::{Door, http_errors},
 };
 
 /// Longer text is cut, so that a page stays quick to draw.

@@ -1,6 +1,6 @@
 //! Lays a tree of handoffs out on one axis of time.
 
-use crate::proto::{
+use crate::contract::proto::{
     time::timestamp_ms,
     v1::{Handoff, HandoffState},
     wording::{period, sentence, spaced},

@@ -7,7 +7,7 @@ use super::{
     chart::{Chart, Measure},
     page::{Frame, Visit, grouped, render},
 };
-use crate::{
+use crate::contract::{
     error::{Error, Result},
     proto::{
         time::{duration, duration_ms},

@@ -9,8 +9,10 @@ use super::page::{self, Frame, Visit, render};
 use crate::{
     auth::Caller,
     broker::Broker,
-    error::Result,
-    proto::{v1::*, wording},
+    contract::{
+        error::Result,
+        proto::{v1::*, wording},
+    },
 };
 
 const SHOWN: u32 = 20;

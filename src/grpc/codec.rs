@@ -16,10 +16,12 @@ use tonic::{
 use tonic_prost::ProstEncoder;
 
 use crate::{
-    error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        proto::v1::ErrorReason,
+        reflection::descriptor,
+    },
     ingress::grpc_errors::status,
-    proto::v1::ErrorReason,
-    reflection::descriptor,
 };
 
 pub struct StrictCodec<Response, Request>(PhantomData<(Response, Request)>);

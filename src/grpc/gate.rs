@@ -20,9 +20,11 @@ use tower::Service;
 
 use crate::{
     broker::Broker,
-    error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        reflection::is_rpc,
+    },
     ingress::{Peer, Trust, grpc_errors::status},
-    reflection::is_rpc,
 };
 
 const NEW_WORK: [&str; 4] = [

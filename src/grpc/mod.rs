@@ -22,9 +22,11 @@ use self::{
 };
 use crate::{
     broker::Broker,
-    error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        proto::CONTRACT,
+    },
     ingress::{Connection, Door},
-    proto::CONTRACT,
 };
 
 mod generated {

@@ -12,9 +12,11 @@ use super::generated::{
 use crate::{
     auth::Caller,
     broker::Broker,
-    error::Error,
+    contract::{
+        error::Error,
+        proto::{rpcs::unary_rpcs, v1::*},
+    },
     ingress::grpc_errors::status,
-    proto::{rpcs::unary_rpcs, v1::*},
 };
 
 pub struct Binding(pub Arc<Broker>);

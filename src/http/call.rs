@@ -12,12 +12,14 @@ use futures_util::future::{BoxFuture, FutureExt};
 use crate::{
     auth::Caller,
     broker::Broker,
-    error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        json::Json,
+        packet,
+        period::Period,
+        text::{clip, decode},
+    },
     ingress::{Door, http_errors},
-    json::Json,
-    packet,
-    period::Period,
-    text::{clip, decode},
 };
 
 /// A larger body is parsed off the threads that serve calls.

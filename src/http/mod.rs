@@ -26,7 +26,7 @@ use tokio_util::sync::CancellationToken;
 use self::call::{Call, through};
 
 use crate::{
-    error::{Error, Result},
+    contract::error::{Error, Result},
     ingress::{Connection, Door, Peer, http_errors},
 };
 

@@ -8,17 +8,19 @@ use axum::{
 use super::call::{Call, period};
 use crate::{
     broker::check_acknowledgment,
-    envelope::Checks,
-    error::{Error, Result},
+    contract::{
+        envelope::Checks,
+        error::{Error, Result},
+        json::Json,
+        packet::{self, Acknowledged},
+        proto::{
+            Word,
+            v1::{acknowledgment::Answer, submit_result_request::Submission, *},
+        },
+    },
     ingress::{
         http_errors,
         json_views::{self, ok, reply},
-    },
-    json::Json,
-    packet::{self, Acknowledged},
-    proto::{
-        Word,
-        v1::{acknowledgment::Answer, submit_result_request::Submission, *},
     },
 };
 

@@ -10,14 +10,16 @@ use futures_util::{StreamExt, future::ready};
 
 use super::call::{Call, period};
 use crate::{
-    error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        json::Json,
+        packet::{self, Form},
+        proto::v1::*,
+    },
     ingress::{
         add_trace, http_errors,
         json_views::{self, ok, reply},
     },
-    json::Json,
-    packet::{self, Form},
-    proto::v1::*,
 };
 
 pub async fn send(mut call: Call) -> Result<Response> {

@@ -12,8 +12,10 @@ use super::{Peer, Site, Trust};
 use crate::{
     auth::{Caller, Presented},
     broker::Broker,
-    error::{Error, Result},
-    proto::v1::SendHandoffRequest,
+    contract::{
+        error::{Error, Result},
+        proto::v1::SendHandoffRequest,
+    },
 };
 
 /// A body that comes more slowly than this would keep others out of its room.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
 
-use crate::{
+use crate::contract::{
     error::Error,
     proto::{ERROR_DOMAIN, v1::ErrorReason},
     text::clip,

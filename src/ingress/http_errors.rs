@@ -6,7 +6,7 @@ use axum::{
 };
 
 use super::json_views::reply;
-use crate::{
+use crate::contract::{
     error::Error,
     json::Json,
     proto::{Word, v1::ErrorReason},

@@ -5,7 +5,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use crate::{
+use crate::contract::{
     error::Result,
     json::Json,
     packet,

@@ -7,8 +7,10 @@ use tokio_rustls::rustls::pki_types::CertificateDer;
 
 use crate::{
     auth::Presented,
-    error::{Error, Result},
-    proto::{ACT_AS_HEADER, NAMESPACE_HEADER},
+    contract::{
+        error::{Error, Result},
+        proto::{ACT_AS_HEADER, NAMESPACE_HEADER},
+    },
 };
 
 const FORWARDED_CERTIFICATE: &str = "x-forwarded-client-cert";

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use http::{header, request::Parts, uri::Authority};
 
-use crate::{
+use crate::contract::{
     error::{Error, Result},
     text::{clip, is_loopback},
 };

@@ -17,7 +17,7 @@ use tokio_rustls::{
     },
 };
 
-use crate::{
+use crate::contract::{
     error::{Error, Result},
     text::decode,
 };

@@ -3,9 +3,11 @@
 use super::transition::{FULL, Transition};
 use crate::{
     auth::LeaseId,
-    error::{Error, Result},
-    proto::v1::{EventContent, EventReason, HandoffState},
-    results::schema,
+    contract::{
+        error::{Error, Result},
+        proto::v1::{EventContent, EventReason, HandoffState},
+        results::schema,
+    },
     stored::Pointer,
 };
 

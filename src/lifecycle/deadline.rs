@@ -1,6 +1,6 @@
 //! The default deadline is there to end work that is stuck, so it stands still while a person is asked.
 
-use crate::{proto::time::timestamp, stored::Record};
+use crate::{contract::proto::time::timestamp, stored::Record};
 
 /// Stops or restarts a record's clock, as what it now waits for requires.
 pub fn settle(record: &mut Record, now_ms: i64) {

@@ -2,15 +2,17 @@
 
 use super::{Action, Command, Consequence, Origin, deadline, transition::Transition};
 use crate::{
-    envelope::Traceparent,
-    error::{Error, Result},
-    policy::{self, budget},
-    proto::{
-        time::{self, timestamp},
-        v1::{task::Due, *},
+    contract::{
+        envelope::Traceparent,
+        error::{Error, Result},
+        proto::{
+            time::{self, timestamp},
+            v1::{task::Due, *},
+        },
+        text::clip,
     },
+    policy::{self, budget},
     stored::{EndUser, Family, Record},
-    text::clip,
 };
 
 impl Transition<'_> {

@@ -2,8 +2,10 @@
 
 use super::{Consequence, transition::Transition};
 use crate::{
-    error::{Error, Result},
-    proto::v1::{ErrorReason, EventContent, EventReason, HandoffState, Policy},
+    contract::{
+        error::{Error, Result},
+        proto::v1::{ErrorReason, EventContent, EventReason, HandoffState, Policy},
+    },
     stored::EndUser,
 };
 

@@ -2,8 +2,10 @@
 
 use super::transition::Transition;
 use crate::{
-    error::Result,
-    proto::v1::{EventContent, EventReason, Handoff, Policy},
+    contract::{
+        error::Result,
+        proto::v1::{EventContent, EventReason, Handoff, Policy},
+    },
     stored::Plan,
 };
 

@@ -2,12 +2,14 @@
 
 use super::transition::{FULL, Transition};
 use crate::{
-    proto::{
-        time::duration_ms,
-        v1::{AttemptFailure, Disposition, EventContent, EventReason, HandoffState, Spend},
+    contract::{
+        proto::{
+            time::duration_ms,
+            v1::{AttemptFailure, Disposition, EventContent, EventReason, HandoffState, Spend},
+        },
+        text::clip,
     },
     stored::Position,
-    text::clip,
 };
 
 const MAX_MESSAGE_BYTES: usize = 2048;

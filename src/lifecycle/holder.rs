@@ -6,8 +6,10 @@ use super::{
 };
 use crate::{
     auth::LeaseId,
-    error::Result,
-    proto::v1::{EventContent, EventReason, HandoffState},
+    contract::{
+        error::Result,
+        proto::v1::{EventContent, EventReason, HandoffState},
+    },
 };
 
 const FULL_FOR_NOTES: u64 = FULL * 3 / 4;

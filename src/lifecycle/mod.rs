@@ -46,9 +46,11 @@ pub use self::{
 };
 use crate::{
     auth::{Caller, LeaseId},
-    error::Error,
-    limits::Limits,
-    proto::v1::{Acknowledgment, Agent, BreakerState, EventContent, ModelUsage, Review},
+    contract::{
+        error::Error,
+        limits::Limits,
+        proto::v1::{Acknowledgment, Agent, BreakerState, EventContent, ModelUsage, Review},
+    },
     registry::Registry,
     routing::Breakers,
     stored::{EndUser, PushTarget},

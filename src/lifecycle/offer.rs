@@ -6,14 +6,16 @@ use rand::RngExt;
 
 use super::transition::Transition;
 use crate::{
-    error::{Error, Result},
-    limits::millis,
-    proto::{
-        Word,
-        time::timestamp,
-        v1::{
-            Acknowledgment, EventContent, EventReason, HandoffState, RejectionReason,
-            acknowledgment::Answer,
+    contract::{
+        error::{Error, Result},
+        limits::millis,
+        proto::{
+            Word,
+            time::timestamp,
+            v1::{
+                Acknowledgment, EventContent, EventReason, HandoffState, RejectionReason,
+                acknowledgment::Answer,
+            },
         },
     },
     routing::{Throttle, qualified},

@@ -3,8 +3,10 @@
 use super::transition::{FULL, Transition};
 use crate::{
     auth::LeaseId,
-    error::{Error, Result},
-    proto::v1::{ErrorReason, EventContent, EventReason, HandoffState},
+    contract::{
+        error::{Error, Result},
+        proto::v1::{ErrorReason, EventContent, EventReason, HandoffState},
+    },
     stored::Once,
 };
 

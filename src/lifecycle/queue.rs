@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::transition::Transition;
 use crate::{
-    proto::{
+    contract::proto::{
         time::duration_ms,
         v1::{EventContent, EventReason, HandoffState},
     },

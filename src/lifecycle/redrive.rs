@@ -15,11 +15,13 @@ use super::{
 };
 use crate::{
     auth::LeaseId,
-    error::{Error, Result},
-    limits::millis,
-    proto::{
-        time::timestamp_ms,
-        v1::{EventContent, EventReason, HandoffState, Route, TaskFailure},
+    contract::{
+        error::{Error, Result},
+        limits::millis,
+        proto::{
+            time::timestamp_ms,
+            v1::{EventContent, EventReason, HandoffState, Route, TaskFailure},
+        },
     },
     stored::{ApprovalRecord, EndUser, Pointer, Position, Record},
 };

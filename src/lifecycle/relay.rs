@@ -2,8 +2,10 @@
 
 use super::{Action, Answer, Command, Input, transition::Transition};
 use crate::{
-    error::Result,
-    proto::v1::{DialogueTurn, EventContent, EventReason, HandoffState, Part},
+    contract::{
+        error::Result,
+        proto::v1::{DialogueTurn, EventContent, EventReason, HandoffState, Part},
+    },
     stored::{ChildQuestion, Record},
 };
 

@@ -2,11 +2,13 @@
 
 use super::transition::{Transition, noting};
 use crate::{
-    error::Result,
-    limits::millis,
-    proto::{
-        time::duration,
-        v1::{DialogueTurn, EventContent, EventReason, HandoffState, WaitFor},
+    contract::{
+        error::Result,
+        limits::millis,
+        proto::{
+            time::duration,
+            v1::{DialogueTurn, EventContent, EventReason, HandoffState, WaitFor},
+        },
     },
     routing::Throttle,
 };

@@ -4,17 +4,19 @@ use prost::Message;
 
 use super::{NewHandoff, transition::Transition};
 use crate::{
-    error::{Error, Result},
-    proto::{
-        time::timestamp,
-        v1::{
-            DialogueTurn, EventContent, EventReason, HandoffState, LineageEntry, Part, Refusal,
-            RefusalKind, ResultPacket, ResultStatus,
+    contract::{
+        error::{Error, Result},
+        proto::{
+            time::timestamp,
+            v1::{
+                DialogueTurn, EventContent, EventReason, HandoffState, LineageEntry, Part, Refusal,
+                RefusalKind, ResultPacket, ResultStatus,
+            },
         },
+        results::{Judged, refuse},
+        text::clip,
     },
-    results::{Judged, refuse},
     stored::Pointer,
-    text::clip,
 };
 
 #[derive(Debug, Clone)]

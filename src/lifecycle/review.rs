@@ -1,7 +1,7 @@
 //! A draft goes to its reviewer, in a child handoff, and the verdict comes back.
 
 use super::{Action, Command, NewHandoff, transition::Transition};
-use crate::{
+use crate::contract::{
     envelope::review,
     proto::v1::{EventContent, EventReason, HandoffState, ResultPacket, Review},
 };

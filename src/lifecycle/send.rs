@@ -8,18 +8,20 @@ use super::{
 };
 use crate::{
     auth::LeaseId,
-    envelope::{self, ValidSend, review},
-    error::{Error, Result},
-    limits::millis,
-    policy,
-    proto::{
-        time::{duration_ms, timestamp, timestamp_ms},
-        v1::{task::Due, *},
+    contract::{
+        envelope::{self, ValidSend, review},
+        error::{Error, Result},
+        limits::millis,
+        proto::{
+            time::{duration_ms, timestamp, timestamp_ms},
+            v1::{task::Due, *},
+        },
+        results::schema,
+        text::clip,
     },
-    results::schema,
+    policy,
     routing::{InputViolations, Needs},
     stored::{EndUser, Plan, Record},
-    text::clip,
 };
 
 const DEFAULT_ATTEMPTS: u32 = 3;

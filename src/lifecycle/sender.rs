@@ -5,10 +5,12 @@ use super::{
     transition::{Transition, noting},
 };
 use crate::{
-    error::{Error, Result},
-    proto::{
-        time::timestamp,
-        v1::{DialogueTurn, EventContent, EventReason, Handoff, HandoffState, Part},
+    contract::{
+        error::{Error, Result},
+        proto::{
+            time::timestamp,
+            v1::{DialogueTurn, EventContent, EventReason, Handoff, HandoffState, Part},
+        },
     },
     stored::{EndUser, PushTarget},
 };

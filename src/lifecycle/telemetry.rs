@@ -3,7 +3,7 @@
 use rand::RngExt;
 
 use super::transition::Transition;
-use crate::{
+use crate::contract::{
     envelope::Traceparent,
     proto::{
         Word,

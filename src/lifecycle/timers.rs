@@ -2,7 +2,7 @@
 //! or twice does no harm.
 
 use super::transition::Transition;
-use crate::{
+use crate::contract::{
     limits::millis,
     proto::v1::{EventContent, EventReason, HandoffState},
 };

@@ -4,9 +4,11 @@ use prost::Message;
 
 use super::transition::{FULL, Transition, noting};
 use crate::{
-    error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        proto::{Word, v1::*},
+    },
     policy,
-    proto::{Word, v1::*},
     stored::{ApprovalRecord, Pointer},
 };
 

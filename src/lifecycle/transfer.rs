@@ -4,9 +4,11 @@ use prost::Message;
 
 use super::{send::tokens_in, transition::Transition};
 use crate::{
-    error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        proto::v1::{EventContent, EventReason, Policy, Route, Transfer},
+    },
     policy,
-    proto::v1::{EventContent, EventReason, Policy, Route, Transfer},
     routing::{InputViolations, Needs},
 };
 

@@ -8,16 +8,18 @@ use rand::{RngExt, SeedableRng, rngs::SmallRng};
 use super::{Action, Command, Consequence, Env, TaskClaim, WorkingSet};
 use crate::{
     auth::Caller,
-    error::{Error, Result},
-    policy,
-    proto::{
-        Word,
-        time::timestamp,
-        v1::{
-            Disposition, ErrorReason, EventContent, EventReason, HandoffEvent, HandoffState,
-            ModelUsage, Policy, Review, Spend,
+    contract::{
+        error::{Error, Result},
+        proto::{
+            Word,
+            time::timestamp,
+            v1::{
+                Disposition, ErrorReason, EventContent, EventReason, HandoffEvent, HandoffState,
+                ModelUsage, Policy, Review, Spend,
+            },
         },
     },
+    policy,
     registry::NamespaceState,
     routing::{Throttle, qualified},
     stored::{Chunks, EndUser, Once, Pointer, Record},

@@ -2,11 +2,14 @@
 
 use super::transition::{FULL, Transition};
 use crate::{
-    error::{Error, Result},
-    policy::budget,
-    proto::v1::{
-        ErrorReason, EventContent, EventReason, HandoffState, ModelUsage, RunUsage, Spend, Usage,
+    contract::{
+        error::{Error, Result},
+        proto::v1::{
+            ErrorReason, EventContent, EventReason, HandoffState, ModelUsage, RunUsage, Spend,
+            Usage,
+        },
     },
+    policy::budget,
     stored::Record,
 };
 

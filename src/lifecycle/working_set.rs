@@ -15,12 +15,14 @@ use super::{
 };
 use crate::{
     audit::{self, Sealed},
-    error::{Error, Result},
-    policy::budget,
-    proto::{
-        time::timestamp_ms,
-        v1::{Budget, HandoffEvent, HandoffState, Spend},
+    contract::{
+        error::{Error, Result},
+        proto::{
+            time::timestamp_ms,
+            v1::{Budget, HandoffEvent, HandoffState, Spend},
+        },
     },
+    policy::budget,
     routing::{Throttle, qualified},
     stored::{Once, Record},
 };

@@ -9,8 +9,10 @@ use crate::{
     auth::Caller,
     broker::Broker,
     client::Client,
-    error::{Error, Result},
-    proto::v1::*,
+    contract::{
+        error::{Error, Result},
+        proto::v1::*,
+    },
 };
 
 pub enum Backend {

@@ -27,9 +27,11 @@ use self::backend::Backend;
 use crate::{
     auth::Caller,
     client::Client,
-    error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        proto::Word,
+    },
     ingress::{Door, http_errors},
-    proto::Word,
 };
 
 const INSTRUCTIONS: &str = "Baton hands tasks between agents, durably, and checks their results. To delegate: \
@@ -199,6 +201,6 @@ fn json_text(value: Option<serde_json::Value>, path: &str) -> Result<String> {
     match value {
         None => Ok(String::new()),
         Some(serde_json::Value::String(text)) => Ok(text),
-        Some(value) => crate::packet::a2a::exact_text(&value, path),
+        Some(value) => crate::contract::packet::a2a::exact_text(&value, path),
     }
 }

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Arguments, Backend, json_text, wait_of};
-use crate::{
+use crate::contract::{
     error::{Error, Result},
     json::Json,
     packet::{a2a::exact_text, prompt},

@@ -6,11 +6,13 @@ use serde_json::Value;
 
 use super::{Arguments, Backend, json_text, wait_of};
 use crate::{
-    error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        json::Json,
+        packet::{self, Form},
+        proto::v1::*,
+    },
     ingress::json_views,
-    json::Json,
-    packet::{self, Form},
-    proto::v1::*,
 };
 
 /// Lists the agents that you can hand a task to: what each does, the payload that it takes, and its load.

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use url::{Host, Url};
 
-use crate::text::is_loopback;
+use crate::contract::text::is_loopback;
 
 #[derive(Debug, Clone)]
 pub enum Destination {

@@ -9,7 +9,7 @@ use reqwest::{Client, Url, redirect::Policy};
 use tokio::io::AsyncReadExt;
 
 pub use self::destinations::Destination;
-use crate::text::is_loopback;
+use crate::contract::text::is_loopback;
 
 const MAX_BYTES: usize = 1 << 20;
 const TIMEOUT: Duration = Duration::from_secs(5);

@@ -1,7 +1,7 @@
 //! Sums of budgets and spending.
 
 use super::exceeded;
-use crate::{
+use crate::contract::{
     error::Result,
     proto::v1::{Budget, Spend},
 };

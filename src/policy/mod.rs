@@ -6,12 +6,14 @@ use prost::Message;
 
 use crate::{
     audit,
-    error::{Error, Result},
-    proto::{
-        Word,
-        v1::{Agent, Classification, DenialReason, ErrorReason, Policy, Role, StringList},
+    contract::{
+        error::{Error, Result},
+        proto::{
+            Word,
+            v1::{Agent, Classification, DenialReason, ErrorReason, Policy, Role, StringList},
+        },
+        text::clip,
     },
-    text::clip,
 };
 
 pub fn exceeded(path: &str, cause: impl std::fmt::Display) -> Error {

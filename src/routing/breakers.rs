@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::qualified;
-use crate::{
+use crate::contract::{
     limits::{Limits, millis},
     proto::{
         time::timestamp_ms,

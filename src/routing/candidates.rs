@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    error::{Error, Result},
-    proto::{
-        Word,
-        v1::{Agent, ErrorReason, Policy, Route, StringList},
+    contract::{
+        error::{Error, Result},
+        proto::{
+            Word,
+            v1::{Agent, ErrorReason, Policy, Route, StringList},
+        },
     },
     registry::{NamespaceState, unknown},
     stored::{Plan, Record},

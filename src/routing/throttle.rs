@@ -1,6 +1,6 @@
 //! When an agent may next be given work. All replicas share this.
 
-use crate::proto::{time::duration_ms, v1::Agent};
+use crate::contract::proto::{time::duration_ms, v1::Agent};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Throttle {

@@ -1,6 +1,6 @@
 //! The order in which one agent gets its work.
 
-use crate::{proto::v1::Priority, stored::Record};
+use crate::{contract::proto::v1::Priority, stored::Record};
 
 /// A handoff's place in a queue.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

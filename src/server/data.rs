@@ -10,7 +10,7 @@ use std::{
 
 use super::keys::{self, KEYRING_FILE};
 use crate::{
-    error::{Error, Result},
+    contract::error::{Error, Result},
     store,
 };
 

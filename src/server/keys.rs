@@ -5,8 +5,10 @@ use std::{fs, path::Path};
 use super::data::write_secret;
 use crate::{
     auth::{Keyring, KeyringFile},
-    error::{Error, Result},
-    text::decode,
+    contract::{
+        error::{Error, Result},
+        text::decode,
+    },
 };
 
 pub const KEYRING_FILE: &str = "keyring.json";

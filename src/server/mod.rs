@@ -21,7 +21,7 @@ use crate::{
     auth::Keyring,
     broker::{Broker, Clock, Settings},
     console,
-    error::{Error, Result},
+    contract::error::{Error, Result},
     grpc, http,
     ingress::{self, Listener, Site, Tls, Trust},
     mcp,

@@ -6,11 +6,13 @@ use clap::{Args, builder::BoolishValueParser};
 
 use crate::{
     client::parse_address,
-    error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        limits::Limits,
+        period::Period,
+    },
     ingress::TlsOptions,
-    limits::Limits,
     outbound::Destination,
-    period::Period,
     store::PostgresOptions,
 };
 

@@ -10,8 +10,10 @@ use super::{
 };
 use crate::{
     audit::{self, Sealed},
-    error::{Error, Result},
-    proto::v1::Signature,
+    contract::{
+        error::{Error, Result},
+        proto::v1::Signature,
+    },
 };
 
 const EVENTS: Table = Table {

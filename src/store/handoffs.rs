@@ -9,7 +9,9 @@ use super::{
     statement::{Row, Table, params},
 };
 use crate::{
-    error::Result, lifecycle::TaskClaim, proto::time::timestamp_ms, routing::qualified,
+    contract::{error::Result, proto::time::timestamp_ms},
+    lifecycle::TaskClaim,
+    routing::qualified,
     stored::Record,
 };
 

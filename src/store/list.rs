@@ -7,7 +7,10 @@ use super::{
     handoffs::{Change, records},
     statement::{Table, params},
 };
-use crate::{error::Result, proto::v1::HandoffState, stored::Record};
+use crate::{
+    contract::{error::Result, proto::v1::HandoffState},
+    stored::Record,
+};
 
 const TAGS: Table = Table { target: "tags (tag, handoff_id)", on_conflict: "" };
 

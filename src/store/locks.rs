@@ -4,7 +4,7 @@
 //! a lock guards only once it holds it. All are PostgreSQL's advisory locks, which need no row.
 
 use super::{Session, session::Link, statement::params};
-use crate::error::Result;
+use crate::contract::error::Result;
 
 /// The key of the tree that the handoff `id` is in. The seeds keep each kind's keys apart.
 const TREE: &str = "hashtextextended(COALESCE((SELECT root_id FROM handoffs h WHERE h.id = wanted.id), wanted.id), 1)";

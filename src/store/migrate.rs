@@ -1,7 +1,7 @@
 //! Brings a database to this release's format.
 
 use super::{Store, statement::params};
-use crate::error::{Error, Result};
+use crate::contract::error::{Error, Result};
 
 struct Migration {
     sqlite: &'static str,

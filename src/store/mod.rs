@@ -29,7 +29,7 @@ pub use self::{
     sqlite::copy as copy_sqlite,
 };
 use self::{session::Link, sqlite::Sqlite};
-use crate::error::Result;
+use crate::contract::error::Result;
 
 pub enum Store {
     Sqlite(Sqlite),

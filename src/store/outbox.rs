@@ -4,7 +4,7 @@ use super::{
     Session,
     statement::{Row, Table, params},
 };
-use crate::error::Result;
+use crate::contract::error::Result;
 
 const OUTBOX: Table = Table {
     target: "outbox (id, kind, handoff_id, sequence, origin, url, attempts, due_at)",

@@ -9,7 +9,7 @@ use super::{
     statement::{Param, Table, params},
 };
 use crate::{
-    error::Result,
+    contract::error::Result,
     routing::{QueueEntry, qualified},
 };
 

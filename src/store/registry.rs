@@ -6,7 +6,7 @@ use super::{
     statement::{Table, params},
 };
 use crate::{
-    error::Result,
+    contract::error::Result,
     registry::{Entry, kind},
     routing::qualified,
 };

@@ -1,7 +1,11 @@
 //! Removes trees that ended long ago, a few handoffs at a time.
 
 use super::{Session, handoffs::records, statement::params};
-use crate::{error::Result, proto::time::timestamp_ms, routing::qualified, stored::Record};
+use crate::{
+    contract::{error::Result, proto::time::timestamp_ms},
+    routing::qualified,
+    stored::Record,
+};
 
 const MAX_HANDOFFS: usize = 128;
 const MAX_EVENT_BYTES: u64 = 8 << 20;

@@ -6,7 +6,7 @@ use super::{
     postgres, sqlite,
     statement::{Param, Row, Table, params},
 };
-use crate::error::Result;
+use crate::contract::error::Result;
 
 pub struct Session(pub(super) Link);
 

@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::statement::{Param, Row, Table};
-use crate::error::{Error, Result};
+use crate::contract::error::{Error, Result};
 
 const READERS: u32 = 4;
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -4,7 +4,7 @@ use prost::Message;
 use rusqlite::types::{FromSql, Value, ValueRef};
 use sqlx::{Decode, Postgres, Row as _, Type, postgres::PgRow};
 
-use crate::error::{Error, Result};
+use crate::contract::error::{Error, Result};
 
 #[derive(Debug, Clone)]
 pub(super) enum Param {

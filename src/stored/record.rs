@@ -1,7 +1,7 @@
 //! Plain readings of a stored record, shared by the layers above.
 
 use super::{ApprovalRecord, Family, Plan, Pointers, Position, Record};
-use crate::proto::{
+use crate::contract::proto::{
     parts,
     time::timestamp_ms,
     v1::{ApprovalState, Handoff, HandoffState, LogHead, Route},

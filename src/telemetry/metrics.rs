@@ -18,11 +18,13 @@ use prometheus_client::{
 };
 
 use crate::{
-    error::{Error, Result},
-    proto::{
-        Word,
-        time::{duration_ms, timestamp_ms},
-        v1::{BreakerState, HandoffEvent},
+    contract::{
+        error::{Error, Result},
+        proto::{
+            Word,
+            time::{duration_ms, timestamp_ms},
+            v1::{BreakerState, HandoffEvent},
+        },
     },
     routing::qualified,
     stored::Record,

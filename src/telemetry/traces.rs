@@ -16,13 +16,15 @@ use opentelemetry_sdk::{
 use prost_types::Timestamp;
 
 use crate::{
-    envelope::Traceparent,
-    error::{Error, Result},
-    proto::{
-        Word,
-        time::duration_ms,
-        v1::{HandoffEvent, HandoffState},
-        wording,
+    contract::{
+        envelope::Traceparent,
+        error::{Error, Result},
+        proto::{
+            Word,
+            time::duration_ms,
+            v1::{HandoffEvent, HandoffState},
+            wording,
+        },
     },
     stored::Record,
 };

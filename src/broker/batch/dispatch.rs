@@ -7,9 +7,8 @@ use super::{
     waiters::{AgentWaiters, Waiter, WaiterId, Waiters, newly_queued},
 };
 use crate::{
-    error::Result,
+    contract::{error::Result, proto::v1::ErrorReason},
     lifecycle::{Action, Command, Env, Outcome, WorkingSet},
-    proto::v1::ErrorReason,
     routing::{QueueEntry, in_turn},
     store::Session,
 };

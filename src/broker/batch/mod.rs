@@ -18,9 +18,11 @@ use self::{transaction::Committed, waiters::Waiters};
 use super::Broker;
 use crate::{
     auth::Proof,
-    error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        proto::v1::{EventReason, HandoffEvent, HandoffState},
+    },
     lifecycle::{Action, Command, Outcome, WorkingSet},
-    proto::v1::{EventReason, HandoffEvent, HandoffState},
     store::Hint,
     stored::Record,
 };

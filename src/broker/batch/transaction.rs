@@ -14,9 +14,11 @@ use crate::{
     audit,
     auth::{Caller, Keyring},
     broker::{Broker, pushing, webhooks},
-    error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        proto::v1::HandoffEvent,
+    },
     lifecycle::{Action, Appended, Command, Env, Outcome, WorkingSet},
-    proto::v1::HandoffEvent,
     routing::qualified,
     store::{EventRow, Session},
 };

@@ -12,7 +12,7 @@ use super::{
     Exit,
     work::{Intake, Performer},
 };
-use crate::error::Result;
+use crate::contract::error::Result;
 
 #[derive(Args)]
 pub struct Bridge {

@@ -13,10 +13,12 @@ use serde_json::{Value, json};
 use url::Url;
 
 use crate::{
-    error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        proto::v1::ErrorReason,
+        text::clip,
+    },
     outbound::{self, replies},
-    proto::v1::ErrorReason,
-    text::clip,
 };
 
 const CARD: &str = "/.well-known/agent-card.json";

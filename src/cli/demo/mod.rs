@@ -16,11 +16,13 @@ use super::{
 };
 use crate::{
     Client, Server,
-    error::{Error, Result},
-    proto::{
-        Word,
-        time::duration,
-        v1::{result_packet::Output, task::Due, *},
+    contract::{
+        error::{Error, Result},
+        proto::{
+            Word,
+            time::duration,
+            v1::{result_packet::Output, task::Due, *},
+        },
     },
 };
 

@@ -9,9 +9,11 @@ use tokio::task::JoinSet;
 use super::specialists::take;
 use crate::{
     Client,
-    error::{Error, Result},
-    packet::{self, read_message},
-    proto::v1::{submit_result_request::Submission, *},
+    contract::{
+        error::{Error, Result},
+        packet::{self, read_message},
+        proto::v1::{submit_result_request::Submission, *},
+    },
 };
 
 const REPORT: &str = r#"{"type":"object","required":["cause","affected"],"properties":{"cause":{"type":"string"},"affected":{"type":"integer"}}}"#;

@@ -7,10 +7,12 @@ use serde_json::{Value, json};
 
 use crate::{
     Client,
-    error::{Error, Result},
-    proto::{
-        time::duration,
-        v1::{submit_result_request::Submission, *},
+    contract::{
+        error::{Error, Result},
+        proto::{
+            time::duration,
+            v1::{submit_result_request::Submission, *},
+        },
     },
 };
 

@@ -1,6 +1,6 @@
 //! What the gateway reads in MCP's messages, and what it writes itself.
 
-use crate::json::{Json, Parser};
+use crate::contract::json::{Json, Parser};
 
 const MAX_DEPTH: usize = 128;
 

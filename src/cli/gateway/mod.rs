@@ -21,9 +21,11 @@ use self::message::{Call, Message};
 use super::{Exit, confinement, connection::Connection, output::say, stop_signal};
 use crate::{
     client::Client,
-    error::{Error, Result},
-    period::Period,
-    proto::v1::*,
+    contract::{
+        error::{Error, Result},
+        period::Period,
+        proto::v1::*,
+    },
 };
 
 const MAX_LINE_BYTES: usize = 64 << 20;

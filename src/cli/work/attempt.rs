@@ -11,10 +11,12 @@ use super::{
 };
 use crate::{
     cli::confinement::SECRET_VARIABLES,
-    error::{Error, Result},
-    packet::{self, Repair},
-    proto::v1::*,
-    results::transcript::Source,
+    contract::{
+        error::{Error, Result},
+        packet::{self, Repair},
+        proto::v1::*,
+        results::transcript::Source,
+    },
 };
 
 /// Gives the event that ended the lease, if something other than this ended it.

@@ -12,14 +12,16 @@ use super::{
 };
 use crate::{
     cli::{Exit, bridge, output::say},
-    error::{Error, Result},
-    packet::as_delivered,
-    proto::{
-        Word,
-        v1::{submit_result_request::Submission, *},
-        wording,
+    contract::{
+        error::{Error, Result},
+        packet::as_delivered,
+        proto::{
+            Word,
+            v1::{submit_result_request::Submission, *},
+            wording,
+        },
+        results::text_in_reply,
     },
-    results::text_in_reply,
 };
 
 pub struct Holding<'a> {
@@ -151,7 +153,7 @@ impl Holding<'_> {
         }
         let request = AddUsageRequest {
             lease_token: self.delivery.lease().token.clone(),
-            model: crate::text::clip(model, 200),
+            model: crate::contract::text::clip(model, 200),
             usage: Some(usage),
             ..Default::default()
         };

@@ -18,7 +18,7 @@ pub use self::{
     worker::{Intake, Performer},
 };
 use super::Exit;
-use crate::{
+use crate::contract::{
     error::{Error, Result},
     period::Period,
     results::transcript::Source,

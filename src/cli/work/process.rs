@@ -24,9 +24,11 @@ use super::{
 };
 use crate::{
     cli::Exit,
-    error::{Error, Result},
-    proto::v1::TaskFailure,
-    text::decode,
+    contract::{
+        error::{Error, Result},
+        proto::v1::TaskFailure,
+        text::decode,
+    },
 };
 
 /// More than a server takes, whatever its limit on results.

@@ -8,7 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{
     cli::output::say,
     client::Client,
-    proto::v1::{Delivery, ErrorReason, ReportProgressRequest},
+    contract::proto::v1::{Delivery, ErrorReason, ReportProgressRequest},
 };
 
 const QUEUED_LINES: usize = 4096;

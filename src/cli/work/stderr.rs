@@ -8,7 +8,7 @@ use tokio::{
 };
 
 use super::reporter::Reporter;
-use crate::text::clip;
+use crate::contract::text::clip;
 
 /// A longer line is reported in pieces.
 const MAX_LINE_BYTES: usize = 4096;

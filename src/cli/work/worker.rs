@@ -12,12 +12,14 @@ use super::{Program, holding, model::Model};
 use crate::{
     cli::{Exit, bridge::Remote, confinement, connection::Connection, output::say, stop_signal},
     client::Client,
-    error::{Error, Result},
-    limits::millis,
-    period::Period,
-    proto::{
-        time::duration,
-        v1::{acknowledgment::Answer, *},
+    contract::{
+        error::{Error, Result},
+        limits::millis,
+        period::Period,
+        proto::{
+            time::duration,
+            v1::{acknowledgment::Answer, *},
+        },
     },
 };
 

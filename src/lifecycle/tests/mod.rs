@@ -10,19 +10,21 @@ use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 use super::*;
 use crate::{
     auth::Proof,
-    envelope::ValidSend,
-    proto::{
-        time::duration,
-        v1::{
-            acknowledgment::Answer, result_packet::Output, submit_result_request::Submission,
-            task::Due, *,
+    contract::{
+        envelope::ValidSend,
+        proto::{
+            time::duration,
+            v1::{
+                acknowledgment::Answer, result_packet::Output, submit_result_request::Submission,
+                task::Due, *,
+            },
+        },
+        results::{
+            Contract, judge,
+            schema::{Direction, Schema},
         },
     },
     registry::{DEFAULT_NAMESPACE, Entry, kind},
-    results::{
-        Contract, judge,
-        schema::{Direction, Schema},
-    },
     stored::Record,
 };
 
@@ -221,9 +223,10 @@ impl Model {
                     .unwrap_or(Answer::Accept(Acceptance::default()));
                 HolderAction::Acknowledge(Acknowledgment { answer: Some(answer) })
             }
-            Move::Report => {
-                HolderAction::Report { content: transition::noting("on it").into(), period_ms: None }
-            }
+            Move::Report => HolderAction::Report {
+                content: transition::noting("on it").into(),
+                period_ms: None,
+            },
             Move::Release => {
                 HolderAction::Release(Release { checkpoint: "1".into(), ..Default::default() })
             }

@@ -4,7 +4,7 @@ use sqlx::postgres::{PgListener, PgPoolOptions};
 
 use super::{DEADLINE, Postgres, link::fault};
 use crate::{
-    error::{Error, Result},
+    contract::error::{Error, Result},
     store::statement::params,
 };
 

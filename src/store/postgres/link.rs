@@ -13,7 +13,7 @@ use sqlx::{
 
 use super::{DEADLINE, Shared};
 use crate::{
-    error::{Error, Result},
+    contract::error::{Error, Result},
     store::statement::{Param, Row, Table},
 };
 

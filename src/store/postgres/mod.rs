@@ -17,7 +17,7 @@ use sqlx::{
 
 pub use self::{hints::Hint, link::Link, options::PostgresOptions};
 use self::{options::Target, tunnel::Tunnel};
-use crate::error::{Error, Result};
+use crate::contract::error::{Error, Result};
 
 /// The batch loop, the sweeper, and two for administrators and hints.
 const WRITERS: u32 = 4;

@@ -7,7 +7,7 @@ use sqlx::{
 use url::Url;
 
 use super::tunnel::Route;
-use crate::{
+use crate::contract::{
     error::{Error, Result},
     text::{clip, is_loopback, nearest},
 };

@@ -29,7 +29,7 @@ use tokio_rustls::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::DEADLINE;
-use crate::text::decode;
+use crate::contract::text::decode;
 
 /// Its length, and the code with which a client asks for TLS.
 const SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 4, 210, 22, 47];

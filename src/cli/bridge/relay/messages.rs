@@ -3,7 +3,7 @@
 use a2a as wire;
 
 use super::{Checkpoint, Place, Relay, outcome::is_file};
-use crate::{
+use crate::contract::{
     error::Result,
     packet::{
         Repair,
@@ -32,7 +32,8 @@ impl Relay<'_> {
             delivery.handoff_mut().checkpoint_json.clear();
         }
         let mut parts = vec![wire::Part::text(prompt::render_delivery(&delivery, repair)?)];
-        let delivered = crate::packet::as_delivered(&delivery).envelope.unwrap_or_default();
+        let delivered =
+            crate::contract::packet::as_delivered(&delivery).envelope.unwrap_or_default();
         parts.extend(
             (!delivered.payload_json.is_empty()).then(|| json_part(&delivered.payload_json)),
         );

@@ -19,10 +19,12 @@ use crate::{
         output::say,
         work::{Holding, Interruption},
     },
-    error::{Error, Result},
-    packet::{Repair, a2a::artifact_in},
-    proto::v1::{submit_result_request::Submission, *},
-    text::clip,
+    contract::{
+        error::{Error, Result},
+        packet::{Repair, a2a::artifact_in},
+        proto::v1::{submit_result_request::Submission, *},
+        text::clip,
+    },
 };
 
 const POLL: Duration = Duration::from_millis(500);

@@ -3,7 +3,7 @@
 use a2a::{self as wire, TaskState};
 
 use super::Relay;
-use crate::{
+use crate::contract::{
     error::Result,
     packet::a2a::{OUTPUT, artifact_in},
     proto::v1::{part::Content, result_packet::Output, submit_result_request::Submission, *},
@@ -98,8 +98,9 @@ fn outcome_of(task: &wire::Task) -> Result<(String, Vec<Artifact>)> {
         let last = task.history.iter().flatten().rfind(|message| message.role == wire::Role::Agent);
         let said =
             task.status.message.as_ref().or(last).into_iter().flat_map(|message| &message.parts);
-        let parts =
-            said.map(|part| crate::packet::a2a::part_in(part, "message")).collect::<Result<_>>()?;
+        let parts = said
+            .map(|part| crate::contract::packet::a2a::part_in(part, "message"))
+            .collect::<Result<_>>()?;
         artifacts.push(Artifact { id: "message".into(), parts, ..Artifact::default() });
     }
     let has_named = artifacts.iter().any(|artifact| artifact.id == OUTPUT);

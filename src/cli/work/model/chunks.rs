@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio_util::sync::CancellationToken;
 
-use crate::{cli::work::Holding, proto::v1::*};
+use crate::{cli::work::Holding, contract::proto::v1::*};
 
 /// Each chunk is a commit, so the tokens of this long share one.
 const GATHERING: Duration = Duration::from_millis(100);

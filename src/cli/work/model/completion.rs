@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::faults::Fault;
-use crate::{proto::v1::Usage, text::clip};
+use crate::contract::{proto::v1::Usage, text::clip};
 
 /// What servers call the end that the model itself chose.
 const WHOLE: [&str; 6] = ["stop", "eos", "eos_token", "end_turn", "stop_sequence", "complete"];

@@ -8,12 +8,14 @@ use tokio_util::sync::CancellationToken;
 use super::{Model, chunks, completion::Completion, endpoint::message, faults::Fault};
 use crate::{
     cli::work::Holding,
-    error::{Error, Result},
-    json::{Json, Parser},
-    limits::{MAX_PERIOD_MS, millis},
-    packet::prompt::{self, Freedom},
-    period::Period,
-    proto::{time::duration, v1::*},
+    contract::{
+        error::{Error, Result},
+        json::{Json, Parser},
+        limits::{MAX_PERIOD_MS, millis},
+        packet::prompt::{self, Freedom},
+        period::Period,
+        proto::{time::duration, v1::*},
+    },
 };
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);

@@ -12,8 +12,10 @@ use super::{
     faults::{Fault, status_in},
 };
 use crate::{
-    error::{Error, Result},
-    json::Json,
+    contract::{
+        error::{Error, Result},
+        json::Json,
+    },
     outbound::{self, replies},
 };
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::{proto::v1::TaskFailure, text::clip};
+use crate::contract::{proto::v1::TaskFailure, text::clip};
 
 const TOO_LONG: [&str; 7] = [
     "context_length",

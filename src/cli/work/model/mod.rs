@@ -16,9 +16,11 @@ pub use self::conversation::work;
 use self::{endpoint::Endpoint, pauses::Pauses, prices::Prices};
 use crate::{
     cli::files,
-    error::{Error, Result},
-    json::{Json, Parser},
-    period::Period,
+    contract::{
+        error::{Error, Result},
+        json::{Json, Parser},
+        period::Period,
+    },
 };
 
 pub const KEY_VARIABLE: &str = "BATON_MODEL_KEY";

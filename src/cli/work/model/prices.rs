@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use clap::Args;
 
-use crate::proto::v1::Usage;
+use crate::contract::proto::v1::Usage;
 
 const MILLION: u128 = 1_000_000;
 
