@@ -29,7 +29,7 @@ const SECRET_BEARING: [&str; 18] = [
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto");
-    println!("cargo:rerun-if-changed=src/stored/storage.proto");
+    println!("cargo:rerun-if-changed=src/domain/stored/storage.proto");
     let out = PathBuf::from(env::var("OUT_DIR")?);
 
     let mut files = Vec::new();
@@ -50,7 +50,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     // Servers are generated apart from clients: they are private, and only they refuse unknown fields.
     compile_private(contract, out.join("server"))?;
-    let storage = protox::compile(["src/stored/storage.proto"], ["src/stored", "proto"])?;
+    let storage =
+        protox::compile(["src/domain/stored/storage.proto"], ["src/domain/stored", "proto"])?;
     compile_private(storage, out.join("storage"))
 }
 

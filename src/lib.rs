@@ -31,8 +31,7 @@
 #![warn(missing_docs)]
 
 mod a2a;
-mod audit;
-mod auth;
+
 mod broker;
 mod cli;
 mod client;
@@ -42,21 +41,15 @@ mod grpc;
 mod http;
 mod ingress;
 
-mod lifecycle;
-
 mod mcp;
 mod outbound;
 
-mod policy;
-
-mod registry;
-
 mod contract;
-mod rollup;
-mod routing;
+
+mod domain;
 mod server;
 mod store;
-mod stored;
+
 mod telemetry;
 #[cfg(feature = "testing")]
 #[doc(hidden)]

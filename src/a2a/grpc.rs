@@ -18,7 +18,7 @@ use super::{
     fault::{Answer, Fault},
     methods::Events,
 };
-use crate::{auth::Caller, contract::error::Error, ingress::Door};
+use crate::{contract::error::Error, domain::auth::Caller, ingress::Door};
 
 struct Service(Door);
 

@@ -23,8 +23,8 @@ use crate::{
             v1::{self, ErrorReason, Handoff, HandoffState},
         },
     },
+    domain::stored::PushTarget,
     ingress::add_trace,
-    stored::PushTarget,
 };
 
 pub type Events = BoxStream<'static, Answer<StreamResponse>>;

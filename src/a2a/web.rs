@@ -20,8 +20,8 @@ use super::{
     methods::Events,
 };
 use crate::{
-    auth::secret_hash,
     contract::error::{self, Error},
+    domain::auth::secret_hash,
     ingress::Door,
 };
 

@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use super::{Broker, paging::Page, registry::Act, requests::new_id, updating::Update, webhooks};
 use crate::{
-    auth::{Caller, OPERATOR, secret_hash},
     contract::{
         envelope::Checks,
         error::{Error, Result},
         proto::{SYSTEM, time::timestamp, v1::*},
         text::clip,
     },
+    domain::{
+        auth::{Caller, OPERATOR, secret_hash},
+        registry::{Entry, kind},
+        stored::Credential,
+    },
     outbound,
-    registry::{Entry, kind},
-    stored::Credential,
 };
 
 impl Broker {

@@ -14,12 +14,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::Broker;
 use crate::{
-    auth::Caller,
     contract::{
         error::{Error, Result},
         limits::Limits,
     },
-    routing::qualified,
+    domain::{auth::Caller, routing::qualified},
 };
 
 /// What a call takes besides its request.

@@ -9,15 +9,17 @@ use prost::Message;
 
 use super::{Broker, paging::Page, updating::Update};
 use crate::{
-    auth::Caller,
     contract::{
         error::{Error, Result},
         proto::{time::timestamp, v1::*},
         results::schema::Direction,
         text::clip,
     },
-    registry::{Entry, kind},
-    routing::qualified,
+    domain::{
+        auth::Caller,
+        registry::{Entry, kind},
+        routing::qualified,
+    },
 };
 
 const MAX_QUEUE_COUNTED: usize = 10_000;

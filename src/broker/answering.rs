@@ -6,14 +6,16 @@ use prost::Message;
 
 use super::{Broker, identity::keep_out, requests::handoff_id};
 use crate::{
-    auth::Caller,
     contract::{
         envelope::Checks,
         error::{Error, Result},
         proto::{Word, time::duration_ms, v1::*},
     },
-    lifecycle::{Action, Answer, Input, NewHandoff},
-    stored::Record,
+    domain::{
+        auth::Caller,
+        lifecycle::{Action, Answer, Input, NewHandoff},
+        stored::Record,
+    },
 };
 
 impl Broker {

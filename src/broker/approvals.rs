@@ -4,18 +4,20 @@ use std::sync::Arc;
 
 use super::{Broker, paging::Page};
 use crate::{
-    audit,
-    auth::Caller,
     contract::{
         envelope::Checks,
         error::{Error, Result},
         limits::Limits,
         proto::v1::*,
     },
-    lifecycle::{Action, AskedCall, HolderAction},
-    policy,
+    domain::{
+        audit,
+        auth::Caller,
+        lifecycle::{Action, AskedCall, HolderAction},
+        policy,
+        stored::{ApprovalRecord, Record},
+    },
     store::{Filter, Tag},
-    stored::{ApprovalRecord, Record},
 };
 
 const MAX_ARGUMENTS_BYTES: usize = 64 << 10;

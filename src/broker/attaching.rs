@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use super::{Broker, requests::new_id, sending::reused};
 use crate::{
-    auth::{Caller, LeaseId},
     contract::{
         envelope::SCHEMA_PATH,
         error::{Error, Result},
         proto::v1::{result_packet::Output, *},
         results::check_payload,
     },
-    lifecycle::{Action, Inheritance, NewSchema, Origin, runs_again},
-    stored::Record,
+    domain::{
+        auth::{Caller, LeaseId},
+        lifecycle::{Action, Inheritance, NewSchema, Origin, runs_again},
+        stored::Record,
+    },
 };
 
 impl Broker {

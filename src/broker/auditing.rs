@@ -8,16 +8,18 @@ use tokio_stream::wrappers::ReceiverStream;
 
 use super::{Broker, log::PAGE_BYTES, requests::handoff_id, stopping};
 use crate::{
-    audit::{self, Sealed, Tally},
-    auth::Caller,
     contract::{
         envelope::{Checks, check_labels},
         error::{Error, Result},
         proto::v1::{audit_entry::Entry, *},
     },
-    lifecycle::{Action, Command},
+    domain::{
+        audit::{self, Sealed, Tally},
+        auth::Caller,
+        lifecycle::{Action, Command},
+        stored::Record,
+    },
     store::{Filter, Tag},
-    stored::Record,
 };
 
 /// How long an erasure waits for readers to let go of the old content.

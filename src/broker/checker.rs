@@ -7,7 +7,6 @@ use quick_cache::{Weighter, sync::Cache};
 use tokio::sync::Semaphore;
 
 use crate::{
-    audit,
     contract::{
         envelope::{SCHEMA_PATH, ValidSend},
         error::{Error, Result},
@@ -20,8 +19,11 @@ use crate::{
             schema::{Direction, Schema},
         },
     },
-    registry::NamespaceState,
-    routing::{InputViolations, addressed},
+    domain::{
+        audit,
+        registry::NamespaceState,
+        routing::{InputViolations, addressed},
+    },
 };
 
 /// Up to this size, checking costs less than the hop to another thread.

@@ -9,7 +9,6 @@ use super::{
     requests::{caller_key, handoff_id, lease_key, lease_period},
 };
 use crate::{
-    auth::{Caller, LeaseId},
     contract::{
         envelope::{self, Checks},
         error::{Error, Result},
@@ -20,9 +19,12 @@ use crate::{
             v1::{acknowledgment::Answer, *},
         },
     },
-    lifecycle::{Action, Command, HolderAction, NewRoutes, Outcome, Submitted},
-    routing::qualified,
-    stored::Record,
+    domain::{
+        auth::{Caller, LeaseId},
+        lifecycle::{Action, Command, HolderAction, NewRoutes, Outcome, Submitted},
+        routing::qualified,
+        stored::Record,
+    },
 };
 
 impl Broker {

@@ -9,18 +9,21 @@ use prost::Message;
 
 use super::Broker;
 use crate::{
-    audit,
-    auth::{
-        self, Caller, LeaseId, Presented, Proof,
-        jwt::{Claims, Fault, KeySet},
-    },
     contract::{
         error::{Error, Result},
         proto::v1::{Issuer, Policy, StringList},
         text::clip,
     },
-    outbound, policy,
-    stored::{EndUser, Record},
+    domain::{
+        audit,
+        auth::{
+            self, Caller, LeaseId, Presented, Proof,
+            jwt::{Claims, Fault, KeySet},
+        },
+        policy,
+        stored::{EndUser, Record},
+    },
+    outbound,
 };
 
 const MAX_KEY_AGE_MS: i64 = 60_000;

@@ -4,13 +4,15 @@ use std::{collections::HashMap, sync::Arc};
 
 use super::{Broker, log::PAGE_BYTES, requests::handoff_id};
 use crate::{
-    audit::{Sealed, Verifier},
-    auth::Caller,
     contract::{
         error::Result,
         proto::v1::{audit_entry::Entry, *},
     },
-    stored::Record,
+    domain::{
+        audit::{Sealed, Verifier},
+        auth::Caller,
+        stored::Record,
+    },
 };
 
 const MAX_TREE: usize = 200;

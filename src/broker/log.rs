@@ -6,12 +6,11 @@ use quick_cache::{Weighter, sync::Cache};
 
 use super::Broker;
 use crate::{
-    audit::Sealed,
     contract::{
         error::{Error, Result},
         proto::v1::HandoffEvent,
     },
-    stored::Record,
+    domain::{audit::Sealed, stored::Record},
 };
 
 const CACHE_BYTES: u64 = 16 << 20;

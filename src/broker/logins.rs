@@ -10,13 +10,11 @@ use super::{
     requests::new_id,
 };
 use crate::{
-    audit,
-    auth::Caller,
     contract::{
         error::{Error, Result},
         proto::v1::{CreateConsoleLinkRequest, CreateConsoleLinkResponse},
     },
-    stored::Pass,
+    domain::{audit, auth::Caller, stored::Pass},
 };
 
 const LINK_MS: i64 = 5 * 60_000;

@@ -52,15 +52,17 @@ use self::{
 };
 pub use self::{clock::Clock, holding::check_acknowledgment, inspecting::Inspection};
 use crate::{
-    auth::{Caller, Keyring, Proof},
     contract::{
         error::{Error, Result},
         limits::Limits,
     },
-    lifecycle::{Command, Outcome},
+    domain::{
+        auth::{Caller, Keyring, Proof},
+        lifecycle::{Command, Outcome},
+        registry::{NamespaceState, Registry},
+        routing::Breakers,
+    },
     outbound::Destination,
-    registry::{NamespaceState, Registry},
-    routing::Breakers,
     store::Store,
     telemetry::{Metrics, Tracer},
 };

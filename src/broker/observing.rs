@@ -7,7 +7,6 @@ use std::{
 
 use super::Broker;
 use crate::{
-    auth::Caller,
     contract::{
         error::{Error, Result},
         proto::{
@@ -16,11 +15,14 @@ use crate::{
             v1::*,
         },
     },
-    lifecycle::WorkingSet,
-    rollup::by_name,
-    routing::qualified,
+    domain::{
+        auth::Caller,
+        lifecycle::WorkingSet,
+        rollup::by_name,
+        routing::qualified,
+        stored::{Counts, Rollup},
+    },
     store::{PERIODS, start_of},
-    stored::{Counts, Rollup},
     telemetry::Standing,
 };
 

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use super::Broker;
 use crate::{
-    auth::{Caller, LeaseId},
     contract::{
         envelope::Checks,
         error::{Error, Result},
         proto::v1::*,
     },
-    lifecycle::{HolderAction, OnceAct, OnceCall},
+    domain::{
+        auth::{Caller, LeaseId},
+        lifecycle::{HolderAction, OnceAct, OnceCall},
+    },
 };
 
 impl Broker {

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use super::{Broker, identity::keep_out, requests::new_id};
 use crate::{
-    auth::Caller,
     contract::{
         envelope::{self, SCHEMA_PATH, ValidSend, review},
         error::{Error, Result},
         proto::v1::*,
     },
-    lifecycle::{NewHandoff, Origin},
-    registry::NamespaceState,
+    domain::{
+        auth::Caller,
+        lifecycle::{NewHandoff, Origin},
+        registry::NamespaceState,
+    },
 };
 
 impl Broker {

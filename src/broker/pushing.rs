@@ -9,16 +9,18 @@ use super::{
     webhooks::{Composed, origin_of},
 };
 use crate::{
-    audit,
-    auth::Caller,
     contract::{
         envelope::Checks,
         error::{Error, Result},
         packet::a2a::state_of,
     },
-    lifecycle::Action,
+    domain::{
+        audit,
+        auth::Caller,
+        lifecycle::Action,
+        stored::{PushTarget, Record},
+    },
     store::OutboxMessage,
-    stored::{PushTarget, Record},
 };
 
 pub const KIND: &str = "push";

@@ -10,14 +10,13 @@ use futures_util::{StreamExt, stream::FuturesUnordered};
 
 use super::{Broker, paging::Page, requests::handoff_id, watchers::Watch};
 use crate::{
-    auth::Caller,
     contract::{
         envelope::{Checks, check_labels},
         error::{Error, Result},
         proto::v1::*,
     },
+    domain::{auth::Caller, stored::Record},
     store::{Filter, Tag},
-    stored::Record,
 };
 
 const MAX_WAITED_FOR: usize = 1000;

@@ -16,14 +16,16 @@ use super::{
     requests::{caller_key, handoff_id, lease_period},
 };
 use crate::{
-    auth::Caller,
     contract::{
         error::{Error, Result},
         limits::millis,
         proto::v1::{ErrorReason, ReceiveHandoffRequest, ReceiveHandoffResponse},
     },
-    lifecycle::{Action, Command, Outcome, Terms},
-    routing::qualified,
+    domain::{
+        auth::Caller,
+        lifecycle::{Action, Command, Outcome, Terms},
+        routing::qualified,
+    },
 };
 
 /// A call's stake in a delivery. If the call is dropped, as when its client hangs up, it stops

@@ -7,14 +7,16 @@ use super::{
     requests::{handoff_id, new_id},
 };
 use crate::{
-    auth::Caller,
     contract::{
         envelope::{self, Checks},
         error::{Error, Result},
         proto::{time::duration_ms, v1::*},
     },
-    lifecycle::{Action, Inheritance, Origin},
-    stored::Record,
+    domain::{
+        auth::Caller,
+        lifecycle::{Action, Inheritance, Origin},
+        stored::Record,
+    },
 };
 
 impl Broker {

@@ -4,8 +4,6 @@ use std::sync::Arc;
 
 use super::{Broker, requests::caller_key};
 use crate::{
-    audit,
-    auth::{Caller, Key},
     contract::{
         error::{Error, Result},
         proto::{
@@ -14,9 +12,13 @@ use crate::{
         },
         reflection::dynamic,
     },
-    registry::{DEFAULT_NAMESPACE, Entry, Registry, kind},
+    domain::{
+        audit,
+        auth::{Caller, Key},
+        registry::{DEFAULT_NAMESPACE, Entry, Registry, kind},
+        stored::KeyRecord,
+    },
     store::{EventRow, Hint, Session},
-    stored::KeyRecord,
 };
 
 /// An administrative act, which the namespace's log records.

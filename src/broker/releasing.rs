@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use super::Broker;
 use crate::{
-    auth::{Caller, LeaseId},
     contract::{
         envelope::Checks,
         error::Result,
         proto::{time::duration_ms, v1::*},
     },
-    lifecycle::{HolderAction, Release},
+    domain::{
+        auth::{Caller, LeaseId},
+        lifecycle::{HolderAction, Release},
+    },
     store::{Filter, Tag},
 };
 

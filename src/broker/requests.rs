@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::Broker;
 use crate::{
-    auth::{Caller, LeaseId},
     contract::{
         envelope::Checks,
         error::{Error, Result},
@@ -12,6 +11,7 @@ use crate::{
         proto::time::duration_ms,
         text::clip,
     },
+    domain::auth::{Caller, LeaseId},
 };
 
 /// Keys are stored as plain text that starts with what they belong to. Ids that rise with time

@@ -7,11 +7,13 @@ use futures_util::future::try_join_all;
 use super::Broker;
 use crate::{
     contract::{error::Result, proto::v1::HandoffState},
-    lifecycle::{Action, Command},
-    registry::NamespaceState,
-    routing,
+    domain::{
+        lifecycle::{Action, Command},
+        registry::NamespaceState,
+        routing,
+        stored::Record,
+    },
     store::Filter,
-    stored::Record,
 };
 
 pub async fn run(broker: Arc<Broker>) {

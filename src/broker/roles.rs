@@ -4,12 +4,14 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Broker, paging::Page, updating::Update};
 use crate::{
-    auth::Caller,
     contract::{
         error::{Error, Result},
         proto::v1::*,
     },
-    registry::{DEFAULT_ROLE, Entry, kind},
+    domain::{
+        auth::Caller,
+        registry::{DEFAULT_ROLE, Entry, kind},
+    },
 };
 
 impl Broker {

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use super::{Broker, paging::Page};
 use crate::{
-    auth::Caller,
     contract::{
         error::{Error, Result},
         packet,
         proto::v1::*,
         results::schema::{Direction, breaks, is_schema_name, version_before},
     },
-    registry::{Entry, kind},
+    domain::{
+        auth::Caller,
+        registry::{Entry, kind},
+    },
 };
 
 const PATH: &str = "schema.schema_json";

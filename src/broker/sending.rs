@@ -9,15 +9,17 @@ use super::{
     requests::{caller_key, handoff_id, new_id},
 };
 use crate::{
-    auth::Caller,
     contract::{
         envelope::{self, Checks, warnings},
         error::{Error, Result},
         proto::v1::*,
         text::clip,
     },
-    lifecycle::{Action, Command, NewHandoff, Origin, Outcome},
-    stored::Record,
+    domain::{
+        auth::Caller,
+        lifecycle::{Action, Command, NewHandoff, Origin, Outcome},
+        stored::Record,
+    },
 };
 
 impl Broker {

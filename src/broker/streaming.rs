@@ -7,12 +7,11 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 
 use super::{Broker, requests::handoff_id, stopping, views::event_in, watchers::Watch};
 use crate::{
-    auth::Caller,
     contract::{
         error::{Error, Result},
         proto::v1::{HandoffEvent, StreamProgressRequest, StreamProgressResponse, View},
     },
-    stored::Record,
+    domain::{auth::Caller, stored::Record},
 };
 
 struct Cursor {

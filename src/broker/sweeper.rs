@@ -18,7 +18,7 @@ use crate::{
         error::{Error, Result},
         limits::millis,
     },
-    lifecycle::{Action, Command},
+    domain::lifecycle::{Action, Command},
 };
 
 const INTERVAL_MS: i64 = 1_000;

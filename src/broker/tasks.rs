@@ -6,15 +6,13 @@ use prost::Message;
 
 use super::{Broker, requests::handoff_id, stopping};
 use crate::{
-    auth::Caller,
     contract::{
         error::{Error, Result},
         packet::a2a::Snapshot,
         proto::v1::*,
         text::clip,
     },
-    registry::DEFAULT_NAMESPACE,
-    stored::Record,
+    domain::{auth::Caller, registry::DEFAULT_NAMESPACE, stored::Record},
 };
 
 const MAX_STREAMED_BYTES: usize = 1 << 20;

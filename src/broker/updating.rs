@@ -7,7 +7,6 @@ use prost_types::FieldMask;
 
 use super::{Broker, registry::Act};
 use crate::{
-    auth::Caller,
     contract::{
         error::{Error, Result},
         packet,
@@ -15,7 +14,10 @@ use crate::{
         reflection::dynamic,
         text::clip,
     },
-    registry::{Entry, Registry},
+    domain::{
+        auth::Caller,
+        registry::{Entry, Registry},
+    },
 };
 
 /// A message as it is stored, and as it is to be.

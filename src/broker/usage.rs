@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use super::{Broker, holding::held_command};
 use crate::{
-    auth::Caller,
     contract::{envelope::Checks, error::Result, proto::v1::*},
-    lifecycle::HolderAction,
+    domain::{auth::Caller, lifecycle::HolderAction},
 };
 
 impl Broker {

@@ -6,7 +6,6 @@ use prost::Message;
 
 use super::{Broker, log::Events};
 use crate::{
-    auth::LeaseId,
     contract::{
         error::Result,
         proto::{
@@ -14,9 +13,12 @@ use crate::{
             v1::{result_packet::Output, *},
         },
     },
-    lifecycle::{MAX_FAILURES_KEPT, Outcome},
+    domain::{
+        auth::LeaseId,
+        lifecycle::{MAX_FAILURES_KEPT, Outcome},
+        stored::{Pointer, Record},
+    },
     store::{Filter, Tag},
-    stored::{Pointer, Record},
 };
 
 const CHILDREN_IN_DELIVERY: usize = 100;

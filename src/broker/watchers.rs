@@ -8,7 +8,7 @@ use std::{
 
 use tokio::sync::watch;
 
-use crate::stored::Record;
+use crate::domain::stored::Record;
 
 type Channels = HashMap<String, watch::Sender<Option<Arc<Record>>>>;
 

@@ -9,18 +9,15 @@ use tokio::task::JoinSet;
 
 use super::{Broker, pushing, requests::lasting_name};
 use crate::{
-    auth::Caller,
     contract::{
         error::{Error, Result},
         json::Json,
         packet,
         proto::{SYSTEM, time, v1::*},
     },
+    domain::{auth::Caller, registry::Registry, routing::qualified, stored::Record},
     outbound::{self, Answer, Destination},
-    registry::Registry,
-    routing::qualified,
     store::OutboxMessage,
-    stored::Record,
 };
 
 const RESULT: &str = "result";

@@ -15,7 +15,7 @@ use crate::{
         error::Result,
         proto::{Word, v1::*},
     },
-    registry::DEFAULT_ROLE,
+    domain::registry::DEFAULT_ROLE,
 };
 
 #[derive(Args)]

@@ -18,7 +18,7 @@ use crate::{
         packet::{self, join, members, unknown_key},
         proto::v1::*,
     },
-    registry::{DEFAULT_ROLE, unknown},
+    domain::registry::{DEFAULT_ROLE, unknown},
 };
 
 const SECTIONS: [&str; 3] = ["schemas", "roles", "agents"];

@@ -19,12 +19,12 @@ use super::{
     output::{print, print_json},
 };
 use crate::{
-    audit::{Sealed, Verifier},
     contract::{
         error::{Error, Result},
         proto::v1::{audit_entry::Entry, *},
         reflection::{descriptor, dynamic},
     },
+    domain::audit::{Sealed, Verifier},
 };
 
 /// Beside a sealed event, a line has the same event in ProtoJSON, for people and for `jq`.

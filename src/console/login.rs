@@ -11,11 +11,11 @@ use axum::{
 
 use super::page::{Fields, Frame, Visit, failure, render};
 use crate::{
-    auth::{Caller, Presented},
     contract::{
         error::{Error, Result},
         proto::v1::ErrorReason,
     },
+    domain::auth::{Caller, Presented},
     ingress::{Door, http_errors},
 };
 

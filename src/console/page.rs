@@ -14,7 +14,6 @@ use prost_types::Timestamp;
 
 use super::login;
 use crate::{
-    auth::{Caller, secret_hash},
     broker::Broker,
     contract::{
         error::{Error, Result},
@@ -26,6 +25,7 @@ use crate::{
         },
         text::clip,
     },
+    domain::auth::{Caller, secret_hash},
     ingress::{Door, http_errors},
 };
 

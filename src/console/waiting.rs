@@ -7,12 +7,12 @@ use axum::response::Response;
 
 use super::page::{self, Frame, Visit, render};
 use crate::{
-    auth::Caller,
     broker::Broker,
     contract::{
         error::Result,
         proto::{v1::*, wording},
     },
+    domain::auth::Caller,
 };
 
 const SHOWN: u32 = 20;

@@ -10,12 +10,12 @@ use super::generated::{
     handoff_service_server::HandoffService,
 };
 use crate::{
-    auth::Caller,
     broker::Broker,
     contract::{
         error::Error,
         proto::{rpcs::unary_rpcs, v1::*},
     },
+    domain::auth::Caller,
     ingress::grpc_errors::status,
 };
 

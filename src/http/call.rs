@@ -10,7 +10,6 @@ use axum::{
 use futures_util::future::{BoxFuture, FutureExt};
 
 use crate::{
-    auth::Caller,
     broker::Broker,
     contract::{
         error::{Error, Result},
@@ -19,6 +18,7 @@ use crate::{
         period::Period,
         text::{clip, decode},
     },
+    domain::auth::Caller,
     ingress::{Door, http_errors},
 };
 

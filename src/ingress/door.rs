@@ -10,12 +10,12 @@ use axum::{
 
 use super::{Peer, Site, Trust};
 use crate::{
-    auth::{Caller, Presented},
     broker::Broker,
     contract::{
         error::{Error, Result},
         proto::v1::SendHandoffRequest,
     },
+    domain::auth::{Caller, Presented},
 };
 
 /// A body that comes more slowly than this would keep others out of its room.

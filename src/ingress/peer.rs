@@ -6,11 +6,11 @@ use http::HeaderMap;
 use tokio_rustls::rustls::pki_types::CertificateDer;
 
 use crate::{
-    auth::Presented,
     contract::{
         error::{Error, Result},
         proto::{ACT_AS_HEADER, NAMESPACE_HEADER},
     },
+    domain::auth::Presented,
 };
 
 const FORWARDED_CERTIFICATE: &str = "x-forwarded-client-cert";

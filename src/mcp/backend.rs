@@ -6,13 +6,13 @@ use prost::Message;
 use tokio::sync::Mutex;
 
 use crate::{
-    auth::Caller,
     broker::Broker,
     client::Client,
     contract::{
         error::{Error, Result},
         proto::v1::*,
     },
+    domain::auth::Caller,
 };
 
 pub enum Backend {

@@ -25,12 +25,12 @@ use rmcp::{
 
 use self::backend::Backend;
 use crate::{
-    auth::Caller,
     client::Client,
     contract::{
         error::{Error, Result},
         proto::Word,
     },
+    domain::auth::Caller,
     ingress::{Door, http_errors},
 };
 

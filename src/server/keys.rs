@@ -4,11 +4,11 @@ use std::{fs, path::Path};
 
 use super::data::write_secret;
 use crate::{
-    auth::{Keyring, KeyringFile},
     contract::{
         error::{Error, Result},
         text::decode,
     },
+    domain::auth::{Keyring, KeyringFile},
 };
 
 pub const KEYRING_FILE: &str = "keyring.json";

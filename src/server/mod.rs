@@ -18,10 +18,10 @@ pub(crate) use self::{
 };
 use crate::{
     a2a,
-    auth::Keyring,
     broker::{Broker, Clock, Settings},
     console,
     contract::error::{Error, Result},
+    domain::auth::Keyring,
     grpc, http,
     ingress::{self, Listener, Site, Tls, Trust},
     mcp,

@@ -9,11 +9,11 @@ use super::{
     statement::{Row, Table, params},
 };
 use crate::{
-    audit::{self, Sealed},
     contract::{
         error::{Error, Result},
         proto::v1::Signature,
     },
+    domain::audit::{self, Sealed},
 };
 
 const EVENTS: Table = Table {

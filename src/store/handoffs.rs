@@ -10,9 +10,7 @@ use super::{
 };
 use crate::{
     contract::{error::Result, proto::time::timestamp_ms},
-    lifecycle::TaskClaim,
-    routing::qualified,
-    stored::Record,
+    domain::{lifecycle::TaskClaim, routing::qualified, stored::Record},
 };
 
 const HANDOFFS: Table = Table {

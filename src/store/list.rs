@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     contract::{error::Result, proto::v1::HandoffState},
-    stored::Record,
+    domain::stored::Record,
 };
 
 const TAGS: Table = Table { target: "tags (tag, handoff_id)", on_conflict: "" };

@@ -9,7 +9,7 @@ use super::{
     Session,
     statement::{Table, params},
 };
-use crate::{contract::error::Result, stored::Once};
+use crate::{contract::error::Result, domain::stored::Once};
 
 const ONCES: Table = Table {
     target: "onces (name, handoff_id, once)",

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     contract::error::Result,
-    routing::{QueueEntry, qualified},
+    domain::routing::{QueueEntry, qualified},
 };
 
 const QUEUE: Table =

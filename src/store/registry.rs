@@ -7,8 +7,10 @@ use super::{
 };
 use crate::{
     contract::error::Result,
-    registry::{Entry, kind},
-    routing::qualified,
+    domain::{
+        registry::{Entry, kind},
+        routing::qualified,
+    },
 };
 
 const REGISTRY: Table = Table {

@@ -3,8 +3,7 @@
 use super::{Session, handoffs::records, statement::params};
 use crate::{
     contract::{error::Result, proto::time::timestamp_ms},
-    routing::qualified,
-    stored::Record,
+    domain::{routing::qualified, stored::Record},
 };
 
 const MAX_HANDOFFS: usize = 128;

@@ -9,7 +9,7 @@ use super::{
     handoffs::Change,
     statement::{Table, params},
 };
-use crate::{contract::error::Result, stored::Rollup};
+use crate::{contract::error::Result, domain::stored::Rollup};
 
 const ROLLUPS: Table = Table {
     target: "rollups (period, namespace, start_at, id, counts)",

@@ -6,7 +6,7 @@ use super::{
     Session,
     statement::{Row, Table, params},
 };
-use crate::{contract::error::Result, routing::Throttle};
+use crate::{contract::error::Result, domain::routing::Throttle};
 
 const THROTTLES: Table = Table {
     target: "throttles (agent, asked_until, delivered_at)",

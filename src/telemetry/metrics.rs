@@ -26,8 +26,7 @@ use crate::{
             v1::{BreakerState, HandoffEvent},
         },
     },
-    routing::qualified,
-    stored::Record,
+    domain::{routing::qualified, stored::Record},
 };
 
 /// Agents and models come and go, and a series stays. Those past this many share one label.

@@ -26,7 +26,7 @@ use crate::{
             wording,
         },
     },
-    stored::Record,
+    domain::stored::Record,
 };
 
 /// A collector that is down holds up a stop for no longer than this.

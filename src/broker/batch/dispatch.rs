@@ -8,8 +8,10 @@ use super::{
 };
 use crate::{
     contract::{error::Result, proto::v1::ErrorReason},
-    lifecycle::{Action, Command, Env, Outcome, WorkingSet},
-    routing::{QueueEntry, in_turn},
+    domain::{
+        lifecycle::{Action, Command, Env, Outcome, WorkingSet},
+        routing::{QueueEntry, in_turn},
+    },
     store::Session,
 };
 

@@ -17,14 +17,16 @@ pub use self::waiters::{Waiter, WaiterId};
 use self::{transaction::Committed, waiters::Waiters};
 use super::Broker;
 use crate::{
-    auth::Proof,
     contract::{
         error::{Error, Result},
         proto::v1::{EventReason, HandoffEvent, HandoffState},
     },
-    lifecycle::{Action, Command, Outcome, WorkingSet},
+    domain::{
+        auth::Proof,
+        lifecycle::{Action, Command, Outcome, WorkingSet},
+        stored::Record,
+    },
     store::Hint,
-    stored::Record,
 };
 
 const MAX_JOBS: usize = 256;

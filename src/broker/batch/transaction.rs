@@ -11,15 +11,17 @@ use super::{
     waiters::{WaiterId, Waiters},
 };
 use crate::{
-    audit,
-    auth::{Caller, Keyring},
     broker::{Broker, pushing, webhooks},
     contract::{
         error::{Error, Result},
         proto::v1::HandoffEvent,
     },
-    lifecycle::{Action, Appended, Command, Env, Outcome, WorkingSet},
-    routing::qualified,
+    domain::{
+        audit,
+        auth::{Caller, Keyring},
+        lifecycle::{Action, Appended, Command, Env, Outcome, WorkingSet},
+        routing::qualified,
+    },
     store::{EventRow, Session},
 };
 

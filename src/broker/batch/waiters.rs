@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::Reply;
-use crate::{
+use crate::domain::{
     auth::Caller,
     lifecycle::{Terms, WorkingSet},
     routing::{QueueEntry, qualified},

@@ -1,0 +1,263 @@
+//! What administrators have set up: namespaces, roles, agents, tokens and schemas. Every replica holds all of it
+//! in memory, and keeps it current by applying the registry's changed entries.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::{Arc, LazyLock},
+};
+
+use prost::Message;
+
+use crate::{
+    contract::{
+        error::{Error, Result},
+        proto::v1::{
+            Agent, Classification, ErrorReason, NamedSchema, Namespace, Right, Role, StringList,
+            Token,
+        },
+        text::{clip, near_matches},
+    },
+    domain::stored::{Credential, Generation, KeyRecord},
+};
+
+pub const DEFAULT_NAMESPACE: &str = "default";
+pub const DEFAULT_ROLE: &str = "default";
+
+/// The kinds of entry, as the registry stores them.
+pub mod kind {
+    pub const NAMESPACE: &str = "namespace";
+    pub const AGENT: &str = "agent";
+    pub const GENERATION: &str = "generation";
+    pub const ROLE: &str = "role";
+    pub const TOKEN: &str = "token";
+    pub const SCHEMA: &str = "schema";
+    pub const KEY: &str = "key";
+}
+
+/// One row of the registry.
+#[derive(Debug, Clone)]
+pub struct Entry {
+    pub namespace: String,
+    pub kind: String,
+    pub name: String,
+    /// `None` once it is deleted.
+    pub body: Option<Vec<u8>>,
+}
+
+impl Entry {
+    pub fn put(namespace: &str, kind: &str, name: &str, body: &impl Message) -> Self {
+        Self { body: Some(body.encode_to_vec()), ..Self::delete(namespace, kind, name) }
+    }
+
+    /// The entry that stores `body`, unless that is what is stored.
+    pub fn changing<M: Message + PartialEq>(
+        namespace: &str,
+        kind: &str,
+        name: &str,
+        stored: Option<&M>,
+        body: &M,
+    ) -> Vec<Self> {
+        (stored != Some(body)).then(|| Self::put(namespace, kind, name, body)).into_iter().collect()
+    }
+
+    pub fn delete(namespace: &str, kind: &str, name: &str) -> Self {
+        Self { namespace: namespace.into(), kind: kind.into(), name: name.into(), body: None }
+    }
+
+    fn decode<M: Message + Default>(&self) -> Result<Option<M>> {
+        self.body.as_deref().map(M::decode).transpose().map_err(Error::internal)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Registry {
+    pub revision: i64,
+    pub namespaces: BTreeMap<String, Arc<NamespaceState>>,
+    /// The keys that have been used with this database, by id.
+    pub keys: BTreeMap<String, KeyRecord>,
+    /// Each token's namespace and description, by the hash of its secret.
+    tokens: HashMap<Vec<u8>, Arc<(String, Token)>>,
+}
+
+/// One namespace and all that is in it.
+#[derive(Debug, Clone, Default)]
+pub struct NamespaceState {
+    pub settings: Namespace,
+    pub agents: BTreeMap<String, Arc<Agent>>,
+    /// The names of agents that were removed, and are not in use.
+    removed: BTreeSet<String>,
+    generations: BTreeMap<String, Arc<Generation>>,
+    pub roles: BTreeMap<String, Arc<Role>>,
+    pub schemas: BTreeMap<String, Arc<NamedSchema>>,
+    pub credentials: BTreeMap<String, Arc<Credential>>,
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        let mut namespace_state = NamespaceState::default();
+        namespace_state.settings.name = DEFAULT_NAMESPACE.into();
+        let namespaces = BTreeMap::from([(DEFAULT_NAMESPACE.into(), Arc::new(namespace_state))]);
+        Self { revision: 0, namespaces, keys: BTreeMap::new(), tokens: HashMap::new() }
+    }
+}
+
+impl Registry {
+    pub fn apply(&mut self, entry: &Entry) -> Result<()> {
+        if entry.kind == kind::KEY {
+            self.keys.extend(entry.decode()?.map(|key| (entry.name.clone(), key)));
+            return Ok(());
+        }
+        let namespace_state =
+            Arc::make_mut(self.namespaces.entry(entry.namespace.clone()).or_default());
+        match entry.kind.as_str() {
+            kind::NAMESPACE => namespace_state.settings = entry.decode()?.unwrap_or_default(),
+            kind::AGENT => {
+                replace(&mut namespace_state.agents, entry)?;
+                match entry.body {
+                    Some(_) => namespace_state.removed.remove(&entry.name),
+                    None => namespace_state.removed.insert(entry.name.clone()),
+                };
+            }
+            kind::GENERATION => _ = replace(&mut namespace_state.generations, entry)?,
+            kind::ROLE => _ = replace(&mut namespace_state.roles, entry)?,
+            kind::SCHEMA => _ = replace(&mut namespace_state.schemas, entry)?,
+            kind::TOKEN => {
+                if let Some(old) = replace(&mut namespace_state.credentials, entry)? {
+                    self.tokens.remove(&old.secret_hash);
+                }
+                if let Some(new) = namespace_state.credentials.get(&entry.name) {
+                    let token = (entry.namespace.clone(), new.token.clone().unwrap_or_default());
+                    self.tokens.insert(new.secret_hash.clone(), Arc::new(token));
+                }
+            }
+            // A later release wrote it, and the database says that this one may still run.
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn namespace(&self, namespace: &str) -> Result<&Arc<NamespaceState>> {
+        self.namespaces.get(namespace).ok_or_else(|| {
+            let known = self.namespaces.keys().map(String::as_str);
+            unknown(ErrorReason::NotFound, "", "namespace", namespace, known)
+        })
+    }
+
+    /// What must be stored with an agent that is registered now, if a removed one had its name.
+    pub fn new_generation(&self, namespace: &str, name: &str) -> Option<Entry> {
+        let generation = Generation { number: self.revision + 1 };
+        let is_reused = self.namespaces.get(namespace)?.removed.contains(name);
+        is_reused.then(|| Entry::put(namespace, kind::GENERATION, name, &generation))
+    }
+
+    pub fn token(&self, secret_hash: &[u8]) -> Option<&(String, Token)> {
+        self.tokens.get(secret_hash).map(Arc::as_ref)
+    }
+}
+
+impl NamespaceState {
+    /// `path` is the field that named it.
+    pub fn agent(&self, name: &str, path: &str) -> Result<&Agent> {
+        self.agents.get(name).map(Arc::as_ref).ok_or_else(|| {
+            let known = self.agents.keys().map(String::as_str);
+            unknown(ErrorReason::UnknownAgent, path, "agent", name, known)
+        })
+    }
+
+    /// Zero for the first agent to have a name.
+    pub fn generation(&self, agent: &str) -> i64 {
+        self.generations.get(agent).map_or(0, |generation| generation.number)
+    }
+
+    /// An empty name is the default role's.
+    pub fn role(&self, name: &str, path: &str) -> Result<&Arc<Role>> {
+        static BUILT_IN: LazyLock<Arc<Role>> = LazyLock::new(|| {
+            Arc::new(Role {
+                name: DEFAULT_ROLE.into(),
+                rights: vec![Right::Start.into()],
+                ..Role::default()
+            })
+        });
+        let name = if name.is_empty() { DEFAULT_ROLE } else { name };
+        self.roles.get(name).or_else(|| (name == DEFAULT_ROLE).then(|| &*BUILT_IN)).ok_or_else(
+            || {
+                unknown(
+                    ErrorReason::NotFound,
+                    path,
+                    "role",
+                    name,
+                    self.roles.keys().map(String::as_str),
+                )
+            },
+        )
+    }
+
+    pub fn schema(&self, name: &str) -> Result<&NamedSchema> {
+        self.schemas.get(name).map(Arc::as_ref).ok_or_else(|| {
+            unknown(
+                ErrorReason::NotFound,
+                "",
+                "named schema",
+                name,
+                self.schemas.keys().map(String::as_str),
+            )
+        })
+    }
+
+    pub fn tokens(&self) -> impl Iterator<Item = &Token> {
+        self.credentials.values().filter_map(|credential| credential.token.as_ref())
+    }
+}
+
+impl Role {
+    pub(crate) fn has(&self, right: Right) -> bool {
+        self.rights.contains(&right.into())
+    }
+
+    pub(crate) fn is_cleared_for(&self, classification: Classification) -> bool {
+        match self.clearance() {
+            Classification::Unspecified => classification <= Classification::Internal,
+            clearance => classification <= clearance,
+        }
+    }
+}
+
+impl Agent {
+    /// Whether it was granted the capability, and has not given it up.
+    pub(crate) fn can(&self, capability: &str) -> bool {
+        self.capabilities.iter().any(|granted| granted == capability)
+            && StringList::allows(&self.description().capabilities, capability)
+    }
+
+    pub(crate) fn may_use(&self, tool: &str, role: &Role) -> bool {
+        StringList::allows(&role.tools, tool) && StringList::allows(&self.description().tools, tool)
+    }
+}
+
+fn replace<M: Message + Default>(
+    map: &mut BTreeMap<String, Arc<M>>,
+    entry: &Entry,
+) -> Result<Option<Arc<M>>> {
+    Ok(match entry.decode()? {
+        Some(value) => map.insert(entry.name.clone(), Arc::new(value)),
+        None => map.remove(&entry.name),
+    })
+}
+
+/// Says that there is no `what` of this name, and names those that are nearly it.
+pub fn unknown<'a>(
+    reason: ErrorReason,
+    path: &str,
+    what: &str,
+    name: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> Error {
+    let near = near_matches(name, known);
+    let hint = if near.is_empty() {
+        String::new()
+    } else {
+        format!("; did you mean {}?", near.join(" or "))
+    };
+    let cause = format!("there is no {what} {:?}{hint}", clip(name, 64));
+    Error::at(reason, path, cause).with("near_matches", near.join(","))
+}
