@@ -48,7 +48,7 @@ mod contract;
 
 mod domain;
 mod server;
-mod store;
+mod storage;
 
 mod telemetry;
 #[cfg(feature = "testing")]

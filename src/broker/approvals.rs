@@ -17,7 +17,7 @@ use crate::{
         policy,
         stored::{ApprovalRecord, Record},
     },
-    store::{Filter, Tag},
+    storage::{Filter, Tag},
 };
 
 const MAX_ARGUMENTS_BYTES: usize = 64 << 10;

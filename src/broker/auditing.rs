@@ -19,7 +19,7 @@ use crate::{
         lifecycle::{Action, Command},
         stored::Record,
     },
-    store::{Filter, Tag},
+    storage::{Filter, Tag},
 };
 
 /// How long an erasure waits for readers to let go of the old content.

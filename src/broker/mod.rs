@@ -63,7 +63,7 @@ use crate::{
         routing::Breakers,
     },
     outbound::Destination,
-    store::Store,
+    storage::Store,
     telemetry::{Metrics, Tracer},
 };
 

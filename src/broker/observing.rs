@@ -22,7 +22,7 @@ use crate::{
         routing::qualified,
         stored::{Counts, Rollup},
     },
-    store::{PERIODS, start_of},
+    storage::{PERIODS, start_of},
     telemetry::Standing,
 };
 

@@ -11,7 +11,7 @@ use tokio::{sync::Notify, time::sleep};
 use super::{Broker, batch::Job, requests::new_id};
 use crate::{
     contract::error::Result,
-    store::{Hint, Postgres},
+    storage::{Hint, Postgres},
 };
 
 const POLL: Duration = Duration::from_secs(1);

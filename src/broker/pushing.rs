@@ -20,7 +20,7 @@ use crate::{
         lifecycle::Action,
         stored::{PushTarget, Record},
     },
-    store::OutboxMessage,
+    storage::OutboxMessage,
 };
 
 pub const KIND: &str = "push";

@@ -16,7 +16,7 @@ use crate::{
         proto::v1::*,
     },
     domain::{auth::Caller, stored::Record},
-    store::{Filter, Tag},
+    storage::{Filter, Tag},
 };
 
 const MAX_WAITED_FOR: usize = 1000;

@@ -18,7 +18,7 @@ use crate::{
         registry::{DEFAULT_NAMESPACE, Entry, Registry, kind},
         stored::KeyRecord,
     },
-    store::{EventRow, Hint, Session},
+    storage::{EventRow, Hint, Session},
 };
 
 /// An administrative act, which the namespace's log records.

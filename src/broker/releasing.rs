@@ -13,7 +13,7 @@ use crate::{
         auth::{Caller, LeaseId},
         lifecycle::{HolderAction, Release},
     },
-    store::{Filter, Tag},
+    storage::{Filter, Tag},
 };
 
 impl Broker {

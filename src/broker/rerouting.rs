@@ -13,7 +13,7 @@ use crate::{
         routing,
         stored::Record,
     },
-    store::Filter,
+    storage::Filter,
 };
 
 pub async fn run(broker: Arc<Broker>) {

@@ -18,7 +18,7 @@ use crate::{
         lifecycle::{MAX_FAILURES_KEPT, Outcome},
         stored::{Pointer, Record},
     },
-    store::{Filter, Tag},
+    storage::{Filter, Tag},
 };
 
 const CHILDREN_IN_DELIVERY: usize = 100;

@@ -17,7 +17,7 @@ use crate::{
     },
     domain::{auth::Caller, registry::Registry, routing::qualified, stored::Record},
     outbound::{self, Answer, Destination},
-    store::OutboxMessage,
+    storage::OutboxMessage,
 };
 
 const RESULT: &str = "result";

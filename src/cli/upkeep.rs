@@ -11,7 +11,7 @@ use crate::{
         KEYRING_FILE, back_up, create_keyring, data_path, open_store, replace_operator_token,
         rotate_keys,
     },
-    store::{PostgresOptions, Store},
+    storage::{PostgresOptions, Store},
 };
 
 #[derive(Args)]

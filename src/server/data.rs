@@ -11,7 +11,7 @@ use std::{
 use super::keys::{self, KEYRING_FILE};
 use crate::{
     contract::error::{Error, Result},
-    store,
+    storage,
 };
 
 pub const ADMIN_TOKEN_FILE: &str = "admin.token";
@@ -145,7 +145,7 @@ pub async fn back_up(from: &Path, keyring: &Path, to: &Path) -> Result<()> {
     }
     // The copy gets its name only once it is whole.
     let copy = tempfile::NamedTempFile::new_in(to).map_err(|error| folder.unusable(error))?;
-    store::copy_sqlite(&source, copy.path()).await?;
+    storage::copy_sqlite(&source, copy.path()).await?;
     // Keys are only ever added, so a keyring that is read later has all that the copy needs.
     keys::write(&to.join(KEYRING_FILE), &keys::read(keyring)?)?;
     let finish = || -> io::Result<()> {

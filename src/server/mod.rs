@@ -25,7 +25,7 @@ use crate::{
     grpc, http,
     ingress::{self, Listener, Site, Tls, Trust},
     mcp,
-    store::{PostgresOptions, Store},
+    storage::{PostgresOptions, Store},
     telemetry::Tracer,
 };
 

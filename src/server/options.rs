@@ -13,7 +13,7 @@ use crate::{
     },
     ingress::TlsOptions,
     outbound::Destination,
-    store::PostgresOptions,
+    storage::PostgresOptions,
 };
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:7470";

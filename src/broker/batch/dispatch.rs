@@ -12,7 +12,7 @@ use crate::{
         lifecycle::{Action, Command, Env, Outcome, WorkingSet},
         routing::{QueueEntry, in_turn},
     },
-    store::Session,
+    storage::Session,
 };
 
 /// Bounds one transaction. The rest is handed out by the next.

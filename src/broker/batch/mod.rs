@@ -26,7 +26,7 @@ use crate::{
         lifecycle::{Action, Command, Outcome, WorkingSet},
         stored::Record,
     },
-    store::Hint,
+    storage::Hint,
 };
 
 const MAX_JOBS: usize = 256;

@@ -22,7 +22,7 @@ use crate::{
         lifecycle::{Action, Appended, Command, Env, Outcome, WorkingSet},
         routing::qualified,
     },
-    store::{EventRow, Session},
+    storage::{EventRow, Session},
 };
 
 /// The handoff and the event that each known request made, by request key.

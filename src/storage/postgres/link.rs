@@ -14,7 +14,7 @@ use sqlx::{
 use super::{DEADLINE, Shared};
 use crate::{
     contract::error::{Error, Result},
-    store::statement::{Param, Row, Table},
+    storage::statement::{Param, Row, Table},
 };
 
 /// Rows are loaded after their locks are taken, which only this isolation level lets a statement
@@ -97,7 +97,7 @@ impl Link {
         Ok((row.get(0)?, row.get(1)?))
     }
 
-    pub(in crate::store) async fn query(
+    pub(in crate::storage) async fn query(
         &mut self,
         sql: &str,
         params: Vec<Param>,
@@ -120,7 +120,7 @@ impl Link {
     }
 
     /// Each column goes as one array, so that one prepared statement serves any number of rows.
-    pub(in crate::store) async fn insert(
+    pub(in crate::storage) async fn insert(
         &mut self,
         table: &Table,
         mut rows: Vec<Vec<Param>>,

@@ -39,7 +39,7 @@ param_from! {
 }
 
 macro_rules! params {
-    ($($value:expr),* $(,)?) => { vec![$($crate::store::statement::Param::from($value)),*] };
+    ($($value:expr),* $(,)?) => { vec![$($crate::storage::statement::Param::from($value)),*] };
 }
 pub(super) use params;
 

@@ -5,7 +5,7 @@ use sqlx::postgres::{PgListener, PgPoolOptions};
 use super::{DEADLINE, Postgres, link::fault};
 use crate::{
     contract::error::{Error, Result},
-    store::statement::params,
+    storage::statement::params,
 };
 
 const CHANNEL: &str = "baton";
