@@ -32,10 +32,10 @@
 
 mod a2a;
 
-mod broker;
 mod cli;
 mod client;
 mod console;
+mod service;
 
 mod grpc;
 mod http;

@@ -14,7 +14,7 @@ use crate::{
     },
     server::Options,
 };
-pub use crate::{broker::Clock, contract::proto::CONTRACT};
+pub use crate::{contract::proto::CONTRACT, service::Clock};
 
 /// Starts a server as `baton serve FLAGS` would, on a clock that the test can move.
 pub async fn start(flags: &[&str], clock: Clock) -> Result<Server, Error> {

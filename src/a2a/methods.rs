@@ -14,7 +14,6 @@ use super::{
     fault::{Answer, Fault},
 };
 use crate::{
-    broker::Broker,
     contract::{
         error::Error,
         packet::a2a::{Snapshot, Updates, answer_in, message_key, send_in, state_of},
@@ -25,6 +24,7 @@ use crate::{
     },
     domain::stored::PushTarget,
     ingress::add_trace,
+    service::Broker,
 };
 
 pub type Events = BoxStream<'static, Answer<StreamResponse>>;

@@ -9,9 +9,9 @@ use tracing_subscriber::EnvFilter;
 
 use super::stop_signal;
 use crate::{
-    broker::Clock,
     contract::error::{Error, Result},
     server::{Options, Server},
+    service::Clock,
 };
 
 #[derive(Args)]

@@ -8,7 +8,6 @@ use super::{
     timeline::Timeline,
 };
 use crate::{
-    broker::Inspection,
     contract::{
         error::Result,
         packet,
@@ -19,6 +18,7 @@ use crate::{
             wording::{self, period, sentence, spaced},
         },
     },
+    service::Inspection,
 };
 
 #[derive(Template)]

@@ -14,7 +14,6 @@ use prost_types::Timestamp;
 
 use super::login;
 use crate::{
-    broker::Broker,
     contract::{
         error::{Error, Result},
         json::Parser,
@@ -27,6 +26,7 @@ use crate::{
     },
     domain::auth::{Caller, secret_hash},
     ingress::{Door, http_errors},
+    service::Broker,
 };
 
 /// Longer text is cut, so that a page stays quick to draw.

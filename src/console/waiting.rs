@@ -7,12 +7,12 @@ use axum::response::Response;
 
 use super::page::{self, Frame, Visit, render};
 use crate::{
-    broker::Broker,
     contract::{
         error::Result,
         proto::{v1::*, wording},
     },
     domain::auth::Caller,
+    service::Broker,
 };
 
 const SHOWN: u32 = 20;

@@ -19,12 +19,12 @@ use tonic::{Code, Status, body::Body};
 use tower::Service;
 
 use crate::{
-    broker::Broker,
     contract::{
         error::{Error, Result},
         reflection::is_rpc,
     },
     ingress::{Peer, Trust, grpc_errors::status},
+    service::Broker,
 };
 
 const NEW_WORK: [&str; 4] = [

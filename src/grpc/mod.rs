@@ -21,12 +21,12 @@ use self::{
     services::Binding,
 };
 use crate::{
-    broker::Broker,
     contract::{
         error::{Error, Result},
         proto::CONTRACT,
     },
     ingress::{Connection, Door},
+    service::Broker,
 };
 
 mod generated {

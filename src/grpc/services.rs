@@ -10,13 +10,13 @@ use super::generated::{
     handoff_service_server::HandoffService,
 };
 use crate::{
-    broker::Broker,
     contract::{
         error::Error,
         proto::{rpcs::unary_rpcs, v1::*},
     },
     domain::auth::Caller,
     ingress::grpc_errors::status,
+    service::Broker,
 };
 
 pub struct Binding(pub Arc<Broker>);

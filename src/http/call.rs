@@ -10,7 +10,6 @@ use axum::{
 use futures_util::future::{BoxFuture, FutureExt};
 
 use crate::{
-    broker::Broker,
     contract::{
         error::{Error, Result},
         json::Json,
@@ -20,6 +19,7 @@ use crate::{
     },
     domain::auth::Caller,
     ingress::{Door, http_errors},
+    service::Broker,
 };
 
 /// A larger body is parsed off the threads that serve calls.

@@ -7,7 +7,6 @@ use axum::{
 
 use super::call::{Call, period};
 use crate::{
-    broker::check_acknowledgment,
     contract::{
         envelope::Checks,
         error::{Error, Result},
@@ -22,6 +21,7 @@ use crate::{
         http_errors,
         json_views::{self, ok, reply},
     },
+    service::check_acknowledgment,
 };
 
 pub async fn receive(call: Call) -> Result<Response> {

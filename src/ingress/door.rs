@@ -10,12 +10,12 @@ use axum::{
 
 use super::{Peer, Site, Trust};
 use crate::{
-    broker::Broker,
     contract::{
         error::{Error, Result},
         proto::v1::SendHandoffRequest,
     },
     domain::auth::{Caller, Presented},
+    service::Broker,
 };
 
 /// A body that comes more slowly than this would keep others out of its room.

@@ -6,13 +6,13 @@ use prost::Message;
 use tokio::sync::Mutex;
 
 use crate::{
-    broker::Broker,
     client::Client,
     contract::{
         error::{Error, Result},
         proto::v1::*,
     },
     domain::auth::Caller,
+    service::Broker,
 };
 
 pub enum Backend {

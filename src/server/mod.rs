@@ -17,14 +17,13 @@ pub(crate) use self::{
     options::Options,
 };
 use crate::{
-    a2a,
-    broker::{Broker, Clock, Settings},
-    console,
+    a2a, console,
     contract::error::{Error, Result},
     domain::auth::Keyring,
     grpc, http,
     ingress::{self, Listener, Site, Tls, Trust},
     mcp,
+    service::{Broker, Clock, Settings},
     storage::{PostgresOptions, Store},
     telemetry::Tracer,
 };

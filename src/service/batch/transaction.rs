@@ -11,7 +11,6 @@ use super::{
     waiters::{WaiterId, Waiters},
 };
 use crate::{
-    broker::{Broker, pushing, webhooks},
     contract::{
         error::{Error, Result},
         proto::v1::HandoffEvent,
@@ -22,6 +21,7 @@ use crate::{
         lifecycle::{Action, Appended, Command, Env, Outcome, WorkingSet},
         routing::qualified,
     },
+    service::{Broker, pushing, webhooks},
     storage::{EventRow, Session},
 };
 
