@@ -42,7 +42,6 @@ mod http;
 mod ingress;
 
 mod mcp;
-mod outbound;
 
 mod contract;
 
@@ -50,7 +49,6 @@ mod domain;
 mod server;
 mod storage;
 
-mod telemetry;
 #[cfg(feature = "testing")]
 #[doc(hidden)]
 pub mod testing;

@@ -23,9 +23,8 @@ use crate::{
     grpc, http,
     ingress::{self, Listener, Site, Tls, Trust},
     mcp,
-    service::{Broker, Clock, Settings},
+    service::{Broker, Clock, Settings, telemetry::Tracer},
     storage::{PostgresOptions, Store},
-    telemetry::Tracer,
 };
 
 /// A running Baton server. Dropping it begins to stop it; [`Server::stop`] also waits.

@@ -12,7 +12,7 @@ use crate::{
         period::Period,
     },
     ingress::TlsOptions,
-    outbound::Destination,
+    service::outbound::Destination,
     storage::PostgresOptions,
 };
 

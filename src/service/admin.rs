@@ -15,7 +15,7 @@ use crate::{
         registry::{Entry, kind},
         stored::Credential,
     },
-    outbound,
+    service::outbound,
 };
 
 impl Broker {

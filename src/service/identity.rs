@@ -23,7 +23,7 @@ use crate::{
         policy,
         stored::{EndUser, Record},
     },
-    outbound,
+    service::outbound,
 };
 
 const MAX_KEY_AGE_MS: i64 = 60_000;

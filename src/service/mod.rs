@@ -18,6 +18,7 @@ mod log;
 mod logins;
 mod observing;
 mod once;
+pub mod outbound;
 mod paging;
 mod peers;
 mod preparing;
@@ -35,6 +36,7 @@ mod sending;
 mod streaming;
 mod sweeper;
 mod tasks;
+pub mod telemetry;
 mod updating;
 mod usage;
 mod views;
@@ -62,9 +64,11 @@ use crate::{
         registry::{NamespaceState, Registry},
         routing::Breakers,
     },
-    outbound::Destination,
+    service::{
+        outbound::Destination,
+        telemetry::{Metrics, Tracer},
+    },
     storage::Store,
-    telemetry::{Metrics, Tracer},
 };
 
 pub struct Settings {

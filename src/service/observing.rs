@@ -22,8 +22,8 @@ use crate::{
         routing::qualified,
         stored::{Counts, Rollup},
     },
+    service::telemetry::Standing,
     storage::{PERIODS, start_of},
-    telemetry::Standing,
 };
 
 const DEFAULT_WINDOW_MS: i64 = 24 * 3_600_000;

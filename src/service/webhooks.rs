@@ -16,7 +16,7 @@ use crate::{
         proto::{SYSTEM, time, v1::*},
     },
     domain::{auth::Caller, registry::Registry, routing::qualified, stored::Record},
-    outbound::{self, Answer, Destination},
+    service::outbound::{self, Answer, Destination},
     storage::OutboxMessage,
 };
 

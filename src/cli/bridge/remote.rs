@@ -18,7 +18,7 @@ use crate::{
         proto::v1::ErrorReason,
         text::clip,
     },
-    outbound::{self, replies},
+    service::outbound::{self, replies},
 };
 
 const CARD: &str = "/.well-known/agent-card.json";

@@ -16,7 +16,7 @@ use crate::{
         error::{Error, Result},
         json::Json,
     },
-    outbound::{self, replies},
+    service::outbound::{self, replies},
 };
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
