@@ -59,7 +59,7 @@ fn compile_private(files: FileDescriptorSet, out: PathBuf) -> Result<(), Box<dyn
     fs::create_dir_all(&out)?;
     tonic_prost_build::configure()
         .build_client(false)
-        .codec_path("crate::grpc::codec::StrictCodec")
+        .codec_path("crate::doors::grpc::codec::StrictCodec")
         .extern_path(".baton.v1", "crate::contract::proto::v1")
         .btree_map(".")
         .out_dir(out)

@@ -30,22 +30,15 @@
 
 #![warn(missing_docs)]
 
-mod a2a;
-
 mod cli;
 mod client;
-mod console;
+
 mod service;
-
-mod grpc;
-mod http;
-mod ingress;
-
-mod mcp;
 
 mod contract;
 
 mod domain;
+mod doors;
 mod server;
 mod storage;
 

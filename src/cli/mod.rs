@@ -189,7 +189,7 @@ async fn run(command: Command) -> Result<Exit> {
         Command::Bridge(command) => return command.run().await,
         Command::Gateway(command) => return command.run().await,
         Command::Mcp(connection) => {
-            crate::mcp::serve_stdio(connection.client_for_agent()?, stop_signal()?).await
+            crate::doors::mcp::serve_stdio(connection.client_for_agent()?, stop_signal()?).await
         }
         Command::Extract(command) => return command.run(),
         Command::Prompt(command) => command.run(),

@@ -17,12 +17,13 @@ pub(crate) use self::{
     options::Options,
 };
 use crate::{
-    a2a, console,
     contract::error::{Error, Result},
     domain::auth::Keyring,
-    grpc, http,
-    ingress::{self, Listener, Site, Tls, Trust},
-    mcp,
+    doors::{
+        a2a, console, grpc, http,
+        ingress::{self, Listener, Site, Tls, Trust},
+        mcp,
+    },
     service::{Broker, Clock, Settings, telemetry::Tracer},
     storage::{PostgresOptions, Store},
 };

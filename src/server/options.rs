@@ -11,7 +11,7 @@ use crate::{
         limits::Limits,
         period::Period,
     },
-    ingress::TlsOptions,
+    doors::ingress::TlsOptions,
     service::outbound::Destination,
     storage::PostgresOptions,
 };

@@ -4,8 +4,9 @@ use std::{collections::BTreeSet, sync::LazyLock};
 
 use crate::support::*;
 
-static DESCRIPTION: LazyLock<Value> =
-    LazyLock::new(|| serde_json::from_str(include_str!("../../src/http/openapi.json")).unwrap());
+static DESCRIPTION: LazyLock<Value> = LazyLock::new(|| {
+    serde_json::from_str(include_str!("../../src/doors/http/openapi.json")).unwrap()
+});
 
 struct Http {
     url: String,
@@ -383,7 +384,7 @@ async fn bad_input_gets_a_4xx_with_the_field_and_the_cause() {
 
 #[tokio::test]
 async fn the_description_has_every_route_and_no_other() {
-    let routed = include_str!("../../src/http/mod.rs").split(".route(").skip(1).map(|rest| {
+    let routed = include_str!("../../src/doors/http/mod.rs").split(".route(").skip(1).map(|rest| {
         let (path, rest) = rest.trim_start()[1..].split_once('"').unwrap();
         (path.to_owned(), rest[1..].trim_start().split('(').next().unwrap().to_owned())
     });

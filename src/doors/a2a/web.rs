@@ -22,7 +22,7 @@ use super::{
 use crate::{
     contract::error::{self, Error},
     domain::auth::secret_hash,
-    ingress::Door,
+    doors::ingress::Door,
 };
 
 tokio::task_local! {

@@ -7,7 +7,7 @@ use tonic_types::{ErrorDetails, StatusExt};
 
 use crate::{
     contract::{error::Error, json::Json, proto::v1::ErrorReason, text::clip},
-    ingress::{grpc_errors::status, http_errors, json_views::reply},
+    doors::ingress::{grpc_errors::status, http_errors, json_views::reply},
 };
 
 pub type Answer<T> = Result<T, Fault>;

@@ -15,7 +15,7 @@ use crate::{
         proto::{rpcs::unary_rpcs, v1::*},
     },
     domain::auth::Caller,
-    ingress::grpc_errors::status,
+    doors::ingress::grpc_errors::status,
     service::Broker,
 };
 

@@ -21,7 +21,7 @@ use crate::{
         proto::v1::ErrorReason,
         reflection::descriptor,
     },
-    ingress::grpc_errors::status,
+    doors::ingress::grpc_errors::status,
 };
 
 pub struct StrictCodec<Response, Request>(PhantomData<(Response, Request)>);

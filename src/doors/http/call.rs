@@ -18,7 +18,7 @@ use crate::{
         text::{clip, decode},
     },
     domain::auth::Caller,
-    ingress::{Door, http_errors},
+    doors::ingress::{Door, http_errors},
     service::Broker,
 };
 

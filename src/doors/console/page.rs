@@ -25,7 +25,7 @@ use crate::{
         text::clip,
     },
     domain::auth::{Caller, secret_hash},
-    ingress::{Door, http_errors},
+    doors::ingress::{Door, http_errors},
     service::Broker,
 };
 

@@ -25,7 +25,7 @@ use crate::{
         error::{Error, Result},
         proto::v1::ErrorReason,
     },
-    ingress::Door,
+    doors::ingress::Door,
 };
 
 /// Agents' text is escaped. Should that ever fail, no script or style of theirs would run either.

@@ -23,7 +23,7 @@ use crate::{
         error::{Error, Result},
         reflection::is_rpc,
     },
-    ingress::{Peer, Trust, grpc_errors::status},
+    doors::ingress::{Peer, Trust, grpc_errors::status},
     service::Broker,
 };
 

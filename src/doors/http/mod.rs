@@ -27,7 +27,7 @@ use self::call::{Call, through};
 
 use crate::{
     contract::error::{Error, Result},
-    ingress::{Connection, Door, Peer, http_errors},
+    doors::ingress::{Connection, Door, Peer, http_errors},
 };
 
 struct Connections(Pin<Box<dyn Stream<Item = Connection> + Send>>);

@@ -25,7 +25,7 @@ use crate::{
         error::{Error, Result},
         proto::CONTRACT,
     },
-    ingress::{Connection, Door},
+    doors::ingress::{Connection, Door},
     service::Broker,
 };
 

@@ -16,7 +16,7 @@ use crate::{
         packet::{self, Form},
         proto::v1::*,
     },
-    ingress::{
+    doors::ingress::{
         add_trace, http_errors,
         json_views::{self, ok, reply},
     },

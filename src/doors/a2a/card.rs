@@ -9,7 +9,7 @@ use crate::{
         packet::a2a::EXTENSION,
         proto::v1::Agent,
     },
-    ingress::Door,
+    doors::ingress::Door,
 };
 
 /// `url` is where the reader reaches the HTTP port. The extended card adds the input schemas.

@@ -23,7 +23,7 @@ use crate::{
         },
     },
     domain::stored::PushTarget,
-    ingress::add_trace,
+    doors::ingress::add_trace,
     service::Broker,
 };
 

@@ -31,7 +31,7 @@ use crate::{
         proto::Word,
     },
     domain::auth::Caller,
-    ingress::{Door, http_errors},
+    doors::ingress::{Door, http_errors},
 };
 
 const INSTRUCTIONS: &str = "Baton hands tasks between agents, durably, and checks their results. To delegate: \

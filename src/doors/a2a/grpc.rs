@@ -18,7 +18,7 @@ use super::{
     fault::{Answer, Fault},
     methods::Events,
 };
-use crate::{contract::error::Error, domain::auth::Caller, ingress::Door};
+use crate::{contract::error::Error, domain::auth::Caller, doors::ingress::Door};
 
 struct Service(Door);
 

@@ -12,7 +12,7 @@ use crate::{
         packet::{self, Form},
         proto::v1::*,
     },
-    ingress::json_views,
+    doors::ingress::json_views,
 };
 
 /// Lists the agents that you can hand a task to: what each does, the payload that it takes, and its load.

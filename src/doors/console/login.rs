@@ -16,7 +16,7 @@ use crate::{
         proto::v1::ErrorReason,
     },
     domain::auth::{Caller, Presented},
-    ingress::{Door, http_errors},
+    doors::ingress::{Door, http_errors},
 };
 
 const COOKIE: &str = "baton_console=";

@@ -17,7 +17,7 @@ use crate::{
             v1::{acknowledgment::Answer, submit_result_request::Submission, *},
         },
     },
-    ingress::{
+    doors::ingress::{
         http_errors,
         json_views::{self, ok, reply},
     },

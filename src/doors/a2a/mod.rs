@@ -11,7 +11,7 @@ use std::sync::Arc;
 use axum::http::HeaderMap;
 
 pub use self::{grpc::routes as grpc_routes, web::routes};
-use crate::{domain::auth::Caller, ingress::Door};
+use crate::{domain::auth::Caller, doors::ingress::Door};
 
 /// One call to one agent.
 struct Call {
