@@ -4,9 +4,9 @@ use clap::{Args, Subcommand};
 
 use super::{
     admin::all_pages,
+    arguments::{if_any, word},
     connection::Connection,
     files,
-    handoffs::word,
     output::{print, print_json, print_list, time},
     updating::{Replace, print_changes},
 };
@@ -133,10 +133,6 @@ impl Description {
             max_context_tokens: self.max_context_tokens.unwrap_or(0),
         })
     }
-}
-
-pub fn if_any(values: Vec<String>) -> Option<StringList> {
-    (!values.is_empty()).then_some(StringList { values })
 }
 
 impl Agents {

@@ -13,9 +13,9 @@ use prost_reflect::DynamicMessage;
 use serde_json::Value;
 
 use super::{
+    arguments::label,
     connection::Connection,
     files,
-    handoffs::label,
     output::{print, print_json},
 };
 use crate::{

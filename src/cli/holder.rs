@@ -4,10 +4,9 @@ use clap::Args;
 
 use super::{
     Exit,
-    agents::if_any,
+    arguments::{if_any, word},
     connection::Connection,
     files,
-    handoffs::word,
     output::{print, print_json, say},
 };
 use crate::{

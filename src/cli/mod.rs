@@ -5,6 +5,7 @@ mod admin;
 mod agents;
 mod apply;
 mod approvals;
+mod arguments;
 mod audit;
 mod bench;
 mod bridge;

@@ -6,10 +6,9 @@ use clap::Args;
 
 use super::{
     Exit,
+    arguments::{label, word},
     connection::Connection,
-    files,
-    handoffs::{label, word},
-    holder,
+    files, holder,
     offline::{read_packet, warn},
     output::{print, say},
     show,

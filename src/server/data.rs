@@ -2,13 +2,16 @@
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
-    io::{self, Write},
+    io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
-use super::keys::{self, KEYRING_FILE};
+use super::{
+    keys::{self, KEYRING_FILE},
+    secret_file::write_secret,
+};
 use crate::{
     contract::error::{Error, Result},
     storage,
@@ -172,20 +175,6 @@ fn require_not_moved(folder: &Path, remedy: &str) -> Result<()> {
 
 fn touch(path: &Path) -> io::Result<File> {
     File::options().append(true).create(true).mode(0o600).open(path)
-}
-
-/// Writes a file whole and durably. Only its owner can read it.
-pub fn write_secret(path: &Path, line: &str, may_replace: bool) -> Result<()> {
-    let folder =
-        path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let write = || -> io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        writeln!(file, "{line}")?;
-        file.as_file().sync_all()?;
-        if may_replace { file.persist(path) } else { file.persist_noclobber(path) }?;
-        File::open(folder)?.sync_all()
-    };
-    write().map_err(|error| Error::local(format!("cannot write {}", path.display()), error))
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use super::data::write_secret;
+use super::secret_file::write_secret;
 use crate::{
     contract::{
         error::{Error, Result},

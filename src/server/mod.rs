@@ -3,6 +3,7 @@
 mod data;
 mod keys;
 mod options;
+mod secret_file;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
