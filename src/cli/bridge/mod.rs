@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use clap::{Args, Subcommand};
 
-pub use self::{relay::relay, remote::Remote};
+use self::{relay::relay, remote::Remote};
 use super::{
     Exit,
-    work::{Intake, Performer},
+    work::{Holding, Intake, Performance, Performer},
 };
 use crate::contract::error::Result;
 
@@ -38,6 +38,16 @@ impl Bridge {
     pub async fn run(self) -> Result<Exit> {
         let Protocol::A2a { url, remote_token, intake } = self.protocol;
         let remote = Remote::discover(url, remote_token).await?;
-        intake.run(Performer::Remote(Arc::new(remote))).await
+        intake.run(Arc::new(remote)).await
+    }
+}
+
+impl Performer for Arc<Remote> {
+    fn perform<'a>(&'a self, holding: &'a mut Holding<'_>) -> Performance<'a> {
+        Box::pin(relay(holding, self))
+    }
+
+    fn restarts_for_repair(&self) -> bool {
+        false
     }
 }

@@ -6,12 +6,11 @@ use futures_util::TryStreamExt;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    attempt, model,
     reporter::Reporter,
-    worker::{Performer, Worker, is_passing},
+    worker::{Worker, is_passing},
 };
 use crate::{
-    cli::{Exit, bridge, output::say},
+    cli::{Exit, output::say},
     contract::{
         error::{Error, Result},
         packet::as_delivered,
@@ -51,15 +50,7 @@ pub async fn run(
     let reporter = Reporter::start(worker.client.clone(), &delivery);
     let offered_at = delivery.handoff().last_sequence;
     let mut holding = Holding { worker, delivery, offered_at, reporter, has_delegated };
-    let worked = match &worker.performer {
-        Performer::Program { program, repairs } => {
-            attempt::work(&mut holding, program, *repairs).await
-        }
-        Performer::Model { model, repairs } => {
-            Box::pin(model::work(&mut holding, model, *repairs)).await
-        }
-        Performer::Remote(remote) => Box::pin(bridge::relay(&holding, remote)).await,
-    };
+    let worked = worker.performer.perform(&mut holding).await;
     let ending = match worked {
         Ok(Some(event)) => Ok(event),
         Err(error) if error.reason() != ErrorReason::LeaseLost => Err(error),
@@ -226,7 +217,7 @@ impl Holding<'_> {
             lease_token: self.delivery.lease().token.clone(),
             submission: Some(submission),
             checkpoint_json: checkpoint.to_owned(),
-            restarts_for_repair: !matches!(self.worker.performer, Performer::Remote(_)),
+            restarts_for_repair: self.worker.performer.restarts_for_repair(),
             ..Default::default()
         };
         self.until_stopped(self.worker.client.with_patience(Duration::MAX).submit_result(request))

@@ -12,10 +12,10 @@ use std::ffi::OsString;
 
 use clap::{Args, builder::BoolishValueParser};
 
-use self::model::ModelFlags;
+use self::model::{Model, ModelFlags};
 pub use self::{
     holding::{Holding, Interruption},
-    worker::{Intake, Performer},
+    worker::{Intake, Performance, Performer},
 };
 use super::Exit;
 use crate::contract::{
@@ -64,10 +64,31 @@ impl Work {
             })?;
         }
         let repairs = !self.no_repair;
-        let performer = match self.model.connect().await? {
-            Some(model) => Performer::Model { model: Box::new(model), repairs },
-            None => Performer::Program { program: self.program, repairs },
-        };
-        self.intake.run(performer).await
+        match self.model.connect().await? {
+            Some(model) => self.intake.run(ModelPerformer { model, repairs }).await,
+            None => self.intake.run(ProgramPerformer { program: self.program, repairs }).await,
+        }
+    }
+}
+
+struct ProgramPerformer {
+    program: Program,
+    repairs: bool,
+}
+
+impl Performer for ProgramPerformer {
+    fn perform<'a>(&'a self, holding: &'a mut Holding<'_>) -> Performance<'a> {
+        Box::pin(attempt::work(holding, &self.program, self.repairs))
+    }
+}
+
+struct ModelPerformer {
+    model: Model,
+    repairs: bool,
+}
+
+impl Performer for ModelPerformer {
+    fn perform<'a>(&'a self, holding: &'a mut Holding<'_>) -> Performance<'a> {
+        Box::pin(model::work(holding, &self.model, self.repairs))
     }
 }

@@ -8,9 +8,9 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::{Program, holding, model::Model};
+use super::holding::{self, Holding};
 use crate::{
-    cli::{Exit, bridge::Remote, confinement, connection::Connection, output::say, stop_signal},
+    cli::{Exit, confinement, connection::Connection, output::say, stop_signal},
     client::Client,
     contract::{
         error::{Error, Result},
@@ -38,16 +38,22 @@ pub struct Intake {
     pub connection: Connection,
 }
 
-/// What does the work.
-pub enum Performer {
-    Program { program: Program, repairs: bool },
-    Model { model: Box<Model>, repairs: bool },
-    Remote(Arc<Remote>),
+/// What does the work: a command, a model or a remote agent.
+pub trait Performer: Send + Sync {
+    fn perform<'a>(&'a self, holding: &'a mut Holding<'_>) -> Performance<'a>;
+
+    /// Whether a repair does the work again from its start.
+    fn restarts_for_repair(&self) -> bool {
+        true
+    }
 }
+
+/// Gives the event that ended the lease, if something other than the performer ended it.
+pub type Performance<'a> = BoxFuture<'a, Result<Option<Box<HandoffEvent>>>>;
 
 pub struct Worker {
     pub options: Intake,
-    pub performer: Performer,
+    pub performer: Box<dyn Performer>,
     pub client: Client,
     pub stop: CancellationToken,
     /// No more work is taken. What is under way goes on, unless `stop` is set off too.
@@ -55,14 +61,14 @@ pub struct Worker {
 }
 
 impl Intake {
-    pub async fn run(self, performer: Performer) -> Result<Exit> {
+    pub async fn run(self, performer: impl Performer + 'static) -> Result<Exit> {
         let (stop, signal) = (CancellationToken::new(), stop_signal()?);
         raise_limit_on_files();
         let slots = if self.once { 1 } else { self.concurrency };
         let worker = Arc::new(Worker {
             client: self.connection.client()?,
             options: self,
-            performer,
+            performer: Box::new(performer),
             stop: stop.clone(),
             closing: stop.child_token(),
         });
