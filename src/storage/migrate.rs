@@ -1,6 +1,6 @@
 //! Brings a database to this release's format.
 
-use super::{Store, statement::params};
+use super::{Session, Store, statement::params};
 use crate::contract::error::{Error, Result};
 
 struct Migration {
@@ -31,22 +31,21 @@ impl Store {
 
     pub(super) async fn migrated(self) -> Result<Self> {
         const VERSIONS: &str = "CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY, oldest_reader BIGINT NOT NULL)";
-        let mut session = self.begin().await?;
+        // The lock below stops every replica's writes, so it is taken only if there is work to do.
+        let stored = self.reader().await?.format().await;
+        if stored
+            .is_ok_and(|(version, oldest)| version >= Self::FORMAT && too_new(oldest).is_none())
+        {
+            return Ok(self);
+        }
+        let mut session = self.begin_unchecked().await?;
         session.lock_format().await?;
         // Where the table is there, this needs no right to create one, and says nothing.
         let if_missing = "DO $$ BEGIN IF to_regclass('migrations') IS NULL THEN
             CREATE TABLE migrations (version BIGINT PRIMARY KEY, oldest_reader BIGINT NOT NULL); END IF; END $$";
         session.script(VERSIONS, if_missing).await?;
-        let latest = "SELECT version, oldest_reader FROM migrations ORDER BY version DESC LIMIT 1";
-        let (version, oldest_reader) = match session.query(latest, params![]).await?.first() {
-            Some(row) => (row.count(0)? as usize, row.count(1)? as usize),
-            None => (0, 0),
-        };
-        if oldest_reader > MIGRATIONS.len() {
-            let cause = format!(
-                "it needs a Baton that knows format {oldest_reader}, and this one knows {}",
-                MIGRATIONS.len()
-            );
+        let (version, oldest_reader) = session.format().await?;
+        if let Some(cause) = too_new(oldest_reader) {
             return Err(Error::local("the database is too new", cause));
         }
         for (index, migration) in MIGRATIONS.iter().enumerate().skip(version) {
@@ -56,4 +55,21 @@ impl Store {
         }
         session.commit().await.map(|()| self)
     }
+}
+
+impl Session {
+    /// The stored version, and the oldest one whose binaries can run on it.
+    pub(super) async fn format(&mut self) -> Result<(usize, i64)> {
+        let sql = "SELECT version, oldest_reader FROM migrations ORDER BY version DESC LIMIT 1";
+        let latest = self.query(sql, params![]).await?.pop();
+        latest.map_or(Ok((0, 0)), |row| Ok((row.count(0)? as usize, row.get(1)?)))
+    }
+}
+
+/// Why this release cannot use a database, if it cannot.
+pub(super) fn too_new(oldest_reader: i64) -> Option<String> {
+    let known = Store::FORMAT;
+    (oldest_reader > known as i64).then(|| {
+        format!("it needs a Baton that knows format {oldest_reader}, and this one knows {known}")
+    })
 }

@@ -29,7 +29,7 @@ pub use self::{
     sqlite::copy as copy_sqlite,
 };
 use self::{session::Link, sqlite::Sqlite};
-use crate::contract::error::Result;
+use crate::contract::error::{Error, Result};
 
 pub enum Store {
     Sqlite(Sqlite),
@@ -61,10 +61,32 @@ impl Store {
         self.begin_with(true).await
     }
 
+    /// A later release may have migrated the database while this one runs.
     async fn begin_with(&self, may_block: bool) -> Result<Session> {
+        let (session, oldest_reader) = match self {
+            Self::Sqlite(sqlite) => {
+                let mut session = Session(Link::Sqlite(sqlite.begin(may_block).await?));
+                let (_, oldest_reader) = session.format().await?;
+                (session, oldest_reader)
+            }
+            Self::Postgres(postgres) => {
+                let (link, oldest_reader) = Box::pin(postgres.begin()).await?;
+                (Session(Link::Postgres(link.into())), oldest_reader)
+            }
+        };
+        match migrate::too_new(oldest_reader) {
+            Some(cause) => Err(Error::unavailable(format!("the database is too new: {cause}"))),
+            None => Ok(session),
+        }
+    }
+
+    /// For a migration, which may find no format yet.
+    async fn begin_unchecked(&self) -> Result<Session> {
         Ok(Session(match self {
-            Self::Sqlite(sqlite) => Link::Sqlite(sqlite.begin(may_block).await?),
-            Self::Postgres(postgres) => Link::Postgres(Box::pin(postgres.begin()).await?.into()),
+            Self::Sqlite(sqlite) => Link::Sqlite(sqlite.begin(false).await?),
+            Self::Postgres(postgres) => {
+                Link::Postgres(Box::pin(postgres.begin_unchecked()).await?.into())
+            }
         }))
     }
 

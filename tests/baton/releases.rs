@@ -224,3 +224,19 @@ async fn what_every_release_stored_can_be_finished() {
         Box::pin(open_and_finish(&release.join(kind_of_database()))).await;
     }
 }
+
+#[tokio::test]
+async fn a_running_server_stops_writing_once_a_later_release_has_migrated() {
+    let w = World::new().await;
+    let held = w.begin(json!({})).await;
+    w.count("INSERT INTO migrations VALUES (99, 99) RETURNING version").await;
+    let (lease, admin) = (held.lease.with_patience(seconds(0)), w.admin.with_patience(seconds(0)));
+    refused(
+        lease.report_progress(msg! { "note": "late" }).await,
+        ErrorReason::Unavailable,
+        "format 99",
+    );
+    let added = admin.create_agent(msg! { "agent": { "name": "late" } }).await;
+    refused(added, ErrorReason::Unavailable, "format 99");
+    until(async || web().get(w.http_url("/readyz")).send().await.unwrap().status() == 503).await;
+}

@@ -2,7 +2,7 @@
 //! the middle of anything is closed, which also rolls its transaction back.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, LazyLock},
     time::{Duration, Instant},
 };
 
@@ -29,6 +29,11 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL plan_cache_mode = force_generic_plan;
     SET LOCAL jit = off;
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') IN ('off', 'local')";
+
+/// The shared lock keeps a migration out until this transaction has ended. The next statement
+/// sees any migration that came before it.
+const READ_FORMAT: &str = "SELECT pg_advisory_xact_lock_shared(hashtextextended('format', 0));
+    SELECT MAX(oldest_reader) FROM migrations";
 
 pub struct Link {
     /// Taken only when the link is dropped.
@@ -60,9 +65,21 @@ impl Link {
         })
     }
 
-    pub(super) async fn begin(mut self) -> Result<Self> {
+    pub(super) async fn begin_unchecked(mut self) -> Result<Self> {
         self.is_in_transaction = true;
         self.simple(BEGIN, DEADLINE).await.map(|()| self)
+    }
+
+    /// Also gives the oldest format whose binaries may write, in the same round trip.
+    pub(super) async fn begin(mut self) -> Result<(Self, i64)> {
+        static SCRIPT: LazyLock<String> = LazyLock::new(|| format!("{BEGIN}; {READ_FORMAT}"));
+        self.is_in_transaction = true;
+        let connection =
+            self.connection.as_mut().ok_or_else(|| Error::internal("no connection"))?;
+        let running = sqlx::raw_sql(SCRIPT.as_str()).fetch_all(&mut **connection);
+        let format = watched(running, DEADLINE, &mut self.is_busy, &self.shared).await?.pop();
+        let format = format.ok_or_else(|| Error::internal("no format"))?;
+        Ok((self, Row::Postgres(format).get(0)?))
     }
 
     pub async fn commit(mut self) -> Result<()> {

@@ -85,7 +85,11 @@ impl Postgres {
         })
     }
 
-    pub async fn begin(&self) -> Result<Link> {
+    pub async fn begin_unchecked(&self) -> Result<Link> {
+        Link::new(&self.writers, &self.shared).await?.begin_unchecked().await
+    }
+
+    pub async fn begin(&self) -> Result<(Link, i64)> {
         Link::new(&self.writers, &self.shared).await?.begin().await
     }
 
