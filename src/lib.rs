@@ -39,6 +39,7 @@ mod contract;
 
 mod domain;
 mod doors;
+mod engine;
 mod server;
 mod storage;
 

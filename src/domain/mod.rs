@@ -3,6 +3,7 @@
 pub mod audit;
 pub mod auth;
 pub mod lifecycle;
+pub mod outbox;
 pub mod policy;
 pub mod registry;
 pub mod rollup;

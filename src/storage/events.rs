@@ -1,6 +1,6 @@
 //! The logs. An event also remembers the request that caused it, which makes repeats safe.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use prost::Message;
 
@@ -9,11 +9,9 @@ use super::{
     statement::{Row, Table, params},
 };
 use crate::{
-    contract::{
-        error::{Error, Result},
-        proto::v1::Signature,
-    },
+    contract::proto::v1::Signature,
     domain::audit::{self, Sealed},
+    engine::{EventRow, Requests, StorageError, StorageResult},
 };
 
 const EVENTS: Table = Table {
@@ -21,21 +19,14 @@ const EVENTS: Table = Table {
     on_conflict: "",
 };
 
-pub struct EventRow {
-    pub log_id: String,
-    pub sequence: u32,
-    pub request_key: Option<String>,
-    pub sealed: Sealed,
-}
-
-fn sealed(rows: &[Row]) -> Result<Vec<Sealed>> {
+fn sealed(rows: &[Row]) -> StorageResult<Vec<Sealed>> {
     let read = |row: &Row| {
         let signature =
             row.get::<Option<Vec<u8>>>(2)?.map(|bytes| Signature::decode(bytes.as_slice()));
         Ok(Sealed {
             link: row.get(0)?,
             content: row.get(1)?,
-            signature: signature.transpose().map_err(Error::internal)?,
+            signature: signature.transpose().map_err(StorageError::rejected)?,
         })
     };
     rows.iter().map(read).collect()
@@ -46,7 +37,7 @@ fn erased(request_key: &str) -> String {
 }
 
 impl Session {
-    pub async fn append(&mut self, events: Vec<EventRow>) -> Result<()> {
+    pub async fn append(&mut self, events: Vec<EventRow>) -> StorageResult<()> {
         let row = |EventRow { log_id, sequence, request_key, sealed }| {
             params![
                 log_id,
@@ -61,9 +52,9 @@ impl Session {
     }
 
     /// The log and sequence number of the event that each request made, by request key.
-    pub async fn requests(&mut self, keys: Vec<String>) -> Result<HashMap<String, (String, u32)>> {
+    pub async fn requests(&mut self, keys: Vec<String>) -> StorageResult<Requests> {
         if keys.is_empty() {
-            return Ok(HashMap::new());
+            return Ok(BTreeMap::new());
         }
         let sql = "SELECT request_key, log_id, sequence FROM events WHERE request_key IN ? AND request_key IS NOT NULL";
         let rows = self.query(sql, params![keys]).await?;
@@ -71,12 +62,16 @@ impl Session {
     }
 
     /// The erased child that had this request key, if there is one.
-    pub async fn erased_child(&mut self, request_key: &str) -> Result<Option<String>> {
+    pub async fn erased_child(&mut self, request_key: &str) -> StorageResult<Option<String>> {
         Ok(self.requests(vec![erased(request_key)]).await?.into_values().next().map(|(id, _)| id))
     }
 
     /// Request keys go too, since they hold what callers wrote. A hash of a child's stays.
-    pub(super) async fn erase_content(&mut self, log_id: &str, is_child: bool) -> Result<()> {
+    pub(super) async fn erase_content(
+        &mut self,
+        log_id: &str,
+        is_child: bool,
+    ) -> StorageResult<()> {
         let sql = "SELECT request_key FROM events WHERE log_id = ? AND sequence = 1";
         let sent = self.query(sql, params![log_id]).await?.pop().filter(|_| is_child);
         let key = sent.map(|row| row.get::<Option<String>>(0)).transpose()?.flatten();
@@ -85,7 +80,11 @@ impl Session {
         .await
     }
 
-    pub async fn events_at(&mut self, log_id: &str, sequences: &[u32]) -> Result<Vec<Sealed>> {
+    pub async fn events_at(
+        &mut self,
+        log_id: &str,
+        sequences: &[u32],
+    ) -> StorageResult<Vec<Sealed>> {
         let sequences: Vec<_> = sequences.iter().copied().map(i64::from).collect();
         let sql = "SELECT link, content, signature FROM events WHERE log_id = ? AND sequence IN ?";
         sealed(&self.query(sql, params![log_id, sequences]).await?)
@@ -98,7 +97,7 @@ impl Session {
         log_id: &str,
         sequence: u32,
         max_bytes: usize,
-    ) -> Result<Vec<Sealed>> {
+    ) -> StorageResult<Vec<Sealed>> {
         let sql = "SELECT link, content, signature FROM events WHERE log_id = ? AND sequence IN (
                 SELECT sequence FROM (
                     SELECT sequence, SUM(bytes) OVER (ORDER BY sequence) - bytes AS bytes_before FROM (
@@ -110,7 +109,7 @@ impl Session {
         sealed(&self.query(sql, params![log_id, log_id, sequence, max_bytes]).await?)
     }
 
-    pub async fn last_event(&mut self, log_id: &str) -> Result<Option<Sealed>> {
+    pub async fn last_event(&mut self, log_id: &str) -> StorageResult<Option<Sealed>> {
         let sql = "SELECT link, content, signature FROM events WHERE log_id = ? ORDER BY sequence DESC LIMIT 1";
         Ok(sealed(&self.query(sql, params![log_id]).await?)?.pop())
     }

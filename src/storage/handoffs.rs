@@ -1,6 +1,6 @@
 //! Records, their timers and their task claims.
 
-use std::{collections::HashMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use prost::Message;
 
@@ -9,8 +9,9 @@ use super::{
     statement::{Row, Table, params},
 };
 use crate::{
-    contract::{error::Result, proto::time::timestamp_ms},
+    contract::proto::time::timestamp_ms,
     domain::{lifecycle::TaskClaim, routing::qualified, stored::Record},
+    engine::{Change, StorageResult},
 };
 
 const HANDOFFS: Table = Table {
@@ -25,16 +26,13 @@ const TASKS: Table = Table {
     on_conflict: "ON CONFLICT (task) DO UPDATE SET handoff_id = excluded.handoff_id, revision = excluded.revision",
 };
 
-/// A record as it was, if it was, and as it is.
-pub type Change<'a> = (Option<&'a Record>, &'a Arc<Record>);
-
-pub(super) fn records(rows: &[Row]) -> Result<Vec<Record>> {
+pub(super) fn records(rows: &[Row]) -> StorageResult<Vec<Record>> {
     rows.iter().map(|row| row.message(0)).collect()
 }
 
 impl Session {
     /// Those of the handoffs that exist, in any order.
-    pub async fn records(&mut self, ids: Vec<String>) -> Result<Vec<Record>> {
+    pub async fn records(&mut self, ids: Vec<String>) -> StorageResult<Vec<Record>> {
         if ids.is_empty() {
             return Ok(Vec::new());
         }
@@ -42,7 +40,7 @@ impl Session {
     }
 
     /// Writes records, and keeps the queue and the tags in step with them.
-    pub async fn put_records(&mut self, changes: &[Change<'_>]) -> Result<()> {
+    pub async fn put_records(&mut self, changes: &[Change<'_>]) -> StorageResult<()> {
         let row = |(_, record): &Change<'_>| {
             let (handoff, is_root) = (record.handoff(), record.parent_id().is_none());
             params![
@@ -85,9 +83,9 @@ impl Session {
 
     /// How many leases each of these agents holds, where it holds any. Load is counted and never
     /// stored, so no slot can leak.
-    pub async fn loads(&mut self, agents: Vec<String>) -> Result<HashMap<String, u32>> {
+    pub async fn loads(&mut self, agents: Vec<String>) -> StorageResult<BTreeMap<String, u32>> {
         if agents.is_empty() {
-            return Ok(HashMap::new());
+            return Ok(BTreeMap::new());
         }
         let sql = "SELECT holder, COUNT(*) FROM handoffs WHERE holder IN ? AND holder IS NOT NULL GROUP BY holder";
         self.query(sql, params![agents])
@@ -98,7 +96,7 @@ impl Session {
     }
 
     /// The last sequence number of each of these handoffs that exists.
-    pub async fn last_sequences(&mut self, ids: Vec<String>) -> Result<Vec<(String, u32)>> {
+    pub async fn last_sequences(&mut self, ids: Vec<String>) -> StorageResult<Vec<(String, u32)>> {
         let rows = self
             .query("SELECT id, last_sequence FROM handoffs WHERE id IN ?", params![ids])
             .await?;
@@ -106,14 +104,14 @@ impl Session {
     }
 
     /// How many trees of a sender, with its namespace, are live. Only a live handoff has a timer.
-    pub async fn backlog(&mut self, sender: &str) -> Result<u32> {
+    pub async fn backlog(&mut self, sender: &str) -> StorageResult<u32> {
         let sql =
             "SELECT COUNT(*) FROM handoffs WHERE due_at IS NOT NULL AND due_at > 0 AND sender = ?";
         self.query(sql, params![sender]).await?.first().map_or(Ok(0), |row| row.count(0))
     }
 
     /// The earliest timers: each one's handoff, and when it fires.
-    pub async fn timers(&mut self, limit: usize) -> Result<Vec<(String, i64)>> {
+    pub async fn timers(&mut self, limit: usize) -> StorageResult<Vec<(String, i64)>> {
         let sql =
             "SELECT id, due_at FROM handoffs WHERE due_at IS NOT NULL ORDER BY due_at LIMIT ?";
         self.query(sql, params![limit])
@@ -123,7 +121,10 @@ impl Session {
             .collect()
     }
 
-    pub async fn task_claims(&mut self, tasks: Vec<String>) -> Result<Vec<(String, TaskClaim)>> {
+    pub async fn task_claims(
+        &mut self,
+        tasks: Vec<String>,
+    ) -> StorageResult<Vec<(String, TaskClaim)>> {
         if tasks.is_empty() {
             return Ok(Vec::new());
         }
@@ -136,7 +137,10 @@ impl Session {
         rows.iter().map(claim).collect()
     }
 
-    pub async fn put_task_claims(&mut self, claims: &HashMap<String, TaskClaim>) -> Result<()> {
+    pub async fn put_task_claims(
+        &mut self,
+        claims: &BTreeMap<String, TaskClaim>,
+    ) -> StorageResult<()> {
         let rows = claims
             .iter()
             .map(|(task, claim)| params![task.as_str(), claim.handoff_id.as_str(), claim.revision]);

@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 
 use super::{
     Session,
-    handoffs::{Change, records},
+    handoffs::records,
     statement::{Table, params},
 };
 use crate::{
-    contract::{error::Result, proto::v1::HandoffState},
+    contract::proto::v1::HandoffState,
     domain::stored::Record,
+    engine::{Change, StorageResult},
 };
 
 const TAGS: Table = Table { target: "tags (tag, handoff_id)", on_conflict: "" };
@@ -85,7 +86,7 @@ impl<'a> Filter<'a> {
 }
 
 impl Session {
-    pub async fn live_children(&mut self, parent: &Record) -> Result<Vec<Record>> {
+    pub async fn live_children(&mut self, parent: &Record) -> StorageResult<Vec<Record>> {
         let states = (1..32)
             .filter(|state| HandoffState::try_from(*state).is_ok_and(|state| !state.is_final()));
         let filter = Filter {
@@ -96,12 +97,12 @@ impl Session {
     }
 
     /// The oldest handoffs under a root.
-    pub async fn descendants(&mut self, root_id: &str, limit: usize) -> Result<Vec<Record>> {
+    pub async fn descendants(&mut self, root_id: &str, limit: usize) -> StorageResult<Vec<Record>> {
         let sql = "SELECT record FROM handoffs WHERE root_id = ? AND root_id IS NOT NULL ORDER BY id LIMIT ?";
         records(&self.query(sql, params![root_id, limit]).await?)
     }
 
-    pub(super) async fn mirror_tags(&mut self, changes: &[Change<'_>]) -> Result<()> {
+    pub(super) async fn mirror_tags(&mut self, changes: &[Change<'_>]) -> StorageResult<()> {
         let mut added = Vec::new();
         for (before, record) in changes {
             let (old, new) = (before.map(Tag::all_of).unwrap_or_default(), Tag::all_of(record));
@@ -113,11 +114,11 @@ impl Session {
         self.insert(&TAGS, added).await
     }
 
-    pub(super) async fn remove_tags(&mut self, record: &Record) -> Result<()> {
+    pub(super) async fn remove_tags(&mut self, record: &Record) -> StorageResult<()> {
         self.untag(record, Tag::all_of(record).into_iter().collect()).await
     }
 
-    async fn untag(&mut self, record: &Record, tags: Vec<Tag<'_>>) -> Result<()> {
+    async fn untag(&mut self, record: &Record, tags: Vec<Tag<'_>>) -> StorageResult<()> {
         let texts: Vec<_> = tags.iter().map(|tag| tag.text(&record.namespace)).collect();
         if texts.is_empty() {
             return Ok(());
@@ -130,7 +131,7 @@ impl Session {
     }
 
     /// Newest first.
-    pub async fn list(&mut self, filter: &Filter<'_>, limit: usize) -> Result<Vec<Record>> {
+    pub async fn list(&mut self, filter: &Filter<'_>, limit: usize) -> StorageResult<Vec<Record>> {
         let mut tags = filter.tags.iter().map(|tag| tag.text(filter.namespace));
         // `~` sorts after every id.
         let before = filter.before.as_deref().unwrap_or("~");

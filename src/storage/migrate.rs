@@ -1,7 +1,10 @@
 //! Brings a database to this release's format.
 
 use super::{Session, Store, statement::params};
-use crate::contract::error::{Error, Result};
+use crate::{
+    contract::error::{Error, Result},
+    engine::StorageResult,
+};
 
 struct Migration {
     sqlite: &'static str,
@@ -53,13 +56,14 @@ impl Store {
             let record = "INSERT INTO migrations (version, oldest_reader) VALUES (?, ?)";
             session.execute(record, params![index + 1, migration.oldest_reader]).await?;
         }
-        session.commit().await.map(|()| self)
+        session.commit().await?;
+        Ok(self)
     }
 }
 
 impl Session {
     /// The stored version, and the oldest one whose binaries can run on it.
-    pub(super) async fn format(&mut self) -> Result<(usize, i64)> {
+    pub(super) async fn format(&mut self) -> StorageResult<(usize, i64)> {
         let sql = "SELECT version, oldest_reader FROM migrations ORDER BY version DESC LIMIT 1";
         let latest = self.query(sql, params![]).await?.pop();
         latest.map_or(Ok((0, 0)), |row| Ok((row.count(0)? as usize, row.get(1)?)))

@@ -16,20 +16,22 @@ mod session;
 mod sqlite;
 mod statement;
 mod throttles;
+mod transaction;
 
 use std::path::Path;
 
 pub use self::{
-    events::EventRow,
     list::{Filter, Tag},
-    outbox::OutboxMessage,
-    postgres::{Hint, Postgres, PostgresOptions},
+    postgres::{Postgres, PostgresOptions},
     rollups::{PERIODS, start_of},
     session::Session,
     sqlite::copy as copy_sqlite,
 };
 use self::{session::Link, sqlite::Sqlite};
-use crate::contract::error::{Error, Result};
+use crate::{
+    contract::error::Result,
+    engine::{StorageError, StorageResult},
+};
 
 pub enum Store {
     Sqlite(Sqlite),
@@ -46,23 +48,27 @@ impl Store {
         Self::Postgres(Box::new(Postgres::open(options).await?)).migrated().await
     }
 
-    /// The database, if other replicas may be using it too.
-    pub fn shared(&self) -> Option<&Postgres> {
+    /// Whether other replicas may be using it too.
+    pub fn is_shared(&self) -> bool {
+        self.as_postgres().is_some()
+    }
+
+    pub fn as_postgres(&self) -> Option<&Postgres> {
         if let Self::Postgres(postgres) = self { Some(postgres) } else { None }
     }
 
     /// A transaction. Dropping it rolls it back.
-    pub async fn begin(&self) -> Result<Session> {
+    pub async fn begin(&self) -> StorageResult<Session> {
         self.begin_with(false).await
     }
 
     /// The same for a caller which, on SQLite, has a thread to itself that statements may block.
-    pub async fn begin_in_place(&self) -> Result<Session> {
+    pub async fn begin_in_place(&self) -> StorageResult<Session> {
         self.begin_with(true).await
     }
 
     /// A later release may have migrated the database while this one runs.
-    async fn begin_with(&self, may_block: bool) -> Result<Session> {
+    async fn begin_with(&self, may_block: bool) -> StorageResult<Session> {
         let (session, oldest_reader) = match self {
             Self::Sqlite(sqlite) => {
                 let mut session = Session(Link::Sqlite(sqlite.begin(may_block).await?));
@@ -75,13 +81,15 @@ impl Store {
             }
         };
         match migrate::too_new(oldest_reader) {
-            Some(cause) => Err(Error::unavailable(format!("the database is too new: {cause}"))),
+            Some(cause) => {
+                Err(StorageError::Unavailable(format!("the database is too new: {cause}")))
+            }
             None => Ok(session),
         }
     }
 
     /// For a migration, which may find no format yet.
-    async fn begin_unchecked(&self) -> Result<Session> {
+    async fn begin_unchecked(&self) -> StorageResult<Session> {
         Ok(Session(match self {
             Self::Sqlite(sqlite) => Link::Sqlite(sqlite.begin(false).await?),
             Self::Postgres(postgres) => {
@@ -92,7 +100,7 @@ impl Store {
 
     /// A connection for single statements. Each reads all its rows before it returns, so no slow
     /// client can pin a snapshot.
-    pub async fn reader(&self) -> Result<Session> {
+    pub async fn reader(&self) -> StorageResult<Session> {
         Ok(Session(match self {
             Self::Sqlite(sqlite) => Link::Sqlite(sqlite.reader().await?),
             Self::Postgres(postgres) => Link::Postgres(Box::pin(postgres.reader()).await?.into()),
@@ -101,7 +109,7 @@ impl Store {
 
     /// Removes what erased content has left in the database's files. PostgreSQL's vacuum does its own.
     /// Gives false while a reader is in the way.
-    pub async fn scrub(&self) -> Result<bool> {
+    pub async fn scrub(&self) -> StorageResult<bool> {
         if let Self::Sqlite(sqlite) = self { sqlite.scrub().await } else { Ok(true) }
     }
 

@@ -4,39 +4,19 @@ use super::{
     Session,
     statement::{Row, Table, params},
 };
-use crate::contract::error::Result;
+use crate::{domain::outbox::OutboxMessage, engine::StorageResult};
 
 const OUTBOX: Table = Table {
     target: "outbox (id, kind, handoff_id, sequence, origin, url, attempts, due_at)",
     on_conflict: "ON CONFLICT DO NOTHING",
 };
 
-#[derive(Debug, Clone)]
-pub struct OutboxMessage {
-    pub kind: String,
-    pub handoff_id: String,
-    /// The event that it tells of.
-    pub sequence: u32,
-    /// The URL's scheme, host and port.
-    pub origin: String,
-    pub url: String,
-    pub attempts: u32,
-}
-
-impl OutboxMessage {
-    /// The same at every attempt, so that a receiver can tell a repeat. It has no dot, since a
-    /// signature joins it to the rest with one.
-    pub fn id(&self) -> String {
-        format!("{}_{}_{}", self.kind, self.handoff_id, self.sequence)
-    }
-}
-
 impl Session {
     pub async fn post_messages(
         &mut self,
         messages: Vec<OutboxMessage>,
         due_at_ms: i64,
-    ) -> Result<()> {
+    ) -> StorageResult<()> {
         let row = |message: OutboxMessage| {
             params![
                 message.id(),
@@ -58,7 +38,7 @@ impl Session {
         now_ms: i64,
         busy: Vec<String>,
         limit: usize,
-    ) -> Result<Vec<OutboxMessage>> {
+    ) -> StorageResult<Vec<OutboxMessage>> {
         let sql = "SELECT kind, handoff_id, sequence, origin, url, attempts FROM outbox
             WHERE due_at <= ? AND NOT (origin IN ?) ORDER BY due_at LIMIT ?";
         let read = |row: &Row| {
@@ -80,7 +60,7 @@ impl Session {
         ids: Vec<String>,
         attempts: u32,
         due_at_ms: i64,
-    ) -> Result<()> {
+    ) -> StorageResult<()> {
         self.execute(
             "UPDATE outbox SET attempts = attempts + ?, due_at = ? WHERE id IN ?",
             params![attempts, due_at_ms, ids],
@@ -88,7 +68,7 @@ impl Session {
         .await
     }
 
-    pub async fn remove_messages(&mut self, ids: Vec<String>) -> Result<()> {
+    pub async fn remove_messages(&mut self, ids: Vec<String>) -> StorageResult<()> {
         self.execute("DELETE FROM outbox WHERE id IN ?", params![ids]).await
     }
 }

@@ -5,12 +5,11 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::{
     Session,
-    handoffs::Change,
     statement::{Param, Table, params},
 };
 use crate::{
-    contract::error::Result,
     domain::routing::{QueueEntry, qualified},
+    engine::{Change, Front, StorageResult},
 };
 
 const QUEUE: Table =
@@ -19,14 +18,8 @@ const QUEUE: Table =
 /// A queue up to this much longer than what is wanted is read whole.
 const SHORT: usize = 64;
 
-/// The front of an agent's queue.
-pub struct Front {
-    pub entries: Vec<QueueEntry>,
-    pub is_whole_queue: bool,
-}
-
 impl Session {
-    pub(super) async fn mirror_queue(&mut self, changes: &[Change<'_>]) -> Result<()> {
+    pub(super) async fn mirror_queue(&mut self, changes: &[Change<'_>]) -> StorageResult<()> {
         let (mut stale, mut fresh) = (Vec::new(), Vec::new());
         for (before, record) in changes {
             let was_queued_for =
@@ -55,7 +48,12 @@ impl Session {
     }
 
     /// Enough of a queue to give out `wanted` handoffs in turn. `agent` is qualified.
-    pub async fn front(&mut self, agent: &str, wanted: usize, last_sender: &str) -> Result<Front> {
+    pub async fn front(
+        &mut self,
+        agent: &str,
+        wanted: usize,
+        last_sender: &str,
+    ) -> StorageResult<Front> {
         let limit = wanted + SHORT;
         let entries = self.entries("", params![agent, limit]).await?;
         if entries.len() < limit {
@@ -73,29 +71,34 @@ impl Session {
     }
 
     /// The front of the work that descends from something that the agent holds.
-    pub async fn nested(&mut self, agent: &str, limit: usize) -> Result<Vec<QueueEntry>> {
+    pub async fn nested(&mut self, agent: &str, limit: usize) -> StorageResult<Vec<QueueEntry>> {
         self.entries("AND rank < 0", params![agent, limit]).await
     }
 
     /// Some of the work that has more ancestors than `depth`, the shallowest and oldest first.
-    pub async fn deeper(&mut self, agent: &str, depth: usize, limit: usize) -> Result<Vec<String>> {
+    pub async fn deeper(
+        &mut self,
+        agent: &str,
+        depth: usize,
+        limit: usize,
+    ) -> StorageResult<Vec<String>> {
         let sql = "SELECT handoff_id FROM queue WHERE agent = ? AND depth > ? AND depth > 0 ORDER BY depth, handoff_id LIMIT ?";
         self.query(sql, params![agent, depth, limit]).await?.iter().map(|row| row.get(0)).collect()
     }
 
     /// Those of these agents whose queues are not empty. Only PostgreSQL is asked this.
-    pub async fn agents_with_work(&mut self, agents: Vec<String>) -> Result<Vec<String>> {
+    pub async fn agents_with_work(&mut self, agents: Vec<String>) -> StorageResult<Vec<String>> {
         let sql = "SELECT name FROM unnest(?) AS name, LATERAL (SELECT 1 FROM queue WHERE agent = name LIMIT 1) AS work";
         self.query(sql, params![agents]).await?.iter().map(|row| row.get(0)).collect()
     }
 
-    pub async fn queue_length(&mut self, agent: &str, at_most: usize) -> Result<u32> {
+    pub async fn queue_length(&mut self, agent: &str, at_most: usize) -> StorageResult<u32> {
         let sql = "SELECT COUNT(*) FROM (SELECT 1 FROM queue WHERE agent = ? LIMIT ?) AS front";
         self.query(sql, params![agent, at_most]).await?.first().map_or(Ok(0), |row| row.count(0))
     }
 
     /// Each queue that is not empty: its agent, its length and the id of its oldest handoff.
-    pub async fn queues(&mut self) -> Result<Vec<(String, u32, String)>> {
+    pub async fn queues(&mut self) -> StorageResult<Vec<(String, u32, String)>> {
         let sql = "SELECT agent, COUNT(*), MIN(handoff_id) FROM queue GROUP BY agent";
         let rows = self.query(sql, Vec::new()).await?;
         rows.iter().map(|row| Ok((row.get(0)?, row.count(1)?, row.get(2)?))).collect()
@@ -109,7 +112,7 @@ impl Session {
         rank: i64,
         wanted: usize,
         last_sender: &str,
-    ) -> Result<BTreeSet<QueueEntry>> {
+    ) -> StorageResult<BTreeSet<QueueEntry>> {
         let (mut entries, mut senders) = (BTreeSet::new(), HashSet::new());
         let (mut after, mut has_wrapped) = (last_sender.to_owned(), false);
         while senders.len() < wanted && !(has_wrapped && after.as_str() >= last_sender) {
@@ -130,7 +133,7 @@ impl Session {
         &mut self,
         condition: &'static str,
         params: Vec<Param>,
-    ) -> Result<Vec<QueueEntry>> {
+    ) -> StorageResult<Vec<QueueEntry>> {
         let sql = format!(
             "SELECT rank, sender, handoff_id FROM queue WHERE agent = ? {condition} \
              ORDER BY rank, sender, handoff_id LIMIT ?"

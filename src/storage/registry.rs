@@ -6,11 +6,11 @@ use super::{
     statement::{Table, params},
 };
 use crate::{
-    contract::error::Result,
     domain::{
         registry::{Entry, kind},
         routing::qualified,
     },
+    engine::StorageResult,
 };
 
 const REGISTRY: Table = Table {
@@ -20,7 +20,7 @@ const REGISTRY: Table = Table {
 
 impl Store {
     /// Whether the database has been used with a keyring.
-    pub async fn has_keys(&self) -> Result<bool> {
+    pub async fn has_keys(&self) -> StorageResult<bool> {
         let sql = "SELECT name FROM registry WHERE namespace = '' AND kind = ? LIMIT 1";
         Ok(!self.reader().await?.query(sql, params![kind::KEY]).await?.is_empty())
     }
@@ -28,7 +28,7 @@ impl Store {
 
 impl Session {
     /// The entries changed after `revision`, each with its own, oldest first.
-    pub async fn entries_after(&mut self, revision: i64) -> Result<Vec<(i64, Entry)>> {
+    pub async fn entries_after(&mut self, revision: i64) -> StorageResult<Vec<(i64, Entry)>> {
         let sql = "SELECT revision, namespace, kind, name, entry FROM registry WHERE revision > ? ORDER BY revision";
         let mut entries = Vec::new();
         for row in self.query(sql, params![revision]).await? {
@@ -43,7 +43,7 @@ impl Session {
         Ok(entries)
     }
 
-    pub async fn put_entries(&mut self, revision: i64, entries: Vec<Entry>) -> Result<()> {
+    pub async fn put_entries(&mut self, revision: i64, entries: Vec<Entry>) -> StorageResult<()> {
         // Another agent may be given the name.
         let removed =
             entries.iter().filter(|entry| entry.kind == kind::AGENT && entry.body.is_none());

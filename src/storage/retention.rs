@@ -2,8 +2,9 @@
 
 use super::{Session, handoffs::records, statement::params};
 use crate::{
-    contract::{error::Result, proto::time::timestamp_ms},
+    contract::proto::time::timestamp_ms,
     domain::{routing::qualified, stored::Record},
+    engine::{Lock, StorageResult},
 };
 
 const MAX_HANDOFFS: usize = 128;
@@ -13,11 +14,15 @@ const POSTPONEMENT_MS: i64 = 24 * 3_600_000;
 
 impl Session {
     /// Says whether it removed any, so that there may be more.
-    pub async fn remove_ended_before(&mut self, cutoff_ms: i64) -> Result<bool> {
+    pub async fn remove_ended_before(&mut self, cutoff_ms: i64) -> StorageResult<bool> {
         let sql = "SELECT id FROM handoffs WHERE retained_from < ? AND retained_from IS NOT NULL ORDER BY retained_from LIMIT ?";
         let rows = self.query(sql, params![cutoff_ms, MAX_HANDOFFS]).await?;
         let roots = self
-            .claim_trees(rows.iter().map(|row| row.get(0)).collect::<Result<_>>()?, MAX_HANDOFFS)
+            .try_lock(
+                Lock::Tree,
+                rows.iter().map(|row| row.get(0)).collect::<StorageResult<_>>()?,
+                MAX_HANDOFFS,
+            )
             .await?;
         if roots.is_empty() {
             return Ok(false);
@@ -66,7 +71,7 @@ impl Session {
 
     /// A tree holds the finished work of its redrive, so it stays for as long as that does. Says
     /// whether there were any such.
-    async fn postpone(&mut self, roots: &[Record], cutoff_ms: i64) -> Result<bool> {
+    async fn postpone(&mut self, roots: &[Record], cutoff_ms: i64) -> StorageResult<bool> {
         let redrives = roots.iter().map(|root| root.handoff().redriven_as.clone()).collect();
         let redrives = self.records(redrives).await?;
         for redrive in &redrives {
@@ -78,7 +83,7 @@ impl Session {
     }
 
     /// Takes the trees that have a dead letter, or a live redrive of a child, out of retention's sight. Says whether there were any.
-    async fn hold_back(&mut self, roots: &[String]) -> Result<bool> {
+    async fn hold_back(&mut self, roots: &[String]) -> StorageResult<bool> {
         let is_open = "(h.due_at IS NOT NULL OR EXISTS (SELECT 1 FROM tags WHERE tag = h.namespace || '/d' AND handoff_id = h.id))";
         let sql = format!(
             "UPDATE handoffs SET retained_from = NULL WHERE id IN (
@@ -90,7 +95,7 @@ impl Session {
     }
 
     /// Without its redrive, a tree that is held back would pass for the newest. Says whether there were any.
-    async fn hold_back_redrives(&mut self, roots: &[Record]) -> Result<bool> {
+    async fn hold_back_redrives(&mut self, roots: &[Record]) -> StorageResult<bool> {
         let earlier: Vec<_> = roots.iter().map(|root| root.handoff().redrive_of.clone()).collect();
         let sql = "SELECT record FROM handoffs WHERE id IN ? AND retained_from IS NULL";
         let held = records(&self.query(sql, params![earlier]).await?)?;
@@ -100,7 +105,7 @@ impl Session {
     }
 
     /// Has retention look again at a tree that it may have held back. A live tree has a timer.
-    pub(super) async fn reconsider(&mut self, closed: &Record) -> Result<()> {
+    pub(super) async fn reconsider(&mut self, closed: &Record) -> StorageResult<()> {
         let sql = "UPDATE handoffs SET retained_from = ? WHERE id = ? AND retained_from IS NULL AND due_at IS NULL";
         self.execute(sql, params![closed.handoff().end_time.map(timestamp_ms), closed.root_id()])
             .await

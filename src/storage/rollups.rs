@@ -6,10 +6,12 @@ use prost::Message;
 
 use super::{
     Session,
-    handoffs::Change,
     statement::{Table, params},
 };
-use crate::{contract::error::Result, domain::stored::Rollup};
+use crate::{
+    domain::stored::Rollup,
+    engine::{Change, Lock, StorageResult},
+};
 
 const ROLLUPS: Table = Table {
     target: "rollups (period, namespace, start_at, id, counts)",
@@ -26,7 +28,7 @@ const ROWS_PER_FOLD: usize = 2000;
 
 impl Session {
     /// Counts the handoffs that these changes end.
-    pub async fn roll_up(&mut self, changes: &[Change<'_>], now_ms: i64) -> Result<()> {
+    pub async fn roll_up(&mut self, changes: &[Change<'_>], now_ms: i64) -> StorageResult<()> {
         let mut rollups = BTreeMap::<_, (&str, Rollup)>::new();
         for (before, record) in changes {
             if record.is_final() && !before.is_some_and(|before| before.is_final()) {
@@ -42,8 +44,8 @@ impl Session {
     }
 
     /// Says whether more loose rows may be waiting.
-    pub async fn fold_rollups(&mut self, now_ms: i64) -> Result<bool> {
-        if self.claim_names(vec!["rollups".into()]).await?.is_empty() {
+    pub async fn fold_rollups(&mut self, now_ms: i64) -> StorageResult<bool> {
+        if self.try_lock(Lock::Name, vec!["rollups".into()], 1).await?.is_empty() {
             return Ok(false);
         }
         let sql = "DELETE FROM rollups WHERE period = 0 AND (period, namespace, start_at, id) IN (
@@ -88,7 +90,7 @@ impl Session {
         namespace: &str,
         period_ms: i64,
         start_ms: i64,
-    ) -> Result<Vec<(i64, Rollup)>> {
+    ) -> StorageResult<Vec<(i64, Rollup)>> {
         let sql = "SELECT start_at, counts FROM rollups WHERE period IN (0, ?) AND namespace = ? AND start_at >= ?";
         let rows = self.query(sql, params![period_ms, namespace, start_ms]).await?;
         rows.iter().map(|row| Ok((start_of(row.get(0)?, period_ms), row.message(1)?))).collect()

@@ -6,7 +6,7 @@ use super::{
     postgres, sqlite,
     statement::{Param, Row, Table, params},
 };
-use crate::contract::error::Result;
+use crate::engine::{Moment, StorageResult};
 
 pub struct Session(pub(super) Link);
 
@@ -17,26 +17,23 @@ pub(super) enum Link {
 }
 
 impl Session {
-    pub async fn commit(self) -> Result<()> {
+    pub async fn commit(self) -> StorageResult<()> {
         match self.0 {
             Link::Sqlite(mut link) => link.command("COMMIT").await,
             Link::Postgres(link) => Box::pin(link.commit()).await,
         }
     }
 
-    /// The database's time, which is the one clock that all replicas share. Where others may have
-    /// changed the registry, also its revision.
-    pub async fn moment(&mut self) -> Result<(i64, Option<i64>)> {
-        match &mut self.0 {
-            Link::Postgres(link) => {
-                Box::pin(link.moment()).await.map(|(now_ms, revision)| (now_ms, Some(revision)))
-            }
-            _ => Ok((jiff::Timestamp::now().as_millisecond(), None)),
-        }
+    pub async fn moment(&mut self) -> StorageResult<Moment> {
+        let Link::Postgres(link) = &mut self.0 else {
+            return Ok(Moment { database_ms: None, revision: None });
+        };
+        let (now_ms, revision) = Box::pin(link.moment()).await?;
+        Ok(Moment { database_ms: Some(now_ms), revision: Some(revision) })
     }
 
     /// A write that means nothing, to find out whether writes work.
-    pub async fn pulse(&mut self, now_ms: i64) -> Result<()> {
+    pub async fn pulse(&mut self, now_ms: i64) -> StorageResult<()> {
         let pulse = Table {
             target: "pulse (id, at)",
             on_conflict: "ON CONFLICT (id) DO UPDATE SET at = excluded.at",
@@ -45,14 +42,14 @@ impl Session {
     }
 
     /// `sql` is made of constants only: what callers wrote goes in `params`.
-    pub(super) async fn query(&mut self, sql: &str, params: Vec<Param>) -> Result<Vec<Row>> {
+    pub(super) async fn query(&mut self, sql: &str, params: Vec<Param>) -> StorageResult<Vec<Row>> {
         match &mut self.0 {
             Link::Sqlite(link) => link.query(sql, params).await,
             Link::Postgres(link) => Box::pin(link.query(sql, params)).await,
         }
     }
 
-    pub(super) async fn execute(&mut self, sql: &str, params: Vec<Param>) -> Result<()> {
+    pub(super) async fn execute(&mut self, sql: &str, params: Vec<Param>) -> StorageResult<()> {
         self.query(sql, params).await.map(drop)
     }
 
@@ -61,14 +58,18 @@ impl Session {
         &mut self,
         sqlite: &'static str,
         postgres: &'static str,
-    ) -> Result<()> {
+    ) -> StorageResult<()> {
         match &mut self.0 {
             Link::Sqlite(link) => link.script(sqlite).await,
             Link::Postgres(link) => Box::pin(link.script(postgres)).await,
         }
     }
 
-    pub(super) async fn insert(&mut self, table: &Table, rows: Vec<Vec<Param>>) -> Result<()> {
+    pub(super) async fn insert(
+        &mut self,
+        table: &Table,
+        rows: Vec<Vec<Param>>,
+    ) -> StorageResult<()> {
         match &mut self.0 {
             Link::Sqlite(link) => link.insert(table, rows).await,
             Link::Postgres(link) => Box::pin(link.insert(table, rows)).await,

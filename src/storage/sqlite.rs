@@ -16,7 +16,10 @@ use tokio::{
 };
 
 use super::statement::{Param, Row, Table};
-use crate::contract::error::{Error, Result};
+use crate::{
+    contract::error::{Error, Result},
+    engine::{StorageError, StorageResult},
+};
 
 const READERS: u32 = 4;
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -71,22 +74,22 @@ impl Sqlite {
                 readers: Pool::open(&file, READERS, "PRAGMA query_only = ON")?,
             })
         });
-        let opened: rusqlite::Result<_> = opening.await.map_err(Error::internal)?;
+        let opened: rusqlite::Result<_> = opening.await.map_err(StorageError::rejected)?;
         opened.map_err(|cause| Error::local(format!("cannot open {}", path.display()), cause))
     }
 
-    pub async fn begin(&self, may_block: bool) -> Result<Link> {
+    pub async fn begin(&self, may_block: bool) -> StorageResult<Link> {
         let mut link = self.writer.lend(may_block).await?;
         // A transaction that began as a read could get SQLITE_BUSY when it came to write.
         link.command("BEGIN IMMEDIATE").await.map(|()| link)
     }
 
-    pub async fn reader(&self) -> Result<Link> {
+    pub async fn reader(&self) -> StorageResult<Link> {
         self.readers.lend(false).await
     }
 
     /// Empties the write-ahead log, which holds earlier versions of pages. Says whether it could.
-    pub async fn scrub(&self) -> Result<bool> {
+    pub async fn scrub(&self) -> StorageResult<bool> {
         let checkpoint = |connection: &Connection| {
             // Writes wait meanwhile, so this outlasts only the readers of single statements.
             connection.busy_timeout(SCRUB_PATIENCE)?;
@@ -131,12 +134,10 @@ impl Pool {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn lend(self: &Arc<Self>, may_block: bool) -> Result<Link> {
+    async fn lend(self: &Arc<Self>, may_block: bool) -> StorageResult<Link> {
         let turn =
             timeout(PATIENCE, self.turns.clone().acquire_owned()).await.ok().and_then(Result::ok);
-        let turn = turn.ok_or_else(|| {
-            Error::unavailable("the database cannot answer: no connection could be had")
-        })?;
+        let turn = turn.ok_or_else(|| StorageError::no_answer("no connection could be had"))?;
         let loan = Loan { connection: self.idle().pop(), pool: self.clone(), _turn: turn };
         Ok(Link { loan: Some(Box::new(loan)), may_block })
     }
@@ -157,27 +158,27 @@ impl Link {
     async fn run<T: Send + 'static>(
         &mut self,
         work: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Result<T> {
+    ) -> StorageResult<T> {
         let loan = self.loan.take();
         let working = || (loan.as_ref().and_then(|loan| loan.connection.as_ref()).map(work), loan);
         let outcome;
         (outcome, self.loan) = if self.may_block {
             working()
         } else {
-            spawn_blocking(working).await.map_err(Error::internal)?
+            spawn_blocking(working).await.map_err(StorageError::rejected)?
         };
-        outcome.ok_or_else(|| Error::internal("no connection"))?.map_err(fault)
+        outcome.ok_or_else(|| StorageError::rejected("no connection"))?.map_err(fault)
     }
 
-    pub async fn command(&mut self, sql: &'static str) -> Result<()> {
+    pub async fn command(&mut self, sql: &'static str) -> StorageResult<()> {
         self.run(move |connection| connection.prepare_cached(sql)?.execute([]).map(drop)).await
     }
 
-    pub async fn script(&mut self, sql: &'static str) -> Result<()> {
+    pub async fn script(&mut self, sql: &'static str) -> StorageResult<()> {
         self.run(move |connection| connection.execute_batch(sql)).await
     }
 
-    pub(super) async fn query(&mut self, sql: &str, params: Vec<Param>) -> Result<Vec<Row>> {
+    pub(super) async fn query(&mut self, sql: &str, params: Vec<Param>) -> StorageResult<Vec<Row>> {
         let sql = sql.replace("IN ?", "IN (SELECT value FROM json_each(?))");
         self.run(move |connection| {
             let mut statement = connection.prepare_cached(&sql)?;
@@ -194,7 +195,11 @@ impl Link {
         .await
     }
 
-    pub(super) async fn insert(&mut self, table: &Table, rows: Vec<Vec<Param>>) -> Result<()> {
+    pub(super) async fn insert(
+        &mut self,
+        table: &Table,
+        rows: Vec<Vec<Param>>,
+    ) -> StorageResult<()> {
         let Some(width) = rows.first().map(Vec::len) else { return Ok(()) };
         let sql = format!(
             "INSERT INTO {} VALUES (?{}) {}",
@@ -230,19 +235,17 @@ pub async fn copy(from: &Path, to: &Path) -> Result<()> {
         Connection::open_with_flags(source, OpenFlags::SQLITE_OPEN_READ_ONLY)?
             .execute("VACUUM INTO ?", [target])
     });
-    let copied = copying.await.map_err(Error::internal)?;
+    let copied = copying.await.map_err(StorageError::rejected)?;
     copied.map(drop).map_err(|cause| Error::local(format!("cannot copy {}", from.display()), cause))
 }
 
 /// Tells a database that cannot work now from a statement that is at fault.
-fn fault(error: rusqlite::Error) -> Error {
+fn fault(error: rusqlite::Error) -> StorageError {
     match error.sqlite_error_code() {
-        Some(ErrorCode::DiskFull) => {
-            Error::overloaded("the database's disk is full", Duration::from_secs(5))
-        }
+        Some(ErrorCode::DiskFull) => StorageError::DiskFull,
         None | Some(ErrorCode::Unknown | ErrorCode::TooBig | ErrorCode::ConstraintViolation) => {
-            Error::internal(error)
+            StorageError::rejected(error)
         }
-        Some(_) => Error::unavailable(format!("the database cannot answer: {error}")),
+        Some(_) => StorageError::no_answer(error),
     }
 }

@@ -4,7 +4,7 @@ use prost::Message;
 use rusqlite::types::{FromSql, Value, ValueRef};
 use sqlx::{Decode, Postgres, Row as _, Type, postgres::PgRow};
 
-use crate::contract::error::{Error, Result};
+use crate::engine::{StorageError, StorageResult};
 
 #[derive(Debug, Clone)]
 pub(super) enum Param {
@@ -59,25 +59,25 @@ impl Row {
     pub fn get<'r, T: FromSql + Decode<'r, Postgres> + Type<Postgres>>(
         &'r self,
         column: usize,
-    ) -> Result<T> {
+    ) -> StorageResult<T> {
         match self {
             Self::Sqlite(row) => T::column_result(row.get(column).unwrap_or(&Value::Null).into())
-                .map_err(Error::internal),
-            Self::Postgres(row) => row.try_get(column).map_err(Error::internal),
+                .map_err(StorageError::rejected),
+            Self::Postgres(row) => row.try_get(column).map_err(StorageError::rejected),
         }
     }
 
-    pub fn count(&self, column: usize) -> Result<u32> {
-        u32::try_from(self.get::<i64>(column)?).map_err(Error::internal)
+    pub fn count(&self, column: usize) -> StorageResult<u32> {
+        u32::try_from(self.get::<i64>(column)?).map_err(StorageError::rejected)
     }
 
-    pub fn message<M: Message + Default>(&self, column: usize) -> Result<M> {
+    pub fn message<M: Message + Default>(&self, column: usize) -> StorageResult<M> {
         let bytes = match self {
             Self::Sqlite(row) => ValueRef::from(row.get(column).unwrap_or(&Value::Null))
                 .as_blob()
-                .map_err(Error::internal)?,
-            Self::Postgres(row) => row.try_get(column).map_err(Error::internal)?,
+                .map_err(StorageError::rejected)?,
+            Self::Postgres(row) => row.try_get(column).map_err(StorageError::rejected)?,
         };
-        M::decode(bytes).map_err(Error::internal)
+        M::decode(bytes).map_err(StorageError::rejected)
     }
 }

@@ -1,12 +1,12 @@
 //! Agents' throttles. Their times only move forward, so two replicas may write one at once.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use super::{
     Session,
     statement::{Row, Table, params},
 };
-use crate::{contract::error::Result, domain::routing::Throttle};
+use crate::{domain::routing::Throttle, engine::StorageResult};
 
 const THROTTLES: Table = Table {
     target: "throttles (agent, asked_until, delivered_at)",
@@ -16,9 +16,12 @@ const THROTTLES: Table = Table {
 };
 
 impl Session {
-    pub async fn throttles(&mut self, agents: Vec<String>) -> Result<HashMap<String, Throttle>> {
+    pub async fn throttles(
+        &mut self,
+        agents: Vec<String>,
+    ) -> StorageResult<BTreeMap<String, Throttle>> {
         if agents.is_empty() {
-            return Ok(HashMap::new());
+            return Ok(BTreeMap::new());
         }
         let sql = "SELECT agent, asked_until, delivered_at FROM throttles WHERE agent IN ?";
         let read = |row: &Row| {
@@ -31,7 +34,10 @@ impl Session {
     }
 
     /// In order, so that two transactions do not wait for each other's rows.
-    pub async fn extend_throttles(&mut self, throttles: &BTreeMap<String, Throttle>) -> Result<()> {
+    pub async fn extend_throttles(
+        &mut self,
+        throttles: &BTreeMap<String, Throttle>,
+    ) -> StorageResult<()> {
         let rows = throttles.iter().map(|(agent, throttle)| {
             params![agent.as_str(), throttle.asked_until_ms, throttle.delivered_at_ms]
         });

@@ -39,6 +39,7 @@ pub use self::{
     result::Submitted,
     send::{NewHandoff, Origin},
     sender::{Answer, Input},
+    telemetry::Sampler,
     tools::AskedCall,
     transfer::NewRoutes,
     transition::MAX_FAILURES_KEPT,

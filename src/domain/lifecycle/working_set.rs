@@ -1,7 +1,7 @@
 //! The handoffs that one transaction works on, and what it has changed.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -66,23 +66,23 @@ impl Outcome {
 }
 
 pub struct WorkingSet {
-    records: HashMap<String, Arc<Record>>,
+    records: BTreeMap<String, Arc<Record>>,
     /// Each changed record as it was loaded. `None` for a new one.
-    before: HashMap<String, Option<Arc<Record>>>,
-    tasks: HashMap<String, TaskClaim>,
-    pub claimed: HashMap<String, TaskClaim>,
+    before: BTreeMap<String, Option<Arc<Record>>>,
+    tasks: BTreeMap<String, TaskClaim>,
+    pub claimed: BTreeMap<String, TaskClaim>,
     pub appended: Vec<Appended>,
     /// By their names with their scopes.
-    pub onces: HashMap<String, Once>,
+    pub onces: BTreeMap<String, Once>,
     pub changed_onces: BTreeMap<String, Once>,
     /// The leases that agents held when the transaction began, where that was looked up.
-    pub stored_loads: HashMap<String, u32>,
+    pub stored_loads: BTreeMap<String, u32>,
     /// Of the agents that may be given work.
-    pub stored_throttles: HashMap<String, Throttle>,
+    pub stored_throttles: BTreeMap<String, Throttle>,
     /// What the transaction has added to them.
     pub throttled: BTreeMap<String, Throttle>,
     /// What the transaction has added to each agent's leases.
-    load_changes: HashMap<String, i64>,
+    load_changes: BTreeMap<String, i64>,
     follow_ups: VecDeque<Command>,
     /// Handoffs whose live children have yet to hear of a change.
     changed_parents: Vec<String>,
@@ -92,17 +92,17 @@ pub struct WorkingSet {
 impl WorkingSet {
     pub fn new(seed: [u8; 32]) -> Self {
         Self {
-            records: HashMap::new(),
-            before: HashMap::new(),
-            tasks: HashMap::new(),
-            claimed: HashMap::new(),
+            records: BTreeMap::new(),
+            before: BTreeMap::new(),
+            tasks: BTreeMap::new(),
+            claimed: BTreeMap::new(),
             appended: Vec::new(),
-            onces: HashMap::new(),
+            onces: BTreeMap::new(),
             changed_onces: BTreeMap::new(),
-            stored_loads: HashMap::new(),
-            stored_throttles: HashMap::new(),
+            stored_loads: BTreeMap::new(),
+            stored_throttles: BTreeMap::new(),
             throttled: BTreeMap::new(),
-            load_changes: HashMap::new(),
+            load_changes: BTreeMap::new(),
             follow_ups: VecDeque::new(),
             changed_parents: Vec::new(),
             random: StdRng::from_seed(seed),
@@ -220,7 +220,7 @@ impl WorkingSet {
     }
 
     pub fn pass_down(&mut self, env: Env<'_>, parents: &[String]) -> Result<()> {
-        let parents: HashSet<_> = parents.iter().map(String::as_str).collect();
+        let parents: BTreeSet<_> = parents.iter().map(String::as_str).collect();
         let is_heir = |record: &&Arc<Record>| {
             !record.is_final() && record.guardian_id().is_some_and(|id| parents.contains(id))
         };

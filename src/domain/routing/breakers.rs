@@ -1,6 +1,6 @@
 //! A circuit breaker for each agent. Each replica keeps its own, from the events that it commits.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use super::qualified;
 use crate::contract::{
@@ -15,7 +15,7 @@ use crate::contract::{
 const MEMORY_MS: i64 = 600_000;
 
 #[derive(Debug, Clone, Default)]
-pub struct Breakers(HashMap<String, Streak>);
+pub struct Breakers(BTreeMap<String, Streak>);
 
 /// An agent's failures since its last success.
 #[derive(Debug, Clone, Default)]

@@ -4,7 +4,7 @@ use sqlx::postgres::{PgListener, PgPoolOptions};
 
 use super::{DEADLINE, Postgres, link::fault};
 use crate::{
-    contract::error::{Error, Result},
+    engine::{Hint, StorageError, StorageResult},
     storage::statement::params,
 };
 
@@ -12,20 +12,15 @@ const CHANNEL: &str = "baton";
 /// PostgreSQL takes under 8000 bytes, and a hint has under 200.
 const PAYLOAD_BYTES: usize = 7700;
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Hint {
-    Registry,
-    /// This agent, with its namespace, may have work.
-    Work(String),
-    /// This handoff has a new event.
-    Changed(String),
-}
-
 pub struct HintListener(PgListener);
 
 impl Postgres {
     /// NOTIFY takes a global lock at its commit, so it goes after a transaction, and never in one.
-    pub async fn tell(&self, from: &str, hints: impl IntoIterator<Item = Hint>) -> Result<()> {
+    pub async fn tell(
+        &self,
+        from: &str,
+        hints: impl IntoIterator<Item = Hint>,
+    ) -> StorageResult<()> {
         let mut payloads: Vec<String> = Vec::new();
         for hint in hints {
             let word = match hint {
@@ -47,7 +42,7 @@ impl Postgres {
     }
 
     /// `None` where the database is reached only through a pooler.
-    pub async fn listen(&self) -> Result<Option<HintListener>> {
+    pub async fn listen(&self) -> StorageResult<Option<HintListener>> {
         let Some(target) = self.hints.clone() else { return Ok(None) };
         let connecting = async {
             let mut listener = PgListener::connect_with(
@@ -59,7 +54,7 @@ impl Postgres {
         };
         let listener = tokio::time::timeout(DEADLINE, connecting)
             .await
-            .map_err(|_| Error::unavailable("the database gave no answer"))?;
+            .map_err(|_| StorageError::no_answer("it is silent"))?;
         listener.map(|listener| Some(HintListener(listener))).map_err(|error| fault(&error))
     }
 }

@@ -13,7 +13,7 @@ use sqlx::{
 
 use super::{DEADLINE, Shared};
 use crate::{
-    contract::error::{Error, Result},
+    engine::{StorageError, StorageResult},
     storage::statement::{Param, Row, Table},
 };
 
@@ -55,7 +55,7 @@ impl Drop for Link {
 }
 
 impl Link {
-    pub(super) async fn new(pool: &PgPool, shared: &Arc<Shared>) -> Result<Self> {
+    pub(super) async fn new(pool: &PgPool, shared: &Arc<Shared>) -> StorageResult<Self> {
         let connection = pool.acquire().await.map_err(|error| fault(&error))?;
         Ok(Self {
             connection: Some(connection),
@@ -65,24 +65,24 @@ impl Link {
         })
     }
 
-    pub(super) async fn begin_unchecked(mut self) -> Result<Self> {
+    pub(super) async fn begin_unchecked(mut self) -> StorageResult<Self> {
         self.is_in_transaction = true;
         self.simple(BEGIN, DEADLINE).await.map(|()| self)
     }
 
     /// Also gives the oldest format whose binaries may write, in the same round trip.
-    pub(super) async fn begin(mut self) -> Result<(Self, i64)> {
+    pub(super) async fn begin(mut self) -> StorageResult<(Self, i64)> {
         static SCRIPT: LazyLock<String> = LazyLock::new(|| format!("{BEGIN}; {READ_FORMAT}"));
         self.is_in_transaction = true;
         let connection =
-            self.connection.as_mut().ok_or_else(|| Error::internal("no connection"))?;
+            self.connection.as_mut().ok_or_else(|| StorageError::rejected("no connection"))?;
         let running = sqlx::raw_sql(SCRIPT.as_str()).fetch_all(&mut **connection);
         let format = watched(running, DEADLINE, &mut self.is_busy, &self.shared).await?.pop();
-        let format = format.ok_or_else(|| Error::internal("no format"))?;
+        let format = format.ok_or_else(|| StorageError::rejected("no format"))?;
         Ok((self, Row::Postgres(format).get(0)?))
     }
 
-    pub async fn commit(mut self) -> Result<()> {
+    pub async fn commit(mut self) -> StorageResult<()> {
         if self.is_in_transaction {
             self.simple("COMMIT", DEADLINE).await?;
             self.is_in_transaction = false;
@@ -90,26 +90,29 @@ impl Link {
         Ok(())
     }
 
-    pub async fn script(&mut self, sql: &'static str) -> Result<()> {
+    pub async fn script(&mut self, sql: &'static str) -> StorageResult<()> {
         self.simple(sql, Duration::MAX).await
     }
 
-    async fn simple(&mut self, sql: &'static str, deadline: Duration) -> Result<()> {
+    async fn simple(&mut self, sql: &'static str, deadline: Duration) -> StorageResult<()> {
         let connection =
-            self.connection.as_mut().ok_or_else(|| Error::internal("no connection"))?;
+            self.connection.as_mut().ok_or_else(|| StorageError::rejected("no connection"))?;
         let running = sqlx::raw_sql(sql).execute(&mut **connection).map_ok(drop);
         watched(running, deadline, &mut self.is_busy, &self.shared).await
     }
 
     /// The time, and the registry's revision.
-    pub async fn moment(&mut self) -> Result<(i64, i64)> {
+    pub async fn moment(&mut self) -> StorageResult<(i64, i64)> {
         let sql = "SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint,
             (SELECT COALESCE(MAX(revision), 0) FROM registry), current_setting('transaction_read_only')::bool";
-        let row =
-            self.query(sql, Vec::new()).await?.pop().ok_or_else(|| Error::internal("no time"))?;
+        let row = self
+            .query(sql, Vec::new())
+            .await?
+            .pop()
+            .ok_or_else(|| StorageError::rejected("no time"))?;
         if row.get(2)? {
             *self.shared.distrusted_at() = Some(Instant::now());
-            return Err(Error::unavailable("the database is read-only"));
+            return Err(StorageError::Unavailable("the database is read-only".into()));
         }
         Ok((row.get(0)?, row.get(1)?))
     }
@@ -118,7 +121,7 @@ impl Link {
         &mut self,
         sql: &str,
         params: Vec<Param>,
-    ) -> Result<Vec<Row>> {
+    ) -> StorageResult<Vec<Row>> {
         let mut numbered = String::new();
         for (index, piece) in sql.replace("IN ?", "= ANY(?)").split('?').enumerate() {
             numbered += &if index == 0 { piece.to_owned() } else { format!("${index}{piece}") };
@@ -141,7 +144,7 @@ impl Link {
         &mut self,
         table: &Table,
         mut rows: Vec<Vec<Param>>,
-    ) -> Result<()> {
+    ) -> StorageResult<()> {
         let Some(width) = rows.first().map(Vec::len) else { return Ok(()) };
         let arrays: Vec<_> = (1..=width).map(|number| format!("${number}")).collect();
         let mut query = sqlx::query(AssertSqlSafe(format!(
@@ -158,7 +161,7 @@ impl Link {
                     Param::Int(number) => numbers.push(*number),
                     Param::Blob(bytes) => blobs.push(bytes.take()),
                     Param::Texts(_) | Param::Ints(_) => {
-                        return Err(Error::internal("a list in a row"));
+                        return Err(StorageError::rejected("a list in a row"));
                     }
                 }
             }
@@ -171,7 +174,7 @@ impl Link {
         self.run(query).await.map(drop)
     }
 
-    async fn run(&mut self, query: Query<'_, Postgres, PgArguments>) -> Result<Vec<Row>> {
+    async fn run(&mut self, query: Query<'_, Postgres, PgArguments>) -> StorageResult<Vec<Row>> {
         // A pooler may change the server's connection between a statement's parsing and its run,
         // unless a transaction holds it.
         let needs_pin = self.shared.is_pooled && !self.is_in_transaction;
@@ -180,7 +183,7 @@ impl Link {
             self.simple("BEGIN", DEADLINE).await?;
         }
         let connection =
-            self.connection.as_mut().ok_or_else(|| Error::internal("no connection"))?;
+            self.connection.as_mut().ok_or_else(|| StorageError::rejected("no connection"))?;
         let running = query.persistent(!self.shared.is_pooled).fetch_all(&mut **connection);
         let rows = watched(running, DEADLINE, &mut self.is_busy, &self.shared).await?;
         if needs_pin {
@@ -196,7 +199,7 @@ async fn watched<T>(
     deadline: Duration,
     is_busy: &mut bool,
     shared: &Shared,
-) -> Result<T> {
+) -> StorageResult<T> {
     *is_busy = true;
     let timed_out = |_| Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into()));
     let outcome = tokio::time::timeout(deadline, running).await.unwrap_or_else(timed_out);
@@ -225,15 +228,13 @@ pub(super) fn cause(error: &sqlx::Error) -> String {
 }
 
 /// Tells a database that cannot work now from a statement that is at fault.
-pub(super) fn fault(error: &sqlx::Error) -> Error {
+pub(super) fn fault(error: &sqlx::Error) -> StorageError {
     const STATEMENT_FAULTS: [&str; 5] = ["22", "23", "42", "54", "P0"];
     match code(error) {
-        Some(code) if code == "53100" => {
-            Error::overloaded("the database's disk is full", Duration::from_secs(5))
-        }
+        Some(code) if code == "53100" => StorageError::DiskFull,
         Some(code) if STATEMENT_FAULTS.iter().any(|class| code.starts_with(class)) => {
-            Error::internal(cause(error))
+            StorageError::rejected(cause(error))
         }
-        _ => Error::unavailable(format!("the database cannot answer: {}", cause(error))),
+        _ => StorageError::no_answer(cause(error)),
     }
 }

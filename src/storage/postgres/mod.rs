@@ -15,9 +15,12 @@ use sqlx::{
     postgres::{PgConnectOptions, PgPoolOptions},
 };
 
-pub use self::{hints::Hint, link::Link, options::PostgresOptions};
+pub use self::{link::Link, options::PostgresOptions};
 use self::{options::Target, tunnel::Tunnel};
-use crate::contract::error::{Error, Result};
+use crate::{
+    contract::error::{Error, Result},
+    engine::StorageResult,
+};
 
 /// The batch loop, the sweeper, and two for administrators and hints.
 const WRITERS: u32 = 4;
@@ -85,15 +88,15 @@ impl Postgres {
         })
     }
 
-    pub async fn begin_unchecked(&self) -> Result<Link> {
+    pub async fn begin_unchecked(&self) -> StorageResult<Link> {
         Link::new(&self.writers, &self.shared).await?.begin_unchecked().await
     }
 
-    pub async fn begin(&self) -> Result<(Link, i64)> {
+    pub async fn begin(&self) -> StorageResult<(Link, i64)> {
         Link::new(&self.writers, &self.shared).await?.begin().await
     }
 
-    pub async fn reader(&self) -> Result<Link> {
+    pub async fn reader(&self) -> StorageResult<Link> {
         Link::new(&self.readers, &self.shared).await
     }
 

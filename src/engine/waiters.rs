@@ -1,16 +1,15 @@
 //! The receivers that wait on this replica, and which of their queues are worth a look.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
 };
 
-use super::Reply;
+use super::{Reply, committed::newly_queued};
 use crate::domain::{
     auth::Caller,
     lifecycle::{Terms, WorkingSet},
-    routing::{QueueEntry, qualified},
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,14 +45,14 @@ pub struct AgentWaiters {
 
 #[derive(Default)]
 pub struct Waiters {
-    pub agents: HashMap<String, AgentWaiters>,
+    pub agents: BTreeMap<String, AgentWaiters>,
     /// Waiters whose request has not been looked up yet, and may be a repeat.
     pub newcomers: Vec<WaiterId>,
     /// Agents with waiters, whose queue may hold work.
     pub pending: BTreeSet<String>,
     /// Counts deliveries.
     pub turns: u64,
-    by_request: HashMap<String, WaiterId>,
+    by_request: BTreeMap<String, WaiterId>,
     /// What the transaction under way has found: true only once it commits.
     pub plans: Plans,
 }
@@ -166,18 +165,4 @@ impl Waiters {
         );
         ids.iter().filter_map(|id| self.remove(id)).collect()
     }
-}
-
-/// The queue entries that a working set has added, each with its agent.
-pub fn newly_queued(working_set: &WorkingSet) -> impl Iterator<Item = (String, QueueEntry)> {
-    working_set.changes().flat_map(|(before, record)| {
-        let is_new = move |agent: &&String| {
-            before.is_none_or(|before| !before.queued_for.contains_key(*agent))
-        };
-        record
-            .queued_for
-            .keys()
-            .filter(is_new)
-            .map(|agent| (qualified(&record.namespace, agent), QueueEntry::of(record, agent)))
-    })
 }

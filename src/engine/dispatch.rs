@@ -1,10 +1,12 @@
 //! Hands queued work to the receivers that wait, within the batch's transaction.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::{
-    transaction::load_with_ancestors,
-    waiters::{AgentWaiters, Waiter, WaiterId, Waiters, newly_queued},
+    committed::newly_queued,
+    reading::with_ancestors,
+    storage::{Lock, StorageResult, Transaction},
+    waiters::{AgentWaiters, Waiter, WaiterId, Waiters},
 };
 use crate::{
     contract::{error::Result, proto::v1::ErrorReason},
@@ -12,7 +14,6 @@ use crate::{
         lifecycle::{Action, Command, Env, Outcome, WorkingSet},
         routing::{QueueEntry, in_turn},
     },
-    storage::Session,
 };
 
 /// Bounds one transaction. The rest is handed out by the next.
@@ -34,28 +35,31 @@ struct Line<'a> {
 
 /// `served` holds the waiters that already have their outcome, and gets the others that find work.
 pub async fn run(
-    session: &mut Session,
+    transaction: &mut impl Transaction,
+    is_shared: bool,
     env: Env<'_>,
     working_set: &mut WorkingSet,
     waiters: &mut Waiters,
-    served: &mut Vec<(WaiterId, Outcome)>,
-) -> Result<()> {
+    served: &mut Vec<(WaiterId, Result<Outcome>)>,
+) -> StorageResult<()> {
     let mut fresh: BTreeMap<_, Vec<QueueEntry>> =
         waiters.pending.iter().map(|agent| (agent.clone(), Vec::new())).collect();
     for (agent, entry) in newly_queued(working_set) {
         fresh.entry(agent).or_default().push(entry);
     }
-    let answered: HashSet<_> = served.iter().map(|(id, _)| id.serial).collect();
+    let answered: BTreeSet<_> = served.iter().map(|(id, _)| id.serial).collect();
     let mut lines = Vec::new();
     for (agent, fresh) in fresh {
         if let Some(waiting) =
             waiters.agents.get(&agent).filter(|waiting| !waiting.waiters.is_empty())
         {
-            lines.push(line_up(session, env, agent, waiting, fresh, &answered).await?);
+            lines.push(line_up(transaction, env, agent, waiting, fresh, &answered).await?);
         }
     }
     let limited = lines.iter().filter(|line| line.is_limited && !line.entries.is_empty());
-    let counted = session.claim_agents(limited.map(|line| line.agent.clone()).collect()).await?;
+    let counted = transaction
+        .try_lock(Lock::Agent, limited.map(|line| line.agent.clone()).collect(), usize::MAX)
+        .await?;
     for line in lines.iter_mut().filter(|line| {
         line.is_limited && !line.entries.is_empty() && !counted.contains(&line.agent)
     }) {
@@ -63,26 +67,27 @@ pub async fn run(
     }
     let with_work =
         lines.iter().filter(|line| !line.entries.is_empty()).map(|line| line.agent.clone());
-    let throttles = session.throttles(with_work.collect()).await?;
+    let throttles = transaction.throttles(with_work.collect()).await?;
     working_set.stored_throttles.extend(throttles);
     for line in lines.iter_mut().filter(|line| !line.entries.is_empty()) {
         if working_set.throttled_for(env, &line.agent).is_some() {
             (line.entries, line.is_full) = (VecDeque::new(), true);
         }
     }
-    let doubtful = set_repeats_aside(session, &mut lines, &waiters.newcomers).await?;
+    let doubtful =
+        set_repeats_aside(transaction, is_shared, &mut lines, &waiters.newcomers).await?;
     let mut claimed = Vec::new();
     for line in &mut lines {
-        claimed.extend(line.claim(session, working_set).await?);
+        claimed.extend(line.claim(transaction, working_set).await?);
     }
-    load_with_ancestors(session, working_set, claimed).await?;
+    with_ancestors(transaction, working_set, claimed).await?;
     let is_contested = |entry: &QueueEntry| {
         working_set.get(&entry.handoff_id).is_some_and(|record| record.queued_for.len() > 1)
     };
     let weighed = lines.iter().filter(|line| {
         !line.entries.is_empty() && (line.is_limited || line.front().any(is_contested))
     });
-    let loads = session.loads(weighed.map(|line| line.agent.clone()).collect()).await?;
+    let loads = transaction.loads(weighed.map(|line| line.agent.clone()).collect()).await?;
     working_set.stored_loads.extend(loads);
 
     while let Some(line) = lines
@@ -93,7 +98,7 @@ pub async fn run(
         if let Some(delivery) = serve_next(line, env, working_set) {
             waiters.turns += 1;
             line.turn = waiters.turns;
-            served.push(delivery);
+            served.push((delivery.0, Ok(delivery.1)));
         }
     }
     let finding = |line: Line<'_>| {
@@ -129,23 +134,24 @@ pub async fn run(
 /// A call that was cut may still wait here while its repeat is served by another replica. Takes the
 /// waiters for which that may be so out of their lines, so that their requests are looked up again.
 async fn set_repeats_aside(
-    session: &mut Session,
+    transaction: &mut impl Transaction,
+    is_shared: bool,
     lines: &mut [Line<'_>],
     looked_up: &[WaiterId],
-) -> Result<Vec<WaiterId>> {
-    if !session.is_shared() {
+) -> StorageResult<Vec<WaiterId>> {
+    if !is_shared {
         return Ok(Vec::new());
     }
-    let looked_up: HashSet<_> = looked_up.iter().map(|id| id.serial).collect();
+    let looked_up: BTreeSet<_> = looked_up.iter().map(|id| id.serial).collect();
     let key_of = |waiter: &Waiter| {
         waiter.request_key.clone().filter(|_| !looked_up.contains(&waiter.id.serial))
     };
     lines.iter_mut().for_each(|line| line.waiters.truncate(line.entries.len()));
     let keys =
         lines.iter().flat_map(|line| &line.waiters).filter_map(|waiter| key_of(waiter)).collect();
-    let claimed = session.claim_names(keys).await?;
-    let served = session.requests(claimed.clone()).await?;
-    let fresh: HashSet<_> = claimed.into_iter().filter(|key| !served.contains_key(key)).collect();
+    let claimed = transaction.try_lock(Lock::Name, keys, usize::MAX).await?;
+    let served = transaction.requests(claimed.clone()).await?;
+    let fresh: BTreeSet<_> = claimed.into_iter().filter(|key| !served.contains_key(key)).collect();
     let mut doubtful = Vec::new();
     for line in lines {
         line.waiters.retain(|waiter| {
@@ -170,14 +176,14 @@ impl Line<'_> {
     /// that are to be loaded.
     async fn claim(
         &mut self,
-        session: &mut Session,
+        transaction: &mut impl Transaction,
         working_set: &WorkingSet,
-    ) -> Result<Vec<String>> {
+    ) -> StorageResult<Vec<String>> {
         let is_unloaded = |entry: &&QueueEntry| working_set.get(&entry.handoff_id).is_none();
         let wanted = self.front().filter(is_unloaded).count();
         let ids =
             self.entries.iter().filter(is_unloaded).map(|entry| entry.handoff_id.clone()).collect();
-        let claimed = session.claim_trees(ids, wanted).await?;
+        let claimed = transaction.try_lock(Lock::Tree, ids, wanted).await?;
         let (mut left, count) = (claimed.iter().peekable(), self.entries.len());
         let is_short = claimed.len() < wanted;
         self.entries.retain(|entry| {
@@ -200,20 +206,20 @@ impl Line<'_> {
 }
 
 async fn line_up<'a>(
-    session: &mut Session,
+    transaction: &mut impl Transaction,
     env: Env<'_>,
     agent: String,
     waiting: &'a AgentWaiters,
     fresh: Vec<QueueEntry>,
-    answered: &HashSet<u64>,
-) -> Result<Line<'a>> {
+    answered: &BTreeSet<u64>,
+) -> StorageResult<Line<'a>> {
     let is_waiting =
         |waiter: &&Waiter| !waiter.reply.is_closed() && !answered.contains(&waiter.id.serial);
     let waiters: VecDeque<_> =
         waiting.waiters.values().filter(is_waiting).take(MAX_PER_AGENT).collect();
     let (mut entries, mut is_whole_queue) = (Vec::new(), true);
     if !waiting.is_drained {
-        let front = session.front(&agent, waiters.len(), &waiting.last_sender).await?;
+        let front = transaction.front(&agent, waiters.len(), &waiting.last_sender).await?;
         (entries, is_whole_queue) = (front.entries, front.is_whole_queue);
     }
     // Behind a long queue, what this batch added must wait for its turn like the rest.

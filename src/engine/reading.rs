@@ -1,0 +1,69 @@
+//! Fills a working set with what its commands need.
+
+use std::collections::BTreeSet;
+
+use super::storage::{Lock, Requests, StorageResult, Transaction};
+use crate::domain::{
+    lifecycle::{Action, Command, Env, WorkingSet},
+    routing::qualified,
+};
+
+/// Locks and loads the handoffs that the commands name or repeat. Gives the requests that are known.
+pub async fn for_commands(
+    transaction: &mut impl Transaction,
+    working_set: &mut WorkingSet,
+    commands: &[&Command],
+    mut keys: Vec<String>,
+) -> StorageResult<Requests> {
+    keys.extend(commands.iter().filter_map(|command| command.request_key.clone()));
+    let tasks: Vec<_> = commands.iter().filter_map(|command| command.task_needed()).collect();
+    transaction.lock(Lock::Name, [&keys[..], &tasks].concat()).await?;
+    let requests = transaction.requests(keys).await?;
+    let claims = transaction.task_claims(tasks).await?;
+    let named = commands.iter().flat_map(|command| command.handoffs_needed());
+    let repeated = requests.values().map(|(id, _)| id.as_str());
+    let holders = claims.iter().map(|(_, claim)| claim.handoff_id.as_str());
+    let ids: Vec<_> = named.chain(repeated).chain(holders).map(str::to_owned).collect();
+    transaction.lock(Lock::Tree, ids.clone()).await?;
+    with_ancestors(transaction, working_set, ids).await?;
+    working_set.load_tasks(claims);
+    let names = commands.iter().filter_map(|command| command.once_needed()).collect();
+    working_set.onces = transaction.onces(names).await?;
+    Ok(requests)
+}
+
+/// Reads the loads and throttles of the agents that ask for a handoff by its id.
+pub async fn for_named_receives(
+    transaction: &mut impl Transaction,
+    working_set: &mut WorkingSet,
+    commands: &[&Command],
+    env: Env<'_>,
+) -> StorageResult<()> {
+    let (mut receivers, mut limited) = (Vec::new(), Vec::new());
+    for Command { caller, .. } in
+        commands.iter().filter(|it| matches!(it.action, Action::Receive(_)))
+    {
+        let agent = qualified(&caller.namespace, &caller.name);
+        limited.extend(env.is_limited(&caller.namespace, &caller.name).then(|| agent.clone()));
+        receivers.push(agent);
+    }
+    transaction.lock(Lock::Agent, limited.clone()).await?;
+    working_set.stored_loads = transaction.loads(limited).await?;
+    working_set.stored_throttles = transaction.throttles(receivers).await?;
+    Ok(())
+}
+
+/// Their trees must be locked, like that of every record in a working set.
+pub async fn with_ancestors(
+    transaction: &mut impl Transaction,
+    working_set: &mut WorkingSet,
+    ids: Vec<String>,
+) -> StorageResult<()> {
+    let records = transaction.records(ids).await?;
+    let mut ancestors: BTreeSet<_> =
+        records.iter().flat_map(|record| record.family().ancestors.clone()).collect();
+    working_set.load(records);
+    ancestors.retain(|id| working_set.get(id).is_none());
+    working_set.load(transaction.records(ancestors.into_iter().collect()).await?);
+    Ok(())
+}

@@ -1,0 +1,155 @@
+//! All that the engine asks of a database.
+
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+
+use crate::{
+    contract::error::Error,
+    domain::{
+        audit::Sealed,
+        lifecycle::TaskClaim,
+        outbox::OutboxMessage,
+        registry::Entry,
+        routing::{QueueEntry, Throttle},
+        stored::{Once, Record},
+    },
+};
+
+pub type StorageResult<T> = Result<T, StorageError>;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum StorageError {
+    /// The database cannot work now. If this was a commit, it may still have happened.
+    Unavailable(String),
+    DiskFull,
+    /// A statement or a stored value is at fault, so that a retry would fail too.
+    Rejected(String),
+}
+
+/// What a lock guards. A transaction waits for locks only in this order.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Lock {
+    /// A request key or a task id.
+    Name,
+    /// The whole tree that a handoff is in.
+    Tree,
+    /// The count of an agent's leases, and its rate.
+    Agent,
+}
+
+/// When a transaction runs.
+pub struct Moment {
+    /// Set where the database has a clock, which is then the one that all replicas use.
+    pub database_ms: Option<i64>,
+    /// Set where another replica may have changed the registry.
+    pub revision: Option<i64>,
+}
+
+/// The handoff and the event that each known request made, by request key.
+pub type Requests = BTreeMap<String, (String, u32)>;
+
+/// A record as it was, if it was, and as it is.
+pub type Change<'a> = (Option<&'a Record>, &'a Arc<Record>);
+
+pub struct EventRow {
+    pub log_id: String,
+    pub sequence: u32,
+    pub request_key: Option<String>,
+    pub sealed: Sealed,
+}
+
+/// The front of an agent's queue.
+pub struct Front {
+    pub entries: Vec<QueueEntry>,
+    pub is_whole_queue: bool,
+}
+
+/// All that one transaction writes.
+pub struct WriteSet<'a> {
+    pub now_ms: i64,
+    pub records: Vec<Change<'a>>,
+    pub events: Vec<EventRow>,
+    pub task_claims: &'a BTreeMap<String, TaskClaim>,
+    pub throttles: &'a BTreeMap<String, Throttle>,
+    pub onces: &'a BTreeMap<String, Once>,
+    pub messages: Vec<OutboxMessage>,
+}
+
+pub trait Storage: Send + Sync {
+    type Transaction: Transaction;
+
+    /// Whether other replicas may be using it too.
+    fn is_shared(&self) -> bool;
+
+    fn begin(&self) -> impl Pending<Self::Transaction>;
+}
+
+/// A call to the database that is under way.
+pub trait Pending<T>: Future<Output = StorageResult<T>> + Send {}
+
+impl<T, F: Future<Output = StorageResult<T>> + Send> Pending<T> for F {}
+
+/// Dropping one rolls it back. What a lock guards must be read after the lock is taken.
+pub trait Transaction: Send {
+    fn lock(&mut self, lock: Lock, names: Vec<String>) -> impl Pending<()>;
+
+    /// Gives the first `count` of the names that could be locked without waiting.
+    fn try_lock(
+        &mut self,
+        lock: Lock,
+        names: Vec<String>,
+        count: usize,
+    ) -> impl Pending<Vec<String>>;
+
+    fn moment(&mut self) -> impl Pending<Moment>;
+
+    /// The registry's entries that changed after `revision`, each with its own, oldest first.
+    fn entries_after(&mut self, revision: i64) -> impl Pending<Vec<(i64, Entry)>>;
+
+    fn requests(&mut self, keys: Vec<String>) -> impl Pending<Requests>;
+
+    /// Those of the handoffs that exist, in any order.
+    fn records(&mut self, ids: Vec<String>) -> impl Pending<Vec<Record>>;
+
+    fn live_children(&mut self, parent: &Record) -> impl Pending<Vec<Record>>;
+
+    fn task_claims(&mut self, tasks: Vec<String>) -> impl Pending<Vec<(String, TaskClaim)>>;
+
+    fn onces(&mut self, names: Vec<String>) -> impl Pending<BTreeMap<String, Once>>;
+
+    fn loads(&mut self, agents: Vec<String>) -> impl Pending<BTreeMap<String, u32>>;
+
+    fn throttles(&mut self, agents: Vec<String>) -> impl Pending<BTreeMap<String, Throttle>>;
+
+    fn front(&mut self, agent: &str, wanted: usize, last_sender: &str) -> impl Pending<Front>;
+
+    fn commit(self, writes: WriteSet<'_>) -> impl Pending<()>;
+}
+
+impl StorageError {
+    pub fn rejected(cause: impl fmt::Display) -> Self {
+        Self::Rejected(cause.to_string())
+    }
+
+    pub fn no_answer(cause: impl fmt::Display) -> Self {
+        Self::Unavailable(format!("the database cannot answer: {cause}"))
+    }
+}
+
+impl fmt::Display for StorageError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Unavailable(cause) | Self::Rejected(cause) => cause,
+            Self::DiskFull => "the database's disk is full",
+        })
+    }
+}
+
+impl From<StorageError> for Error {
+    fn from(error: StorageError) -> Self {
+        match error {
+            StorageError::Unavailable(cause) => Self::unavailable(cause),
+            StorageError::DiskFull => Self::overloaded(error.to_string(), Duration::from_secs(5)),
+            StorageError::Rejected(cause) => Self::internal(cause),
+        }
+    }
+}

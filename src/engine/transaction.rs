@@ -1,0 +1,206 @@
+//! One batch's transaction: read, apply the rules, and commit one write set.
+
+use std::sync::Arc;
+
+use super::{
+    committed::Committed,
+    dispatch,
+    host::Host,
+    reading,
+    storage::{EventRow, Requests, Storage, StorageError, StorageResult, Transaction, WriteSet},
+    waiters::{WaiterId, Waiters},
+};
+use crate::{
+    contract::error::Result,
+    domain::{
+        audit,
+        auth::Keyring,
+        lifecycle::{Action, Appended, Command, Env, Outcome, WorkingSet},
+        outbox,
+        registry::Registry,
+        routing::Breakers,
+    },
+};
+
+pub struct Batch<'a> {
+    pub commands: Vec<&'a Command>,
+    /// Set if the batch also hands out work.
+    pub waiters: Option<&'a mut Waiters>,
+    pub breakers: &'a Arc<Breakers>,
+}
+
+pub struct Done {
+    pub committed: Committed,
+    /// There is one outcome for each command.
+    pub outcomes: Vec<Result<Outcome>>,
+    pub served: Vec<(WaiterId, Result<Outcome>)>,
+}
+
+impl Batch<'_> {
+    pub async fn run(self, storage: &impl Storage, host: &impl Host) -> StorageResult<Done> {
+        let Self { commands, waiters, breakers } = self;
+        let newcomers =
+            waiters.iter().flat_map(|all| all.newcomers.iter().filter_map(|id| all.get(id)));
+        let newcomers: Vec<_> = newcomers
+            .filter_map(|waiter| Some((waiter.id.clone(), waiter.request_key.clone()?)))
+            .collect();
+
+        let (mut transaction, mut working_set) =
+            (storage.begin().await?, WorkingSet::new(host.seed()));
+        let keys = newcomers.iter().map(|(_, key)| key.clone()).collect();
+        let mut requests =
+            reading::for_commands(&mut transaction, &mut working_set, &commands, keys).await?;
+        let (now_ms, registry) = moment(&mut transaction, host).await?;
+        let env = Env {
+            sampler: host.sampler(),
+            now_ms,
+            resumed_at_ms: host.resumed_at_ms(),
+            limits: host.limits(),
+            registry: &registry,
+            breakers,
+        };
+        reading::for_named_receives(&mut transaction, &mut working_set, &commands, env).await?;
+
+        let mut outcomes = Vec::new();
+        for command in commands {
+            outcomes.push(apply(&mut working_set, env, command, &mut requests));
+            pass_down(&mut transaction, &mut working_set, env).await?;
+        }
+        let mut served = Vec::new();
+        for (id, key) in newcomers {
+            if let Some(first) = requests.get(&key) {
+                served.push((id, repeat_receive(&mut working_set, env, first)));
+            }
+        }
+        if let Some(waiters) = waiters {
+            waiters.plans.looked_up = true;
+            dispatch::run(
+                &mut transaction,
+                storage.is_shared(),
+                env,
+                &mut working_set,
+                waiters,
+                &mut served,
+            )
+            .await?;
+            pass_down(&mut transaction, &mut working_set, env).await?;
+        }
+
+        let appended = std::mem::take(&mut working_set.appended);
+        let events: Vec<_> =
+            appended.iter().map(|it| (it.event.clone(), it.sealed.len())).collect();
+        let writes = write_set(&working_set, appended, env, host.keyring());
+        let has_messages = !writes.messages.is_empty();
+        transaction.commit(writes).await?;
+
+        let mut breakers = breakers.clone();
+        for (event, _) in &events {
+            if let Some(record) =
+                working_set.get(&event.handoff_id).filter(|_| breakers.is_affected_by(event))
+            {
+                Arc::make_mut(&mut breakers).observe(&record.namespace, event, host.limits());
+            }
+        }
+        let committed = Committed { working_set, events, registry, breakers, has_messages };
+        Ok(Done { committed, outcomes, served })
+    }
+}
+
+/// The time, and the registry as it is stored at that time.
+async fn moment(
+    transaction: &mut impl Transaction,
+    host: &impl Host,
+) -> StorageResult<(i64, Arc<Registry>)> {
+    let (moment, mut registry) = (transaction.moment().await?, host.registry());
+    if moment.revision > Some(registry.revision) {
+        registry = host.learn(transaction.entries_after(registry.revision).await?)?;
+    }
+    Ok((host.now_ms(moment.database_ms), registry))
+}
+
+/// Carries an end or a narrowing down through a tree, a generation at a time.
+async fn pass_down(
+    transaction: &mut impl Transaction,
+    working_set: &mut WorkingSet,
+    env: Env<'_>,
+) -> StorageResult<()> {
+    loop {
+        let parents = working_set.take_changed_parents();
+        if parents.is_empty() {
+            return Ok(());
+        }
+        for id in &parents {
+            if let Some(parent) = working_set.get(id) {
+                let children = transaction.live_children(parent).await?;
+                working_set.load(children);
+            }
+        }
+        working_set.pass_down(env, &parents).map_err(StorageError::rejected)?;
+    }
+}
+
+fn apply(
+    working_set: &mut WorkingSet,
+    env: Env<'_>,
+    command: &Command,
+    requests: &mut Requests,
+) -> Result<Outcome> {
+    match (command.request_key.as_ref().and_then(|key| requests.get(key)), &command.action) {
+        (Some(first), Action::Receive(_)) => return repeat_receive(working_set, env, first),
+        (Some(first), _) => return repeat(working_set, first),
+        (None, _) => {}
+    }
+    let outcome = working_set.apply(env, command)?;
+    if let Some((key, sequence)) = command.request_key.clone().zip(outcome.sequence) {
+        requests.insert(key, (outcome.record.id().to_owned(), sequence));
+    }
+    Ok(outcome)
+}
+
+fn repeat(working_set: &WorkingSet, (id, sequence): &(String, u32)) -> Result<Outcome> {
+    Ok(Outcome { is_repeat: true, ..working_set.outcome(id, Some(*sequence))? })
+}
+
+fn repeat_receive(
+    working_set: &mut WorkingSet,
+    env: Env<'_>,
+    first: &(String, u32),
+) -> Result<Outcome> {
+    working_set
+        .apply(env, &Command::by_system(first.0.clone(), Action::Redelivered { lease: first.1 }))?;
+    repeat(working_set, first)
+}
+
+fn write_set<'a>(
+    working_set: &'a WorkingSet,
+    appended: Vec<Appended>,
+    env: Env<'_>,
+    keyring: &Keyring,
+) -> WriteSet<'a> {
+    let (mut events, mut messages) = (Vec::new(), Vec::new());
+    for Appended { event, mut sealed, request_key } in appended {
+        if let Some(record) = working_set.get(&event.handoff_id) {
+            messages.extend(outbox::webhooks(&event, record, env.registry));
+        }
+        if audit::needs_signature(&event) {
+            sealed.signature = Some(keyring.active().sign(&audit::statement(&sealed.link)));
+        }
+        events.push(EventRow {
+            log_id: event.handoff_id.clone(),
+            sequence: event.sequence,
+            request_key,
+            sealed,
+        });
+    }
+    messages
+        .extend(working_set.changes().flat_map(|(before, record)| outbox::pushes(before, record)));
+    WriteSet {
+        now_ms: env.now_ms,
+        records: working_set.changes().collect(),
+        events,
+        task_claims: &working_set.claimed,
+        throttles: &working_set.throttled,
+        onces: &working_set.changed_onces,
+        messages,
+    }
+}

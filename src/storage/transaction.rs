@@ -1,0 +1,65 @@
+//! The engine's view of the database.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{Store, session::Session};
+use crate::{
+    domain::{
+        lifecycle::TaskClaim,
+        registry::Entry,
+        routing::Throttle,
+        stored::{Once, Record},
+    },
+    engine::{
+        Front, Lock, Moment, Pending, Requests, Storage, StorageResult, Transaction, WriteSet,
+    },
+};
+
+impl Storage for Arc<Store> {
+    type Transaction = Session;
+
+    fn is_shared(&self) -> bool {
+        Store::is_shared(self)
+    }
+
+    fn begin(&self) -> impl Pending<Session> {
+        self.begin_in_place()
+    }
+}
+
+/// Each of these is the session's own method of that name.
+macro_rules! reads {
+    ($($name:ident($($argument:ident: $kind:ty),*) -> $output:ty;)*) => {$(
+        fn $name(&mut self, $($argument: $kind),*) -> impl Pending<$output> {
+            Session::$name(self, $($argument),*)
+        }
+    )*};
+}
+
+impl Transaction for Session {
+    reads! {
+        lock(lock: Lock, names: Vec<String>) -> ();
+        try_lock(lock: Lock, names: Vec<String>, count: usize) -> Vec<String>;
+        moment() -> Moment;
+        entries_after(revision: i64) -> Vec<(i64, Entry)>;
+        requests(keys: Vec<String>) -> Requests;
+        records(ids: Vec<String>) -> Vec<Record>;
+        live_children(parent: &Record) -> Vec<Record>;
+        task_claims(tasks: Vec<String>) -> Vec<(String, TaskClaim)>;
+        onces(names: Vec<String>) -> BTreeMap<String, Once>;
+        loads(agents: Vec<String>) -> BTreeMap<String, u32>;
+        throttles(agents: Vec<String>) -> BTreeMap<String, Throttle>;
+        front(agent: &str, wanted: usize, last_sender: &str) -> Front;
+    }
+
+    async fn commit(mut self, writes: WriteSet<'_>) -> StorageResult<()> {
+        self.post_messages(writes.messages, writes.now_ms).await?;
+        self.put_records(&writes.records).await?;
+        self.roll_up(&writes.records, writes.now_ms).await?;
+        self.put_task_claims(writes.task_claims).await?;
+        self.extend_throttles(writes.throttles).await?;
+        self.put_onces(writes.onces).await?;
+        self.append(writes.events).await?;
+        Session::commit(self).await
+    }
+}
