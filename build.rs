@@ -2,30 +2,10 @@
 
 use std::{env, error::Error, fs, path::PathBuf};
 
+use heck::ToSnakeCase;
 use prost::Message;
+use prost_reflect::{DescriptorPool, MessageDescriptor, MethodDescriptor};
 use prost_types::FileDescriptorSet;
-
-/// Messages with a secret in them. `src/contract/proto/mod.rs` gives each a `Debug` that prints no field.
-const SECRET_BEARING: [&str; 18] = [
-    ".baton.v1.BeginOnceRequest",
-    ".baton.v1.FinishOnceRequest",
-    ".baton.v1.AddUsageRequest",
-    ".baton.v1.CreateConsoleLinkResponse",
-    ".baton.v1.ListPermittedToolsRequest",
-    ".baton.v1.GetWebhookSecretResponse",
-    ".baton.v1.SendHandoffRequest",
-    ".baton.v1.ProvideInputRequest",
-    ".baton.v1.RedriveHandoffRequest",
-    ".baton.v1.TransferHandoffRequest",
-    ".baton.v1.AuthorizeToolCallRequest",
-    ".baton.v1.Lease",
-    ".baton.v1.AcknowledgeHandoffRequest",
-    ".baton.v1.ReportProgressRequest",
-    ".baton.v1.SubmitResultRequest",
-    ".baton.v1.ReleaseHandoffRequest",
-    ".baton.v1.CreateAgentResponse",
-    ".baton.v1.CreateTokenResponse",
-];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto");
@@ -38,11 +18,20 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     files.retain(|path| path.extension().is_some_and(|extension| extension == "proto"));
     files.sort();
-    let contract = protox::compile(&files, ["proto"])?;
+    let mut compiler = protox::Compiler::new(["proto"])?;
+    compiler.include_source_info(true).include_imports(true).open_files(&files)?;
+    let (contract, pool) = (compiler.file_descriptor_set(), compiler.descriptor_pool());
+    let secret_bearing: Vec<_> = pool.all_messages().filter(has_secret).collect();
+    fs::write(
+        out.join("opaque_debug.rs"),
+        secret_bearing.iter().map(opaque_debug).collect::<String>(),
+    )?;
+    fs::write(out.join("rpcs.rs"), rpcs(&pool))?;
     fs::write(out.join("contract.binpb"), contract.encode_to_vec())?;
 
     let mut messages = tonic_prost_build::Config::new();
-    messages.enable_type_names().btree_map(["."]).skip_debug(SECRET_BEARING);
+    messages.enable_type_names().btree_map(["."]);
+    messages.skip_debug(secret_bearing.iter().map(|message| format!(".{}", message.full_name())));
     tonic_prost_build::configure()
         .build_server(false)
         .build_transport(false)
@@ -65,4 +54,68 @@ fn compile_private(files: FileDescriptorSet, out: PathBuf) -> Result<(), Box<dyn
         .out_dir(out)
         .compile_fds(files)?;
     Ok(())
+}
+
+fn has_secret(message: &MessageDescriptor) -> bool {
+    message.fields().any(|field| field.options().has_field_by_name("debug_redact"))
+}
+
+/// A `Debug` that prints no field.
+fn opaque_debug(message: &MessageDescriptor) -> String {
+    let name = message.name();
+    format!(
+        "impl std::fmt::Debug for {name} {{
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {{
+                f.debug_struct({name:?}).finish_non_exhaustive()
+            }}
+        }}\n"
+    )
+}
+
+/// A module with the types of each RPC, and the macro `for_each_service`. That calls
+/// `callback! { Service: unary { method(Rpc, Request, Response) [key] [wait]; ... } streams { ... } }`.
+fn rpcs(pool: &DescriptorPool) -> String {
+    let (mut modules, mut calls) = (String::new(), String::new());
+    for service in pool.services() {
+        let (mut unary, mut streams) = (String::new(), String::new());
+        for rpc in service.methods() {
+            let (input, output) = (rpc.input(), rpc.output());
+            let (name, request, response) = (rpc.name(), input.name(), output.name());
+            let (method, mut reply) =
+                (name.to_snake_case(), format!("super::super::v1::{response}"));
+            if rpc.is_server_streaming() {
+                streams += &format!("{method}({name}Stream, {request}, {response});\n");
+                reply = format!(
+                    "futures_util::stream::BoxStream<'static, crate::contract::error::Result<{reply}>>"
+                );
+            } else {
+                let key = key_field(&rpc).map(|field| format!("key {field}")).unwrap_or_default();
+                let wait = input.get_field_by_name("wait").map_or("", |_| "wait wait");
+                unary += &format!("{method}({name}, {request}, {response}) [{key}] [{wait}];\n");
+            }
+            modules += &format!(
+                "pub mod {method} {{
+                    pub type Request = super::super::v1::{request};
+                    pub type Response = {reply};
+                }}\n"
+            );
+        }
+        calls += &format!(
+            "$callback! {{ {}: unary {{ {unary} }} streams {{ {streams} }} }}\n",
+            service.name()
+        );
+    }
+    format!(
+        "{modules} macro_rules! for_each_service {{ ($callback:ident) => {{ {calls} }} }}
+        pub(crate) use for_each_service;"
+    )
+}
+
+/// The field that makes a repeat of a request safe.
+fn key_field(rpc: &MethodDescriptor) -> Option<&'static str> {
+    match rpc.name() {
+        "SendHandoff" => Some("idempotency_key"),
+        "AuthorizeToolCall" => Some("call_id"),
+        _ => rpc.input().get_field_by_name("request_id").map(|_| "request_id"),
+    }
 }

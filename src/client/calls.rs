@@ -9,7 +9,7 @@ use tonic_prost::ProstCodec;
 use super::{Client, failure, retry::Retries};
 use crate::contract::{
     error::Result,
-    proto::{rpcs::unary_rpcs, v1::*},
+    proto::{rpcs::for_each_service, v1::*},
 };
 
 /// A call that takes this much longer than its wait is taken for lost, and made again.
@@ -22,7 +22,7 @@ pub(super) const IDLE: Duration = Duration::from_millis(500);
 type Wait<Request> = Option<fn(&mut Request) -> &mut Option<prost_types::Duration>>;
 
 macro_rules! methods {
-    ($service:ident: $($method:ident($rpc:ident, $request:ty, $response:ty) [$(key $key:ident)?] [$(wait $wait:ident)?];)*) => {
+    ($service:ident: unary { $($method:ident($rpc:ident, $request:ty, $response:ty) [$(key $key:ident)?] [$(wait $wait:ident)?];)* } streams $streams:tt) => {
         impl Client {$(
             #[doc = concat!("Calls `", stringify!($service), ".", stringify!($rpc), "`.")]
             pub async fn $method(&self, request: $request) -> Result<$response> {
@@ -40,9 +40,7 @@ macro_rules! methods {
     };
 }
 
-unary_rpcs!(HandoffService, methods);
-unary_rpcs!(AgentService, methods);
-unary_rpcs!(AdminService, methods);
+for_each_service!(methods);
 
 impl Client {
     async fn call<Request, Response>(

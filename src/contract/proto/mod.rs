@@ -1,16 +1,19 @@
 //! Generated code, and small conveniences on it.
 
-pub mod rpcs;
 pub mod time;
 mod usage;
 pub mod wording;
-
-use std::fmt;
 
 /// The messages and clients generated from the `baton.v1` contract.
 #[allow(clippy::large_enum_variant, missing_docs)]
 pub mod v1 {
     include!(concat!(env!("OUT_DIR"), "/baton.v1.rs"));
+    include!(concat!(env!("OUT_DIR"), "/opaque_debug.rs"));
+}
+
+/// What is known of each RPC, for the macros that write the client and the gRPC door.
+pub mod rpcs {
+    include!(concat!(env!("OUT_DIR"), "/rpcs.rs"));
 }
 
 /// The contract as a `FileDescriptorSet`.
@@ -58,36 +61,6 @@ words!(
     RecoveryStep "RECOVERY_STEP_",
     RefusalKind "REFUSAL_KIND_",
     RejectionReason "REJECTION_REASON_"
-);
-
-macro_rules! opaque_debug {
-    ($($name:ident),*) => {$(
-        impl fmt::Debug for v1::$name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.debug_struct(stringify!($name)).finish_non_exhaustive()
-            }
-        }
-    )*};
-}
-opaque_debug!(
-    Lease,
-    CreateConsoleLinkResponse,
-    GetWebhookSecretResponse,
-    SendHandoffRequest,
-    ProvideInputRequest,
-    RedriveHandoffRequest,
-    TransferHandoffRequest,
-    AuthorizeToolCallRequest,
-    ListPermittedToolsRequest,
-    AcknowledgeHandoffRequest,
-    ReportProgressRequest,
-    SubmitResultRequest,
-    ReleaseHandoffRequest,
-    BeginOnceRequest,
-    FinishOnceRequest,
-    AddUsageRequest,
-    CreateAgentResponse,
-    CreateTokenResponse
 );
 
 impl v1::HandoffState {
