@@ -14,6 +14,7 @@ mod delegation;
 mod history;
 mod http;
 mod identity;
+mod layers;
 mod lifecycle;
 mod load;
 mod mesh;
