@@ -35,7 +35,7 @@ pub trait Host: Send + Sync {
     fn learn(&self, entries: Vec<(i64, Entry)>) -> StorageResult<Arc<Registry>>;
 
     /// Set if this server exports traces.
-    fn sampler(&self) -> Option<Sampler<'_>>;
+    fn sampler(&self) -> Option<&dyn Sampler>;
 
     /// What callers are told at once, while the database is known to be down.
     fn outage(&self) -> Option<Error>;

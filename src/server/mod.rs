@@ -1,8 +1,9 @@
-//! Wires the doors to a broker, and stops them in order.
+//! Wires the doors to the services, and stops them in order.
 
 mod data;
 mod keys;
 mod options;
+mod running;
 mod secret_file;
 
 use std::{net::SocketAddr, path::PathBuf, sync::Arc};
@@ -11,7 +12,7 @@ use futures_util::future::try_join;
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use self::data::DataFolder;
+use self::{data::DataFolder, running::Running};
 pub(crate) use self::{
     data::{ADMIN_TOKEN_FILE, back_up, data_path, serves_at},
     keys::{KEYRING_FILE, create_keyring, replace_operator_token, rotate_keys},
@@ -25,7 +26,7 @@ use crate::{
         ingress::{self, Listener, Site, Tls, Trust},
         mcp,
     },
-    service::{Broker, Clock, Settings, telemetry::Tracer},
+    service::{Clock, Settings, SystemEntropy, telemetry::Tracer},
     storage::{PostgresOptions, Store},
 };
 
@@ -100,10 +101,15 @@ impl Server {
             limits: options.limits.clone(),
             destinations: options.webhook_allow.clone(),
             http_port: http_address.port(),
-            tracer: if options.may_export_traces { Tracer::from_environment()? } else { None },
+            tracer: if options.may_export_traces {
+                Tracer::from_environment()?.map(Arc::new)
+            } else {
+                None
+            },
             clock,
+            entropy: Arc::new(SystemEntropy),
         };
-        let broker = Broker::start(store, keyring, settings).await?;
+        let (services, background) = Running::start(store, keyring, settings).await?;
         if options.postgres.database.is_some() {
             folder.mark_as_on_postgres()?;
         }
@@ -125,7 +131,7 @@ impl Server {
             grpc_url: options.grpc_url.clone(),
             names: options.allow_host.clone(),
         });
-        let door = ingress::Door { broker: broker.clone(), trust, site };
+        let door = ingress::Door { services: services.clone(), trust, site };
         let grpc = grpc::serve(
             door.clone(),
             a2a::grpc_routes(door.clone()),
@@ -140,18 +146,18 @@ impl Server {
         let running = tokio::spawn(async move {
             let overdue = async {
                 stopped.cancelled().await;
-                broker.retire();
+                services.health.retire();
                 tokio::time::sleep(*options.drain_delay).await;
                 drop(listed);
                 closing.cancel();
-                broker.drain();
+                background.drain();
                 tokio::time::sleep(*options.drain_timeout).await;
             };
             tokio::select! {
                 () = overdue => tracing::warn!("some connections were still open when the drain ended"),
                 served = try_join(grpc, http) => served.err().into_iter().for_each(|error| tracing::error!(%error)),
             }
-            broker.close().await;
+            background.close().await;
             drop(folder);
             tracing::info!("stopped");
         });
@@ -190,7 +196,7 @@ pub(crate) async fn open_store(
         Some(_) => Store::postgres(postgres).await?,
         None => Store::sqlite(&folder.database()?).await?,
     };
-    if store.shared().is_none() && !store.has_keys().await? {
+    if !store.is_shared() && !store.has_keys().await? {
         folder.require_unused()?;
     }
     Ok((folder, store))

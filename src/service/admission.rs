@@ -6,19 +6,23 @@ use std::{
     collections::HashMap,
     num::NonZeroU32,
     sync::{Arc, Mutex, PoisonError},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock as _};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::Instant,
+};
 
-use super::Broker;
+use super::health::Health;
 use crate::{
     contract::{
         error::{Error, Result},
         limits::Limits,
     },
     domain::{auth::Caller, routing::qualified},
+    storage::Store,
 };
 
 /// What a call takes besides its request.
@@ -33,6 +37,9 @@ tokio::task_local! {
 }
 
 pub struct Admission {
+    limits: Arc<Limits>,
+    store: Arc<Store>,
+    health: Arc<Health>,
     /// In KiB.
     for_new_work: Arc<Semaphore>,
     for_the_rest: Arc<Semaphore>,
@@ -51,7 +58,7 @@ struct Backlog {
 }
 
 impl Admission {
-    pub fn new(limits: &Limits) -> Self {
+    pub fn new(limits: Arc<Limits>, store: Arc<Store>, health: Arc<Health>) -> Self {
         let permit = || {
             Arc::new(Semaphore::new((limits.max_bytes_in_flight >> 10).min(Semaphore::MAX_PERMITS)))
         };
@@ -62,6 +69,9 @@ impl Admission {
             rates: NonZeroU32::new(limits.max_send_rate)
                 .map(|rate| RateLimiter::keyed(Quota::per_second(rate))),
             backlogs: Mutex::default(),
+            limits,
+            store,
+            health,
         }
     }
 }
@@ -79,7 +89,7 @@ fn shed(limit: &str, maximum: impl std::fmt::Display, retry_after: Duration) -> 
     .with("maximum", maximum)
 }
 
-impl Broker {
+impl Admission {
     /// Runs a call if there is room for a request of this size. A door asks before it reads the request.
     pub async fn admit<T>(
         &self,
@@ -90,8 +100,7 @@ impl Broker {
         if !is_new_work && bytes <= SMALL_BYTES {
             return Ok(call.await);
         }
-        let permit =
-            if is_new_work { &self.admission.for_new_work } else { &self.admission.for_the_rest };
+        let permit = if is_new_work { &self.for_new_work } else { &self.for_the_rest };
         let wanted = (bytes.min(self.limits.max_message_bytes) + OVERHEAD_BYTES) >> 10;
         let permit =
             permit.clone().try_acquire_many_owned(u32::try_from(wanted).unwrap_or(u32::MAX));
@@ -101,21 +110,21 @@ impl Broker {
     }
 
     /// Refuses a wait or a stream while there are too many. It comes before the call changes anything.
-    pub(super) fn check_wait_limit(&self) -> Result<()> {
-        match self.admission.waits.available_permits() {
+    pub fn check_wait_limit(&self) -> Result<()> {
+        match self.waits.available_permits() {
             0 => Err(shed("max_waits", self.limits.max_waits, Duration::from_secs(1))),
             _ => Ok(()),
         }
     }
 
     /// The call has done with its request, and counts as a wait for as long as this is kept.
-    pub(super) fn begin_wait(&self) -> Option<OwnedSemaphorePermit> {
+    pub fn begin_wait(&self) -> Option<OwnedSemaphorePermit> {
         take_permit();
-        self.admission.waits.clone().try_acquire_owned().ok()
+        self.waits.clone().try_acquire_owned().ok()
     }
 
-    pub(super) fn check_rate(&self, caller: &Caller) -> Result<()> {
-        let Some(rates) = &self.admission.rates else { return Ok(()) };
+    pub fn check_rate(&self, caller: &Caller) -> Result<()> {
+        let Some(rates) = &self.rates else { return Ok(()) };
         rates.check_key(&qualified(&caller.namespace, &caller.name)).map_err(|refusal| {
             shed(
                 "max_send_rate",
@@ -126,11 +135,10 @@ impl Broker {
     }
 
     /// Makes room for one more tree. Keep what it gives until the send has been carried out.
-    pub(super) async fn reserve_backlog(&self, caller: &Caller) -> Result<Arc<()>> {
+    pub async fn reserve_backlog(&self, caller: &Caller) -> Result<Arc<()>> {
         let (sender, maximum) =
             (qualified(&caller.namespace, &caller.name), self.limits.max_backlog);
         let backlog = self
-            .admission
             .backlogs
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
@@ -139,7 +147,7 @@ impl Broker {
             .clone();
         let (headroom, count_at) = &mut *backlog.headroom.lock().await;
         if *headroom == 0 && count_at.is_none_or(|at| at <= Instant::now()) {
-            self.health.outage.borrow().clone().map_or(Ok(()), Err)?;
+            self.health.outage().map_or(Ok(()), Err)?;
             let (started, in_flight) =
                 (Instant::now(), Arc::strong_count(&backlog.in_flight) as u32 - 1);
             let free = maximum

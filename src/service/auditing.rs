@@ -6,41 +6,64 @@ use futures_util::{StreamExt, future::try_join_all, stream::BoxStream};
 use tokio::{sync::mpsc, time::Instant};
 use tokio_stream::wrappers::ReceiverStream;
 
-use super::{Broker, log::PAGE_BYTES, requests::handoff_id, stopping};
+use super::{
+    engine::EngineHandle,
+    handler::serves,
+    health::Health,
+    log::PAGE_BYTES,
+    records::Records,
+    registry::LiveRegistry,
+    requests::{handoff_id, stopping},
+    waits::Waits,
+};
 use crate::{
     contract::{
         envelope::{Checks, check_labels},
         error::{Error, Result},
+        limits::Limits,
         proto::v1::{audit_entry::Entry, *},
     },
     domain::{
         audit::{self, Sealed, Tally},
-        auth::Caller,
+        auth::{Caller, Keyring},
         lifecycle::{Action, Command},
         stored::Record,
     },
-    storage::{Filter, Tag},
+    storage::{Filter, Store, Tag},
 };
 
 /// How long an erasure waits for readers to let go of the old content.
 const SCRUB_WAIT: Duration = Duration::from_secs(2);
 
 struct Export {
-    broker: Arc<Broker>,
+    auditing: Arc<Auditing>,
     caller: Arc<Caller>,
     out: mpsc::Sender<Result<ExportAuditResponse>>,
     tally: Tally,
 }
 
-impl Broker {
+pub struct Auditing {
+    pub(super) engine: Arc<EngineHandle>,
+    pub(super) health: Arc<Health>,
+    pub(super) keyring: Arc<Keyring>,
+    pub(super) limits: Arc<Limits>,
+    pub(super) records: Arc<Records>,
+    pub(super) registry: Arc<LiveRegistry>,
+    pub(super) store: Arc<Store>,
+    pub(super) waits: Arc<Waits>,
+}
+
+serves!(auditing: list_public_keys, export_audit, erase_handoffs);
+
+impl Auditing {
     pub async fn list_public_keys(
         &self,
         caller: &Arc<Caller>,
         _: ListPublicKeysRequest,
     ) -> Result<ListPublicKeysResponse> {
-        self.catch_up().await?;
+        self.registry.catch_up().await?;
         caller.require_administrator()?;
-        let registry = self.registry();
+        let registry = self.registry.current();
         let keys = registry
             .keys
             .iter()
@@ -56,11 +79,11 @@ impl Broker {
         caller.require_administrator()?;
         let top = match request.handoff_id.as_str() {
             "" => None,
-            id => Some(self.visible(caller, &handoff_id("handoff_id", id)?).await?),
+            id => Some(self.records.visible(caller, &handoff_id("handoff_id", id)?).await?),
         };
         let (out, entries) = mpsc::channel(4);
         let mut export =
-            Export { broker: self.clone(), caller: caller.clone(), out, tally: Tally::new() };
+            Export { auditing: self.clone(), caller: caller.clone(), out, tally: Tally::new() };
         tokio::spawn(async move {
             if let Err(error) = export.run(top).await {
                 _ = export.out.send(Err(error)).await;
@@ -85,8 +108,10 @@ impl Broker {
         checks.finish()?;
         let mut response = EraseHandoffsResponse::default();
         if request.labels.is_empty() {
-            let record =
-                self.visible(caller, &handoff_id("handoff_id", &request.handoff_id)?).await?;
+            let record = self
+                .records
+                .visible(caller, &handoff_id("handoff_id", &request.handoff_id)?)
+                .await?;
             if !record.is_final() {
                 return Err(Error::new(
                     ErrorReason::WrongState,
@@ -99,12 +124,12 @@ impl Broker {
                 &caller.namespace,
                 request.labels.iter().map(|(key, value)| Tag::Label(key, value)),
             );
-            while let Some(records) = self.next_page(&mut filter).await? {
+            while let Some(records) = self.records.next_page(&mut filter).await? {
                 self.erase_with_copies(caller, records, &mut response).await?;
             }
         }
         let until = Instant::now() + SCRUB_WAIT;
-        while !response.has_copy_left && !self.scrub().await? {
+        while !response.has_copy_left && !self.health.scrub(&self.store).await? {
             response.has_copy_left = Instant::now() >= until;
             tokio::time::sleep(SCRUB_WAIT / 10).await;
         }
@@ -141,7 +166,7 @@ impl Broker {
         // The handoffs that were asked for are erased last, so that a repeat after a crash finds their copies.
         for chunk in ids.rchunks(128) {
             let erase = |id: &String| {
-                self.carry_out(Command {
+                self.engine.carry_out(Command {
                     caller: caller.clone(),
                     ..Command::by_system(id.clone(), Action::Erase)
                 })
@@ -162,7 +187,7 @@ impl Broker {
         let mut copies = self.store.reader().await?.records(redrives.cloned().collect()).await?;
         let mut children = Filter::tagged(&record.namespace, [Tag::Parent(record.id())]);
         while record.family().has_children
-            && let Some(page) = self.next_page(&mut children).await?
+            && let Some(page) = self.records.next_page(&mut children).await?
         {
             copies.extend(page);
         }
@@ -172,8 +197,8 @@ impl Broker {
 
 impl Export {
     async fn run(&mut self, top: Option<Arc<Record>>) -> Result<()> {
-        let (broker, caller) = (self.broker.clone(), self.caller.clone());
-        for key in broker.list_public_keys(&caller, ListPublicKeysRequest {}).await?.keys {
+        let (auditing, caller) = (self.auditing.clone(), self.caller.clone());
+        for key in auditing.list_public_keys(&caller, ListPublicKeysRequest {}).await?.keys {
             self.put(Entry::Key(key)).await?;
         }
         if let Some(top) = top {
@@ -181,7 +206,7 @@ impl Export {
             self.handoff(top).await?;
             while let Some(id) = parents.pop() {
                 let mut children = Filter::tagged(&caller.namespace, [Tag::Parent(&id)]);
-                while let Some(records) = broker.next_page(&mut children).await? {
+                while let Some(records) = auditing.records.next_page(&mut children).await? {
                     for record in records {
                         parents
                             .extend(record.family().has_children.then(|| record.id().to_owned()));
@@ -191,20 +216,20 @@ impl Export {
             }
         } else {
             let log_id = audit::namespace_log(&caller.namespace);
-            let last = broker.store.reader().await?.last_event(&log_id).await?;
+            let last = auditing.store.reader().await?.last_event(&log_id).await?;
             if let Some(last) = last {
                 let first = self.page(&log_id, 0).await?;
                 let (last_sequence, hash) = (last.open()?.sequence, audit::hash(&last.link));
                 self.log(LogHead { log_id, last_sequence, hash }, first, None).await?;
             }
             let mut all = Filter::tagged(&caller.namespace, []);
-            while let Some(records) = broker.next_page(&mut all).await? {
+            while let Some(records) = auditing.records.next_page(&mut all).await? {
                 for record in records {
                     self.handoff(Arc::new(record)).await?;
                 }
             }
         }
-        self.put(Entry::Seal(broker.keyring.active().sign(&self.tally.statement()))).await
+        self.put(Entry::Seal(auditing.keyring.active().sign(&self.tally.statement()))).await
     }
 
     /// Leaves out a log that retention has removed since its record was read.
@@ -222,11 +247,11 @@ impl Export {
     }
 
     async fn page(&self, log_id: &str, after: u32) -> Result<Vec<Sealed>> {
-        self.broker.store.reader().await?.events_after(log_id, after, PAGE_BYTES).await
+        Ok(self.auditing.store.reader().await?.events_after(log_id, after, PAGE_BYTES).await?)
     }
 
     async fn reread(&self, id: &str) -> Result<Option<Record>> {
-        Ok(self.broker.store.reader().await?.records(vec![id.to_owned()]).await?.pop())
+        Ok(self.auditing.store.reader().await?.records(vec![id.to_owned()]).await?.pop())
     }
 
     /// Whatever the database holds goes out as it is: judging it is the verifier's job.
@@ -270,7 +295,7 @@ impl Export {
         self.tally.add(&entry);
         tokio::select! {
             biased;
-            interrupted = self.broker.interruption(&self.caller) => interrupted.and(Err(stopping())),
+            interrupted = self.auditing.waits.interruption(&self.caller) => interrupted.and(Err(stopping())),
             sent = self.out.send(Ok(ExportAuditResponse { entry: Some(entry) })) => sent.map_err(|_| stopping()),
         }
     }

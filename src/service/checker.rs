@@ -6,13 +6,14 @@ use prost::Message;
 use quick_cache::{Weighter, sync::Cache};
 use tokio::sync::Semaphore;
 
+use super::{entropy::Entropy, registry::LiveRegistry};
 use crate::{
     contract::{
-        envelope::{SCHEMA_PATH, ValidSend},
+        envelope::{Checks, SCHEMA_PATH, ValidSend, review},
         error::{Error, Result},
         limits::Limits,
         proto::v1::{
-            Envelope, HandoffEvent, Route, SendHandoffRequest, submit_result_request::Submission,
+            Envelope, HandoffEvent, Route, SendHandoffRequest, submit_result_request::Submission, *,
         },
         results::{
             Contract, Judged, check_fixed, check_payload, judge,
@@ -21,6 +22,8 @@ use crate::{
     },
     domain::{
         audit,
+        auth::Caller,
+        lifecycle::{NewHandoff, Origin},
         registry::NamespaceState,
         routing::{InputViolations, addressed},
     },
@@ -45,13 +48,19 @@ impl Weighter<Vec<u8>, Arc<Schema>> for ByText {
 }
 
 pub struct Checker {
+    registry: Arc<LiveRegistry>,
+    entropy: Arc<dyn Entropy>,
     limits: Arc<Limits>,
     slots: Arc<Semaphore>,
     schemas: Cache<Vec<u8>, Arc<Schema>, ByText>,
 }
 
 impl Checker {
-    pub fn new(limits: Arc<Limits>) -> Self {
+    pub fn new(
+        limits: Arc<Limits>,
+        registry: Arc<LiveRegistry>,
+        entropy: Arc<dyn Entropy>,
+    ) -> Self {
         // One shard, so that the largest schema allowed fits in it.
         let mut options = quick_cache::OptionsBuilder::new();
         options.shards(1).estimated_items_capacity(1024).weight_capacity(CACHE_BYTES);
@@ -61,7 +70,7 @@ impl Checker {
             }
             Err(_) => Cache::with_weighter(1024, CACHE_BYTES, ByText),
         };
-        Self { limits, slots: Arc::new(Semaphore::new(SLOTS as usize)), schemas }
+        Self { registry, entropy, limits, slots: Arc::new(Semaphore::new(SLOTS as usize)), schemas }
     }
 
     pub async fn send(
@@ -223,4 +232,63 @@ impl Checker {
 /// A schema that may be slow makes any input count as large.
 fn weight(bytes: usize, schema: Option<&Schema>) -> usize {
     if schema.is_none_or(Schema::is_light) { bytes } else { bytes.max(INLINE_BYTES + 1) }
+}
+
+impl Checker {
+    /// Starts the checks of a request that has a request id.
+    pub fn checks(&self, request_id: &str) -> Checks<'_> {
+        let mut checks = Checks::new(&self.limits);
+        checks.key("request_id", request_id);
+        checks
+    }
+
+    pub fn note(&self, note: String) -> Result<String> {
+        let mut checks = Checks::new(&self.limits);
+        checks.note("note", &note);
+        checks.finish().map(|()| note)
+    }
+
+    /// The caller's namespace, with any named schema that another replica has only just stored.
+    pub async fn namespace_for(
+        &self,
+        caller: &Caller,
+        envelope: &Envelope,
+    ) -> Result<Arc<NamespaceState>> {
+        let namespace_state = self.registry.namespace(caller)?;
+        let may_be_behind = envelope.return_contract().output_schema_json.contains('@');
+        if may_be_behind && self.output_schema(envelope, &namespace_state).await.is_err() {
+            self.registry.catch_up().await?;
+            return self.registry.namespace(caller);
+        }
+        Ok(namespace_state)
+    }
+
+    /// The review of a draft, if the handoff's contract names a reviewer. `sent` is its first event.
+    pub async fn review_of(
+        &self,
+        sent: Arc<HandoffEvent>,
+        draft: &ResultPacket,
+    ) -> Result<Option<Box<NewHandoff>>> {
+        if sent.content().envelope().return_contract().reviewer.is_none() {
+            return Ok(None);
+        }
+        let (id, draft) = (self.entropy.new_id(), draft.clone());
+        let prepared = self.run(prost::Message::encoded_len(&draft), move |limits| {
+            let origin = Origin::Review { parent_id: sent.handoff_id.clone() };
+            let envelope = review::envelope(sent.content().envelope(), &draft, limits);
+            Ok(envelope.map(|envelope| {
+                Box::new(NewHandoff::new(id, ValidSend::trusted(envelope), origin))
+            }))
+        });
+        prepared.await
+    }
+
+    pub async fn checkpoint(&self, text: String) -> Result<String> {
+        let checked = self.run(text.len(), move |limits| {
+            let mut checks = Checks::new(limits);
+            checks.checkpoint(&text);
+            checks.finish().map(|()| text)
+        });
+        checked.await
+    }
 }

@@ -11,13 +11,27 @@ use tokio::sync::Notify;
 #[derive(Clone, Default)]
 pub struct Clock {
     offset_ms: Arc<AtomicI64>,
+    /// Stands in for this machine's clock.
+    source: Option<Arc<dyn Fn() -> i64 + Send + Sync>>,
     /// Wakes the sweeper.
     pub(super) alarm: Arc<Notify>,
 }
 
 impl Clock {
-    pub(super) fn adjust(&self, database_ms: i64) -> i64 {
-        database_ms + self.offset_ms.load(Ordering::Relaxed)
+    /// The time of a transaction. Without a time from the database, it is this machine's.
+    pub(super) fn adjust(&self, database_ms: Option<i64>) -> i64 {
+        self.unadjusted_ms(database_ms) + self.offset_ms.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn unadjusted_ms(&self, database_ms: Option<i64>) -> i64 {
+        let machine_ms = || jiff::Timestamp::now().as_millisecond();
+        database_ms
+            .unwrap_or_else(|| self.source.as_ref().map_or_else(machine_ms, |source| source()))
+    }
+
+    /// This machine's time, for what no transaction depends on.
+    pub(crate) fn now_ms(&self) -> i64 {
+        self.adjust(None)
     }
 
     /// Moves time forward, and fires the timers that are then due.

@@ -4,13 +4,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use quick_cache::{Weighter, sync::Cache};
 
-use super::Broker;
 use crate::{
     contract::{
         error::{Error, Result},
         proto::v1::HandoffEvent,
     },
     domain::{audit::Sealed, stored::Record},
+    storage::Store,
 };
 
 const CACHE_BYTES: u64 = 16 << 20;
@@ -31,45 +31,55 @@ impl Weighter<Key, Cached> for ByBytes {
     }
 }
 
-pub struct EventCache(Cache<Key, Cached, ByBytes>);
+pub struct EventLog {
+    store: Arc<Store>,
+    cache: Cache<Key, Cached, ByBytes>,
+}
 
-impl EventCache {
-    pub fn new() -> Self {
-        Self(Cache::with_weighter(CACHE_BYTES as usize / OVERHEAD_BYTES, CACHE_BYTES, ByBytes))
+impl EventLog {
+    pub fn new(store: Arc<Store>) -> Self {
+        Self {
+            store,
+            cache: Cache::with_weighter(
+                CACHE_BYTES as usize / OVERHEAD_BYTES,
+                CACHE_BYTES,
+                ByBytes,
+            ),
+        }
     }
 
     pub fn insert(&self, event: Arc<HandoffEvent>, bytes: usize) {
-        self.0.insert((event.handoff_id.clone(), event.sequence), (event, bytes));
+        self.cache.insert((event.handoff_id.clone(), event.sequence), (event, bytes));
     }
 
     pub fn clear(&self) {
-        self.0.clear();
+        self.cache.clear();
     }
 
     pub fn forget(&self, record: &Record) {
         for sequence in 1..=record.handoff().last_sequence {
-            self.0.remove(&(record.id().to_owned(), sequence));
+            self.cache.remove(&(record.id().to_owned(), sequence));
         }
     }
 
     /// It is the largest of most logs, and seldom read once the work is done.
     pub fn forget_envelope(&self, record: &Record) {
-        self.0.remove(&(record.id().to_owned(), 1));
+        self.cache.remove(&(record.id().to_owned(), 1));
     }
 
     fn get(&self, id: &str, sequence: u32) -> Option<Cached> {
-        self.0.get(&(id.to_owned(), sequence))
+        self.cache.get(&(id.to_owned(), sequence))
     }
 }
 
 /// Some of one handoff's events, by sequence number.
 pub type Events = BTreeMap<u32, Arc<HandoffEvent>>;
 
-impl Broker {
-    pub(super) async fn events_at(&self, id: &str, sequences: Vec<u32>) -> Result<Events> {
+impl EventLog {
+    pub async fn events_at(&self, id: &str, sequences: Vec<u32>) -> Result<Events> {
         let (mut events, mut missing) = (Events::new(), Vec::new());
         for sequence in sequences {
-            match self.events.get(id, sequence) {
+            match self.get(id, sequence) {
                 Some((event, _)) => _ = events.insert(sequence, event),
                 None => missing.push(sequence),
             }
@@ -77,14 +87,14 @@ impl Broker {
         if !missing.is_empty() {
             for sealed in self.store.reader().await?.events_at(id, &missing).await? {
                 let event = Arc::new(sealed.open()?);
-                self.events.insert(event.clone(), sealed.len());
+                self.insert(event.clone(), sealed.len());
                 events.insert(event.sequence, event);
             }
         }
         Ok(events)
     }
 
-    pub(super) async fn event_at(&self, id: &str, sequence: u32) -> Result<Arc<HandoffEvent>> {
+    pub async fn event_at(&self, id: &str, sequence: u32) -> Result<Arc<HandoffEvent>> {
         self.events_at(id, vec![sequence])
             .await?
             .remove(&sequence)
@@ -92,12 +102,12 @@ impl Broker {
     }
 
     /// The next few events after `sequence`, which is before the record's last.
-    pub(super) async fn events_after(
+    pub async fn events_after(
         &self,
         record: &Record,
         sequence: u32,
     ) -> Result<Vec<Arc<HandoffEvent>>> {
-        if let Some((event, _)) = self.events.get(record.id(), sequence + 1) {
+        if let Some((event, _)) = self.get(record.id(), sequence + 1) {
             return Ok(vec![event]);
         }
         let page =

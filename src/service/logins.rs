@@ -5,28 +5,46 @@ use std::sync::Arc;
 use prost::Message;
 
 use super::{
-    Broker,
-    registry::{Act, record},
-    requests::new_id,
+    clock::Clock,
+    entropy::Entropy,
+    handler::serves,
+    registry::{Act, LiveRegistry, record},
 };
 use crate::{
     contract::{
         error::{Error, Result},
         proto::v1::{CreateConsoleLinkRequest, CreateConsoleLinkResponse},
     },
-    domain::{audit, auth::Caller, stored::Pass},
+    domain::{
+        audit,
+        auth::{Caller, Keyring},
+        stored::Pass,
+    },
+    storage::Store,
 };
 
 const LINK_MS: i64 = 5 * 60_000;
 const LOGIN_MS: i64 = 12 * 3_600_000;
 
-impl Broker {
+pub struct Logins {
+    pub(super) clock: Clock,
+    pub(super) entropy: Arc<dyn Entropy>,
+    pub(super) http_port: u16,
+    pub(super) keyring: Arc<Keyring>,
+    pub(super) registry: Arc<LiveRegistry>,
+    pub(super) store: Arc<Store>,
+}
+
+serves!(logins: create_console_link);
+
+impl Logins {
     pub async fn create_console_link(
         &self,
         caller: &Arc<Caller>,
         _: CreateConsoleLinkRequest,
     ) -> Result<CreateConsoleLinkResponse> {
-        let link = Pass::of(caller, self.now_ms() + LINK_MS, new_id())?.sign(&self.keyring);
+        let link = Pass::of(caller, self.clock.now_ms() + LINK_MS, self.entropy.new_id())?
+            .sign(&self.keyring);
         Ok(CreateConsoleLinkResponse {
             http_port: self.http_port.into(),
             path: format!("/console/login?link={link}"),
@@ -35,7 +53,7 @@ impl Broker {
 
     /// The pass for a browser's cookie.
     pub fn log_in(&self, caller: &Caller) -> Result<String> {
-        let pass = Pass::of(caller, self.now_ms() + LOGIN_MS, String::new())?;
+        let pass = Pass::of(caller, self.clock.now_ms() + LOGIN_MS, String::new())?;
         Ok(Pass { nonce: rand::random(), ..pass }.sign(&self.keyring))
     }
 
@@ -51,7 +69,8 @@ impl Broker {
             .ok_or_else(spent)?;
         let link_id = pass.link_id.clone();
         let caller = self.bearer_of(pass).await.ok_or_else(spent)?;
-        let act = self.own_act(&caller, "log in to the console as", &caller.name, &link_id)?;
+        let act =
+            self.registry.own_act(&caller, "log in to the console as", &caller.name, &link_id)?;
         if !self.record_once(&caller, &act).await? {
             return Err(spent());
         }
@@ -77,7 +96,7 @@ impl Broker {
 
     fn logout(&self, caller: &Caller, pass: &Pass) -> Result<Act> {
         let id = hex::encode(audit::hash(&pass.encode_to_vec()));
-        self.own_act(caller, "log out of the console as", &caller.name, &id)
+        self.registry.own_act(caller, "log out of the console as", &caller.name, &id)
     }
 
     /// Says whether this was the first time.
@@ -87,18 +106,18 @@ impl Broker {
         if !session.requests(act.request_key.iter().cloned().collect()).await?.is_empty() {
             return Ok(false);
         }
-        let now_ms = self.moment(&mut session).await?.0;
+        let now_ms = self.registry.now_ms_in(&mut session).await?;
         record(&mut session, caller, act, now_ms, self.keyring.active()).await?;
-        session.commit().await.map(|()| true)
+        Ok(session.commit().await.map(|()| true)?)
     }
 
     async fn bearer_of(&self, pass: Pass) -> Option<Arc<Caller>> {
-        if self.now_ms() >= pass.expires_at_ms {
+        if self.clock.now_ms() >= pass.expires_at_ms {
             return None;
         }
         // Another replica may have made the token a moment ago. An outage is for the page to report.
-        _ = self.catch_up().await;
-        let caller = pass.caller()?.with_role(&self.registry()).ok()?;
-        self.check_standing(&caller).ok().map(|()| Arc::new(caller))
+        _ = self.registry.catch_up().await;
+        let caller = pass.caller()?.with_role(&self.registry.current()).ok()?;
+        self.registry.check_standing(&caller).ok().map(|()| Arc::new(caller))
     }
 }

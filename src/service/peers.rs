@@ -1,17 +1,18 @@
 //! Other replicas' changes. Hints bring them at once, and polling brings whatever hints miss.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    engine::EngineHandle, entropy::Entropy, hints::Hints, presence::Presence,
+    registry::LiveRegistry, watchers::Watchers,
 };
-
-use tokio::{sync::Notify, time::sleep};
-
-use super::{Broker, batch::Job, requests::new_id};
 use crate::{
     contract::error::Result,
-    storage::{Hint, Postgres},
+    engine::{Hint, Job},
+    storage::{Postgres, Store},
 };
 
 const POLL: Duration = Duration::from_secs(1);
@@ -20,63 +21,45 @@ const POLL: Duration = Duration::from_secs(1);
 const PULSE: Duration = Duration::from_secs(3);
 /// The hints of several commits go together, which spares the database's lock on notifications.
 const GATHERING: Duration = Duration::from_millis(2);
-const MAX_UNSENT: usize = 20_000;
 
-#[derive(Default)]
-pub struct Unsent {
-    hints: Mutex<BTreeSet<Hint>>,
-    filled: Notify,
+pub struct Peers {
+    pub(super) closing: CancellationToken,
+    pub(super) engine: Arc<EngineHandle>,
+    pub(super) entropy: Arc<dyn Entropy>,
+    pub(super) hints: Arc<Hints>,
+    pub(super) presence: Arc<Presence>,
+    pub(super) registry: Arc<LiveRegistry>,
+    pub(super) store: Arc<Store>,
+    pub(super) watchers: Watchers,
 }
 
-impl Unsent {
-    fn hints(&self) -> MutexGuard<'_, BTreeSet<Hint>> {
-        self.hints.lock().unwrap_or_else(PoisonError::into_inner)
+impl Peers {
+    pub async fn run(self: Arc<Self>) {
+        let Some(database) = self.store.as_postgres() else { return };
+        let name = self.entropy.new_id();
+        let all = async {
+            tokio::join!(self.speak(database, &name), self.listen(database, &name), self.poll())
+        };
+        self.closing.run_until_cancelled(all).await;
+        _ = tokio::time::timeout(
+            Duration::from_millis(200),
+            database.tell(&name, self.hints.take()),
+        )
+        .await;
     }
-}
 
-pub async fn run(broker: Arc<Broker>) {
-    let Some(database) = broker.store.shared() else { return };
-    let name = new_id();
-    let polling = async {
+    pub async fn poll(&self) {
         loop {
             sleep(POLL).await;
-            _ = broker.look_for_work(broker.presence.waiting()).await;
-            _ = broker.look_for_changes(broker.watchers.watched()).await;
+            _ = self.look_for_work(self.presence.waiting()).await;
+            _ = self.look_for_changes(self.watchers.watched()).await;
         }
-    };
-    let all = async {
-        tokio::join!(broker.speak(database, &name), broker.listen(database, &name), polling)
-    };
-    broker.closing.run_until_cancelled(all).await;
-    let last = std::mem::take(&mut *broker.unsent.hints());
-    _ = tokio::time::timeout(Duration::from_millis(200), database.tell(&name, last)).await;
-}
-
-impl Broker {
-    /// Tells the other replicas, if there can be any.
-    pub(super) fn hint(&self, hints: impl Iterator<Item = Hint>) {
-        if self.store.shared().is_some() {
-            let mut unsent = self.unsent.hints();
-            let permit = MAX_UNSENT.saturating_sub(unsent.len());
-            unsent.extend(hints.take(permit));
-            if !unsent.is_empty() {
-                self.unsent.filled.notify_one();
-            }
-        }
-    }
-
-    /// Learns what another replica may have stored a moment ago.
-    pub(super) async fn catch_up(&self) -> Result<()> {
-        if self.store.shared().is_some() {
-            self.refresh_registry(&mut self.store.reader().await?).await?;
-        }
-        Ok(())
     }
 
     async fn speak(&self, database: &Postgres, name: &str) {
         loop {
-            let is_idle = tokio::time::timeout(PULSE, self.unsent.filled.notified()).await.is_err();
-            let mut hints = std::mem::take(&mut *self.unsent.hints());
+            let is_idle = tokio::time::timeout(PULSE, self.hints.filled()).await.is_err();
+            let mut hints = self.hints.take();
             hints.extend(is_idle.then_some(Hint::Registry));
             if !hints.is_empty() && database.tell(name, hints).await.is_err() {
                 sleep(POLL).await;
@@ -104,12 +87,12 @@ impl Broker {
         }
     }
 
-    async fn take_hints(&self, hints: Vec<Hint>) -> Result<()> {
+    pub async fn take_hints(&self, hints: Vec<Hint>) -> Result<()> {
         let mut changed = Vec::new();
         for hint in hints {
             match hint {
-                Hint::Registry => self.catch_up().await?,
-                Hint::Work(agent) => self.enqueue(Job::Wake(agent)),
+                Hint::Registry => self.registry.catch_up().await?,
+                Hint::Work(agent) => self.engine.enqueue(Job::Wake(agent)),
                 Hint::Changed(id) => changed.extend(self.watchers.has(&id).then_some(id)),
             }
         }
@@ -124,7 +107,7 @@ impl Broker {
                 .agents_with_work(waiting)
                 .await?
                 .into_iter()
-                .for_each(|agent| self.enqueue(Job::Wake(agent)));
+                .for_each(|agent| self.engine.enqueue(Job::Wake(agent)));
         }
         Ok(())
     }

@@ -9,16 +9,22 @@ use std::{
 };
 
 use tokio::{sync::oneshot, time::Instant};
+use tokio_util::sync::CancellationToken;
 
 use super::{
-    Broker,
-    batch::{Job, Waiter, WaiterId},
+    checker::Checker,
+    engine::EngineHandle,
+    handler::serves,
+    presence::Presence,
+    records::Records,
     requests::{caller_key, handoff_id, lease_period},
+    views::Views,
+    waits::Waits,
 };
 use crate::{
     contract::{
         error::{Error, Result},
-        limits::millis,
+        limits::{Limits, millis},
         proto::v1::{ErrorReason, ReceiveHandoffRequest, ReceiveHandoffResponse},
     },
     domain::{
@@ -26,12 +32,14 @@ use crate::{
         lifecycle::{Action, Command, Outcome, Terms},
         routing::qualified,
     },
+    engine::{Job, Waiter, WaiterId},
+    storage::Store,
 };
 
 /// A call's stake in a delivery. If the call is dropped, as when its client hangs up, it stops
 /// waiting, and work that it was given goes straight back to the queue.
 struct Claim<'a> {
-    broker: &'a Broker,
+    engine: &'a EngineHandle,
     id: Option<WaiterId>,
     reply: oneshot::Receiver<Result<Outcome>>,
     undelivered: Option<Outcome>,
@@ -40,7 +48,7 @@ struct Claim<'a> {
 impl Claim<'_> {
     fn withdraw(&mut self) {
         if let Some(id) = self.id.take() {
-            self.broker.enqueue(Job::Withdraw(id));
+            self.engine.enqueue(Job::Withdraw(id));
         }
     }
 }
@@ -51,12 +59,26 @@ impl Drop for Claim<'_> {
         self.reply.close();
         if let Some(outcome) = self.undelivered.take().or_else(|| self.reply.try_recv().ok()?.ok())
         {
-            self.broker.take_back(&outcome);
+            Job::take_back(&outcome).into_iter().for_each(|job| self.engine.enqueue(job));
         }
     }
 }
 
-impl Broker {
+pub struct Receiving {
+    pub(super) checker: Arc<Checker>,
+    pub(super) draining: CancellationToken,
+    pub(super) engine: Arc<EngineHandle>,
+    pub(super) limits: Arc<Limits>,
+    pub(super) presence: Arc<Presence>,
+    pub(super) records: Arc<Records>,
+    pub(super) store: Arc<Store>,
+    pub(super) views: Arc<Views>,
+    pub(super) waits: Arc<Waits>,
+}
+
+serves!(receiving: receive_handoff);
+
+impl Receiving {
     pub async fn receive_handoff(
         &self,
         caller: &Arc<Caller>,
@@ -68,8 +90,8 @@ impl Broker {
                 "the operator takes no work: use an agent's token, or act as an agent",
             ));
         }
-        let wait = self.wait(request.wait)?;
-        let mut checks = self.checks(&request.request_id);
+        let wait = self.waits.wait(request.wait)?;
+        let mut checks = self.checker.checks(&request.request_id);
         let period_ms = lease_period(request.lease_period, &mut checks)
             .unwrap_or(millis(self.limits.default_lease));
         checks.finish()?;
@@ -109,7 +131,7 @@ impl Broker {
         asked: (Terms, Option<String>),
         wait: Duration,
     ) -> Result<ReceiveHandoffResponse> {
-        let held = self.visible(caller, ancestor_id).await?;
+        let held = self.records.visible(caller, ancestor_id).await?;
         if !caller.holds(&held) {
             return Err(Error::at(
                 ErrorReason::WrongState,
@@ -155,7 +177,7 @@ impl Broker {
             }
             let pause =
                 until.saturating_duration_since(Instant::now()).min(Duration::from_millis(100));
-            self.at_most(caller, pause, std::future::pending::<()>()).await?;
+            self.waits.at_most(caller, pause, std::future::pending::<()>()).await?;
             if pause.is_zero() || self.draining.is_cancelled() {
                 return Ok(ReceiveHandoffResponse::default());
             }
@@ -172,7 +194,7 @@ impl Broker {
         let (id, reply) = if let Some(handoff_id) = named {
             (
                 None,
-                self.post(Command {
+                self.engine.post(Command {
                     caller: caller.clone(),
                     handoff_id,
                     request_key,
@@ -182,8 +204,8 @@ impl Broker {
         } else {
             self.join_waiters(caller, terms, request_key)
         };
-        let mut claim = Claim { broker: self, id, reply, undelivered: None };
-        let reply = match self.at_most(caller, wait, &mut claim.reply).await? {
+        let mut claim = Claim { engine: &self.engine, id, reply, undelivered: None };
+        let reply = match self.waits.at_most(caller, wait, &mut claim.reply).await? {
             Some(reply) => reply,
             None => {
                 // The loop has the last word, since it may be committing a delivery just now.
@@ -196,7 +218,7 @@ impl Broker {
         let Some(outcome) = &claim.undelivered else {
             return Ok(ReceiveHandoffResponse::default());
         };
-        let delivery = Box::pin(self.delivery(outcome)).await?;
+        let delivery = Box::pin(self.views.delivery(outcome)).await?;
         claim.undelivered = None;
         Ok(ReceiveHandoffResponse { delivery: Some(delivery) })
     }
@@ -211,7 +233,7 @@ impl Broker {
         let agent = qualified(&caller.namespace, &caller.name);
         let id = WaiterId { agent, serial: SERIAL.fetch_add(1, Ordering::Relaxed) };
         let (reply, outcome) = oneshot::channel();
-        self.enqueue(Job::Wait(Waiter {
+        self.engine.enqueue(Job::Wait(Waiter {
             id: id.clone(),
             caller: caller.clone(),
             terms,
@@ -219,15 +241,5 @@ impl Broker {
             reply,
         }));
         (Some(id), outcome)
-    }
-
-    /// Requeues work whose delivery never left the server.
-    pub(super) fn take_back(&self, outcome: &Outcome) {
-        if let Some(lease) = outcome.sequence.filter(|_| outcome.holds_its_lease()) {
-            drop(self.post(Command::by_system(
-                outcome.record.id().to_owned(),
-                Action::Undelivered { lease },
-            )));
-        }
     }
 }

@@ -1,13 +1,11 @@
 //! What many requests share: the key that makes a repeat safe, and the wait.
 
-use std::time::Duration;
-
-use super::Broker;
+use super::outbound::Destination;
 use crate::{
     contract::{
         envelope::Checks,
         error::{Error, Result},
-        limits::{MAX_PERIOD_MS, millis},
+        limits::MAX_PERIOD_MS,
         proto::time::duration_ms,
         text::clip,
     },
@@ -43,52 +41,16 @@ pub fn handoff_id(path: &str, given: &str) -> Result<String> {
     }
 }
 
-pub fn new_id() -> String {
-    uuid::Uuid::now_v7().to_string()
-}
-
-impl Broker {
-    /// Starts the checks of a request that has a request id.
-    pub(super) fn checks(&self, request_id: &str) -> Checks<'_> {
-        let mut checks = Checks::new(&self.limits);
-        checks.key("request_id", request_id);
-        checks
-    }
-
-    pub(super) fn wait(&self, wait: Option<prost_types::Duration>) -> Result<Duration> {
-        let wait_ms = wait.map_or(0, duration_ms);
-        if wait_ms > millis(self.limits.max_wait) {
-            return Err(Error::limit("wait", "max_wait", self.limits.max_wait));
-        }
-        if wait_ms > 0 {
-            self.check_wait_limit()?;
-        }
-        let mut checks = Checks::new(&self.limits);
-        checks.duration("wait", wait, 0..=MAX_PERIOD_MS);
-        checks.finish().map(|()| Duration::from_millis(wait_ms.unsigned_abs()))
-    }
-
-    /// Gives `waiting` up to `wait`, unless the wait is interrupted.
-    pub(super) async fn at_most<T>(
-        &self,
-        caller: &Caller,
-        wait: Duration,
-        waiting: impl Future<Output = T>,
-    ) -> Result<Option<T>> {
-        if wait.is_zero() {
-            return Ok(None);
-        }
-        let _waiting = self.begin_wait();
-        tokio::select! {
-            biased;
-            interrupted = self.interruption(caller) => interrupted.map(|()| None),
-            outcome = tokio::time::timeout(wait, waiting) => Ok(outcome.ok()),
-        }
-    }
-}
-
 /// A lease period that a receiver asked for.
 pub fn lease_period(period: Option<prost_types::Duration>, checks: &mut Checks<'_>) -> Option<i64> {
     checks.duration("lease_period", period, 1_000..=MAX_PERIOD_MS);
     period.map(duration_ms)
+}
+
+pub fn stopping() -> Error {
+    Error::unavailable("the server is stopping")
+}
+
+pub fn check_destination(allowed: &[Destination], url: &str, path: &str) -> Result<()> {
+    Destination::admit(allowed, url).map(drop).map_err(|cause| Error::invalid(path, cause))
 }

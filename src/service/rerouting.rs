@@ -3,8 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::future::try_join_all;
+use tokio_util::sync::CancellationToken;
 
-use super::Broker;
+use super::{engine::EngineHandle, records::Records, registry::LiveRegistry};
 use crate::{
     contract::{error::Result, proto::v1::HandoffState},
     domain::{
@@ -16,41 +17,49 @@ use crate::{
     storage::Filter,
 };
 
-pub async fn run(broker: Arc<Broker>) {
-    let (mut registry, mut done) =
-        (broker.registry.subscribe(), BTreeMap::<String, Arc<NamespaceState>>::new());
-    let following = async {
-        loop {
-            let namespaces = registry.borrow_and_update().namespaces.clone();
-            for (name, namespace_state) in namespaces {
-                if done.get(&name).is_some_and(|old| {
-                    old.agents == namespace_state.agents && old.roles == namespace_state.roles
-                }) {
-                    continue;
-                }
-                while broker.reroute(&name, &namespace_state).await.is_err() {
-                    tokio::time::sleep(Duration::from_secs(1)).await;
-                }
-                done.insert(name, namespace_state);
-            }
-            _ = registry.changed().await;
-        }
-    };
-    broker.draining.run_until_cancelled(following).await;
+pub struct Rerouting {
+    pub(super) draining: CancellationToken,
+    pub(super) engine: Arc<EngineHandle>,
+    pub(super) records: Arc<Records>,
+    pub(super) registry: Arc<LiveRegistry>,
 }
 
-impl Broker {
+impl Rerouting {
+    pub async fn run(self: Arc<Self>) {
+        let (mut registry, mut done) =
+            (self.registry.subscribe(), BTreeMap::<String, Arc<NamespaceState>>::new());
+        let following = async {
+            loop {
+                let namespaces = registry.borrow_and_update().namespaces.clone();
+                for (name, state) in namespaces {
+                    if done
+                        .get(&name)
+                        .is_some_and(|old| old.agents == state.agents && old.roles == state.roles)
+                    {
+                        continue;
+                    }
+                    while self.reroute(&name, &state).await.is_err() {
+                        tokio::time::sleep(Duration::from_secs(1)).await;
+                    }
+                    done.insert(name, state);
+                }
+                _ = registry.changed().await;
+            }
+        };
+        self.draining.run_until_cancelled(following).await;
+    }
+
     async fn reroute(&self, namespace: &str, namespace_state: &NamespaceState) -> Result<()> {
         // Work that is being queued by the old rules must be on disk before it is looked for.
-        _ = self.carry_out(Command::by_system(String::new(), Action::Tick)).await;
+        _ = self.engine.carry_out(Command::by_system(String::new(), Action::Tick)).await;
         let mut filter = Filter {
             states: [HandoffState::Queued.into()].into(),
             ..Filter::tagged(namespace, [])
         };
-        while let Some(page) = self.next_page(&mut filter).await? {
+        while let Some(page) = self.records.next_page(&mut filter).await? {
             let astray = page.iter().filter(|record| is_astray(record, namespace_state));
             try_join_all(astray.map(|record| {
-                self.carry_out(Command::by_system(record.id().to_owned(), Action::Tick))
+                self.engine.carry_out(Command::by_system(record.id().to_owned(), Action::Tick))
             }))
             .await?;
         }

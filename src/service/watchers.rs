@@ -83,3 +83,12 @@ impl Drop for Watch {
         }
     }
 }
+
+impl Watch {
+    /// Keeps `record` current until it has ended or has a question.
+    pub async fn until_ready(&mut self, record: &mut Arc<Record>) {
+        while !record.state().is_ready() {
+            *record = self.after(record).await;
+        }
+    }
+}

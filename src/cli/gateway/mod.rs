@@ -100,7 +100,7 @@ impl Gateway {
             guard.clone().pass_requests(to_server).await?;
             // With its stdin closed, the server has a moment to finish.
             tokio::time::sleep(Duration::from_secs(5)).await;
-            Ok(())
+            Ok::<_, Error>(())
         };
         tokio::select! {
             ended = requests => ended?,

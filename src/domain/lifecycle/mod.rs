@@ -69,7 +69,7 @@ pub struct Env<'a> {
     pub registry: &'a Registry,
     pub breakers: &'a Breakers,
     /// Set if this server exports traces.
-    pub sampler: Option<telemetry::Sampler<'a>>,
+    pub sampler: Option<&'a dyn Sampler>,
 }
 
 impl Env<'_> {

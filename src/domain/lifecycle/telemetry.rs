@@ -12,8 +12,10 @@ use crate::contract::{
     },
 };
 
-/// Says whether a trace is recorded, given its id and the span that it is entered from, if any.
-pub type Sampler<'a> = &'a (dyn Fn(u128, Option<Traceparent>) -> bool + Sync);
+pub trait Sampler: Sync {
+    /// Says whether a trace is recorded, given its id and the span that it is entered from, if any.
+    fn samples(&self, trace_id: u128, parent: Option<Traceparent>) -> bool;
+}
 
 impl Transition<'_> {
     /// Takes note of an event, before it is applied.
@@ -75,9 +77,9 @@ impl Transition<'_> {
         if trace.trace_id.is_empty() {
             trace.trace_id = format!("{trace_id:032x}");
         }
-        if let Some(is_sampled) = self.env.sampler {
+        if let Some(sampler) = self.env.sampler {
             let (span_id, is_sampled) =
-                (self.random.random_range(1..=u64::MAX), is_sampled(trace_id, parent));
+                (self.random.random_range(1..=u64::MAX), sampler.samples(trace_id, parent));
             trace.traceparent = Traceparent { trace_id, span_id, is_sampled }.to_string();
             self.record.parent_span_id = Some(parent.map_or(0, |parent| parent.span_id));
         }

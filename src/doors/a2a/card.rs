@@ -40,7 +40,7 @@ pub fn of(agent: &Agent, door: &Door, url: &str, is_extended: bool) -> Result<Ag
         ],
         "capabilities": {
             "streaming": true,
-            "pushNotifications": door.broker.can_push(),
+            "pushNotifications": door.services.outbox.can_push(),
             "extendedAgentCard": true,
             "extensions": [{
                 "uri": EXTENSION,

@@ -23,7 +23,7 @@ use crate::{contract::error::Error, domain::auth::Caller, doors::ingress::Door};
 struct Service(Door);
 
 pub fn routes(door: Door) -> Routes {
-    let max_bytes = door.broker.limits.max_message_bytes;
+    let max_bytes = door.services.limits.max_message_bytes;
     Routes::new(
         A2aServiceServer::new(Service(door))
             .accept_compressed(Gzip)
@@ -34,7 +34,7 @@ pub fn routes(door: Door) -> Routes {
 impl Service {
     async fn open<M>(&self, request: Request<M>, tenant: fn(&M) -> &str) -> Answer<(Arc<Call>, M)> {
         let (metadata, mut extensions, message) = request.into_parts();
-        let (headers, broker) = (metadata.into_headers(), &self.0.broker);
+        let (headers, services) = (metadata.into_headers(), &self.0.services);
         let version = headers.get("a2a-version").and_then(|version| version.to_str().ok());
         check_a2a_version(
             &version
@@ -45,10 +45,11 @@ impl Service {
         let caller: Arc<Caller> =
             extensions.remove().ok_or_else(|| Error::internal("a call passed no gate"))?;
         let agent = match tenant(&message) {
-            "" => broker
+            "" => services
+                .queries
                 .only_fellow(&caller)
                 .ok_or_else(|| Error::invalid("tenant", "must name the agent"))?,
-            name => broker.agent_on_card(Some(&caller), name).await?.name.clone(),
+            name => services.queries.agent_on_card(Some(&caller), name).await?.name.clone(),
         };
         Ok((
             Arc::new(Call {

@@ -1,4 +1,4 @@
-//! A2A's eleven methods, as calls to the broker.
+//! A2A's eleven methods, as calls to the services.
 
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ use crate::{
     },
     domain::stored::PushTarget,
     doors::ingress::add_trace,
-    service::Broker,
+    service::Services,
 };
 
 pub type Events = BoxStream<'static, Answer<StreamResponse>>;
@@ -37,12 +37,12 @@ fn history_length(length: Option<i32>) -> Answer<Option<i32>> {
 }
 
 impl Call {
-    fn broker(&self) -> &Arc<Broker> {
-        &self.door.broker
+    fn services(&self) -> &Arc<Services> {
+        &self.door.services
     }
 
     async fn task(&self, id: &str) -> Answer<Snapshot> {
-        Ok(self.broker().task(&self.caller, &self.agent, id).await?)
+        Ok(self.services().queries.task(&self.caller, &self.agent, id).await?)
     }
 
     pub async fn send_message(
@@ -54,13 +54,13 @@ impl Call {
         let is_immediate =
             configuration.is_some_and(|given| given.return_immediately == Some(true));
         if !is_immediate {
-            self.broker().check_task_wait_limit()?;
+            self.services().queries.check_task_wait_limit()?;
         }
         let id = self.take(request).await?.id;
         let snapshot = if is_immediate {
             self.task(&id).await?
         } else {
-            self.broker().task_when_ready(&self.caller, &id).await?
+            self.services().queries.task_when_ready(&self.caller, &id).await?
         };
         Ok(SendMessageResponse::Task(snapshot.task(length)?))
     }
@@ -71,7 +71,7 @@ impl Call {
     ) -> Answer<Events> {
         let length =
             history_length(request.configuration.as_ref().and_then(|given| given.history_length))?;
-        self.broker().check_task_wait_limit()?;
+        self.services().queries.check_task_wait_limit()?;
         let taken = self.take(request).await?;
         let mut snapshot = self.task(&taken.id).await?;
         // The stream starts where the message left the task, so that a quick worker's progress is in it.
@@ -116,7 +116,7 @@ impl Call {
             after_sequence: snapshot.handoff.last_sequence,
             view: 0,
         };
-        let events = self.broker().stream_progress(&self.caller, request).await?;
+        let events = self.services().queries.stream_progress(&self.caller, request).await?;
         let batches = stream::try_unfold(
             Some((self, events, Updates::after(&snapshot))),
             move |open| async move {
@@ -152,12 +152,13 @@ impl Call {
                     tokio::task::spawn_blocking(move || send_in(&request, &sender, &agent));
                 let mut send = reading.await.map_err(Error::internal)??;
                 add_trace(&mut send, &self.headers);
-                self.broker().send_handoff(&self.caller, send).await?.handoff
+                self.services().sending.send_handoff(&self.caller, send).await?.handoff
             }
         }
         .unwrap_or_default();
         if let Some(target) = target {
-            self.broker()
+            self.services()
+                .outbox
                 .set_push_target(
                     &self.caller,
                     &self.agent,
@@ -190,7 +191,7 @@ impl Call {
             parts: turn.parts,
             ..Default::default()
         };
-        Ok(self.broker().provide_input(&self.caller, request).await?.handoff)
+        Ok(self.services().sending.provide_input(&self.caller, request).await?.handoff)
     }
 
     pub async fn get_task(self: Arc<Self>, request: GetTaskRequest) -> Answer<Task> {
@@ -223,7 +224,8 @@ impl Call {
             request.status_timestamp_after.map_or(i64::MIN, |time| time.timestamp_millis());
         let wanted = request.status.filter(|state| *state != TaskState::Unspecified);
         let handoffs = self
-            .broker()
+            .services()
+            .queries
             .tasks(&self.caller, &self.agent, request.context_id.unwrap_or_default())
             .await?;
         let matching = handoffs
@@ -250,7 +252,7 @@ impl Call {
             bytes += snapshot.handoff.encoded_len()
                 + snapshot.streamed.iter().map(|artifact| artifact.encoded_len()).sum::<usize>();
             if page.tasks.len() == page_size as usize
-                || (bytes > self.broker().limits.max_message_bytes / 2 && !page.tasks.is_empty())
+                || (bytes > self.services().limits.max_message_bytes / 2 && !page.tasks.is_empty())
             {
                 page.next_page_token = token;
                 break;
@@ -268,7 +270,7 @@ impl Call {
     pub async fn cancel_task(self: Arc<Self>, request: CancelTaskRequest) -> Answer<Task> {
         let id = self.task(&request.id).await?.handoff.id;
         let cancel = v1::CancelHandoffRequest { handoff_id: id.clone(), ..Default::default() };
-        match self.broker().cancel_handoff(&self.caller, cancel).await {
+        match self.services().sending.cancel_handoff(&self.caller, cancel).await {
             Err(error) if error.reason() == ErrorReason::WrongState => {
                 Err(A2AError::task_not_cancelable(&id).into())
             }
@@ -278,7 +280,7 @@ impl Call {
     }
 
     fn require_pushes(&self) -> Answer<()> {
-        if self.broker().can_push() {
+        if self.services().outbox.can_push() {
             Ok(())
         } else {
             Err(A2AError::push_notification_not_supported().into())
@@ -287,12 +289,12 @@ impl Call {
 
     fn push_target(&self, config: &TaskPushNotificationConfig) -> Answer<PushTarget> {
         self.require_pushes()?;
-        Ok(self.broker().push_target(config)?)
+        Ok(self.services().outbox.push_target(config)?)
     }
 
     async fn push_configs(&self, task_id: &str) -> Answer<Vec<TaskPushNotificationConfig>> {
         self.require_pushes()?;
-        Ok(self.broker().push_configs(&self.caller, &self.agent, task_id).await?)
+        Ok(self.services().outbox.push_configs(&self.caller, &self.agent, task_id).await?)
     }
 
     pub async fn create_push_config(
@@ -302,7 +304,8 @@ impl Call {
         self.push_configs(&config.task_id).await?;
         let target = self.push_target(&config)?;
         let id = target.id.clone();
-        self.broker()
+        self.services()
+            .outbox
             .set_push_target(&self.caller, &self.agent, &config.task_id, &id, Some(target))
             .await?;
         self.get_push_config(GetTaskPushNotificationConfigRequest {
@@ -348,7 +351,8 @@ impl Call {
     ) -> Answer<()> {
         self.require_pushes()?;
         Ok(self
-            .broker()
+            .services()
+            .outbox
             .set_push_target(&self.caller, &self.agent, &request.task_id, &request.id, None)
             .await?)
     }
@@ -357,7 +361,7 @@ impl Call {
         self: Arc<Self>,
         _: GetExtendedAgentCardRequest,
     ) -> Answer<AgentCard> {
-        let agent = self.broker().agent_on_card(Some(&self.caller), &self.agent).await?;
+        let agent = self.services().queries.agent_on_card(Some(&self.caller), &self.agent).await?;
         Ok(card::of(&agent, &self.door, &self.url, true)?)
     }
 }

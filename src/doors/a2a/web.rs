@@ -57,7 +57,7 @@ async fn public_card(door: Door, name: String, request: Request) -> error::Resul
         }
         caller => Some(caller?),
     };
-    let agent = door.broker.agent_on_card(caller.as_deref(), &name).await?;
+    let agent = door.services.queries.agent_on_card(caller.as_deref(), &name).await?;
     let card = card::of(&agent, &door, &door.site.url_for(&head), false)?;
     let card = a2a_pb::protojson_conv::to_value(&card).map_err(Error::internal)?;
     let tag = format!("\"{}\"", hex::encode(&secret_hash(&card.to_string())[..12]));
@@ -75,7 +75,7 @@ async fn pass(door: Door, bindings: Router, request: Request) -> error::Result<R
     let caller = door.caller(&head).await?;
     let path = head.uri.path().trim_start_matches("/a2a/");
     let (agent, method) = path.split_once('/').unwrap_or((path, ""));
-    let agent = door.broker.agent_on_card(Some(&caller), agent).await?.name.clone();
+    let agent = door.services.queries.agent_on_card(Some(&caller), agent).await?.name.clone();
     let is_new_work = head.method == Method::POST && !method.starts_with("tasks");
     let inner = format!("/{method}?{}", head.uri.query().unwrap_or_default());
     let call = Call {

@@ -9,7 +9,7 @@ use crate::contract::{
 };
 
 /// No request has an id, so a second press is told that the matter is settled.
-pub async fn act(Visit { broker, caller, frame, id, fields, .. }: Visit) -> Result<Response> {
+pub async fn act(Visit { services, caller, frame, id, fields, .. }: Visit) -> Result<Response> {
     let (handoff_id, note, mut next) = (id, fields.get("note").replace("\r\n", "\n"), frame.path);
     match fields.get("action") {
         action @ ("approve" | "deny") => {
@@ -20,7 +20,7 @@ pub async fn act(Visit { broker, caller, frame, id, fields, .. }: Visit) -> Resu
                 note,
                 ..Default::default()
             };
-            broker.decide_approval(&caller, request).await?;
+            services.approvals.decide_approval(&caller, request).await?;
         }
         action @ ("answer" | "take") => {
             let accept_draft = action == "take";
@@ -34,10 +34,11 @@ pub async fn act(Visit { broker, caller, frame, id, fields, .. }: Visit) -> Resu
                 accept_draft,
                 ..Default::default()
             };
-            broker.provide_input(&caller, request).await?;
+            services.sending.provide_input(&caller, request).await?;
         }
         "redrive" => {
-            let redriven = broker
+            let redriven = services
+                .sending
                 .redrive_handoff(
                     &caller,
                     RedriveHandoffRequest { handoff_id, ..Default::default() },
@@ -46,7 +47,8 @@ pub async fn act(Visit { broker, caller, frame, id, fields, .. }: Visit) -> Resu
             next = format!("/console/handoffs/{}", redriven.handoff.unwrap_or_default().id);
         }
         "dismiss" => {
-            _ = broker
+            _ = services
+                .sending
                 .dismiss_handoff(
                     &caller,
                     DismissHandoffRequest { handoff_id, note, ..Default::default() },
@@ -54,7 +56,8 @@ pub async fn act(Visit { broker, caller, frame, id, fields, .. }: Visit) -> Resu
                 .await?
         }
         "cancel" => {
-            _ = broker
+            _ = services
+                .sending
                 .cancel_handoff(
                     &caller,
                     CancelHandoffRequest { handoff_id, note, ..Default::default() },

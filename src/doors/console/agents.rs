@@ -14,7 +14,7 @@ struct AgentsPage {
     more: String,
 }
 
-pub async fn show(Visit { broker, caller, frame, fields, .. }: Visit) -> Result<Response> {
+pub async fn show(Visit { services, caller, frame, fields, .. }: Visit) -> Result<Response> {
     fields.allow(&["page"])?;
     let request = ListAgentsRequest {
         page_size: 100,
@@ -22,6 +22,6 @@ pub async fn show(Visit { broker, caller, frame, fields, .. }: Visit) -> Result<
         ..Default::default()
     };
     let ListAgentsResponse { agents, next_page_token } =
-        broker.list_agents(&caller, request).await?;
+        services.administration.list_agents(&caller, request).await?;
     render(&AgentsPage { frame, agents, more: fields.at_page(&next_page_token) })
 }

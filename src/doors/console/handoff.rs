@@ -42,14 +42,14 @@ struct Meter {
     limit: Option<u64>,
 }
 
-pub async fn show(Visit { broker, caller, frame, id, fields, .. }: Visit) -> Result<Response> {
+pub async fn show(Visit { services, caller, frame, id, fields, .. }: Visit) -> Result<Response> {
     fields.allow(&["after"])?;
     let Inspection { mut handoff, tree, is_whole_tree, events, chain } =
-        broker.inspect(&caller, &id, fields.number("after")?).await?;
+        services.queries.inspect(&caller, &id, fields.number("after")?).await?;
     let envelope =
         handoff.envelope.take().map(|envelope| packet::write_message(&envelope)).transpose()?;
     render(&HandoffPage {
-        is_sender: broker.acts_as_sender(&caller, &handoff.id).await?,
+        is_sender: services.queries.acts_as_sender(&caller, &handoff.id).await?,
         timeline: Timeline::new(tree, frame.now_ms),
         later: events
             .last()

@@ -22,7 +22,7 @@ struct ListPage {
     older: String,
 }
 
-pub async fn show(Visit { broker, caller, frame, fields, .. }: Visit) -> Result<Response> {
+pub async fn show(Visit { services, caller, frame, fields, .. }: Visit) -> Result<Response> {
     fields.allow(&[&FILTERS[..], &["id", "page"]].concat())?;
     if !fields.get("id").is_empty() {
         let id = uuid::Uuid::try_parse(fields.get("id"))
@@ -52,7 +52,7 @@ pub async fn show(Visit { broker, caller, frame, fields, .. }: Visit) -> Result<
         request.labels.insert(key.trim().into(), value.trim().into());
     }
     let ListHandoffsResponse { handoffs, next_page_token } =
-        broker.list_handoffs(&caller, request).await?;
+        services.queries.list_handoffs(&caller, request).await?;
     let is_filtered = FILTERS.iter().any(|name| !fields.get(name).is_empty());
     render(&ListPage {
         older: fields.at_page(&next_page_token),

@@ -37,7 +37,7 @@ struct LoginPage {
 pub async fn caller(door: &Door, head: &Parts) -> Result<(Arc<Caller>, String)> {
     let presented = door.presented(head)?;
     if let Some(bearer) = presented.bearer {
-        return Ok((door.broker.authenticate(presented).await?, bearer.to_owned()));
+        return Ok((door.services.identity.authenticate(presented).await?, bearer.to_owned()));
     }
     let headers =
         head.headers.get_all(header::COOKIE).iter().filter_map(|value| value.to_str().ok());
@@ -45,7 +45,7 @@ pub async fn caller(door: &Door, head: &Parts) -> Result<(Arc<Caller>, String)> 
         .flat_map(|cookies| cookies.split(';'))
         .find_map(|cookie| cookie.trim().strip_prefix(COOKIE));
     let cookie = cookie.ok_or_else(|| Error::unauthenticated(""))?;
-    Ok((door.broker.resume_login(cookie).await?, cookie.to_owned()))
+    Ok((door.services.logins.resume_login(cookie).await?, cookie.to_owned()))
 }
 
 /// The login form, in place of the page that was asked for.
@@ -73,7 +73,7 @@ pub async fn show(State(door): State<Door>, head: Parts) -> Response {
     }
     let logging_in = async {
         door.presented(&head)?;
-        door.broker.log_in_by_link(fields.get("link")).await
+        door.services.logins.log_in_by_link(fields.get("link")).await
     };
     match logging_in.await {
         // After a redirect, a browser that came from another site would withhold a strict cookie.
@@ -101,7 +101,7 @@ pub async fn by_token(State(door): State<Door>, request: Request) -> Response {
                 namespace,
                 ..door.presented(&head)?
             };
-            door.broker.log_in(&*door.broker.authenticate(presented).await?)
+            door.services.logins.log_in(&*door.services.identity.authenticate(presented).await?)
         };
         Ok(match logging_in.await {
             Ok(pass) => (
@@ -121,7 +121,7 @@ fn cookie(door: &Door, head: &Parts, pass: &str) -> [(header::HeaderName, String
 }
 
 pub async fn log_out(visit: Visit) -> Result<Response> {
-    visit.broker.log_out(&visit.caller, &visit.credential).await?;
+    visit.services.logins.log_out(&visit.caller, &visit.credential).await?;
     let cleared = [(header::SET_COOKIE, format!("{COOKIE}; {ATTRIBUTES}; Max-Age=0"))];
     Ok((cleared, Redirect::to("/console/login")).into_response())
 }

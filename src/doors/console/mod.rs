@@ -1,4 +1,4 @@
-//! The console: pages rendered on the server, from the same broker calls as every other door.
+//! The console: pages rendered on the server, from the same calls as every other door.
 
 mod actions;
 mod agents;

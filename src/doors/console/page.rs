@@ -26,14 +26,14 @@ use crate::{
     },
     domain::auth::{Caller, secret_hash},
     doors::ingress::{Door, http_errors},
-    service::Broker,
+    service::Services,
 };
 
 /// Longer text is cut, so that a page stays quick to draw.
 pub const MAX_SHOWN_BYTES: usize = 64 << 10;
 
 pub struct Visit {
-    pub broker: Arc<Broker>,
+    pub services: Arc<Services>,
     pub caller: Arc<Caller>,
     /// The cookie, or a bearer token.
     pub credential: String,
@@ -86,12 +86,12 @@ where
                 namespace: caller.namespace.clone(),
                 path: head.uri.path().to_owned(),
                 csrf: hex::encode(secret_hash(&format!("form {credential}"))),
-                now_ms: door.broker.now_ms(),
+                now_ms: door.services.clock.now_ms(),
                 may_approve: caller.has(Right::Approve),
                 is_administrator: caller.is_administrator(),
             };
             let answered = door.with_body(head, body, false, |head, body| {
-                let (broker, frame) = (door.broker.clone(), frame.clone());
+                let (services, frame) = (door.services.clone(), frame.clone());
                 async move {
                     let is_post = head.method == Method::POST;
                     let fields = Fields::of(if is_post {
@@ -111,7 +111,7 @@ where
                         ));
                     }
                     let id = frame.path.rsplit('/').next().unwrap_or_default().to_owned();
-                    answer(Visit { broker, caller, credential, frame, id, fields }).await
+                    answer(Visit { services, caller, credential, frame, id, fields }).await
                 }
             });
             answered.await.unwrap_or_else(|error| failure(frame, error))

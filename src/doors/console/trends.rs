@@ -30,13 +30,13 @@ struct TrendsPage {
     tables: [(&'static str, Vec<Vec<String>>); 4],
 }
 
-pub async fn show(Visit { broker, caller, frame, fields, .. }: Visit) -> Result<Response> {
+pub async fn show(Visit { services, caller, frame, fields, .. }: Visit) -> Result<Response> {
     fields.allow(&["window"])?;
     let window = WINDOWS.into_iter().find(|(name, _)| ["", name].contains(&fields.get("window")));
     let (window, hours) =
         window.ok_or_else(|| Error::invalid("window", "must be 1h, 24h, 7d or 30d"))?;
     let request = GetStatisticsRequest { window: Some(duration(hours * 3_600_000)) };
-    let all = broker.get_statistics(&caller, request).await?;
+    let all = services.monitoring.get_statistics(&caller, request).await?;
     let total = all.total.clone().unwrap_or_default();
     let figures = [
         ("Ended", grouped(total.handoffs)),

@@ -12,7 +12,7 @@ use crate::{
         proto::{v1::*, wording},
     },
     domain::auth::Caller,
-    service::Broker,
+    service::Services,
 };
 
 const SHOWN: u32 = 20;
@@ -34,11 +34,12 @@ struct WaitingPage {
     dead_letters: Pile<(Handoff, bool)>,
 }
 
-pub async fn show(Visit { broker, caller, frame, fields, .. }: Visit) -> Result<Response> {
+pub async fn show(Visit { services, caller, frame, fields, .. }: Visit) -> Result<Response> {
     fields.allow(&[])?;
     let mut approvals = None;
     if caller.has(Right::Approve) || caller.has(Right::Observe) {
-        let listed = broker
+        let listed = services
+            .approvals
             .list_approvals(
                 &caller,
                 ListApprovalsRequest { page_size: SHOWN, ..Default::default() },
@@ -51,21 +52,24 @@ pub async fn show(Visit { broker, caller, frame, fields, .. }: Visit) -> Result<
         ListHandoffsRequest { states: vec![HandoffState::NeedsInput.into()], ..Default::default() };
     let dead = ListHandoffsRequest { dead_letters: true, ..Default::default() };
     let (questions, dead_letters) =
-        (pile(&broker, &caller, asking).await?, pile(&broker, &caller, dead).await?);
+        (pile(&services, &caller, asking).await?, pile(&services, &caller, dead).await?);
     render(&WaitingPage { frame, approvals, questions, dead_letters })
 }
 
 async fn pile(
-    broker: &Broker,
+    services: &Services,
     caller: &Arc<Caller>,
     filter: ListHandoffsRequest,
 ) -> Result<Pile<(Handoff, bool)>> {
-    let listed =
-        broker.list_handoffs(caller, ListHandoffsRequest { page_size: SHOWN, ..filter }).await?;
+    let listed = services
+        .queries
+        .list_handoffs(caller, ListHandoffsRequest { page_size: SHOWN, ..filter })
+        .await?;
     let mut items = Vec::new();
     for Handoff { id, .. } in listed.handoffs {
-        let is_sender = broker.acts_as_sender(caller, &id).await?;
-        let status = broker
+        let is_sender = services.queries.acts_as_sender(caller, &id).await?;
+        let status = services
+            .queries
             .get_status(caller, GetStatusRequest { handoff_id: id, ..Default::default() })
             .await?;
         items.extend(status.handoff.map(|handoff| (handoff, is_sender)));

@@ -24,7 +24,7 @@ use crate::{
         reflection::is_rpc,
     },
     doors::ingress::{Peer, Trust, grpc_errors::status},
-    service::Broker,
+    service::Services,
 };
 
 const NEW_WORK: [&str; 4] = [
@@ -36,7 +36,7 @@ const NEW_WORK: [&str; 4] = [
 
 #[derive(Clone)]
 pub struct Gate<S> {
-    pub broker: Arc<Broker>,
+    pub services: Arc<Services>,
     pub trust: Trust,
     pub inner: S,
 }
@@ -74,7 +74,7 @@ where
         let gate = std::mem::replace(self, unpolled);
         let (uri, started) = (request.uri().clone(), Instant::now());
         let deadline = timeout(request.headers()).and_then(|timeout| started.checked_add(timeout));
-        let broker = gate.broker.clone();
+        let services = gate.services.clone();
         Box::pin(async move {
             // tonic keeps the deadline too, a moment later, but reports it as CANCELLED.
             let passed = match deadline {
@@ -89,7 +89,7 @@ where
             let code = Status::from_header_map(response.headers())
                 .map_or(Code::Ok, |failure| failure.code());
             let (method, elapsed) = (method_name(uri.path()), started.elapsed());
-            broker.metrics.call("grpc", method, format!("{code:?}"), elapsed);
+            services.metrics.call("grpc", method, format!("{code:?}"), elapsed);
             tracing::debug!(method = uri.path(), ?code, elapsed_ms = elapsed.as_millis(), "call");
             Ok(response)
         })
@@ -100,19 +100,28 @@ impl<S: Service<Request<Body>, Response = Response<Body>>> Gate<S> {
     async fn pass(mut self, request: Request<Body>) -> Result<Result<Response<Body>, S::Error>> {
         let (mut head, body) = request.into_parts();
         let peer = head.extensions.remove::<Peer>().unwrap_or_default();
-        let caller = self.broker.authenticate(self.trust.presented(&peer, &head.headers)?).await?;
+        let caller = self
+            .services
+            .identity
+            .authenticate(self.trust.presented(&peer, &head.headers)?)
+            .await?;
         tracing::debug!(method = head.uri.path(), caller.namespace, caller.name, "caller");
         head.extensions.insert(caller);
         let is_new_work = NEW_WORK.contains(&head.uri.path());
         // Reflection's requests come as a stream, which may wait for the response's head.
         let (bytes, body) = if !head.uri.path().starts_with("/grpc.") {
-            measure(body, if is_new_work { 0 } else { 1024 }, self.broker.limits.max_envelope_bytes)
-                .await
+            measure(
+                body,
+                if is_new_work { 0 } else { 1024 },
+                self.services.limits.max_envelope_bytes,
+            )
+            .await
         } else {
             (0, body)
         };
         let response = self
-            .broker
+            .services
+            .admission
             .admit(is_new_work, bytes, self.inner.call(Request::from_parts(head, body)))
             .await?;
         let failure =
@@ -121,7 +130,7 @@ impl<S: Service<Request<Body>, Response = Response<Body>>> Gate<S> {
             return Err(Error::limit(
                 "",
                 "max_message_bytes",
-                self.broker.limits.max_message_bytes,
+                self.services.limits.max_message_bytes,
             )
             .within("the request"));
         }

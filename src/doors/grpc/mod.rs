@@ -1,4 +1,4 @@
-//! The gRPC door: translates calls to the broker's methods, and its errors to statuses.
+//! The gRPC door: translates calls to the services' methods, and its errors to statuses.
 
 pub mod codec;
 mod gate;
@@ -26,7 +26,7 @@ use crate::{
         proto::CONTRACT,
     },
     doors::ingress::{Connection, Door},
-    service::Broker,
+    service::Services,
 };
 
 mod generated {
@@ -49,7 +49,7 @@ const MAX_STREAMS_PER_CONNECTION: u32 = 20_000;
 
 /// Serves until `stop`, and then until the calls under way have ended.
 pub async fn serve(
-    Door { broker, trust, .. }: Door,
+    Door { services, trust, .. }: Door,
     other_doors: Routes,
     connections: impl Stream<Item = Connection>,
     max_connection_age: Duration,
@@ -64,17 +64,17 @@ pub async fn serve(
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let max_bytes = broker.limits.max_message_bytes;
+    let max_bytes = services.limits.max_message_bytes;
     macro_rules! door {
         ($server:ident) => {
-            $server::new(Binding(broker.clone()))
+            $server::new(Binding(services.clone()))
                 .accept_compressed(Gzip)
                 .send_compressed(Gzip)
                 .max_decoding_message_size(max_bytes)
         };
     }
     let incoming = connections.map(Ok::<_, std::io::Error>);
-    let gated = broker.clone();
+    let gated = services.clone();
     Server::builder()
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
         // With no grace period set, tonic sends a GOAWAY and lets the calls under way finish.
@@ -83,7 +83,7 @@ pub async fn serve(
         // Long polls are often canceled, which is no sign of an attack.
         .http2_max_pending_accept_reset_streams(Some(1024))
         .layer(tower::layer::layer_fn(move |inner| Gate {
-            broker: gated.clone(),
+            services: gated.clone(),
             trust: trust.clone(),
             inner,
         }))
@@ -94,14 +94,18 @@ pub async fn serve(
         .add_service(door!(HandoffServiceServer))
         .add_service(door!(AgentServiceServer))
         .add_service(door!(AdminServiceServer))
-        .serve_with_incoming_shutdown(incoming, follow_health(&broker, reporter, &stop))
+        .serve_with_incoming_shutdown(incoming, follow_health(&services, reporter, &stop))
         .await
         .map_err(|error| Error::local("the server failed", error))
 }
 
-/// Keeps the health service in step with the broker until `stop`.
-async fn follow_health(broker: &Broker, mut reporter: HealthReporter, stop: &CancellationToken) {
-    let mut health = broker.readiness();
+/// Keeps the health service in step with the services until `stop`.
+async fn follow_health(
+    services: &Services,
+    mut reporter: HealthReporter,
+    stop: &CancellationToken,
+) {
+    let mut health = services.health.readiness();
     while let Some(Ok(())) = stop.run_until_cancelled(health.changed()).await {
         let is_healthy = *health.borrow_and_update();
         report(&reporter, is_healthy).await;

@@ -1,4 +1,4 @@
-//! Each RPC goes to the broker's method of the same name.
+//! Each RPC goes to the services' method of the same name.
 
 use std::sync::Arc;
 
@@ -12,14 +12,14 @@ use super::generated::{
 use crate::{
     contract::{
         error::Error,
-        proto::{rpcs::unary_rpcs, v1::*},
+        proto::{rpcs::for_each_service, v1::*},
     },
     domain::auth::Caller,
     doors::ingress::grpc_errors::status,
-    service::Broker,
+    service::{Request as _, Services},
 };
 
-pub struct Binding(pub Arc<Broker>);
+pub struct Binding(pub Arc<Services>);
 
 fn open<M>(request: Request<M>) -> Result<(Arc<Caller>, M), Status> {
     let (_, mut extensions, message) = request.into_parts();
@@ -29,36 +29,26 @@ fn open<M>(request: Request<M>) -> Result<(Arc<Caller>, M), Status> {
 }
 
 macro_rules! implement {
-    (HandoffService: $($rpcs:tt)*) => {
-        implement! { HandoffService stream_progress(StreamProgressStream, StreamProgressRequest, StreamProgressResponse) $($rpcs)* }
-    };
-    (AdminService: $($rpcs:tt)*) => {
-        implement! { AdminService export_audit(ExportAuditStream, ExportAuditRequest, ExportAuditResponse) $($rpcs)* }
-    };
-    ($service:ident $method:ident($stream:ident, $request:ty, $response:ty) $($rpcs:tt)*) => {
-        implement! { @ $service {
-            type $stream = BoxStream<'static, Result<$response, Status>>;
-
-            async fn $method(&self, request: Request<$request>) -> Result<Response<Self::$stream>, Status> {
-                let (caller, request) = open(request)?;
-                let stream = self.0.$method(&caller, request).await.map_err(status)?;
-                Ok(Response::new(stream.map_err(status).boxed()))
-            }
-        } $($rpcs)* }
-    };
-($service:ident: $($rpcs:tt)*) => { implement! { @ $service {} $($rpcs)* } };
-    (@ $service:ident { $($streams:tt)* } $($method:ident($rpc:ident, $request:ty, $response:ty) $key:tt $wait:tt;)*) => {
+    ($service:ident:
+        unary { $($method:ident($rpc:ident, $request:ty, $response:ty) $key:tt $wait:tt;)* }
+        streams { $($streaming:ident($stream:ident, $opening:ty, $item:ty);)* }
+    ) => {
         #[tonic::async_trait]
         impl $service for Binding {
-            $($streams)*
             $(async fn $method(&self, request: Request<$request>) -> Result<Response<$response>, Status> {
                 let (caller, request) = open(request)?;
-                self.0.$method(&caller, request).await.map(Response::new).map_err(status)
+                request.handle(&self.0, &caller).await.map(Response::new).map_err(status)
+            })*
+
+            $(type $stream = BoxStream<'static, Result<$item, Status>>;
+
+            async fn $streaming(&self, request: Request<$opening>) -> Result<Response<Self::$stream>, Status> {
+                let (caller, request) = open(request)?;
+                let stream = request.handle(&self.0, &caller).await.map_err(status)?;
+                Ok(Response::new(stream.map_err(status).boxed()))
             })*
         }
     };
 }
 
-unary_rpcs!(HandoffService, implement);
-unary_rpcs!(AgentService, implement);
-unary_rpcs!(AdminService, implement);
+for_each_service!(implement);

@@ -19,14 +19,14 @@ use crate::{
     },
     domain::auth::Caller,
     doors::ingress::{Door, http_errors},
-    service::Broker,
+    service::Services,
 };
 
 /// A larger body is parsed off the threads that serve calls.
 const INLINE_BYTES: usize = 16 << 10;
 
 pub struct Call {
-    pub broker: Arc<Broker>,
+    pub services: Arc<Services>,
     pub caller: Arc<Caller>,
     /// The handoff in the path, if there is one.
     pub id: String,
@@ -67,13 +67,13 @@ impl Door {
         answer: fn(Call) -> Answer,
     ) -> Result<Response> {
         let (head, body) = request.into_parts();
-        let (broker, caller) = (self.broker.clone(), self.caller(&head).await?);
+        let (services, caller) = (self.services.clone(), self.caller(&head).await?);
         let is_new_work = head.uri.path() == "/v1/handoff";
         self.with_body(head, body, is_new_work, |head, body| async move {
             let body =
                 decode(&body).ok_or_else(|| Error::invalid("", "the body is not UTF-8 text"))?;
             let query = head.uri.query().unwrap_or_default().to_owned();
-            answer(Call { broker, caller, id, body, query, headers: head.headers }).await
+            answer(Call { services, caller, id, body, query, headers: head.headers }).await
         })
         .await
     }
@@ -119,7 +119,12 @@ impl Call {
                 "is required, unless the lease token is the bearer token",
             ));
         }
-        if !self.broker.handoff_under(&self.caller, &token)?.eq_ignore_ascii_case(&self.id) {
+        if !self
+            .services
+            .identity
+            .handoff_under(&self.caller, &token)?
+            .eq_ignore_ascii_case(&self.id)
+        {
             return Err(Error::denied("the lease is on another handoff"));
         }
         Ok(token)

@@ -1,4 +1,4 @@
-//! The HTTP door: JSON packets in, the broker's calls, JSON out. `openapi.json` describes it.
+//! The HTTP door: JSON packets in, the services' calls, JSON out. `openapi.json` describes it.
 
 mod call;
 
@@ -113,17 +113,18 @@ async fn count(State(door): State<Door>, request: Request, next: Next) -> Respon
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
     let route = route.as_ref().map_or("other", MatchedPath::as_str);
-    door.broker.metrics.call("http", route, response.status().as_str().into(), started.elapsed());
+    door.services.metrics.call("http", route, response.status().as_str().into(), started.elapsed());
     response
 }
 
 async fn metrics(call: Call) -> Result<Response> {
     const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    Ok(([(CONTENT_TYPE, OPEN_METRICS)], call.broker.scrape(&call.caller).await?).into_response())
+    Ok(([(CONTENT_TYPE, OPEN_METRICS)], call.services.monitoring.scrape(&call.caller).await?)
+        .into_response())
 }
 
-async fn readiness(State(Door { broker, .. }): State<Door>) -> (StatusCode, &'static str) {
-    if *broker.readiness().borrow() {
+async fn readiness(State(Door { services, .. }): State<Door>) -> (StatusCode, &'static str) {
+    if *services.health.readiness().borrow() {
         (StatusCode::OK, "ready\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "not ready\n")

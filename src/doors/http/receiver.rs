@@ -41,7 +41,7 @@ pub async fn receive(call: Call) -> Result<Response> {
         request_id: call.idempotency_key()?,
         ..Default::default()
     };
-    match call.broker.receive_handoff(&call.caller, request).await?.delivery {
+    match call.services.receiving.receive_handoff(&call.caller, request).await?.delivery {
         Some(delivery) => ok(&json_views::delivery(&delivery)?),
         None => Ok(StatusCode::NO_CONTENT.into_response()),
     }
@@ -61,7 +61,7 @@ pub async fn acknowledge(mut call: Call) -> Result<Response> {
             format!("is not the caller, {}", call.caller.name),
         ));
     }
-    let (broker, caller, request_id) = (&call.broker, &call.caller, call.idempotency_key()?);
+    let (services, caller, request_id) = (&call.services, &call.caller, call.idempotency_key()?);
     let (estimate, is_rejection) = match &answer {
         Answer::Accept(acceptance) => (acceptance.estimated_completion_time, false),
         Answer::Reject(_) => (None, true),
@@ -71,7 +71,7 @@ pub async fn acknowledge(mut call: Call) -> Result<Response> {
     };
     // Before the receive, which would leave an offer open that nobody knows of.
     let acknowledgment = Acknowledgment { answer: Some(answer) };
-    check_acknowledgment(&acknowledgment, Checks::new(&broker.limits))?;
+    check_acknowledgment(&acknowledgment, Checks::new(&services.limits))?;
     let mut offer = None;
     let lease_token = if caller.lease().is_some() || !call.header("Baton-Lease")?.is_empty() {
         call.lease_token()?
@@ -79,7 +79,7 @@ pub async fn acknowledge(mut call: Call) -> Result<Response> {
         // Receives share one space of keys, so this one's is made the handoff's own.
         let request_id =
             if request_id.is_empty() { String::new() } else { format!("{}/{request_id}", call.id) };
-        let received = broker.receive_handoff(
+        let received = services.receiving.receive_handoff(
             caller,
             ReceiveHandoffRequest { handoff_id: call.id.clone(), request_id, ..Default::default() },
         );
@@ -95,7 +95,7 @@ pub async fn acknowledge(mut call: Call) -> Result<Response> {
         }
     };
     let acknowledgment = Some(acknowledgment);
-    let answered = broker.acknowledge_handoff(
+    let answered = services.holding.acknowledge_handoff(
         caller,
         AcknowledgeHandoffRequest { lease_token: lease_token.clone(), acknowledgment, request_id },
     );
@@ -103,7 +103,7 @@ pub async fn acknowledge(mut call: Call) -> Result<Response> {
         return rejected();
     }
 
-    let lease = broker.renew_unattended(caller, lease_token, estimate).await?;
+    let lease = services.holding.renew_unattended(caller, lease_token, estimate).await?;
     let handoff = call.handoff(None).await?;
     let mut body =
         Json::object([("handoff_id", handoff.id.as_str().into()), ("status", "accepted".into())]);
@@ -123,7 +123,7 @@ pub async fn progress(mut call: Call) -> Result<Response> {
         request_id: call.idempotency_key()?,
         ..call.request(|_| ()).await?
     };
-    let response = call.broker.report_progress(&call.caller, request).await?;
+    let response = call.services.holding.report_progress(&call.caller, request).await?;
     let mut body = packet::write_message(&response)?;
     *body.entry("stop") = Json::Bool(response.stop);
     ok(&body)
@@ -150,7 +150,7 @@ pub async fn result(mut call: Call) -> Result<Response> {
         }))
     });
     let request = SubmitResultRequest { lease_token, request_id, ..reading.await? };
-    let response = call.broker.submit_result(&call.caller, request).await?;
+    let response = call.services.holding.submit_result(&call.caller, request).await?;
     let Some(refusal) = &response.refusal else {
         return ok(&json_views::in_brief(&call.id, response.state()));
     };
@@ -174,7 +174,7 @@ pub async fn release(mut call: Call) -> Result<Response> {
     };
     ok(&json_views::in_brief(
         &call.id,
-        call.broker.release_handoff(&call.caller, request).await?.state(),
+        call.services.holding.release_handoff(&call.caller, request).await?.state(),
     ))
 }
 
@@ -184,7 +184,7 @@ pub async fn usage(mut call: Call) -> Result<Response> {
         request_id: call.idempotency_key()?,
         ..call.request(|_| ()).await?
     };
-    ok(&packet::write_message(&call.broker.add_usage(&call.caller, request).await?)?)
+    ok(&packet::write_message(&call.services.holding.add_usage(&call.caller, request).await?)?)
 }
 
 pub async fn begin_once(mut call: Call) -> Result<Response> {
@@ -193,7 +193,7 @@ pub async fn begin_once(mut call: Call) -> Result<Response> {
         request_id: call.idempotency_key()?,
         ..call.request(|_| ()).await?
     };
-    let response = call.broker.begin_once(&call.caller, request).await?;
+    let response = call.services.holding.begin_once(&call.caller, request).await?;
     let mut body = packet::write_message(&response)?;
     *body.entry("is_saved") = Json::Bool(!response.value_json.is_empty());
     ok(&body)
@@ -205,5 +205,5 @@ pub async fn finish_once(mut call: Call) -> Result<Response> {
         request_id: call.idempotency_key()?,
         ..call.request(|_| ()).await?
     };
-    ok(&packet::write_message(&call.broker.finish_once(&call.caller, request).await?)?)
+    ok(&packet::write_message(&call.services.holding.finish_once(&call.caller, request).await?)?)
 }

@@ -66,11 +66,11 @@ async fn hand_over(call: &Call, form: Form, request: SendHandoffRequest) -> Resu
     let is_own = ["", &call.caller.name].contains(&request.expected_sender.as_str());
     if form == Form::ShortRequest
         && is_own
-        && let Some(id) = call.broker.transfer_task(&call.caller, &request).await?
+        && let Some(id) = call.services.holding.transfer_task(&call.caller, &request).await?
     {
         return Ok(json_views::in_brief(&id, HandoffState::Queued));
     }
-    let sent = call.broker.send_handoff(&call.caller, request).await?;
+    let sent = call.services.sending.send_handoff(&call.caller, request).await?;
     let mut body = json_views::status(&sent.handoff.unwrap_or_default())?;
     *body.entry("is_repeat") = Json::Bool(sent.is_repeat);
     let warning = |warning: &SendWarning| {
@@ -85,7 +85,13 @@ async fn hand_over(call: &Call, form: Form, request: SendHandoffRequest) -> Resu
 impl Call {
     pub async fn handoff(&self, wait: Option<prost_types::Duration>) -> Result<Handoff> {
         let request = GetStatusRequest { handoff_id: self.id.clone(), wait, ..Default::default() };
-        Ok(self.broker.get_status(&self.caller, request).await?.handoff.unwrap_or_default())
+        Ok(self
+            .services
+            .queries
+            .get_status(&self.caller, request)
+            .await?
+            .handoff
+            .unwrap_or_default())
     }
 }
 
@@ -105,7 +111,8 @@ pub async fn events(call: Call) -> Result<Response> {
     let is_final = call.handoff(None).await?.is_final;
     let request =
         StreamProgressRequest { handoff_id: call.id, after_sequence, ..Default::default() };
-    let mut stream = Box::pin(call.broker.stream_progress(&call.caller, request).await?.peekable());
+    let mut stream =
+        Box::pin(call.services.queries.stream_progress(&call.caller, request).await?.peekable());
     // This is what tells a browser not to connect again.
     if is_final && stream.as_mut().peek().await.is_none() {
         return Ok(StatusCode::NO_CONTENT.into_response());
@@ -137,8 +144,13 @@ pub async fn input(mut call: Call) -> Result<Response> {
         request.question_number = call.handoff(None).await?.open_question.max(1);
     }
     (request.handoff_id, request.request_id) = (call.id.clone(), call.idempotency_key()?);
-    let handoff =
-        call.broker.provide_input(&call.caller, request).await?.handoff.unwrap_or_default();
+    let handoff = call
+        .services
+        .sending
+        .provide_input(&call.caller, request)
+        .await?
+        .handoff
+        .unwrap_or_default();
     ok(&json_views::in_brief(&handoff.id, handoff.state()))
 }
 
@@ -148,8 +160,13 @@ pub async fn cancel(mut call: Call) -> Result<Response> {
         request_id: call.idempotency_key()?,
         ..call.request(|_| ()).await?
     };
-    let handoff =
-        call.broker.cancel_handoff(&call.caller, request).await?.handoff.unwrap_or_default();
+    let handoff = call
+        .services
+        .sending
+        .cancel_handoff(&call.caller, request)
+        .await?
+        .handoff
+        .unwrap_or_default();
     ok(&json_views::in_brief(&handoff.id, handoff.state()))
 }
 
@@ -159,8 +176,13 @@ pub async fn redrive(mut call: Call) -> Result<Response> {
         request_id: call.idempotency_key()?,
         ..call.request(|_| ()).await?
     };
-    let handoff =
-        call.broker.redrive_handoff(&call.caller, request).await?.handoff.unwrap_or_default();
+    let handoff = call
+        .services
+        .sending
+        .redrive_handoff(&call.caller, request)
+        .await?
+        .handoff
+        .unwrap_or_default();
     ok(&json_views::in_brief(&handoff.id, handoff.state()))
 }
 
@@ -171,7 +193,7 @@ pub async fn capable(call: Call) -> Result<Response> {
         page_size: u32::MAX,
         ..Default::default()
     };
-    let mut agents = call.broker.list_agents(&call.caller, request).await?.agents;
+    let mut agents = call.services.administration.list_agents(&call.caller, request).await?.agents;
     agents.sort_by_key(|agent| {
         (agent.status().breaker() != BreakerState::Closed, agent.status().load)
     });

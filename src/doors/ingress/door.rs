@@ -15,7 +15,7 @@ use crate::{
         proto::v1::SendHandoffRequest,
     },
     domain::auth::{Caller, Presented},
-    service::Broker,
+    service::Services,
 };
 
 /// A body that comes more slowly than this would keep others out of its room.
@@ -23,14 +23,14 @@ const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Door {
-    pub broker: Arc<Broker>,
+    pub services: Arc<Services>,
     pub trust: Trust,
     pub site: Arc<Site>,
 }
 
 impl Door {
     pub async fn caller(&self, head: &Parts) -> Result<Arc<Caller>> {
-        self.broker.authenticate(self.presented(head)?).await
+        self.services.identity.authenticate(self.presented(head)?).await
     }
 
     pub fn presented<'a>(&'a self, head: &'a Parts) -> Result<Presented<'a>> {
@@ -47,7 +47,7 @@ impl Door {
         is_new_work: bool,
         answer: impl FnOnce(Parts, Bytes) -> Answer,
     ) -> Result<T> {
-        let maximum = self.broker.limits.max_message_bytes;
+        let maximum = self.services.limits.max_message_bytes;
         let too_large = || Error::limit("", "max_message_bytes", maximum).within("the request");
         let bytes = body
             .size_hint()
@@ -65,7 +65,7 @@ impl Door {
                 .map_err(|_| Error::invalid("", "the body came too slowly"))?;
             answer(head, read.map_err(|_| too_large())?).await
         };
-        self.broker.admit(is_new_work, bytes, answering).await?
+        self.services.admission.admit(is_new_work, bytes, answering).await?
     }
 }
 

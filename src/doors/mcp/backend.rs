@@ -1,4 +1,4 @@
-//! Whom the tools call: the broker in this process, or a server over gRPC.
+//! Whom the tools call: the services in this process, or a server over gRPC.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -12,11 +12,11 @@ use crate::{
         proto::v1::*,
     },
     domain::auth::Caller,
-    service::Broker,
+    service::{Request, Services},
 };
 
 pub enum Backend {
-    Broker(Arc<Broker>, Arc<Caller>),
+    Services(Arc<Services>, Arc<Caller>),
     /// With the lease token of each work id.
     Remote(Client, Mutex<HashMap<String, String>>),
 }
@@ -26,7 +26,7 @@ macro_rules! calls {
         impl Backend {$(
             pub async fn $method(&self, request: $request) -> Result<$response> {
                 match self {
-                    Self::Broker(broker, caller) => broker.$method(caller, request).await,
+                    Self::Services(services, caller) => request.handle(services, caller).await,
                     Self::Remote(client, _) => client.$method(request).await,
                 }
             }
@@ -49,9 +49,14 @@ impl Backend {
     /// The door cannot tell new work from other calls, so room for it is found here.
     pub async fn send_handoff(&self, request: SendHandoffRequest) -> Result<SendHandoffResponse> {
         match self {
-            Self::Broker(broker, caller) => {
-                broker
-                    .admit(true, request.encoded_len(), broker.send_handoff(caller, request))
+            Self::Services(services, caller) => {
+                services
+                    .admission
+                    .admit(
+                        true,
+                        request.encoded_len(),
+                        services.sending.send_handoff(caller, request),
+                    )
                     .await?
             }
             Self::Remote(client, _) => client.send_handoff(request).await,
@@ -62,7 +67,7 @@ impl Backend {
     pub async fn work_id(&self, delivery: &Delivery) -> String {
         let token = &delivery.lease().token;
         match self {
-            Self::Broker(broker, _) => broker.lease_name(token),
+            Self::Services(services, _) => services.identity.lease_name(token),
             Self::Remote(_, tokens) => {
                 let id = format!("{}.{:x}", delivery.handoff().id, rand::random::<u32>());
                 tokens.lock().await.insert(id.clone(), token.clone());
@@ -77,7 +82,9 @@ impl Backend {
             Self::Remote(_, tokens) => {
                 tokens.lock().await.get(work_id).cloned().ok_or_else(unknown)
             }
-            Self::Broker(broker, caller) => broker.lease_named(caller, work_id).await,
+            Self::Services(services, caller) => {
+                services.identity.lease_named(caller, work_id).await
+            }
         }
     }
 

@@ -49,7 +49,7 @@ pub fn routes(door: &Door) -> Router<Door> {
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .disable_allowed_hosts()
-        .with_max_request_body_bytes(door.broker.limits.max_message_bytes);
+        .with_max_request_body_bytes(door.services.limits.max_message_bytes);
     let tools = Tools::Served(door.clone());
     let service = StreamableHttpService::new(
         move || Ok(tools.clone()),
@@ -170,7 +170,7 @@ impl ServerHandler for Tools {
                     .and_then(|head| head.extensions.get::<Arc<Caller>>());
                 let caller = caller
                     .ok_or_else(|| ErrorData::internal_error("a call passed no door", None))?;
-                Arc::new(Backend::Broker(door.broker.clone(), caller.clone()))
+                Arc::new(Backend::Services(door.services.clone(), caller.clone()))
             }
         };
         let calling = call(&request.name, request.arguments.unwrap_or_default(), &backend);

@@ -26,7 +26,7 @@ use crate::{
             wording,
         },
     },
-    domain::stored::Record,
+    domain::{lifecycle::Sampler, stored::Record},
 };
 
 /// A collector that is down holds up a stop for no longer than this.
@@ -36,6 +36,23 @@ pub struct Tracer {
     /// Exports on a thread of its own, and drops spans when its queue is full.
     processor: BatchSpanProcessor,
     sampler: Box<dyn ShouldSample>,
+}
+
+impl Sampler for Tracer {
+    fn samples(&self, trace_id: u128, parent: Option<Traceparent>) -> bool {
+        let parent = parent.map(|parent| {
+            Context::new().with_remote_span_context(context(parent, TraceState::NONE))
+        });
+        let sampled = self.sampler.should_sample(
+            parent.as_ref(),
+            trace_id.into(),
+            "handoff",
+            &SpanKind::Server,
+            &[],
+            &[],
+        );
+        sampled.decision == SamplingDecision::RecordAndSample
+    }
 }
 
 impl Tracer {
@@ -71,21 +88,6 @@ impl Tracer {
         let mut processor = BatchSpanProcessor::builder(exporter).build();
         processor.set_resource(&resource.build());
         Ok(Some(Self { processor, sampler: Config::default().sampler }))
-    }
-
-    pub fn samples(&self, trace_id: u128, parent: Option<Traceparent>) -> bool {
-        let parent = parent.map(|parent| {
-            Context::new().with_remote_span_context(context(parent, TraceState::NONE))
-        });
-        let sampled = self.sampler.should_sample(
-            parent.as_ref(),
-            trace_id.into(),
-            "handoff",
-            &SpanKind::Server,
-            &[],
-            &[],
-        );
-        sampled.decision == SamplingDecision::RecordAndSample
     }
 
     /// Exports what an event ends. `since` is when the handoff came into the state that it leaves.

@@ -1,0 +1,73 @@
+//! Runs what the services need beside their calls, on real threads, and stops it.
+
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    contract::error::{Error, Result},
+    domain::auth::Keyring,
+    service::{self, Background, Services, Settings, telemetry::Tracer},
+    storage::Store,
+};
+
+pub struct Running {
+    store: Arc<Store>,
+    tracer: Option<Arc<Tracer>>,
+    draining: CancellationToken,
+    closing: CancellationToken,
+    tasks: TaskTracker,
+}
+
+impl Running {
+    pub async fn start(
+        store: Store,
+        keyring: Keyring,
+        settings: Settings,
+    ) -> Result<(Arc<Services>, Self)> {
+        let (store, tracer) = (Arc::new(store), settings.tracer.clone());
+        let (services, background) = service::assemble(store.clone(), keyring, settings).await?;
+        let Background { engine, sweeper, rerouting, peers, draining, closing, tasks } = background;
+        let engine = tasks.track_future(engine.run(store.clone()));
+        if store.is_shared() {
+            tokio::spawn(engine);
+        } else {
+            on_own_thread(engine, closing.clone())?;
+        }
+        tasks.spawn(sweeper.run());
+        tasks.spawn(rerouting.run());
+        tasks.spawn(peers.run());
+        tasks.spawn(services.outbox.clone().run());
+        Ok((services, Self { store, tracer, draining, closing, tasks }))
+    }
+
+    /// Ends every wait and stream, and starts no more.
+    pub fn drain(&self) {
+        self.draining.cancel();
+    }
+
+    /// Finishes the commands that were taken, and closes the database.
+    pub async fn close(self) {
+        self.drain();
+        self.closing.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+        self.store.close().await;
+        if let Some(tracer) = self.tracer {
+            _ = tokio::task::spawn_blocking(move || tracer.close()).await;
+        }
+    }
+}
+
+/// SQLite works in its caller's thread, so there the engine gets one of its own.
+fn on_own_thread(
+    engine: impl Future<Output = ()> + Send + 'static,
+    closing: CancellationToken,
+) -> Result<()> {
+    // A runtime that is dropped takes its tasks with it, and must end this thread too.
+    let (runtime, guard) = (Handle::current(), closing.clone().drop_guard());
+    runtime.spawn(async move { (closing.cancelled().await, guard) });
+    let thread = std::thread::Builder::new().name("baton-writer".into());
+    thread.spawn(move || runtime.block_on(engine)).map(drop).map_err(Error::internal)
+}

@@ -1,0 +1,51 @@
+//! The one way from a service to the engine.
+
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::{admission::take_permit, requests::stopping};
+use crate::{
+    contract::error::Result,
+    domain::{
+        lifecycle::{Command, Outcome},
+        routing::Breakers,
+    },
+    engine::Job,
+};
+
+pub struct EngineHandle {
+    jobs: mpsc::UnboundedSender<Job>,
+    breakers: watch::Receiver<Arc<Breakers>>,
+}
+
+impl EngineHandle {
+    /// Also gives the engine's inbox, which admission keeps from growing without bound.
+    pub fn new(
+        breakers: watch::Receiver<Arc<Breakers>>,
+    ) -> (Arc<Self>, mpsc::UnboundedReceiver<Job>) {
+        let (jobs, inbox) = mpsc::unbounded_channel();
+        (Arc::new(Self { jobs, breakers }), inbox)
+    }
+
+    /// The outcome is on disk.
+    pub async fn carry_out(&self, command: Command) -> Result<Outcome> {
+        self.post(command).await.map_err(|_| stopping())?
+    }
+
+    /// The command is carried out whether or not anyone waits for its outcome.
+    pub fn post(&self, command: Command) -> oneshot::Receiver<Result<Outcome>> {
+        let (reply, outcome) = oneshot::channel();
+        self.enqueue(Job::Command(command, reply, take_permit()));
+        outcome
+    }
+
+    pub fn enqueue(&self, job: Job) {
+        // Once the engine has stopped the job is dropped, which its caller hears.
+        _ = self.jobs.send(job);
+    }
+
+    pub fn breakers(&self) -> Arc<Breakers> {
+        self.breakers.borrow().clone()
+    }
+}

@@ -1,0 +1,177 @@
+//! Reads handoffs for a caller, and follows them.
+
+mod redrives;
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use super::{
+    checker::Checker,
+    engine::EngineHandle,
+    requests::{caller_key, handoff_id},
+    waits::Waits,
+    watchers::{Watch, Watchers},
+};
+use crate::{
+    contract::{
+        envelope::{Checks, check_labels},
+        error::{Error, Result},
+        limits::Limits,
+        proto::v1::*,
+    },
+    domain::{
+        auth::{Caller, LeaseId},
+        lifecycle::{Action, Command},
+        stored::Record,
+    },
+    storage::{Filter, Store, Tag},
+};
+
+/// Records are read this many at a time, so that a page of large ones takes bounded memory.
+const RECORDS_PER_READ: usize = 128;
+
+pub struct Records {
+    pub(super) checker: Arc<Checker>,
+    pub(super) engine: Arc<EngineHandle>,
+    pub(super) limits: Arc<Limits>,
+    pub(super) store: Arc<Store>,
+    pub(super) waits: Arc<Waits>,
+    pub(super) watchers: Watchers,
+}
+
+impl Records {
+    pub fn filter<'a>(
+        &self,
+        caller: &'a Caller,
+        request: &'a ListHandoffsRequest,
+        sees_others: bool,
+    ) -> Result<Filter<'a>> {
+        let ListHandoffsRequest {
+            agent, conversation_id, idempotency_key, labels, page_token, ..
+        } = request;
+        let mut checks = Checks::new(&self.limits);
+        checks.key("agent", agent);
+        checks.key("conversation_id", conversation_id);
+        checks.key("idempotency_key", idempotency_key);
+        check_labels("labels", labels, &mut checks);
+        let before = uuid::Uuid::try_parse(page_token).ok().map(|id| id.to_string());
+        checks.require(
+            page_token.is_empty() || before.is_some(),
+            "page_token",
+            "is not from this list",
+        );
+        checks.finish()?;
+        let conditional = [
+            (!sees_others, Tag::Viewer(&caller.name)),
+            (!request.parent_id.is_empty(), Tag::Parent(&request.parent_id)),
+            (!agent.is_empty(), Tag::Agent(agent)),
+            (!conversation_id.is_empty(), Tag::Conversation(conversation_id)),
+            (!idempotency_key.is_empty(), Tag::Key(idempotency_key)),
+            (request.dead_letters, Tag::DeadLetter),
+        ];
+        let mut tags: BTreeSet<_> =
+            labels.iter().map(|(key, value)| Tag::Label(key, value)).collect();
+        tags.extend(conditional.into_iter().filter_map(|(applies, tag)| applies.then_some(tag)));
+        Ok(Filter {
+            namespace: &caller.namespace,
+            tags,
+            states: request.states.iter().copied().collect(),
+            before,
+        })
+    }
+
+    /// The next few records that a filter finds, if there are more. It moves the filter past them.
+    pub async fn next_page(&self, filter: &mut Filter<'_>) -> Result<Option<Vec<Record>>> {
+        let records = self.store.reader().await?.list(filter, RECORDS_PER_READ).await?;
+        let Some(last) = records.last() else { return Ok(None) };
+        filter.before = Some(last.id().to_owned());
+        Ok(Some(records))
+    }
+
+    /// The parent is read only where the answer may turn on who holds it.
+    pub async fn require_reading(&self, caller: &Caller, record: &Record) -> Result<()> {
+        if caller.require_reading(record, None).is_ok() {
+            return Ok(());
+        }
+        caller.require_reading(record, self.parent_of(record).await?.as_deref())
+    }
+
+    pub async fn record(&self, id: &str) -> Result<Arc<Record>> {
+        let mut records = self.store.reader().await?.records(vec![id.to_owned()]).await?;
+        records.pop().map(Arc::new).ok_or_else(|| Error::no_handoff(id))
+    }
+
+    pub async fn visible(&self, caller: &Caller, id: &str) -> Result<Arc<Record>> {
+        let record = self.record(id).await?;
+        self.require_reading(caller, &record).await.map(|()| record)
+    }
+
+    /// A lease token is a credential only while its attempt lasts.
+    pub async fn require_live(&self, caller: &Caller) -> Result<()> {
+        match caller.lease() {
+            Some(lease) => self.visible(caller, &lease.handoff_id).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// A handoff as it is, and a watch that misses no later change.
+    pub async fn follow(&self, caller: &Caller, id: &str) -> Result<(Watch, Arc<Record>)> {
+        let watch = self.watchers.subscribe(id);
+        Ok((watch, self.visible(caller, id).await?))
+    }
+
+    /// The same, of its newest redrive.
+    pub async fn follow_newest(&self, caller: &Caller, id: &str) -> Result<(Watch, Arc<Record>)> {
+        let (watch, record) = self.follow(caller, id).await?;
+        let newest = self.newest_for(caller, record).await?;
+        if newest.id() == id { Ok((watch, newest)) } else { self.follow(caller, newest.id()).await }
+    }
+
+    /// The record once it has ended or has a question, or as it is when the wait is over.
+    pub async fn until_ready(
+        &self,
+        caller: &Caller,
+        watch: &mut Watch,
+        mut record: Arc<Record>,
+        wait: Duration,
+    ) -> Result<Arc<Record>> {
+        self.waits.at_most(caller, wait, watch.until_ready(&mut record)).await?;
+        self.require_reading(caller, &record).await.map(|()| record)
+    }
+
+    /// Carries out a caller's action on a handoff that it names.
+    pub async fn change(
+        &self,
+        caller: &Arc<Caller>,
+        call: &str,
+        id: &str,
+        request_id: &str,
+        action: Action,
+    ) -> Result<Arc<Record>> {
+        self.checker.checks(request_id).finish()?;
+        let handoff_id = handoff_id("handoff_id", id)?;
+        let request_key = caller_key(caller, call, &handoff_id, request_id);
+        let outcome = self
+            .engine
+            .carry_out(Command { caller: caller.clone(), handoff_id, request_key, action })
+            .await?;
+        // A repeat has passed no rule, and a lease token shares its name with the agent's own.
+        if outcome.is_repeat {
+            caller.require_sight(
+                &outcome.record,
+                self.parent_of(&outcome.record).await?.as_deref(),
+            )?;
+        }
+        Ok(outcome.record)
+    }
+
+    /// The handoff that a lease is on, while it holds. Its stage cannot change under that lease.
+    pub async fn held(&self, caller: &Caller, lease: &LeaseId) -> Result<Arc<Record>> {
+        let record = self.record(&lease.handoff_id).await?;
+        caller.require_lease(lease, &record).map(|()| record)
+    }
+
+    pub async fn task_record(&self, caller: &Caller, agent: &str, id: &str) -> Result<Arc<Record>> {
+        let record = self.visible(caller, &handoff_id("id", id)?).await?;
+        if record.is_for(agent) { Ok(record) } else { Err(Error::no_handoff(id)) }
+    }
+}

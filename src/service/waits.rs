@@ -1,0 +1,73 @@
+//! How long a call may wait, and what ends a wait early.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio_util::sync::CancellationToken;
+
+use super::{admission::Admission, registry::LiveRegistry};
+use crate::{
+    contract::{
+        envelope::Checks,
+        error::{Error, Result},
+        limits::{Limits, MAX_PERIOD_MS, millis},
+        proto::time::duration_ms,
+    },
+    domain::auth::{Caller, Proof},
+};
+
+pub struct Waits {
+    pub(super) admission: Arc<Admission>,
+    pub(super) draining: CancellationToken,
+    pub(super) limits: Arc<Limits>,
+    pub(super) registry: Arc<LiveRegistry>,
+}
+
+impl Waits {
+    pub fn wait(&self, wait: Option<prost_types::Duration>) -> Result<Duration> {
+        let wait_ms = wait.map_or(0, duration_ms);
+        if wait_ms > millis(self.limits.max_wait) {
+            return Err(Error::limit("wait", "max_wait", self.limits.max_wait));
+        }
+        if wait_ms > 0 {
+            self.admission.check_wait_limit()?;
+        }
+        let mut checks = Checks::new(&self.limits);
+        checks.duration("wait", wait, 0..=MAX_PERIOD_MS);
+        checks.finish().map(|()| Duration::from_millis(wait_ms.unsigned_abs()))
+    }
+
+    /// Resolves when a wait must end early: plainly at a drain, and with an error at a revocation.
+    pub async fn interruption(&self, caller: &Caller) -> Result<()> {
+        let mut registry = self.registry.subscribe();
+        loop {
+            registry.mark_unchanged();
+            self.registry.check_standing(caller)?;
+            // A JWT ends by itself, with no change to wait for.
+            let is_jwt = matches!(caller.proof, Proof::Jwt(_));
+            tokio::select! {
+                biased;
+                () = self.draining.cancelled() => return Ok(()),
+                _ = registry.changed() => {}
+                () = async { tokio::time::sleep(Duration::from_secs(1)).await }, if is_jwt => {}
+            }
+        }
+    }
+
+    /// Gives `waiting` up to `wait`, unless the wait is interrupted.
+    pub async fn at_most<T>(
+        &self,
+        caller: &Caller,
+        wait: Duration,
+        waiting: impl Future<Output = T>,
+    ) -> Result<Option<T>> {
+        if wait.is_zero() {
+            return Ok(None);
+        }
+        let _waiting = self.admission.begin_wait();
+        tokio::select! {
+            biased;
+            interrupted = self.interruption(caller) => interrupted.map(|()| None),
+            outcome = tokio::time::timeout(wait, waiting) => Ok(outcome.ok()),
+        }
+    }
+}

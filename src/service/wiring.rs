@@ -1,0 +1,143 @@
+//! Builds the services of one replica, each from those before it.
+
+use std::sync::Arc;
+
+use tokio::sync::{Notify, watch};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{
+    Services,
+    administration::Administration,
+    admission::Admission,
+    approvals::Approvals,
+    auditing::Auditing,
+    checker::Checker,
+    clock::Clock,
+    engine::EngineHandle,
+    engine_loop::{EngineHost, EngineLoop},
+    entropy::Entropy,
+    health::Health,
+    hints::Hints,
+    holding::Holding,
+    identity::{Identity, KeySets},
+    log::EventLog,
+    logins::Logins,
+    monitoring::Monitoring,
+    observer::Observer,
+    outbound::Destination,
+    outbox::Outbox,
+    peers::Peers,
+    presence::Presence,
+    queries::Queries,
+    receiving::Receiving,
+    records::Records,
+    registry::LiveRegistry,
+    rerouting::Rerouting,
+    sending::Sending,
+    sweeper::Sweeper,
+    telemetry::{Metrics, Tracer},
+    views::Views,
+    waits::Waits,
+    watchers::Watchers,
+};
+use crate::{
+    contract::{error::Result, limits::Limits},
+    domain::auth::Keyring,
+    storage::Store,
+};
+
+pub struct Settings {
+    pub limits: Limits,
+    /// Where webhooks may go.
+    pub destinations: Vec<Destination>,
+    pub http_port: u16,
+    pub tracer: Option<Arc<Tracer>>,
+    pub clock: Clock,
+    pub entropy: Arc<dyn Entropy>,
+}
+
+/// What must run beside the calls, and what stops it.
+pub struct Background {
+    pub engine: EngineLoop,
+    pub sweeper: Arc<Sweeper>,
+    pub rerouting: Arc<Rerouting>,
+    pub peers: Arc<Peers>,
+    /// Ends waits and streams. Changes still go through.
+    pub draining: CancellationToken,
+    pub closing: CancellationToken,
+    /// What must end before the database is closed.
+    pub tasks: TaskTracker,
+}
+
+/// A service whose fields are clones of the variables with their names.
+macro_rules! wire {
+    ($service:ident: $($field:ident),*) => {
+        Arc::new($service { $($field: $field.clone()),* })
+    };
+}
+
+pub async fn assemble(
+    store: Arc<Store>,
+    keyring: Keyring,
+    settings: Settings,
+) -> Result<(Arc<Services>, Background)> {
+    let Settings { limits, destinations, http_port, tracer, clock, entropy } = settings;
+    let (limits, keyring) = (Arc::new(limits), Arc::new(keyring));
+    let destinations = Arc::<[Destination]>::from(destinations);
+    let (draining, closing) = (CancellationToken::new(), CancellationToken::new());
+    let (tasks, watchers) = (TaskTracker::new(), Watchers::default());
+    let (metrics, presence) = (Arc::new(Metrics::default()), Arc::new(Presence::default()));
+    let (key_sets, messages_posted) = (Arc::new(KeySets::default()), Arc::new(Notify::new()));
+    let (latest, breakers) = (watch::Sender::default(), watch::Sender::default());
+
+    let now_ms = clock.adjust(store.reader().await?.moment().await?.database_ms);
+    let health = Arc::new(Health::new(now_ms, clock.alarm.clone()));
+    let hints = Arc::new(Hints::new(store.is_shared()));
+    let events = Arc::new(EventLog::new(store.clone()));
+    let admission = Arc::new(Admission::new(limits.clone(), store.clone(), health.clone()));
+    let registry = wire!(LiveRegistry: clock, hints, keyring, latest, limits, store, tasks);
+    registry.register_keys().await?;
+    let checker = Arc::new(Checker::new(limits.clone(), registry.clone(), entropy.clone()));
+    let waits = wire!(Waits: admission, draining, limits, registry);
+    let observer = wire!(Observer: health, metrics, tracer);
+    let (engine, inbox) = EngineHandle::new(breakers.subscribe());
+    let host = wire!(EngineHost: breakers, clock, entropy, events, health, hints, keyring, limits,
+        messages_posted, observer, registry, watchers);
+
+    let records = wire!(Records: checker, engine, limits, store, waits, watchers);
+    let identity = wire!(Identity: checker, clock, key_sets, keyring, records, registry, store);
+    let views = wire!(Views: checker, events, identity, keyring, limits, registry, store);
+    let services = Services {
+        logins: wire!(Logins: clock, entropy, http_port, keyring, registry, store),
+        sending: wire!(Sending: admission, checker, destinations, engine, entropy, events, identity,
+            limits, records, registry, store, views, waits, watchers),
+        receiving: wire!(Receiving: checker, draining, engine, limits, presence, records, store, views, waits),
+        holding: wire!(Holding: checker, clock, engine, events, identity, keyring, limits, records,
+            registry, store, views),
+        queries: wire!(Queries: admission, checker, draining, events, keyring, limits, records,
+            registry, store, views, waits, watchers),
+        approvals: wire!(Approvals: checker, limits, records, views),
+        administration: wire!(Administration: checker, clock, destinations, engine, entropy, keyring,
+            limits, presence, records, registry, store),
+        auditing: wire!(Auditing: engine, health, keyring, limits, records, registry, store, waits),
+        monitoring: wire!(Monitoring: clock, engine, health, metrics, registry, store),
+        outbox: wire!(Outbox: clock, closing, destinations, events, keyring, limits, messages_posted,
+            metrics, records, store, views),
+        limits: limits.clone(),
+        clock: clock.clone(),
+        metrics: metrics.clone(),
+        health: health.clone(),
+        admission,
+        identity,
+    };
+    let background = Background {
+        engine: EngineLoop { host, inbox, metrics, closing: closing.clone() },
+        sweeper: wire!(Sweeper: clock, draining, engine, events, health, limits, registry, store),
+        rerouting: wire!(Rerouting: draining, engine, records, registry),
+        peers: wire!(Peers: closing, engine, entropy, hints, presence, registry, store, watchers),
+        draining,
+        closing,
+        tasks,
+    };
+    Ok((Arc::new(services), background))
+}
