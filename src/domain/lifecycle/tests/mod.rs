@@ -333,7 +333,8 @@ fn backoffs_grow_and_are_spread_over_their_whole_range() {
         registry: &model.registry,
         breakers: &Breakers::default(),
     };
-    let mut step = transition::Transition::new(env, &model.working_set, &caller, Record::default(), 1);
+    let mut step =
+        transition::Transition::new(env, &model.working_set, &caller, Record::default(), 1);
     for (failures, ceiling_ms) in [(1, 1_000), (3, 4_000), (99, 60_000)] {
         let mut waits: Vec<_> =
             (0..500).map(|_| step.backoff_ms(failures, 1_000, 60_000)).collect();
