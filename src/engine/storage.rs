@@ -40,8 +40,8 @@ pub enum Lock {
 pub struct Moment {
     /// Set where the database has a clock, which is then the one that all replicas use.
     pub database_ms: Option<i64>,
-    /// Set where another replica may have changed the registry.
-    pub revision: Option<i64>,
+    /// The registry's latest revision, which another replica may have made.
+    pub revision: i64,
 }
 
 /// The handoff and the event that each known request made, by request key.

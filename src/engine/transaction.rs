@@ -112,7 +112,7 @@ async fn moment(
     host: &impl Host,
 ) -> StorageResult<(i64, Arc<Registry>)> {
     let (moment, mut registry) = (transaction.moment().await?, host.registry());
-    if moment.revision > Some(registry.revision) {
+    if moment.revision > registry.revision {
         registry = host.learn(transaction.entries_after(registry.revision).await?)?;
     }
     Ok((host.now_ms(moment.database_ms), registry))

@@ -26,7 +26,7 @@ use crate::{
         ingress::{self, Listener, Site, Tls, Trust},
         mcp,
     },
-    service::{Clock, Settings, SystemEntropy, telemetry::Tracer},
+    service::{Clock, Entropy, Settings, SystemEntropy, telemetry::Tracer},
     storage::{PostgresOptions, Store},
 };
 
@@ -107,7 +107,8 @@ impl Server {
                 None
             },
             clock,
-            entropy: Arc::new(SystemEntropy),
+            entropy: Arc::new(SystemEntropy) as Arc<dyn Entropy>,
+            has_threads: true,
         };
         let (services, background) = Running::start(store, keyring, settings).await?;
         if options.postgres.database.is_some() {

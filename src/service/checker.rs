@@ -50,6 +50,7 @@ impl Weighter<Vec<u8>, Arc<Schema>> for ByText {
 pub struct Checker {
     registry: Arc<LiveRegistry>,
     entropy: Arc<dyn Entropy>,
+    has_threads: bool,
     limits: Arc<Limits>,
     slots: Arc<Semaphore>,
     schemas: Cache<Vec<u8>, Arc<Schema>, ByText>,
@@ -60,6 +61,7 @@ impl Checker {
         limits: Arc<Limits>,
         registry: Arc<LiveRegistry>,
         entropy: Arc<dyn Entropy>,
+        has_threads: bool,
     ) -> Self {
         // One shard, so that the largest schema allowed fits in it.
         let mut options = quick_cache::OptionsBuilder::new();
@@ -70,7 +72,14 @@ impl Checker {
             }
             Err(_) => Cache::with_weighter(1024, CACHE_BYTES, ByText),
         };
-        Self { registry, entropy, limits, slots: Arc::new(Semaphore::new(SLOTS as usize)), schemas }
+        Self {
+            registry,
+            entropy,
+            has_threads,
+            limits,
+            slots: Arc::new(Semaphore::new(SLOTS as usize)),
+            schemas,
+        }
     }
 
     pub async fn send(
@@ -221,6 +230,9 @@ impl Checker {
         bytes: usize,
         check: impl FnOnce(&Limits) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        if !self.has_threads {
+            return check(&self.limits);
+        }
         let slots = u32::try_from(1 + bytes / BYTES_PER_SLOT).unwrap_or(SLOTS).min(SLOTS);
         let slots = self.slots.clone().acquire_many_owned(slots).await.map_err(Error::internal)?;
         let limits = self.limits.clone();

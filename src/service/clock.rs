@@ -34,6 +34,11 @@ impl Clock {
         self.adjust(None)
     }
 
+    #[cfg(feature = "testing")]
+    pub(crate) fn reading(source: Arc<dyn Fn() -> i64 + Send + Sync>) -> Self {
+        Self { source: Some(source), ..Self::default() }
+    }
+
     /// Moves time forward, and fires the timers that are then due.
     #[cfg(feature = "testing")]
     pub fn advance(&self, period: std::time::Duration) {

@@ -42,7 +42,7 @@ use std::sync::Arc;
 
 pub use self::{
     clock::Clock,
-    entropy::SystemEntropy,
+    entropy::{Entropy, SystemEntropy},
     handler::Request,
     holding::check_acknowledgment,
     queries::Inspection,

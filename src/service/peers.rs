@@ -26,7 +26,7 @@ pub struct Peers {
     pub(super) closing: CancellationToken,
     pub(super) engine: Arc<EngineHandle>,
     pub(super) entropy: Arc<dyn Entropy>,
-    pub(super) hints: Arc<Hints>,
+    pub hints: Arc<Hints>,
     pub(super) presence: Arc<Presence>,
     pub(super) registry: Arc<LiveRegistry>,
     pub(super) store: Arc<Store>,

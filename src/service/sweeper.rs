@@ -112,7 +112,7 @@ impl Sweeper {
         let mut session = self.store.begin().await?;
         let known = self.registry.current().revision;
         let moment = session.moment().await?;
-        if moment.revision.is_some_and(|stored| stored < known || health.is_down()) {
+        if moment.revision < known || health.is_down() {
             self.registry.reload(&mut session).await?;
         }
         let seen_at_ms = self.clock.unadjusted_ms(moment.database_ms);

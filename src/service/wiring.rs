@@ -54,6 +54,8 @@ pub struct Settings {
     pub tracer: Option<Arc<Tracer>>,
     pub clock: Clock,
     pub entropy: Arc<dyn Entropy>,
+    /// Whether costly checks get threads of their own. A simulation has only one.
+    pub has_threads: bool,
 }
 
 /// What must run beside the calls, and what stops it.
@@ -81,7 +83,8 @@ pub async fn assemble(
     keyring: Keyring,
     settings: Settings,
 ) -> Result<(Arc<Services>, Background)> {
-    let Settings { limits, destinations, http_port, tracer, clock, entropy } = settings;
+    let Settings { limits, destinations, http_port, tracer, clock, entropy, has_threads } =
+        settings;
     let (limits, keyring) = (Arc::new(limits), Arc::new(keyring));
     let destinations = Arc::<[Destination]>::from(destinations);
     let (draining, closing) = (CancellationToken::new(), CancellationToken::new());
@@ -97,7 +100,8 @@ pub async fn assemble(
     let admission = Arc::new(Admission::new(limits.clone(), store.clone(), health.clone()));
     let registry = wire!(LiveRegistry: clock, hints, keyring, latest, limits, store, tasks);
     registry.register_keys().await?;
-    let checker = Arc::new(Checker::new(limits.clone(), registry.clone(), entropy.clone()));
+    let checker =
+        Arc::new(Checker::new(limits.clone(), registry.clone(), entropy.clone(), has_threads));
     let waits = wire!(Waits: admission, draining, limits, registry);
     let observer = wire!(Observer: health, metrics, tracer);
     let (engine, inbox) = EngineHandle::new(breakers.subscribe());

@@ -48,9 +48,17 @@ impl Store {
         Self::Postgres(Box::new(Postgres::open(options).await?)).migrated().await
     }
 
+    #[cfg(feature = "testing")]
+    pub async fn in_memory(is_shared: bool) -> Result<Self> {
+        Self::Sqlite(Sqlite::in_memory(is_shared)?).migrated().await
+    }
+
     /// Whether other replicas may be using it too.
     pub fn is_shared(&self) -> bool {
-        self.as_postgres().is_some()
+        match self {
+            Self::Sqlite(sqlite) => sqlite.is_shared,
+            Self::Postgres(_) => true,
+        }
     }
 
     pub fn as_postgres(&self) -> Option<&Postgres> {

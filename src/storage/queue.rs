@@ -86,9 +86,9 @@ impl Session {
         self.query(sql, params![agent, depth, limit]).await?.iter().map(|row| row.get(0)).collect()
     }
 
-    /// Those of these agents whose queues are not empty. Only PostgreSQL is asked this.
+    /// Those of these agents whose queues are not empty.
     pub async fn agents_with_work(&mut self, agents: Vec<String>) -> StorageResult<Vec<String>> {
-        let sql = "SELECT name FROM unnest(?) AS name, LATERAL (SELECT 1 FROM queue WHERE agent = name LIMIT 1) AS work";
+        let sql = "SELECT value FROM EACH ? WHERE (SELECT 1 FROM queue WHERE agent = value LIMIT 1) IS NOT NULL";
         self.query(sql, params![agents]).await?.iter().map(|row| row.get(0)).collect()
     }
 

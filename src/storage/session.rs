@@ -1,6 +1,7 @@
 //! A connection or a transaction, behind which each database's own SQL is hidden.
 //!
-//! Statements are written once, with `?` for a parameter and `IN ?` for a list.
+//! Statements are written once, with `?` for a parameter and `IN ?` for a list. `EACH ?` makes a
+//! list into a table `each`, with the column `value`.
 
 use super::{
     postgres, sqlite,
@@ -26,10 +27,13 @@ impl Session {
 
     pub async fn moment(&mut self) -> StorageResult<Moment> {
         let Link::Postgres(link) = &mut self.0 else {
-            return Ok(Moment { database_ms: None, revision: None });
+            let rows =
+                self.query("SELECT COALESCE(MAX(revision), 0) FROM registry", Vec::new()).await?;
+            let revision = rows.first().map_or(Ok(0), |row| row.get(0))?;
+            return Ok(Moment { database_ms: None, revision });
         };
         let (now_ms, revision) = Box::pin(link.moment()).await?;
-        Ok(Moment { database_ms: Some(now_ms), revision: Some(revision) })
+        Ok(Moment { database_ms: Some(now_ms), revision })
     }
 
     /// A write that means nothing, to find out whether writes work.

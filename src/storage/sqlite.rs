@@ -27,6 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 const SCRUB_PATIENCE: Duration = Duration::from_millis(10);
 
+const READING: &str = "PRAGMA query_only = ON";
 const WRITING: &str = "PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     -- Plain fsync on macOS leaves the data in the drive's cache.
@@ -43,12 +44,16 @@ const WRITING: &str = "PRAGMA journal_mode = WAL;
 pub struct Sqlite {
     writer: Arc<Pool>,
     readers: Arc<Pool>,
+    /// Several simulated replicas use it.
+    pub is_shared: bool,
 }
 
 struct Pool {
     idle: Mutex<Vec<Connection>>,
     turns: Arc<Semaphore>,
     size: u32,
+    /// Its statements wait for no disk, so they need no thread of their own.
+    is_in_memory: bool,
 }
 
 /// A connection that goes back to its pool, and rolls back, when this is dropped.
@@ -70,12 +75,21 @@ impl Sqlite {
         let file = path.to_owned();
         let opening = spawn_blocking(move || {
             Ok(Self {
-                writer: Pool::open(&file, 1, WRITING)?,
-                readers: Pool::open(&file, READERS, "PRAGMA query_only = ON")?,
+                writer: Pool::open(&file, 1, WRITING, false)?,
+                readers: Pool::open(&file, READERS, READING, false)?,
+                is_shared: false,
             })
         });
         let opened: rusqlite::Result<_> = opening.await.map_err(StorageError::rejected)?;
         opened.map_err(|cause| Error::local(format!("cannot open {}", path.display()), cause))
+    }
+
+    #[cfg(feature = "testing")]
+    pub fn in_memory(is_shared: bool) -> StorageResult<Self> {
+        let uri = format!("file:/{}?vfs=memdb", uuid::Uuid::now_v7());
+        let pool =
+            |size, settings| Pool::open(Path::new(&uri), size, settings, true).map_err(fault);
+        Ok(Self { writer: pool(1, "")?, readers: pool(READERS, READING)?, is_shared })
     }
 
     pub async fn begin(&self, may_block: bool) -> StorageResult<Link> {
@@ -113,13 +127,17 @@ impl Sqlite {
 }
 
 impl Pool {
-    fn open(path: &Path, size: u32, settings: &str) -> rusqlite::Result<Arc<Self>> {
+    fn open(
+        path: &Path,
+        size: u32,
+        settings: &str,
+        is_in_memory: bool,
+    ) -> rusqlite::Result<Arc<Self>> {
         let connect = |_| {
-            // Without SQLITE_OPEN_URI, so that a folder's name is never read as options.
-            let connection = Connection::open_with_flags(
-                path,
-                OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI,
-            )?;
+            // A file's path is no URI, so that a folder's name is never read as options.
+            let mut flags = OpenFlags::default();
+            flags.set(OpenFlags::SQLITE_OPEN_URI, is_in_memory);
+            let connection = Connection::open_with_flags(path, flags)?;
             connection.busy_timeout(BUSY_TIMEOUT)?;
             connection.set_prepared_statement_cache_capacity(128);
             // Otherwise a statement with `LIMIT ?` is planned anew each time that it runs.
@@ -127,7 +145,12 @@ impl Pool {
             connection.execute_batch(settings).map(|()| connection)
         };
         let idle = Mutex::new((0..size).map(connect).collect::<rusqlite::Result<_>>()?);
-        Ok(Arc::new(Self { idle, turns: Arc::new(Semaphore::new(size as usize)), size }))
+        Ok(Arc::new(Self {
+            idle,
+            turns: Arc::new(Semaphore::new(size as usize)),
+            size,
+            is_in_memory,
+        }))
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Connection>> {
@@ -139,7 +162,7 @@ impl Pool {
             timeout(PATIENCE, self.turns.clone().acquire_owned()).await.ok().and_then(Result::ok);
         let turn = turn.ok_or_else(|| StorageError::no_answer("no connection could be had"))?;
         let loan = Loan { connection: self.idle().pop(), pool: self.clone(), _turn: turn };
-        Ok(Link { loan: Some(Box::new(loan)), may_block })
+        Ok(Link { loan: Some(Box::new(loan)), may_block: may_block || self.is_in_memory })
     }
 }
 
@@ -179,7 +202,9 @@ impl Link {
     }
 
     pub(super) async fn query(&mut self, sql: &str, params: Vec<Param>) -> StorageResult<Vec<Row>> {
-        let sql = sql.replace("IN ?", "IN (SELECT value FROM json_each(?))");
+        let sql = sql
+            .replace("IN ?", "IN (SELECT value FROM EACH ?)")
+            .replace("EACH ?", "json_each(?) AS each");
         self.run(move |connection| {
             let mut statement = connection.prepare_cached(&sql)?;
             let columns = 0..statement.column_count();

@@ -1,5 +1,8 @@
 //! Hooks for this project's own tests, benchmarks and fuzzing. They may change in any release.
 
+mod faults;
+pub mod simulation;
+
 use clap::Parser;
 
 use crate::{
@@ -18,6 +21,10 @@ pub use crate::{contract::proto::CONTRACT, service::Clock};
 
 /// Starts a server as `baton serve FLAGS` would, on a clock that the test can move.
 pub async fn start(flags: &[&str], clock: Clock) -> Result<Server, Error> {
+    Server::start(options(flags)?, clock).await
+}
+
+fn options(flags: &[&str]) -> Result<Options, Error> {
     #[derive(Parser)]
     #[command(no_binary_name = true)]
     struct Flags {
@@ -25,7 +32,7 @@ pub async fn start(flags: &[&str], clock: Clock) -> Result<Server, Error> {
         options: Options,
     }
     let flags = Flags::try_parse_from(flags).map_err(Error::internal)?;
-    Server::start(flags.options, clock).await
+    Ok(flags.options)
 }
 
 /// Reads texts as `baton extract` does.

@@ -123,7 +123,8 @@ impl Link {
         params: Vec<Param>,
     ) -> StorageResult<Vec<Row>> {
         let mut numbered = String::new();
-        for (index, piece) in sql.replace("IN ?", "= ANY(?)").split('?').enumerate() {
+        let sql = sql.replace("IN ?", "= ANY(?)").replace("EACH ?", "unnest(?) AS each (value)");
+        for (index, piece) in sql.split('?').enumerate() {
             numbered += &if index == 0 { piece.to_owned() } else { format!("${index}{piece}") };
         }
         let query = params.into_iter().fold(

@@ -1,0 +1,134 @@
+//! A database that is slow, refuses locks and fails commits, as a seed decides.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+use crate::{
+    domain::{
+        lifecycle::TaskClaim,
+        registry::Entry,
+        routing::Throttle,
+        stored::{Once, Record},
+    },
+    engine::*,
+    storage::{Session, Store},
+};
+
+/// What all replicas' connections share.
+pub struct Faults(Mutex<State>);
+
+pub struct State {
+    pub random: StdRng,
+    /// The chance of each fault, at each place where it can happen.
+    pub rate: f64,
+    /// Every event by its log and sequence number, in the order of the commits.
+    pub committed: Vec<(String, u32)>,
+}
+
+pub struct FaultyStorage(pub Arc<Store>, pub Arc<Faults>);
+
+pub struct FaultyTransaction {
+    session: Session,
+    faults: Arc<Faults>,
+    is_shared: bool,
+}
+
+impl Faults {
+    pub fn new(seed: u64) -> Self {
+        Self(Mutex::new(State {
+            random: StdRng::seed_from_u64(seed),
+            rate: 0.0,
+            committed: Vec::new(),
+        }))
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn strikes(&self) -> bool {
+        let State { random, rate, .. } = &mut *self.state();
+        random.random_bool(*rate)
+    }
+
+    fn may_fail(&self, cause: &str) -> StorageResult<()> {
+        if self.strikes() { Err(StorageError::no_answer(cause)) } else { Ok(()) }
+    }
+
+    /// Time passes only between transactions, so each of them runs alone.
+    async fn delay(&self) {
+        let delay_ms = self.state().random.random_range(0..4);
+        tokio::time::sleep(Duration::from_millis(delay_ms)).await;
+    }
+}
+
+impl Storage for FaultyStorage {
+    type Transaction = FaultyTransaction;
+
+    fn is_shared(&self) -> bool {
+        self.0.is_shared()
+    }
+
+    async fn begin(&self) -> StorageResult<FaultyTransaction> {
+        self.1.delay().await;
+        self.1.may_fail("no connection")?;
+        let session = self.0.begin_in_place().await?;
+        Ok(FaultyTransaction { session, faults: self.1.clone(), is_shared: self.is_shared() })
+    }
+}
+
+macro_rules! reads {
+    ($($name:ident($($argument:ident: $kind:ty),*) -> $output:ty;)*) => {$(
+        async fn $name(&mut self, $($argument: $kind),*) -> StorageResult<$output> {
+            self.session.$name($($argument),*).await
+        }
+    )*};
+}
+
+impl Transaction for FaultyTransaction {
+    reads! {
+        moment() -> Moment;
+        entries_after(revision: i64) -> Vec<(i64, Entry)>;
+        requests(keys: Vec<String>) -> Requests;
+        records(ids: Vec<String>) -> Vec<Record>;
+        live_children(parent: &Record) -> Vec<Record>;
+        task_claims(tasks: Vec<String>) -> Vec<(String, TaskClaim)>;
+        onces(names: Vec<String>) -> BTreeMap<String, Once>;
+        loads(agents: Vec<String>) -> BTreeMap<String, u32>;
+        throttles(agents: Vec<String>) -> BTreeMap<String, Throttle>;
+        front(agent: &str, wanted: usize, last_sender: &str) -> Front;
+    }
+
+    async fn lock(&mut self, _: Lock, names: Vec<String>) -> StorageResult<()> {
+        if names.is_empty() { Ok(()) } else { self.faults.may_fail("a lock timed out") }
+    }
+
+    async fn try_lock(
+        &mut self,
+        _: Lock,
+        names: Vec<String>,
+        count: usize,
+    ) -> StorageResult<Vec<String>> {
+        let is_free = |_: &String| !(self.is_shared && (0..4).any(|_| self.faults.strikes()));
+        Ok(names.into_iter().filter(is_free).take(count).collect())
+    }
+
+    async fn commit(self, writes: WriteSet<'_>) -> StorageResult<()> {
+        let Self { session, faults, .. } = self;
+        faults.may_fail("the commit failed")?;
+        if faults.strikes() {
+            return Err(StorageError::DiskFull);
+        }
+        let events: Vec<_> =
+            writes.events.iter().map(|row| (row.log_id.clone(), row.sequence)).collect();
+        Transaction::commit(session, writes).await?;
+        faults.state().committed.extend(events);
+        faults.delay().await;
+        faults.may_fail("the commit's answer was lost")
+    }
+}
