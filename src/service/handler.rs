@@ -5,9 +5,12 @@ use std::sync::Arc;
 use super::Services;
 use crate::{contract::error::Result, domain::auth::Caller};
 
+/// The request of an RPC.
 pub trait Request {
+    /// A message, or a stream of them.
     type Response;
 
+    /// Has the right service answer it.
     fn handle(
         self,
         services: &Services,

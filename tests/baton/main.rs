@@ -36,6 +36,7 @@ mod review;
 mod routing;
 mod schemas;
 mod serving;
+mod simulator;
 mod streams;
 mod support;
 mod throttles;

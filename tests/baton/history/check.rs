@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use baton::v1::{EventReason, HandoffEvent, result_packet::Output};
+use baton::v1::{result_packet::Output, *};
+use prost::Message;
 use serde_json::Value;
 
 #[derive(Debug, Clone, Default)]
@@ -19,6 +20,7 @@ pub struct Stored {
     pub parent: String,
     pub redrive_of: String,
     pub cost_micros: u64,
+    /// The tools that it had when it was sent.
     pub tools: Vec<String>,
     pub max_tool_calls: u32,
     pub events: Vec<Event>,
@@ -29,6 +31,8 @@ pub struct Event {
     pub sequence: u32,
     pub reason: EventReason,
     pub is_final: bool,
+    /// A lease is current after it.
+    pub is_held: bool,
     /// The note, the output, the tool or the saved result in it.
     pub text: String,
 }
@@ -69,7 +73,55 @@ pub enum Seen {
     },
 }
 
+/// The events in an export, by log. A stream stops at the first end, and these are whole.
+pub fn logs(export: &[AuditEntry]) -> HashMap<String, Vec<HandoffEvent>> {
+    let mut logs = HashMap::<_, Vec<_>>::new();
+    for entry in export {
+        if let Some(audit_entry::Entry::Event(sealed)) = &entry.entry {
+            let content = SaltedContent::decode(sealed.content.as_slice()).unwrap().content;
+            let event = HandoffEvent {
+                content,
+                ..EventLink::decode(sealed.link.as_slice()).unwrap().event.unwrap()
+            };
+            logs.entry(event.handoff_id.clone()).or_default().push(event);
+        }
+    }
+    logs
+}
+
+/// The tools that an event gives its handoff, if it sets them.
+pub fn tools_after(event: &HandoffEvent) -> Option<Vec<String>> {
+    let content = event.content.as_ref()?;
+    let policy = content
+        .policy
+        .as_ref()
+        .or(content.envelope.as_ref().and_then(|sent| sent.policy.as_ref()))?;
+    Some(policy.allowed_tools.clone().unwrap_or_default().values)
+}
+
 impl History {
+    pub fn new(
+        seen: Vec<Seen>,
+        handoffs: Vec<Handoff>,
+        logs: &HashMap<String, Vec<HandoffEvent>>,
+        export_verifies: bool,
+    ) -> Self {
+        let read = |handoff: Handoff| {
+            let events = logs.get(&handoff.id).map_or(&[][..], Vec::as_slice);
+            let stored = Stored {
+                events: events.iter().map(Event::from).collect(),
+                cost_micros: crate::support::run_cost(&handoff),
+                key: handoff.idempotency_key,
+                redrive_of: handoff.redrive_of,
+                parent: handoff.parent_id,
+                tools: events.first().and_then(tools_after).unwrap_or_default(),
+                max_tool_calls: handoff.budget.unwrap_or_default().max_tool_calls(),
+            };
+            (handoff.id, stored)
+        };
+        Self { seen, stored: handoffs.into_iter().map(read).collect(), export_verifies }
+    }
+
     /// A handoff, and those that it is a redrive of.
     fn chain<'a>(&'a self, id: &str) -> impl Iterator<Item = (&'a String, &'a Stored)> + use<'a> {
         std::iter::successors(self.stored.get_key_value(id), |(_, later)| {
@@ -96,6 +148,7 @@ impl From<&HandoffEvent> for Event {
             sequence: event.sequence,
             reason: event.reason(),
             is_final: event.state().is_final(),
+            is_held: event.state() == HandoffState::Working,
             text,
         }
     }
@@ -194,7 +247,7 @@ pub fn check(history: &History) -> BTreeSet<String> {
                 | EventReason::Delegated
                 | EventReason::ResultSaved
                 | EventReason::UsageAdded => require(lease.is_some(), "stale write", id),
-                _ => lease = None,
+                _ => lease = lease.filter(|_| event.is_held),
             }
             if event.reason == EventReason::ResultAccepted {
                 require(

@@ -1,6 +1,6 @@
 //! The promises under faults. `scripts/fault-run` is the long run.
 
-mod check;
+pub mod check;
 mod cluster;
 mod workload;
 

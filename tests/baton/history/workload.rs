@@ -5,14 +5,12 @@ use std::sync::{
     atomic::{AtomicU32, Ordering},
 };
 
-use std::{collections::HashMap, pin::pin};
-
 use futures_util::{TryStreamExt, future::join_all};
-use prost::Message;
+
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use tokio::sync::watch;
 
-use super::check::{Event, History, Seen, Stored};
+use super::check::{Event, History, Seen, logs};
 use crate::support::*;
 
 pub struct Workload {
@@ -199,33 +197,10 @@ impl Workload {
             handoffs.extend(page.handoffs);
             token = Some(page.next_page_token).filter(|token| !token.is_empty());
         }
-        // A stream stops at the first end, so the logs are read whole, from the export.
-        let (mut logs, mut entries) =
-            (HashMap::<_, Vec<_>>::new(), pin!(admin.export_audit(msg! {}).await.unwrap()));
-        while let Some(entry) = entries.try_next().await.unwrap() {
-            if let Some(audit_entry::Entry::Event(sealed)) = entry.entry {
-                let content = SaltedContent::decode(sealed.content.as_slice()).unwrap().content;
-                let event = HandoffEvent {
-                    content,
-                    ..EventLink::decode(sealed.link.as_slice()).unwrap().event.unwrap()
-                };
-                logs.entry(event.handoff_id.clone()).or_default().push(Event::from(&event));
-            }
-        }
-        let read = |handoff: Handoff| {
-            let stored = Stored {
-                events: logs.remove(&handoff.id).unwrap_or_default(),
-                cost_micros: run_cost(&handoff),
-                key: handoff.idempotency_key,
-                redrive_of: handoff.redrive_of,
-                parent: handoff.parent_id,
-                tools: handoff.policy.unwrap().allowed_tools.unwrap_or_default().values,
-                max_tool_calls: handoff.budget.unwrap_or_default().max_tool_calls(),
-            };
-            (handoff.id, stored)
-        };
-        let stored = handoffs.into_iter().map(read).collect();
-        History { seen: std::mem::take(&mut self.seen.lock().unwrap()), stored, export_verifies }
+        let export: Vec<_> =
+            admin.export_audit(msg! {}).await.unwrap().try_collect().await.unwrap();
+        let seen = std::mem::take(&mut *self.seen.lock().unwrap());
+        History::new(seen, handoffs, &logs(&export), export_verifies)
     }
 }
 
