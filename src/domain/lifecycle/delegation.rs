@@ -60,6 +60,12 @@ impl Transition<'_> {
                 ));
             }
         }
+        if origin.lease().is_some() && parent.deadline_ms() <= self.env.now_ms {
+            return Err(Error::new(
+                ErrorReason::WrongState,
+                "the deadline of the handoff that is held has passed",
+            ));
+        }
         let guardian = self.working_set.live_or_root(parent);
         if parent.is_final() {
             self.outlive_parent(guardian);
