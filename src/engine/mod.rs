@@ -4,10 +4,12 @@
 //! It is deterministic: its host gives it the time and its seeds, and it reaches the database
 //! through [`Storage`]. The simulator runs this same code.
 
+mod bounds;
 mod committed;
 mod dispatch;
 mod host;
 mod reading;
+mod slices;
 mod storage;
 mod transaction;
 mod waiters;
@@ -17,6 +19,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 pub use self::{
+    bounds::{Bounds, MAX_JOBS},
     committed::{Committed, Hint},
     host::Host,
     storage::*,
@@ -32,8 +35,6 @@ use crate::{
     },
 };
 
-/// A host gives the engine at most this many jobs at a time.
-pub const MAX_JOBS: usize = 256;
 /// The end of a longer throttle is left to the polls, until it comes this near.
 const TIMER_HORIZON: Duration = Duration::from_secs(2);
 /// How long another replica gets to finish with work that it has locked.
@@ -69,15 +70,16 @@ pub struct Report {
 pub struct Engine<S, H> {
     storage: S,
     host: H,
+    bounds: Bounds,
     waiters: Waiters,
     breakers: Arc<Breakers>,
     report: Report,
 }
 
 impl<S: Storage, H: Host> Engine<S, H> {
-    pub fn new(storage: S, host: H) -> Self {
+    pub fn new(storage: S, host: H, bounds: Bounds) -> Self {
         let (waiters, breakers, report) = Default::default();
-        Self { storage, host, waiters, breakers, report }
+        Self { storage, host, bounds, waiters, breakers, report }
     }
 
     /// Carries the jobs out, and sends their replies.
@@ -129,6 +131,7 @@ impl<S: Storage, H: Host> Engine<S, H> {
                 commands: commands.iter().map(|(command, _)| command).collect(),
                 waiters: with_waiters.then_some(&mut self.waiters),
                 breakers: &self.breakers,
+                bounds: self.bounds,
             };
             match batch.run(&self.storage, &self.host).await {
                 Ok(done) => self.announce(done, commands),

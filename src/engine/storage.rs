@@ -63,6 +63,14 @@ pub struct Front {
     pub is_whole_queue: bool,
 }
 
+/// A stretch of a handoff's children, from the newest.
+pub struct Children {
+    /// The id of each one that is live, with the size of its record.
+    pub live: Vec<(String, usize)>,
+    /// Where the stretch ends, unless there are no more.
+    pub last_id: Option<String>,
+}
+
 /// All that one transaction writes.
 pub struct WriteSet<'a> {
     pub now_ms: i64,
@@ -110,7 +118,13 @@ pub trait Transaction: Send {
     /// Those of the handoffs that exist, in any order.
     fn records(&mut self, ids: Vec<String>) -> impl Pending<Vec<Record>>;
 
-    fn live_children(&mut self, parent: &Record) -> impl Pending<Vec<Record>>;
+    /// Reads no more than a few times `wanted`, however many children have ended.
+    fn live_children(
+        &mut self,
+        parent: &Record,
+        before_id: &str,
+        wanted: usize,
+    ) -> impl Pending<Children>;
 
     fn task_claims(&mut self, tasks: Vec<String>) -> impl Pending<Vec<(String, TaskClaim)>>;
 

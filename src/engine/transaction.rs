@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use super::{
+    bounds::Bounds,
     committed::Committed,
     dispatch,
     host::Host,
     reading,
-    storage::{EventRow, Requests, Storage, StorageError, StorageResult, Transaction, WriteSet},
+    slices::Slice,
+    storage::{EventRow, Requests, Storage, StorageResult, Transaction, WriteSet},
     waiters::{WaiterId, Waiters},
 };
 use crate::{
@@ -27,6 +29,7 @@ pub struct Batch<'a> {
     /// Set if the batch also hands out work.
     pub waiters: Option<&'a mut Waiters>,
     pub breakers: &'a Arc<Breakers>,
+    pub bounds: Bounds,
 }
 
 pub struct Done {
@@ -38,7 +41,7 @@ pub struct Done {
 
 impl Batch<'_> {
     pub async fn run(self, storage: &impl Storage, host: &impl Host) -> StorageResult<Done> {
-        let Self { commands, waiters, breakers } = self;
+        let Self { commands, waiters, breakers, bounds } = self;
         let newcomers =
             waiters.iter().flat_map(|all| all.newcomers.iter().filter_map(|id| all.get(id)));
         let newcomers: Vec<_> = newcomers
@@ -62,10 +65,15 @@ impl Batch<'_> {
         reading::for_named_receives(&mut transaction, &mut working_set, &commands, env).await?;
 
         let mut outcomes = Vec::new();
-        for command in commands {
+        for command in &commands {
             outcomes.push(apply(&mut working_set, env, command, &mut requests));
-            pass_down(&mut transaction, &mut working_set, env).await?;
         }
+        let mut slice = Slice::new(bounds);
+        slice.run(&mut transaction, &mut working_set, env).await?;
+        // These have a slice of their own, so that a wide tree leaves room for small ones.
+        let ticked = commands.iter().filter(|command| matches!(command.action, Action::Tick));
+        working_set.changed_parents.extend(ticked.map(|command| command.handoff_id.clone()));
+        Slice::new(bounds).run(&mut transaction, &mut working_set, env).await?;
         let mut served = Vec::new();
         for (id, key) in newcomers {
             if let Some(first) = requests.get(&key) {
@@ -83,7 +91,7 @@ impl Batch<'_> {
                 &mut served,
             )
             .await?;
-            pass_down(&mut transaction, &mut working_set, env).await?;
+            slice.run(&mut transaction, &mut working_set, env).await?;
         }
 
         let appended = std::mem::take(&mut working_set.appended);
@@ -118,27 +126,6 @@ async fn moment(
     Ok((host.now_ms(moment.database_ms), registry))
 }
 
-/// Carries an end or a narrowing down through a tree, a generation at a time.
-async fn pass_down(
-    transaction: &mut impl Transaction,
-    working_set: &mut WorkingSet,
-    env: Env<'_>,
-) -> StorageResult<()> {
-    loop {
-        let parents = working_set.take_changed_parents();
-        if parents.is_empty() {
-            return Ok(());
-        }
-        for id in &parents {
-            if let Some(parent) = working_set.get(id) {
-                let children = transaction.live_children(parent).await?;
-                working_set.load(children);
-            }
-        }
-        working_set.pass_down(env, &parents).map_err(StorageError::rejected)?;
-    }
-}
-
 fn apply(
     working_set: &mut WorkingSet,
     env: Env<'_>,
@@ -147,7 +134,10 @@ fn apply(
 ) -> Result<Outcome> {
     match (command.request_key.as_ref().and_then(|key| requests.get(key)), &command.action) {
         (Some(first), Action::Receive(_)) => return repeat_receive(working_set, env, first),
-        (Some(first), _) => return repeat(working_set, first),
+        (Some(first), _) => {
+            working_set.catch_up(env, &first.0);
+            return repeat(working_set, first);
+        }
         (None, _) => {}
     }
     let outcome = working_set.apply(env, command)?;

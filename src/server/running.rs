@@ -8,6 +8,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     contract::error::{Error, Result},
     domain::auth::Keyring,
+    engine::Bounds,
     service::{self, Background, Services, Settings, telemetry::Tracer},
     storage::Store,
 };
@@ -29,7 +30,7 @@ impl Running {
         let (store, tracer) = (Arc::new(store), settings.tracer.clone());
         let (services, background) = service::assemble(store.clone(), keyring, settings).await?;
         let Background { engine, sweeper, rerouting, peers, draining, closing, tasks } = background;
-        let engine = tasks.track_future(engine.run(store.clone()));
+        let engine = tasks.track_future(engine.run(store.clone(), Bounds::default()));
         if store.is_shared() {
             tokio::spawn(engine);
         } else {

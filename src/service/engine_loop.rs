@@ -25,7 +25,9 @@ use crate::{
         registry::{Entry, Registry},
         routing::Breakers,
     },
-    engine::{Committed, Engine, Host, Job, MAX_JOBS, Storage, StorageError, StorageResult},
+    engine::{
+        Bounds, Committed, Engine, Host, Job, MAX_JOBS, Storage, StorageError, StorageResult,
+    },
 };
 
 pub struct EngineLoop {
@@ -52,8 +54,8 @@ pub struct EngineHost {
 
 impl EngineLoop {
     /// Runs until it is closed, and has finished the jobs that it was given.
-    pub async fn run(mut self, storage: impl Storage) {
-        let mut engine = Engine::new(storage, self.host);
+    pub async fn run(mut self, storage: impl Storage, bounds: Bounds) {
+        let mut engine = Engine::new(storage, self.host, bounds);
         let (mut jobs, mut timers) = (Vec::new(), BTreeMap::<Instant, Vec<Job>>::new());
         loop {
             if jobs.is_empty() {

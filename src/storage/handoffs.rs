@@ -50,7 +50,7 @@ impl Session {
                 is_root.then(|| qualified(&record.namespace, &handoff.sender)),
                 handoff
                     .end_time
-                    .filter(|_| is_root)
+                    .filter(|_| is_root && record.family().live_descendants == 0)
                     .map(|end| timestamp_ms(end).max(record.family().outlived_until_ms)),
                 i64::from(handoff.state),
                 handoff.last_sequence,

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     contract::proto::v1::HandoffState,
     domain::stored::Record,
-    engine::{Change, StorageResult},
+    engine::{Change, Children, StorageResult},
 };
 
 const TAGS: Table = Table { target: "tags (tag, handoff_id)", on_conflict: "" };
@@ -86,14 +86,25 @@ impl<'a> Filter<'a> {
 }
 
 impl Session {
-    pub async fn live_children(&mut self, parent: &Record) -> StorageResult<Vec<Record>> {
-        let states = (1..32)
-            .filter(|state| HandoffState::try_from(*state).is_ok_and(|state| !state.is_final()));
-        let filter = Filter {
-            states: states.collect(),
-            ..Filter::tagged(&parent.namespace, [Tag::Parent(parent.id())])
-        };
-        self.list(&filter, usize::MAX).await
+    pub async fn live_children(
+        &mut self,
+        parent: &Record,
+        before_id: &str,
+        wanted: usize,
+    ) -> StorageResult<Children> {
+        let sql = "SELECT handoff_id, (SELECT CAST(LENGTH(record) AS BIGINT) FROM handoffs WHERE id = handoff_id AND due_at IS NOT NULL)
+            FROM tags WHERE tag = ? AND handoff_id < ? ORDER BY handoff_id DESC LIMIT ?";
+        let (tag, limit) = (Tag::Parent(parent.id()).text(&parent.namespace), 4 * wanted);
+        let rows = self.query(sql, params![tag, before_id, limit]).await?;
+        let mut live = Vec::new();
+        for row in &rows {
+            if let Some(bytes) = row.get::<Option<i64>>(1)? {
+                live.push((row.get(0)?, bytes as usize));
+            }
+        }
+        let last_id =
+            rows.last().filter(|_| rows.len() == limit).map(|row| row.get(0)).transpose()?;
+        Ok(Children { live, last_id })
     }
 
     /// The oldest handoffs under a root.

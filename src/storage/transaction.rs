@@ -11,7 +11,8 @@ use crate::{
         stored::{Once, Record},
     },
     engine::{
-        Front, Lock, Moment, Pending, Requests, Storage, StorageResult, Transaction, WriteSet,
+        Children, Front, Lock, Moment, Pending, Requests, Storage, StorageResult, Transaction,
+        WriteSet,
     },
 };
 
@@ -44,7 +45,7 @@ impl Transaction for Session {
         entries_after(revision: i64) -> Vec<(i64, Entry)>;
         requests(keys: Vec<String>) -> Requests;
         records(ids: Vec<String>) -> Vec<Record>;
-        live_children(parent: &Record) -> Vec<Record>;
+        live_children(parent: &Record, before_id: &str, wanted: usize) -> Children;
         task_claims(tasks: Vec<String>) -> Vec<(String, TaskClaim)>;
         onces(names: Vec<String>) -> BTreeMap<String, Once>;
         loads(agents: Vec<String>) -> BTreeMap<String, u32>;

@@ -1,7 +1,7 @@
 //! A database that is slow, refuses locks and fails commits, as a seed decides.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -28,14 +28,22 @@ pub struct State {
     pub rate: f64,
     /// Every event by its log and sequence number, in the order of the commits.
     pub committed: Vec<(String, u32)>,
+    /// The transactions that went past their bounds.
+    pub excesses: Vec<String>,
 }
 
-pub struct FaultyStorage(pub Arc<Store>, pub Arc<Faults>);
+pub struct FaultyStorage(pub Arc<Store>, pub Arc<Faults>, pub Bounds);
 
 pub struct FaultyTransaction {
     session: Session,
     faults: Arc<Faults>,
     is_shared: bool,
+    bounds: Bounds,
+    /// The handoffs that its commands name or that it hands out, and their ancestors.
+    needed: BTreeSet<String>,
+    read: BTreeSet<String>,
+    /// How many other handoffs it has read.
+    others: usize,
 }
 
 impl Faults {
@@ -44,6 +52,7 @@ impl Faults {
             random: StdRng::seed_from_u64(seed),
             rate: 0.0,
             committed: Vec::new(),
+            excesses: Vec::new(),
         }))
     }
 
@@ -78,7 +87,16 @@ impl Storage for FaultyStorage {
         self.1.delay().await;
         self.1.may_fail("no connection")?;
         let session = self.0.begin_in_place().await?;
-        Ok(FaultyTransaction { session, faults: self.1.clone(), is_shared: self.is_shared() })
+        let (needed, read, others) = Default::default();
+        Ok(FaultyTransaction {
+            session,
+            faults: self.1.clone(),
+            is_shared: self.is_shared(),
+            bounds: self.2,
+            needed,
+            read,
+            others,
+        })
     }
 }
 
@@ -95,8 +113,8 @@ impl Transaction for FaultyTransaction {
         moment() -> Moment;
         entries_after(revision: i64) -> Vec<(i64, Entry)>;
         requests(keys: Vec<String>) -> Requests;
-        records(ids: Vec<String>) -> Vec<Record>;
-        live_children(parent: &Record) -> Vec<Record>;
+
+        live_children(parent: &Record, before_id: &str, wanted: usize) -> Children;
         task_claims(tasks: Vec<String>) -> Vec<(String, TaskClaim)>;
         onces(names: Vec<String>) -> BTreeMap<String, Once>;
         loads(agents: Vec<String>) -> BTreeMap<String, u32>;
@@ -104,7 +122,19 @@ impl Transaction for FaultyTransaction {
         front(agent: &str, wanted: usize, last_sender: &str) -> Front;
     }
 
+    async fn records(&mut self, ids: Vec<String>) -> StorageResult<Vec<Record>> {
+        let records = self.session.records(ids).await?;
+        for record in &records {
+            self.others += usize::from(
+                self.read.insert(record.id().to_owned()) && !self.needed.contains(record.id()),
+            );
+            self.needed.extend(record.family().ancestors.clone());
+        }
+        Ok(records)
+    }
+
     async fn lock(&mut self, _: Lock, names: Vec<String>) -> StorageResult<()> {
+        self.needed.extend(names.clone());
         if names.is_empty() { Ok(()) } else { self.faults.may_fail("a lock timed out") }
     }
 
@@ -114,12 +144,30 @@ impl Transaction for FaultyTransaction {
         names: Vec<String>,
         count: usize,
     ) -> StorageResult<Vec<String>> {
+        self.needed.extend(names.clone());
         let is_free = |_: &String| !(self.is_shared && (0..4).any(|_| self.faults.strikes()));
         Ok(names.into_iter().filter(is_free).take(count).collect())
     }
 
     async fn commit(self, writes: WriteSet<'_>) -> StorageResult<()> {
-        let Self { session, faults, .. } = self;
+        let Self { session, faults, bounds, others, read, .. } = self;
+        let count = |is_counted: fn(&Change<'_>) -> bool| {
+            writes.records.iter().filter(|it| is_counted(it)).count()
+        };
+        let new_leases = count(|(before, record)| {
+            record.holder().is_some() && before.is_none_or(|it| it.holder().is_none())
+        });
+        for (what, count, bound) in [
+            ("handoffs told of a change", others, 2 * bounds.slice_records),
+            ("deliveries", new_leases, bounds.deliveries),
+            ("records rewritten", count(|(before, _)| before.is_some()), read.len()),
+            ("new records", count(|(before, _)| before.is_none()), MAX_JOBS),
+        ] {
+            faults
+                .state()
+                .excesses
+                .extend((count > bound).then(|| format!("past a bound: {count} {what}")));
+        }
         faults.may_fail("the commit failed")?;
         if faults.strikes() {
             return Err(StorageError::DiskFull);

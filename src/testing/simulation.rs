@@ -23,7 +23,7 @@ use crate::{
         audit::Verifier,
         auth::{Keyring, KeyringFile, Presented},
     },
-    engine::Hint,
+    engine::{Bounds, Hint},
     service::{self, Background, Clock, Entropy, Services, Settings},
     storage::Store,
 };
@@ -34,6 +34,7 @@ pub struct Cluster {
     store: Arc<Store>,
     keys: KeyringFile,
     faults: Arc<Faults>,
+    bounds: Bounds,
     world: Arc<World>,
     /// The hints that are on their way to each replica.
     mailboxes: Mutex<Vec<Vec<Hint>>>,
@@ -51,12 +52,14 @@ struct World {
 pub struct Replica(Arc<Services>);
 
 impl Cluster {
-    pub async fn new(seed: u64, replicas: usize) -> Result<Self> {
+    /// A small `bound` has the engine slice even small trees, and hand out little at a time.
+    pub async fn new(seed: u64, replicas: usize, bound: usize) -> Result<Self> {
         let random = Mutex::new((StdRng::seed_from_u64(seed), 0, 0));
         Ok(Self {
             store: Arc::new(Store::in_memory(replicas > 1).await?),
             keys: KeyringFile::generate([1; 32], [2; 32]),
             faults: Arc::new(Faults::new(!seed)),
+            bounds: Bounds { slice_records: bound, deliveries: bound, ..Bounds::default() },
             world: Arc::new(World { started: Instant::now(), step_ms: 0.into(), random }),
             mailboxes: Mutex::new(vec![Vec::new(); replicas]),
         })
@@ -79,6 +82,11 @@ impl Cluster {
     /// Every event by its log and sequence number, in the order of the commits.
     pub fn commit_order(&self) -> Vec<(String, u32)> {
         self.faults.state().committed.clone()
+    }
+
+    /// The transactions that went past their bounds.
+    pub fn excesses(&self) -> Vec<String> {
+        self.faults.state().excesses.clone()
     }
 
     /// Starts a replica with the limits in `flags`. It runs while the future is polled, and
@@ -137,8 +145,13 @@ impl Cluster {
                 futures_util::join!(speaking, listening, peers.poll());
             }
         };
-        let storage = FaultyStorage(self.store.clone(), self.faults.clone());
-        futures_util::join!(engine.run(storage), sweeper.run(), rerouting.run(), with_peers);
+        let storage = FaultyStorage(self.store.clone(), self.faults.clone(), self.bounds);
+        futures_util::join!(
+            engine.run(storage, self.bounds),
+            sweeper.run(),
+            rerouting.run(),
+            with_peers
+        );
     }
 }
 

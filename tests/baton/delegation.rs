@@ -307,3 +307,24 @@ async fn only_the_default_deadline_stands_still_for_an_approval() {
         (Waiting, Failed)
     );
 }
+
+#[tokio::test]
+async fn a_wide_tree_goes_on_ending_after_a_restart() {
+    let mut w = World::new().await;
+    let (parent, clerk) = w.family(json!({})).await;
+    parent.child("oldest", json!({})).await.unwrap();
+    let oldest = clerk.take().await;
+    let send = async |number: u32| parent.child(&number.to_string(), json!({})).await.unwrap();
+    futures_util::future::join_all((0..600).map(send)).await;
+    w.supervisor.cancel(&parent.id).await.unwrap();
+    // It is the last that the slices reach.
+    refused(oldest.lease.list_permitted_tools(msg! {}).await, ErrorReason::LeaseLost, "");
+    w.stop().await;
+    w.start_again().await;
+    until(async || w.count("SELECT COUNT(*) FROM handoffs WHERE due_at IS NOT NULL").await == 0)
+        .await;
+    assert_eq!(
+        w.admin.list(json!({ "states": ["HANDOFF_STATE_CANCELED"], "pageSize": 1000 })).await.len(),
+        602
+    );
+}

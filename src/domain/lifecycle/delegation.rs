@@ -207,7 +207,10 @@ impl Transition<'_> {
                 self.effects.passes_down = true;
                 self.resume_for_user();
             }
-            Consequence::ParentChanged => self.follow_parent(),
+            Consequence::ParentChanged { is_passed_on } => {
+                self.follow_parent();
+                self.effects.passes_down |= is_passed_on;
+            }
         }
     }
 
@@ -218,7 +221,7 @@ impl Transition<'_> {
         if parent.is_final() {
             return self.call_off(EventReason::ParentEnded, "");
         }
-        self.effects.passes_down = true;
+        let served_end_user = self.record.serves_end_user;
         let own = self.record.handoff();
         let policy = policy::meet(parent.handoff().policy(), own.policy());
         let held_ms = parent.deadline_ms();
@@ -233,6 +236,8 @@ impl Transition<'_> {
         if loses_scopes {
             self.withhold_user_token_under(&policy);
         }
+        self.effects.passes_down =
+            is_narrowed || is_moved || served_end_user != self.record.serves_end_user;
         if is_narrowed || is_moved {
             if is_moved {
                 deadline::set(&mut self.record, held_ms, false);

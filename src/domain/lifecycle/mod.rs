@@ -4,6 +4,7 @@
 mod contract;
 mod deadline;
 mod delegation;
+mod descent;
 mod end_user;
 mod erasure;
 mod failure;
@@ -158,7 +159,10 @@ pub enum Consequence {
     /// A fresh end user's token, which goes to the handoff that stores it for the tree.
     UserRenewed(EndUser),
     /// Its parent has ended or narrowed, or its tree has a fresh user token.
-    ParentChanged,
+    ParentChanged {
+        /// Its own children are told too, even if it stays as it is.
+        is_passed_on: bool,
+    },
 }
 
 #[derive(Debug, Clone)]

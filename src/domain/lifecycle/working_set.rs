@@ -25,9 +25,11 @@ use crate::{
         audit::{self, Sealed},
         policy::budget,
         routing::{Throttle, qualified},
-        stored::{Once, Record},
+        stored::{Cursor, Once, Record},
     },
 };
+
+const AFTER_ALL_IDS: &str = "~";
 
 /// Which handoff last took a task id. It holds the task for as long as it is live.
 #[derive(Debug, Clone, PartialEq)]
@@ -66,7 +68,7 @@ impl Outcome {
 }
 
 pub struct WorkingSet {
-    records: BTreeMap<String, Arc<Record>>,
+    pub(super) records: BTreeMap<String, Arc<Record>>,
     /// Each changed record as it was loaded. `None` for a new one.
     before: BTreeMap<String, Option<Arc<Record>>>,
     tasks: BTreeMap<String, TaskClaim>,
@@ -83,9 +85,9 @@ pub struct WorkingSet {
     pub throttled: BTreeMap<String, Throttle>,
     /// What the transaction has added to each agent's leases.
     load_changes: BTreeMap<String, i64>,
-    follow_ups: VecDeque<Command>,
+    pub(super) follow_ups: VecDeque<Command>,
     /// Handoffs whose live children have yet to hear of a change.
-    changed_parents: Vec<String>,
+    pub changed_parents: VecDeque<String>,
     random: StdRng,
 }
 
@@ -104,7 +106,7 @@ impl WorkingSet {
             throttled: BTreeMap::new(),
             load_changes: BTreeMap::new(),
             follow_ups: VecDeque::new(),
-            changed_parents: Vec::new(),
+            changed_parents: VecDeque::new(),
             random: StdRng::from_seed(seed),
         }
     }
@@ -196,7 +198,18 @@ impl WorkingSet {
 
     /// Carries a command out, whole or not at all, with all that follows for its ancestors.
     pub fn apply(&mut self, env: Env<'_>, command: &Command) -> Result<Outcome> {
+        for id in command.handoffs_needed() {
+            self.catch_up(env, id);
+        }
+        if let Some(claim) = command.task_needed().and_then(|key| self.task(&key).cloned()) {
+            self.catch_up(env, &claim.handoff_id);
+        }
         let sequence = self.carry_out(env, command)?;
+        self.follow_up(env);
+        self.outcome(&command.handoff_id, sequence)
+    }
+
+    pub(super) fn follow_up(&mut self, env: Env<'_>) {
         while let Some(follow_up) = self.follow_ups.pop_front() {
             // Only a review can be refused here, as when nobody is left who may do it.
             if let (Err(_), Action::Send(review)) =
@@ -211,26 +224,6 @@ impl WorkingSet {
                 );
             }
         }
-        self.outcome(&command.handoff_id, sequence)
-    }
-
-    /// The handoffs whose live children must be loaded, and then given to [`Self::pass_down`].
-    pub fn take_changed_parents(&mut self) -> Vec<String> {
-        std::mem::take(&mut self.changed_parents)
-    }
-
-    pub fn pass_down(&mut self, env: Env<'_>, parents: &[String]) -> Result<()> {
-        let parents: BTreeSet<_> = parents.iter().map(String::as_str).collect();
-        let is_heir = |record: &&Arc<Record>| {
-            !record.is_final() && record.guardian_id().is_some_and(|id| parents.contains(id))
-        };
-        let mut children: Vec<_> =
-            self.records.values().filter(is_heir).map(|record| record.id().to_owned()).collect();
-        children.sort_unstable();
-        children.into_iter().try_for_each(|id| {
-            self.apply(env, &Command::by_system(id, Action::Follow(Consequence::ParentChanged)))
-                .map(drop)
-        })
     }
 
     /// Gives the sequence number of the command's own event, if it made one.
@@ -309,7 +302,9 @@ impl WorkingSet {
         self.changed_onces.extend(once);
         self.follow_ups.extend(follow_ups);
         if passes_down && record.handoff().live_children > 0 {
-            self.changed_parents.push(record.id().to_owned());
+            record.passing_down =
+                Some(Cursor { before_id: AFTER_ALL_IDS.into(), moved_at_ms: now_ms });
+            self.changed_parents.push_back(record.id().to_owned());
         }
         let was = self.get(record.id()).cloned();
         for consumed in &consumed {
@@ -382,7 +377,7 @@ impl WorkingSet {
         }
     }
 
-    fn edit(&mut self, id: &str, change: impl FnOnce(&mut Record)) {
+    pub(super) fn edit(&mut self, id: &str, change: impl FnOnce(&mut Record)) {
         if let Some(mut record) = self.get(id).map(|record| Record::clone(record)) {
             change(&mut record);
             self.put(Arc::new(record));

@@ -183,12 +183,14 @@ impl Record {
 
     /// When the earliest timer fires.
     pub fn due_at_ms(&self) -> Option<i64> {
+        let passing_down = self.passing_down.as_ref().map(|cursor| cursor.moved_at_ms);
         if self.is_final() {
-            return None;
+            return passing_down;
         }
         let queued = self.state() == HandoffState::Queued;
         let holds = self.position().holds.values().filter_map(|hold| hold.until_ms);
         [
+            passing_down,
             Some(self.deadline_ms()),
             self.accept_by_ms(),
             self.attempt_ends_at_ms(),

@@ -89,15 +89,40 @@ impl Records {
 
     /// The parent is read only where the answer may turn on who holds it.
     pub async fn require_reading(&self, caller: &Caller, record: &Record) -> Result<()> {
+        // A lease on a child ends with its ancestors, also before its record says so.
+        if let Some(lease) = caller
+            .lease()
+            .filter(|lease| lease.handoff_id == record.id() && record.parent_id().is_some())
+        {
+            lease.require_current(&*self.record(&lease.handoff_id).await?)?;
+        }
         if caller.require_reading(record, None).is_ok() {
             return Ok(());
         }
         caller.require_reading(record, self.parent_of(record).await?.as_deref())
     }
 
+    /// The record, after any end or narrowing that is still on its way down to it.
     pub async fn record(&self, id: &str) -> Result<Arc<Record>> {
-        let mut records = self.store.reader().await?.records(vec![id.to_owned()]).await?;
-        records.pop().map(Arc::new).ok_or_else(|| Error::no_handoff(id))
+        let mut reader = self.store.reader().await?;
+        let record = reader
+            .records(vec![id.to_owned()])
+            .await?
+            .pop()
+            .ok_or_else(|| Error::no_handoff(id))?;
+        if record.is_final() || record.parent_id().is_none() {
+            return Ok(Arc::new(record));
+        }
+        // It is read again with its ancestors, since they may finish passing a change down meanwhile.
+        let ids = record.family().ancestors.iter().chain([&record.handoff().id]);
+        let (mut own, ancestors): (Vec<_>, Vec<_>) =
+            reader.records(ids.cloned().collect()).await?.into_iter().partition(|it| it.id() == id);
+        drop(reader);
+        if ancestors.iter().any(|ancestor| ancestor.passing_down.is_some()) {
+            let tick = Command::by_system(id.to_owned(), Action::Tick);
+            return Ok(Box::pin(self.engine.carry_out(tick)).await?.record);
+        }
+        own.pop().map(Arc::new).ok_or_else(|| Error::no_handoff(id))
     }
 
     pub async fn visible(&self, caller: &Caller, id: &str) -> Result<Arc<Record>> {

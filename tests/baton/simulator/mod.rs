@@ -111,6 +111,7 @@ async fn round(seed: u64, digest: &mut Context) -> usize {
         digest.update(&prost::Message::encode_to_vec(*event));
     }
     let mut violations = net.violations.take();
+    violations.extend(net.cluster.excesses());
     violations.extend(invariants::check(&handoffs, &events));
     let history = History::new(
         net.seen.take(),

@@ -40,9 +40,9 @@ pub enum Who<'a> {
 impl Network {
     pub async fn new(seed: u64) -> Self {
         let mut random = StdRng::seed_from_u64(seed);
-        let count = random.random_range(1..=3);
+        let (count, bound) = (random.random_range(1..=3), [1, 3, 128][random.random_range(0..3)]);
         Self {
-            cluster: Cluster::new(random.random(), count).await.unwrap(),
+            cluster: Cluster::new(random.random(), count, bound).await.unwrap(),
             seen: RefCell::default(),
             violations: RefCell::default(),
             canceled: RefCell::default(),

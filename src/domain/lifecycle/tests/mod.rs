@@ -129,8 +129,8 @@ impl Model {
         let command =
             Command { caller: caller(who), handoff_id: id.to_owned(), request_key: None, action };
         let outcome = self.working_set.apply(env, &command);
-        while let parents @ [_, ..] = &self.working_set.take_changed_parents()[..] {
-            self.working_set.pass_down(env, parents).unwrap();
+        while let Some(parent) = self.working_set.changed_parents.pop_front() {
+            self.working_set.pass_down(env, &parent, None);
         }
         let is_unchanged = self.working_set.get(id) == before.as_ref()
             && self.working_set.appended.len() == events;
