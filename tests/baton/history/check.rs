@@ -43,7 +43,8 @@ pub enum Seen {
     Sent {
         id: String,
     },
-    /// A holder is about to write `text`, or has been told that it was taken.
+    /// A holder is about to write `text`, or has been told that it was taken. `lease` is the last
+    /// event that its delivery knew of.
     Wrote {
         id: String,
         lease: u32,
@@ -148,7 +149,7 @@ impl From<&HandoffEvent> for Event {
             sequence: event.sequence,
             reason: event.reason(),
             is_final: event.state().is_final(),
-            is_held: event.state() == HandoffState::Working,
+            is_held: matches!(event.state(), HandoffState::Offered | HandoffState::Working),
             text,
         }
     }
@@ -226,16 +227,20 @@ pub fn check(history: &History) -> BTreeSet<String> {
         let ends =
             events.iter().filter(|event| event.is_final && event.reason != EventReason::Redriven);
         require(ends.count() < 2, "two outcomes", id);
-        let mut lease = None;
+        let (mut lease, mut is_offered) = (None, false);
         for event in events {
             match event.reason {
-                EventReason::Accepted => {
+                EventReason::Accepted if is_offered && lease.is_some() => is_offered = false,
+                EventReason::Offered | EventReason::Accepted => {
+                    is_offered = event.reason == EventReason::Offered;
                     require(lease.replace(event.sequence).is_none(), "two owners", id);
                 }
                 EventReason::Progress
                 | EventReason::ResultRefused
                 | EventReason::ResultAccepted => match leases.get(&(id, &event.text)) {
-                    Some(writer) => require(Some(*writer) == lease, "stale write", id),
+                    Some(writer) => {
+                        require(lease.is_some_and(|lease| lease <= *writer), "stale write", id)
+                    }
                     None => require(false, "written by nobody", id),
                 },
                 EventReason::ToolCallAllowed => require(

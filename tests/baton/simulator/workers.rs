@@ -32,7 +32,7 @@ async fn receive_and_work(net: &Network, agent: &str, fields: Value) {
         return net.pause(100..1000).await;
     };
     let shape = serde_json::from_str(&delivery.envelope.unwrap().payload_json).unwrap();
-    let mut attempt = Attempt {
+    let attempt = Attempt {
         net,
         agent,
         handoff: delivery.handoff.unwrap(),
@@ -68,7 +68,7 @@ impl Attempt<'_> {
         self.net.saw(Seen::Wrote { id, lease, text: text.into(), is_acknowledged });
     }
 
-    async fn run(&mut self) -> Result<(), Error> {
+    async fn run(&self) -> Result<(), Error> {
         let net = self.net;
         if self.handoff.state() == HandoffState::Offered && !self.acknowledge().await? {
             return Ok(());
@@ -104,7 +104,7 @@ impl Attempt<'_> {
     }
 
     /// Says whether it took the offer.
-    async fn acknowledge(&mut self) -> Result<bool, Error> {
+    async fn acknowledge(&self) -> Result<bool, Error> {
         let answer = match self.net.draw(0..10) {
             0 => json!({ "reject": { "reason": "REJECTION_REASON_BUSY" } }),
             1 => json!({ "reject": { "reason": 2 } }),
@@ -114,23 +114,7 @@ impl Attempt<'_> {
             .change::<AcknowledgeHandoffRequest>(json!({ "acknowledgment": answer }))
             .await?
             .lease;
-        // The checker knows a lease by the event that accepted the work.
-        let request = StreamProgressRequest {
-            handoff_id: self.handoff.id.clone(),
-            after_sequence: self.handoff.last_sequence,
-            ..Default::default()
-        };
-        let mut events = self.net.call(Who::Agent("admin"), request).await?;
-        while lease.is_some()
-            && let Some(Ok(next)) = futures_util::StreamExt::next(&mut events).await
-        {
-            if let Some(event) = next.event.filter(|event| event.reason() == EventReason::Accepted)
-            {
-                self.handoff.last_sequence = event.sequence;
-                return Ok(true);
-            }
-        }
-        Ok(false)
+        Ok(lease.is_some())
     }
 
     async fn release(&self, fields: Value) -> Result<(), Error> {
