@@ -7,12 +7,6 @@ ALTER TABLE rollups RENAME COLUMN rollup TO counts;
 -- Retention empties this column while the tree has a dead letter, and then passes the tree by.
 CREATE INDEX handoffs_by_retention ON handoffs (retained_from) WHERE retained_from IS NOT NULL;
 
--- How many ancestors the handoff has. For work that is queued now, it is enough that it has some.
-ALTER TABLE queue ADD COLUMN depth BIGINT NOT NULL DEFAULT 0;
-UPDATE queue SET depth = 1
-WHERE EXISTS (SELECT 1 FROM handoffs WHERE id = queue.handoff_id AND root_id IS NOT NULL);
-CREATE INDEX queue_by_depth ON queue (agent, depth, handoff_id) WHERE depth > 0;
-
 -- The names under which holders save results, each after the scope that it belongs to.
 CREATE TABLE onces (
     name       TEXT COLLATE "C" PRIMARY KEY,
@@ -27,3 +21,27 @@ CREATE TABLE throttles (
     asked_until  BIGINT NOT NULL,
     delivered_at BIGINT NOT NULL
 );
+
+-- The queue had a row for each candidate. A timer that is due brings each handoff back, most urgent first.
+UPDATE handoffs SET due_at = (SELECT 1000 + MIN(rank) FROM queue WHERE handoff_id = handoffs.id)
+WHERE id IN (SELECT handoff_id FROM queue);
+DROP TABLE queue;
+
+-- A row for each handoff that waits for a receiver. Those with one route and audience are one queue.
+CREATE TABLE queue (
+    route      TEXT COLLATE "C" NOT NULL,
+    -- A digest of `definition`, which is an `Audience`.
+    audience   TEXT COLLATE "C" NOT NULL,
+    rank       BIGINT NOT NULL,
+    sender     TEXT COLLATE "C" NOT NULL,
+    handoff_id TEXT COLLATE "C" NOT NULL,
+    -- How many ancestors the handoff has, and which.
+    depth      BIGINT NOT NULL,
+    ancestry   TEXT COLLATE "C" NOT NULL,
+    definition BYTEA NOT NULL,
+    PRIMARY KEY (route, audience, rank, sender, handoff_id)
+);
+CREATE INDEX queue_by_handoff ON queue (handoff_id);
+CREATE INDEX queue_by_depth ON queue (route, audience, depth, handoff_id) WHERE depth > 0;
+CREATE INDEX queue_by_ancestry ON queue (route, audience, ancestry, handoff_id) WHERE depth > 0;
+ALTER TABLE queue SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, vacuum_truncate = false);

@@ -3,7 +3,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, OnceLock},
 };
 
 use prost::Message;
@@ -90,6 +90,15 @@ pub struct NamespaceState {
     pub roles: BTreeMap<String, Arc<Role>>,
     pub schemas: BTreeMap<String, Arc<NamedSchema>>,
     pub credentials: BTreeMap<String, Arc<Credential>>,
+    /// By capability. It is made when it is first needed after a change.
+    kinds: OnceLock<Arc<BTreeMap<String, Vec<AgentKind>>>>,
+}
+
+/// Agents that routing cannot tell apart, so that it judges a thousand of them as one.
+#[derive(Debug)]
+pub struct AgentKind {
+    pub example: Arc<Agent>,
+    pub names: Vec<String>,
 }
 
 impl Default for Registry {
@@ -113,6 +122,7 @@ impl Registry {
             kind::NAMESPACE => namespace_state.settings = entry.decode()?.unwrap_or_default(),
             kind::AGENT => {
                 replace(&mut namespace_state.agents, entry)?;
+                namespace_state.kinds.take();
                 match entry.body {
                     Some(_) => namespace_state.removed.remove(&entry.name),
                     None => namespace_state.removed.insert(entry.name.clone()),
@@ -162,6 +172,28 @@ impl NamespaceState {
             let known = self.agents.keys().map(String::as_str);
             unknown(ErrorReason::UnknownAgent, path, "agent", name, known)
         })
+    }
+
+    pub fn kinds_with(&self, capability: &str) -> &[AgentKind] {
+        let index = self.kinds.get_or_init(|| {
+            let mut alike = BTreeMap::<_, Vec<_>>::new();
+            for agent in self.agents.values() {
+                alike.entry(agent.profile().encode_to_vec()).or_default().push(agent);
+            }
+            let mut index = BTreeMap::<_, Vec<_>>::new();
+            for agents in alike.values() {
+                let Some(&example) = agents.first() else { continue };
+                for capability in example.usable_capabilities() {
+                    let names = agents.iter().map(|agent| agent.name.clone()).collect();
+                    index
+                        .entry(capability.clone())
+                        .or_default()
+                        .push(AgentKind { example: example.clone(), names });
+                }
+            }
+            Arc::new(index)
+        });
+        index.get(capability).map_or(&[], Vec::as_slice)
     }
 
     /// Zero for the first agent to have a name.
@@ -227,6 +259,19 @@ impl Agent {
     pub(crate) fn can(&self, capability: &str) -> bool {
         self.capabilities.iter().any(|granted| granted == capability)
             && StringList::allows(&self.description().capabilities, capability)
+    }
+
+    pub(crate) fn usable_capabilities(&self) -> BTreeSet<&String> {
+        let kept = &self.description().capabilities;
+        self.capabilities.iter().filter(|granted| StringList::allows(kept, granted)).collect()
+    }
+
+    /// All of it that decides which work it may take, apart from its name.
+    pub(crate) fn profile(&self) -> Self {
+        let mut description = self.description().clone();
+        description.summary.clear();
+        let (role, capabilities) = (self.role.clone(), self.capabilities.clone());
+        Self { role, capabilities, description: Some(description), ..Self::default() }
     }
 
     pub(crate) fn may_use(&self, tool: &str, role: &Role) -> bool {

@@ -7,7 +7,7 @@ use crate::{
     domain::{
         lifecycle::WorkingSet,
         registry::Registry,
-        routing::{Breakers, QueueEntry, qualified},
+        routing::{Breakers, routes_of},
     },
 };
 
@@ -26,7 +26,7 @@ pub struct Committed {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Hint {
     Registry,
-    /// This agent, with its namespace, may have work.
+    /// Work on this route may be free to take.
     Work(String),
     /// This handoff has a new event.
     Changed(String),
@@ -38,31 +38,19 @@ impl Committed {
             .working_set
             .changes()
             .filter(|(before, record)| before.is_some_and(|before| record.is_after(before)));
-        let is_limited = |agent: &String| {
-            let limit = |(namespace, name)| {
-                Some(self.registry.namespaces.get(namespace)?.agents.get(name)?.max_concurrent)
-            };
-            agent.split_once('/').and_then(limit) > Some(0)
+        let queued = self
+            .working_set
+            .newly_queued()
+            .map(|(record, audience)| audience.route(&record.namespace));
+        let routes_if_limited = |agent: String| {
+            let (namespace, name) = agent.split_once('/')?;
+            let agent = self.registry.namespaces.get(namespace)?.agents.get(name)?;
+            (agent.max_concurrent > 0).then(|| routes_of(namespace, agent))
         };
-        let agents = newly_queued(&self.working_set)
-            .map(|(agent, _)| agent)
-            .chain(self.working_set.relieved().filter(is_limited));
+        let routes =
+            queued.chain(self.working_set.relieved().filter_map(routes_if_limited).flatten());
         changed
             .map(|(_, record)| Hint::Changed(record.id().to_owned()))
-            .chain(agents.map(Hint::Work))
+            .chain(routes.map(Hint::Work))
     }
-}
-
-/// The queue entries that a working set has added, each with its agent.
-pub fn newly_queued(working_set: &WorkingSet) -> impl Iterator<Item = (String, QueueEntry)> {
-    working_set.changes().flat_map(|(before, record)| {
-        let is_new = move |agent: &&String| {
-            before.is_none_or(|before| !before.queued_for.contains_key(*agent))
-        };
-        record
-            .queued_for
-            .keys()
-            .filter(is_new)
-            .map(|agent| (qualified(&record.namespace, agent), QueueEntry::of(record, agent)))
-    })
 }

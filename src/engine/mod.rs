@@ -23,11 +23,15 @@ pub use self::{
     committed::{Committed, Hint},
     host::Host,
     storage::*,
-    waiters::{Waiter, WaiterId},
+    waiters::{Lending, Waiter, WaiterId},
 };
-use self::{transaction::Batch, waiters::Waiters};
+use self::{
+    dispatch::Findings,
+    transaction::Batch,
+    waiters::{Reply, Waiters},
+};
 use crate::{
-    contract::error::{Error, Result},
+    contract::error::Error,
     domain::{
         auth::Proof,
         lifecycle::{Action, Command, Outcome},
@@ -39,8 +43,9 @@ use crate::{
 const TIMER_HORIZON: Duration = Duration::from_secs(2);
 /// How long another replica gets to finish with work that it has locked.
 const CONTENTION_PAUSE: Duration = Duration::from_millis(5);
-
-type Reply = oneshot::Sender<Result<Outcome>>;
+const FAILURE_PAUSE: Duration = Duration::from_millis(100);
+/// A waiter that is withdrawn gets at most this many more batches, while those hand out work.
+const LAST_TRIES: usize = 8;
 
 pub enum Job {
     /// The permit is for the request's memory, which a caller that gives up does not free.
@@ -52,7 +57,7 @@ pub enum Job {
     Retry,
     /// Looks again at what can change without this engine hearing of it.
     Poll,
-    /// Another replica has queued work for this agent.
+    /// Another replica has queued or freed work on this route.
     Wake(String),
     /// This agent's throttle should be over.
     Unthrottle(String),
@@ -74,64 +79,99 @@ pub struct Engine<S, H> {
     waiters: Waiters,
     breakers: Arc<Breakers>,
     report: Report,
+    /// When the waiters need another look, if they do.
+    retry_in: Option<Duration>,
 }
 
 impl<S: Storage, H: Host> Engine<S, H> {
     pub fn new(storage: S, host: H, bounds: Bounds) -> Self {
         let (waiters, breakers, report) = Default::default();
-        Self { storage, host, bounds, waiters, breakers, report }
+        Self { storage, host, bounds, waiters, breakers, report, retry_in: None }
     }
 
     /// Carries the jobs out, and sends their replies.
     pub async fn take(&mut self, jobs: Vec<Job>) -> Report {
-        let (mut commands, mut withdrawn, mut permits) = (Vec::new(), Vec::new(), Vec::new());
+        self.waiters.follow(self.host.registry());
+        let (mut batches, mut withdrawn, mut permits) = (vec![Vec::new()], Vec::new(), Vec::new());
+        let (outage, mut bytes) = (self.host.outage(), 0);
         for job in jobs {
-            match job {
-                Job::Command(command, reply, permit) => {
-                    commands.push((command, reply));
-                    permits.extend(permit);
+            match (job, &outage) {
+                // Callers hear at once of a database that is down, and do not each wait to find that out.
+                (Job::Command(command, reply, _), Some(error))
+                    if !matches!(command.caller.proof, Proof::System) =>
+                {
+                    _ = reply.send(Err(error.clone()));
                 }
-                Job::Wait(waiter) => {
-                    // Another replica may have queued work a moment ago, and its hint be on its way.
-                    if self.storage.is_shared() {
-                        self.waiters.wake(&waiter.id.agent);
+                (Job::Wait(waiter), Some(error)) => _ = waiter.reply.send(Err(error.clone())),
+                (Job::Command(command, reply, permit), _) => {
+                    let size = permit.as_ref().map_or(0, |permit| permit.num_permits() << 10);
+                    if bytes > 0 && bytes + size > self.bounds.request_bytes {
+                        batches.push(Vec::new());
+                        bytes = 0;
                     }
-                    self.waiters.admit(waiter);
+                    bytes += size;
+                    permits.extend(permit);
+                    if let Some(batch) = batches.last_mut() {
+                        batch.push((command, reply));
+                    }
                 }
-                Job::Withdraw(id) => withdrawn.push(id),
-                Job::Retry => {}
-                Job::Poll => self.waiters.wake_where(|waiting| waiting.is_full),
-                Job::Wake(agent) => self.waiters.wake(&agent),
-                Job::Unthrottle(agent) => {
-                    self.waiters.agents.entry(agent.clone()).or_default().has_timer = false;
-                    self.waiters.wake(&agent);
+                (Job::Wait(waiter), _) => self.admit(waiter),
+                (Job::Withdraw(id), _) => withdrawn.push(id),
+                (Job::Retry, _) => {}
+                (Job::Poll, _) => self.waiters.unblock_all(),
+                (Job::Wake(route), _) => {
+                    self.waiters.unblock_on(&route);
+                    self.waiters.wake(&route);
+                }
+                (Job::Unthrottle(agent), _) => {
+                    self.waiters
+                        .agents
+                        .entry(agent.clone())
+                        .and_modify(|own| own.has_timer = false);
+                    self.waiters.unblock(&agent);
                 }
             }
         }
-        // Callers hear at once of a database that is down, and do not each wait to find that out.
-        if let Some(error) = self.host.outage() {
-            let callers = commands
-                .extract_if(.., |(command, _)| !matches!(command.caller.proof, Proof::System));
-            self.fail(&error, callers.collect(), true);
+        self.run_batches(batches, outage.is_none()).await;
+        for _ in 0..LAST_TRIES {
+            if self.retry_in == Some(Duration::ZERO)
+                && withdrawn.iter().any(|id| self.waiters.get(id).is_some())
+            {
+                self.run_batches(vec![Vec::new()], true).await;
+            }
         }
-        self.run_batches(commands).await;
         for id in &withdrawn {
             self.waiters.remove(id);
         }
+        let retry_in = self.retry_in.take().filter(|_| self.waiters.has_business());
+        self.report.timers.extend(retry_in.map(|delay| (delay, Job::Retry)));
         std::mem::take(&mut self.report)
     }
 
-    async fn run_batches(&mut self, commands: Vec<(Command, Reply)>) {
-        let mut batches = VecDeque::from([(commands, true)]);
+    fn admit(&mut self, waiter: Waiter) {
+        let agent = waiter.id.agent.clone();
+        self.waiters.admit(waiter);
+        // Another replica may have queued work a moment ago, and its hint be on its way.
+        let own = self.waiters.agents.get(&agent).filter(|_| self.storage.is_shared());
+        for route in own.into_iter().flat_map(|own| &own.routes) {
+            self.waiters.empty_routes.remove(route);
+        }
+    }
+
+    async fn run_batches(&mut self, batches: Vec<Vec<(Command, Reply)>>, with_waiters: bool) {
+        let mut batches: VecDeque<_> =
+            batches.into_iter().map(|batch| (batch, with_waiters)).collect();
         while let Some((commands, with_waiters)) = batches.pop_front() {
             if commands.is_empty() && !(with_waiters && self.waiters.has_business()) {
                 continue;
             }
+            let mut involved = Vec::new();
             let batch = Batch {
                 commands: commands.iter().map(|(command, _)| command).collect(),
-                waiters: with_waiters.then_some(&mut self.waiters),
+                waiters: with_waiters.then_some(&self.waiters),
                 breakers: &self.breakers,
                 bounds: self.bounds,
+                involved: &mut involved,
             };
             match batch.run(&self.storage, &self.host).await {
                 Ok(done) => self.announce(done, commands),
@@ -144,25 +184,18 @@ impl<S: Storage, H: Host> Engine<S, H> {
                 }
                 Err(error) => {
                     self.host.on_failed(&error, commands.len());
-                    self.fail(&error.into(), commands, with_waiters);
+                    involved.extend(self.waiters.arrivals.iter().filter(|_| with_waiters).cloned());
+                    self.fail(&error.into(), commands, &involved);
                 }
             }
-            self.waiters.forget_plans();
         }
     }
 
     fn announce(&mut self, done: transaction::Done, commands: Vec<(Command, Reply)>) {
-        let transaction::Done { committed, outcomes, served } = done;
+        let transaction::Done { committed, outcomes, served, findings } = done;
         self.breakers = committed.breakers.clone();
         self.host.on_committed(&committed);
         self.report.committed += outcomes.len() + served.len();
-        self.waiters.settle(&committed.working_set);
-        for (agent, left) in std::mem::take(&mut self.waiters.plans.throttled) {
-            let waiting = self.waiters.agents.entry(agent.clone()).or_default();
-            if left < TIMER_HORIZON && !std::mem::replace(&mut waiting.has_timer, true) {
-                self.report.timers.push((left, Job::Unthrottle(agent)));
-            }
-        }
         let receivers = served.into_iter().filter_map(|(id, outcome)| {
             self.waiters.remove(&id).map(|waiter| (waiter.reply, outcome, true))
         });
@@ -176,25 +209,44 @@ impl<S: Storage, H: Host> Engine<S, H> {
                     .extend(Job::take_back(&unheard).map(|job| (Duration::ZERO, job)));
             }
         }
-        if self.waiters.has_business() {
-            let has_moved = committed.working_set.changes().next().is_some();
-            self.report
-                .timers
-                .push((if has_moved { Duration::ZERO } else { CONTENTION_PAUSE }, Job::Retry));
+        let is_stuck = findings.as_ref().is_some_and(|findings| !findings.has_progress());
+        if let Some(findings) = findings {
+            self.set_throttle_timers(&findings);
+            findings.settle(&mut self.waiters);
+        }
+        let working_set = &committed.working_set;
+        for (record, audience) in working_set.newly_queued() {
+            self.waiters.wake_for(&audience.route(&record.namespace), record);
+        }
+        working_set.relieved().for_each(|agent| self.waiters.unblock(&agent));
+        let has_moved = !is_stuck || working_set.changes().next().is_some();
+        self.retry_in = self.waiters.has_business().then_some(if has_moved {
+            Duration::ZERO
+        } else {
+            CONTENTION_PAUSE
+        });
+    }
+
+    fn set_throttle_timers(&mut self, findings: &Findings) {
+        for (agent, left) in &findings.blocked {
+            if let Some((own, left)) = self.waiters.agents.get_mut(agent).zip(*left)
+                && left < TIMER_HORIZON
+                && !std::mem::replace(&mut own.has_timer, true)
+            {
+                self.report.timers.push((left, Job::Unthrottle(agent.clone())));
+            }
         }
     }
 
-    fn fail(&mut self, error: &Error, commands: Vec<(Command, Reply)>, with_waiters: bool) {
-        let waiters = if with_waiters { self.waiters.remove_involved() } else { Vec::new() };
-        // A commit that failed may still have happened.
-        self.waiters.wake_where(|_| true);
-        let replies = commands
-            .into_iter()
-            .map(|(_, reply)| reply)
-            .chain(waiters.into_iter().map(|waiter| waiter.reply));
-        for reply in replies {
+    fn fail(&mut self, error: &Error, commands: Vec<(Command, Reply)>, involved: &[WaiterId]) {
+        let waiters =
+            involved.iter().filter_map(|id| self.waiters.remove(id)).map(|waiter| waiter.reply);
+        for reply in commands.into_iter().map(|(_, reply)| reply).chain(waiters) {
             _ = reply.send(Err(error.clone()));
         }
+        // A commit that failed may still have happened.
+        self.waiters.wake_all();
+        self.retry_in = Some(FAILURE_PAUSE);
     }
 }
 

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::storage::{Lock, Requests, StorageResult, Transaction};
+use super::{
+    bounds::MAX_JOBS,
+    storage::{Lock, Requests, StorageResult, Transaction},
+};
 use crate::domain::{
     lifecycle::{Action, Command, Env, WorkingSet},
     routing::qualified,
@@ -48,8 +51,26 @@ pub async fn for_named_receives(
         receivers.push(agent);
     }
     transaction.lock(Lock::Agent, limited.clone()).await?;
-    working_set.stored_loads = transaction.loads(limited).await?;
+    loads(transaction, working_set, limited, env).await?;
     working_set.stored_throttles = transaction.throttles(receivers).await?;
+    Ok(())
+}
+
+/// Counts agents' leases as far as any limit needs, and far enough to compare them.
+pub async fn loads(
+    transaction: &mut impl Transaction,
+    working_set: &mut WorkingSet,
+    agents: Vec<String>,
+    env: Env<'_>,
+) -> StorageResult<()> {
+    // The margin is for the leases that this transaction ends, and the ancestors that do not count.
+    let margin = 4 * MAX_JOBS + env.limits.max_depth as usize;
+    let limits = agents
+        .iter()
+        .filter_map(|agent| agent.split_once('/'))
+        .filter_map(|(namespace, name)| env.lease_limit(namespace, name));
+    let at_most = limits.max().unwrap_or(0) as usize + margin;
+    working_set.stored_loads.extend(transaction.loads(agents, at_most).await?);
     Ok(())
 }
 

@@ -9,8 +9,8 @@ use crate::{
         lifecycle::TaskClaim,
         outbox::OutboxMessage,
         registry::Entry,
-        routing::{QueueEntry, Throttle},
-        stored::{Once, Record},
+        routing::{QueueEntry, QueueId, Throttle},
+        stored::{Audience, Once, Record},
     },
 };
 
@@ -57,10 +57,27 @@ pub struct EventRow {
     pub sealed: Sealed,
 }
 
-/// The front of an agent's queue.
-pub struct Front {
+/// A queue that is not empty.
+pub struct Queue {
+    pub id: QueueId,
+    pub audience: Audience,
+    /// All its entries, or if it is not whole only one of the highest priority.
     pub entries: Vec<QueueEntry>,
-    pub is_whole_queue: bool,
+    pub is_whole: bool,
+}
+
+/// What is wanted of a long queue.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Front {
+    pub queue: QueueId,
+    /// Enough is read to hand out this many in turn.
+    pub wanted: usize,
+    /// The senders take turns from the one after this.
+    pub last_sender: String,
+    /// The highest priority in the queue.
+    pub first_rank: i64,
+    /// As many are wanted of every priority.
+    pub is_of_each_rank: bool,
 }
 
 /// A stretch of a handoff's children, from the newest.
@@ -130,11 +147,30 @@ pub trait Transaction: Send {
 
     fn onces(&mut self, names: Vec<String>) -> impl Pending<BTreeMap<String, Once>>;
 
-    fn loads(&mut self, agents: Vec<String>) -> impl Pending<BTreeMap<String, u32>>;
+    /// How many leases each agent holds, counted no further than `at_most`.
+    fn loads(&mut self, agents: Vec<String>, at_most: usize)
+    -> impl Pending<BTreeMap<String, u32>>;
 
     fn throttles(&mut self, agents: Vec<String>) -> impl Pending<BTreeMap<String, Throttle>>;
 
-    fn front(&mut self, agent: &str, wanted: usize, last_sender: &str) -> impl Pending<Front>;
+    /// The queues on these routes. They are whole if they have no more than `max_entries` in all.
+    fn queues(&mut self, routes: Vec<String>, max_entries: usize) -> impl Pending<Vec<Queue>>;
+
+    fn front(&mut self, front: &Front) -> impl Pending<Vec<QueueEntry>>;
+
+    /// For each ancestry, a handoff in the queue that descends from it: the nearest and oldest.
+    fn descendants_in(
+        &mut self,
+        queue: &QueueId,
+        ancestries: Vec<String>,
+    ) -> impl Pending<BTreeMap<String, String>>;
+
+    /// For each depth, a handoff in the queue that lies deeper: the shallowest and oldest.
+    fn deeper_in(
+        &mut self,
+        queue: &QueueId,
+        depths: Vec<i64>,
+    ) -> impl Pending<BTreeMap<i64, String>>;
 
     fn commit(self, writes: WriteSet<'_>) -> impl Pending<()>;
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{
     bounds::Bounds,
     committed::Committed,
-    dispatch,
+    dispatch::{Dispatch, Findings},
     host::Host,
     reading,
     slices::Slice,
@@ -27,30 +27,34 @@ use crate::{
 pub struct Batch<'a> {
     pub commands: Vec<&'a Command>,
     /// Set if the batch also hands out work.
-    pub waiters: Option<&'a mut Waiters>,
+    pub waiters: Option<&'a Waiters>,
     pub breakers: &'a Arc<Breakers>,
     pub bounds: Bounds,
+    /// Gets the waiters that may have been served, if the commit fails.
+    pub involved: &'a mut Vec<WaiterId>,
 }
 
 pub struct Done {
     pub committed: Committed,
     /// There is one outcome for each command.
     pub outcomes: Vec<Result<Outcome>>,
+    /// The waiters that have their outcome.
     pub served: Vec<(WaiterId, Result<Outcome>)>,
+    pub findings: Option<Findings>,
 }
 
 impl Batch<'_> {
     pub async fn run(self, storage: &impl Storage, host: &impl Host) -> StorageResult<Done> {
-        let Self { commands, waiters, breakers, bounds } = self;
-        let newcomers =
-            waiters.iter().flat_map(|all| all.newcomers.iter().filter_map(|id| all.get(id)));
-        let newcomers: Vec<_> = newcomers
+        let Self { commands, waiters, breakers, bounds, involved } = self;
+        let arrivals =
+            waiters.iter().flat_map(|all| all.arrivals.iter().filter_map(|id| all.get(id)));
+        let arrivals: Vec<_> = arrivals
             .filter_map(|waiter| Some((waiter.id.clone(), waiter.request_key.clone()?)))
             .collect();
 
         let (mut transaction, mut working_set) =
             (storage.begin().await?, WorkingSet::new(host.seed()));
-        let keys = newcomers.iter().map(|(_, key)| key.clone()).collect();
+        let keys = arrivals.iter().map(|(_, key)| key.clone()).collect();
         let mut requests =
             reading::for_commands(&mut transaction, &mut working_set, &commands, keys).await?;
         let (now_ms, registry) = moment(&mut transaction, host).await?;
@@ -75,22 +79,20 @@ impl Batch<'_> {
         working_set.changed_parents.extend(ticked.map(|command| command.handoff_id.clone()));
         Slice::new(bounds).run(&mut transaction, &mut working_set, env).await?;
         let mut served = Vec::new();
-        for (id, key) in newcomers {
+        for (id, key) in arrivals {
             if let Some(first) = requests.get(&key) {
                 served.push((id, repeat_receive(&mut working_set, env, first)));
             }
         }
+        let mut findings = None;
         if let Some(waiters) = waiters {
-            waiters.plans.looked_up = true;
-            dispatch::run(
-                &mut transaction,
-                storage.is_shared(),
-                env,
-                &mut working_set,
-                waiters,
-                &mut served,
-            )
-            .await?;
+            let answered = served.iter().map(|(id, _)| id.serial).collect();
+            let dispatch =
+                Dispatch { waiters, answered, env, bounds, is_shared: storage.is_shared() };
+            let found = findings.insert(dispatch.run(&mut transaction, &mut working_set).await?);
+            involved.extend(found.served.iter().map(|(id, _)| id.clone()));
+            served
+                .extend(found.served.iter().map(|(id, outcome)| (id.clone(), Ok(outcome.clone()))));
             slice.run(&mut transaction, &mut working_set, env).await?;
         }
 
@@ -110,7 +112,7 @@ impl Batch<'_> {
             }
         }
         let committed = Committed { working_set, events, registry, breakers, has_messages };
-        Ok(Done { committed, outcomes, served })
+        Ok(Done { committed, outcomes, served, findings })
     }
 }
 

@@ -1,20 +1,29 @@
-//! The receivers that wait on this replica, and which of their queues are worth a look.
+//! The receivers that wait on this replica, and which routes are worth a look. A route that is not
+//! woken holds nothing that a ready waiter could take.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Duration,
 };
 
-use super::{Reply, committed::newly_queued};
-use crate::domain::{
-    auth::Caller,
-    lifecycle::{Terms, WorkingSet},
+use tokio::sync::oneshot;
+
+use crate::{
+    contract::error::Result,
+    domain::{
+        auth::Caller,
+        lifecycle::{Outcome, Terms},
+        registry::Registry,
+        routing::routes_of,
+        stored::Record,
+    },
 };
+
+pub type Reply = oneshot::Sender<Result<Outcome>>;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct WaiterId {
-    /// With its namespace.
+    /// The agent's name comes with its namespace.
     pub agent: String,
     /// Rises with time, so the longest waiter is served first.
     pub serial: u64,
@@ -26,47 +35,62 @@ pub struct Waiter {
     pub caller: Arc<Caller>,
     pub terms: Terms,
     pub request_key: Option<String>,
+    pub lending: Option<Lending>,
     pub reply: Reply,
 }
 
-/// One agent's waiters.
+/// The slot of a holder that waits for its descendants, and takes only work that it may be waiting for.
+pub struct Lending {
+    pub held: Arc<Record>,
+    /// It also takes work of other trees, if that has more ancestors than the held handoff.
+    pub include_deeper: bool,
+}
+
 #[derive(Default)]
 pub struct AgentWaiters {
+    /// Those that take any work, by serial.
     pub waiters: BTreeMap<u64, Waiter>,
-    /// Its queue was empty at the last look, and nothing has been added since.
-    pub is_drained: bool,
-    /// At the last look, its limit kept it from the work in its queue.
-    pub is_full: bool,
+    lenders: BTreeMap<u64, Waiter>,
+    pub routes: Vec<String>,
+    /// At the last look, its limit or its throttle kept it from work.
+    pub is_blocked: bool,
     /// A timer will end its throttle.
     pub has_timer: bool,
     pub last_sender: String,
+    /// When it was last served, so that agents with equal loads take turns.
     pub turn: u64,
 }
 
 #[derive(Default)]
 pub struct Waiters {
     pub agents: BTreeMap<String, AgentWaiters>,
-    /// Waiters whose request has not been looked up yet, and may be a repeat.
-    pub newcomers: Vec<WaiterId>,
-    /// Agents with waiters, whose queue may hold work.
-    pub pending: BTreeSet<String>,
-    /// Counts deliveries.
-    pub turns: u64,
+    /// The agents that wait on each route, by whether they are blocked and then by turn.
+    pub by_route: BTreeMap<String, BTreeSet<(bool, u64, String)>>,
+    lenders_by_route: BTreeMap<String, BTreeSet<WaiterId>>,
+    blocked: BTreeSet<String>,
     by_request: BTreeMap<String, WaiterId>,
-    /// What the transaction under way has found: true only once it commits.
-    pub plans: Plans,
+    /// Waiters that have had no look yet, and whose requests may be repeats.
+    pub arrivals: BTreeSet<WaiterId>,
+    /// Each route comes with when it was woken, so that none waits for ever.
+    pub woken_routes: BTreeMap<String, u64>,
+    pub woken_lenders: BTreeSet<WaiterId>,
+    /// These had nothing at the last look, and nothing has been added since.
+    pub empty_routes: BTreeSet<String>,
+    /// Counts turns and wake-ups.
+    ticks: u64,
+    registry: Arc<Registry>,
 }
 
-#[derive(Default)]
-pub struct Plans {
-    pub looked_up: bool,
-    pub drained: Vec<String>,
-    pub full: Vec<String>,
-    /// Those of them that may have work again after a time.
-    pub throttled: Vec<(String, Duration)>,
-    /// Waiters whose requests must be looked up again.
-    pub doubtful: Vec<WaiterId>,
-    pub involved: Vec<WaiterId>,
+impl Lending {
+    pub fn depth(&self) -> usize {
+        self.held.family().ancestors.len()
+    }
+
+    pub fn takes(&self, record: &Record) -> bool {
+        let ancestors = &record.family().ancestors;
+        ancestors.contains(&self.held.handoff().id)
+            || (self.include_deeper && ancestors.len() > self.depth())
+    }
 }
 
 impl Waiters {
@@ -78,91 +102,177 @@ impl Waiters {
                 self.remove(&earlier);
             }
             self.by_request.insert(key.clone(), id.clone());
-            self.newcomers.push(id.clone());
         }
-        let waiting = self.agents.entry(id.agent.clone()).or_default();
-        waiting.waiters.insert(id.serial, waiter);
-        if !waiting.is_drained {
-            self.pending.insert(id.agent);
+        let is_lender = waiter.lending.is_some();
+        self.edit(&id.agent, |own| {
+            if is_lender { &mut own.lenders } else { &mut own.waiters }.insert(id.serial, waiter)
+        });
+        if is_lender {
+            self.list_lender(&id);
         }
+        self.arrivals.insert(id);
     }
 
     pub fn get(&self, id: &WaiterId) -> Option<&Waiter> {
-        self.agents.get(&id.agent)?.waiters.get(&id.serial)
+        let own = self.agents.get(&id.agent)?;
+        own.waiters.get(&id.serial).or_else(|| own.lenders.get(&id.serial))
     }
 
     pub fn remove(&mut self, id: &WaiterId) -> Option<Waiter> {
-        let waiting = self.agents.get_mut(&id.agent)?;
-        let waiter = waiting.waiters.remove(&id.serial)?;
-        if waiting.waiters.is_empty() {
-            self.pending.remove(&id.agent);
+        if self.get(id)?.lending.is_some() {
+            for route in self.agents.get(&id.agent).iter().flat_map(|own| &own.routes) {
+                remove_from(&mut self.lenders_by_route, route, id);
+            }
         }
-        if let Some(key) = &waiter.request_key {
-            self.by_request.remove(key);
-        }
+        let waiter = self.edit(&id.agent, |own| {
+            own.waiters.remove(&id.serial).or_else(|| own.lenders.remove(&id.serial))
+        })?;
+        waiter.request_key.iter().for_each(|key| _ = self.by_request.remove(key));
+        self.arrivals.remove(id);
+        self.woken_lenders.remove(id);
         Some(waiter)
     }
 
     pub fn has_business(&self) -> bool {
-        !self.newcomers.is_empty() || !self.pending.is_empty()
+        !self.arrivals.is_empty() || !self.woken_routes.is_empty() || !self.woken_lenders.is_empty()
     }
 
-    /// Takes in what a committed transaction found and did.
-    pub fn settle(&mut self, working_set: &WorkingSet) {
-        if self.plans.looked_up {
-            self.newcomers = std::mem::take(&mut self.plans.doubtful);
+    /// Anything may have been added to the route.
+    pub fn wake(&mut self, route: &str) {
+        self.wake_waiters(route);
+        self.woken_lenders.extend(self.lenders_by_route.get(route).into_iter().flatten().cloned());
+    }
+
+    /// This handoff was added to the route.
+    pub fn wake_for(&mut self, route: &str, record: &Record) {
+        self.wake_waiters(route);
+        let lenders = self.lenders_by_route.get(route).filter(|_| record.parent_id().is_some());
+        let takes = |id: &&WaiterId| {
+            self.get(id).and_then(|it| it.lending.as_ref()).is_some_and(|it| it.takes(record))
+        };
+        let woken: Vec<_> = lenders.into_iter().flatten().filter(takes).cloned().collect();
+        self.woken_lenders.extend(woken);
+    }
+
+    pub fn wake_waiters(&mut self, route: &str) {
+        self.empty_routes.remove(route);
+        if self.by_route.contains_key(route) {
+            self.ticks += 1;
+            self.woken_routes.entry(route.to_owned()).or_insert(self.ticks);
         }
-        for agent in std::mem::take(&mut self.plans.drained) {
-            self.agents.entry(agent.clone()).or_default().is_drained = true;
-            self.pending.remove(&agent);
+    }
+
+    pub fn wake_all(&mut self) {
+        self.empty_routes.clear();
+        let routes: Vec<_> =
+            self.by_route.keys().chain(self.lenders_by_route.keys()).cloned().collect();
+        routes.iter().for_each(|route| self.wake(route));
+    }
+
+    pub fn block(&mut self, agent: &str) {
+        self.edit(agent, |own| own.is_blocked = true);
+    }
+
+    pub fn unblock(&mut self, agent: &str) {
+        if !self.blocked.contains(agent) {
+            return;
         }
-        for agent in std::mem::take(&mut self.plans.full) {
-            let waiting = self.agents.entry(agent.clone()).or_default();
-            (waiting.is_drained, waiting.is_full) = (false, true);
-            self.pending.remove(&agent);
+        let (routes, serials) = self.edit(agent, |own| {
+            own.is_blocked = false;
+            (own.routes.clone(), own.lenders.keys().copied().collect::<Vec<_>>())
+        });
+        routes.iter().for_each(|route| self.wake_waiters(route));
+        self.woken_lenders
+            .extend(serials.into_iter().map(|serial| WaiterId { agent: agent.to_owned(), serial }));
+    }
+
+    pub fn unblock_all(&mut self) {
+        self.blocked.clone().iter().for_each(|agent| self.unblock(agent));
+    }
+
+    /// Another replica says that work on a route may be free, perhaps since a lease has ended there.
+    pub fn unblock_on(&mut self, route: &str) {
+        let waiting = self.by_route.get(route).into_iter().flatten().rev();
+        let blocked: Vec<_> = waiting
+            .take_while(|(is_blocked, ..)| *is_blocked)
+            .map(|(.., agent)| agent.clone())
+            .collect();
+        blocked.iter().for_each(|agent| self.unblock(agent));
+    }
+
+    /// Sends an agent that was served to the back.
+    pub fn note_turn(&mut self, agent: &str, sender: String) {
+        self.ticks += 1;
+        let turn = self.ticks;
+        self.edit(agent, |own| (own.turn, own.last_sender) = (turn, sender));
+    }
+
+    /// Agents may have gained or lost routes, rights and room.
+    pub fn follow(&mut self, registry: Arc<Registry>) {
+        if std::mem::replace(&mut self.registry, registry).revision == self.registry.revision {
+            return;
         }
-        for (agent, _) in newly_queued(working_set) {
-            self.wake(&agent);
+        self.by_route.clear();
+        self.lenders_by_route.clear();
+        self.blocked.clear();
+        for (agent, mut own) in std::mem::take(&mut self.agents) {
+            let lenders: Vec<_> = own.lenders.values().map(|lender| lender.id.clone()).collect();
+            own.is_blocked = false;
+            self.edit(&agent, |fresh| {
+                *fresh = AgentWaiters { routes: std::mem::take(&mut fresh.routes), ..own }
+            });
+            lenders.iter().for_each(|id| self.list_lender(id));
         }
-        for agent in working_set.relieved() {
-            if self.agents.get(&agent).is_some_and(|waiting| waiting.is_full) {
-                self.wake(&agent);
+        let routes = self.by_route.keys().chain(self.lenders_by_route.keys());
+        let routes: Vec<_> =
+            routes.filter(|route| !self.empty_routes.contains(*route)).cloned().collect();
+        routes.iter().for_each(|route| self.wake(route));
+    }
+
+    fn list_lender(&mut self, id: &WaiterId) {
+        for route in self.agents.get(&id.agent).iter().flat_map(|own| &own.routes) {
+            self.lenders_by_route.entry(route.clone()).or_default().insert(id.clone());
+        }
+    }
+
+    /// Changes an agent's waiters, and keeps the indexes in step.
+    fn edit<T>(&mut self, agent: &str, change: impl FnOnce(&mut AgentWaiters) -> T) -> T {
+        let own = self.agents.entry(agent.to_owned()).or_insert_with(|| {
+            let routes = agent.split_once('/').and_then(|(namespace, name)| {
+                Some(routes_of(
+                    namespace,
+                    self.registry.namespaces.get(namespace)?.agents.get(name)?,
+                ))
+            });
+            AgentWaiters { routes: routes.unwrap_or_default(), ..AgentWaiters::default() }
+        });
+        let place =
+            |own: &AgentWaiters| (!own.waiters.is_empty()).then_some((own.is_blocked, own.turn));
+        let (before, outcome) = (place(own), change(own));
+        own.is_blocked &= !own.waiters.is_empty() || !own.lenders.is_empty();
+        for route in own.routes.iter().filter(|_| before != place(own)) {
+            if let Some((is_blocked, turn)) = before {
+                remove_from(&mut self.by_route, route, &(is_blocked, turn, agent.to_owned()));
+            }
+            if let Some((is_blocked, turn)) = place(own) {
+                self.by_route.entry(route.clone()).or_default().insert((
+                    is_blocked,
+                    turn,
+                    agent.to_owned(),
+                ));
             }
         }
+        _ = if own.is_blocked {
+            self.blocked.insert(agent.to_owned())
+        } else {
+            self.blocked.remove(agent)
+        };
+        outcome
     }
+}
 
-    /// The agent's queue may hold work.
-    pub fn wake(&mut self, agent: &str) {
-        let Some(waiting) = self.agents.get_mut(agent) else { return };
-        (waiting.is_drained, waiting.is_full) = (false, false);
-        if !waiting.waiters.is_empty() {
-            self.pending.insert(agent.to_owned());
-        }
-    }
-
-    pub fn wake_where(&mut self, applies: impl Fn(&AgentWaiters) -> bool) {
-        let agents = self
-            .agents
-            .iter()
-            .filter(|(_, waiting)| applies(waiting))
-            .map(|(agent, _)| agent.clone());
-        for agent in agents.collect::<Vec<_>>() {
-            self.wake(&agent);
-        }
-    }
-
-    pub fn forget_plans(&mut self) {
-        self.plans = Plans::default();
-    }
-
-    /// After a failed transaction: the waiters that it may have served, or that it was to answer.
-    pub fn remove_involved(&mut self) -> Vec<Waiter> {
-        let mut ids = std::mem::take(&mut self.newcomers);
-        ids.append(&mut self.plans.involved);
-        let stuck = self.pending.iter().filter_map(|agent| self.agents.get(agent));
-        ids.extend(
-            stuck.flat_map(|waiting| waiting.waiters.values().map(|waiter| waiter.id.clone())),
-        );
-        ids.iter().filter_map(|id| self.remove(id)).collect()
+fn remove_from<T: Ord>(index: &mut BTreeMap<String, BTreeSet<T>>, route: &str, member: &T) {
+    if index.get_mut(route).is_some_and(|members| members.remove(member) && members.is_empty()) {
+        index.remove(route);
     }
 }

@@ -120,9 +120,9 @@ impl Checker {
     ) -> InputViolations {
         let agents: Vec<_> =
             routes.iter().flat_map(|route| addressed(route, task_type, namespace_state)).collect();
-        // Agents of one kind mostly have one schema, which is then applied once.
+        // Several kinds of agent may have one schema, which is then applied once.
         let (mut verdicts, mut input_violations) = (HashMap::new(), InputViolations::new());
-        for agent in agents {
+        for (agent, names) in agents {
             let schemas = &agent.description().input_schemas;
             let Some(text) = schemas.get(task_type).or_else(|| schemas.get("*")) else {
                 continue;
@@ -131,8 +131,10 @@ impl Checker {
                 verdicts.insert(text, self.payload(payload, text, namespace_state).await);
             }
             if let Some(Err(error)) = verdicts.get(text) {
-                let place = format!("the payload does not fit the input schema of {}", agent.name);
-                input_violations.insert(agent.name.clone(), error.clone().within(place));
+                for name in names {
+                    let place = format!("the payload does not fit the input schema of {name}");
+                    input_violations.insert(name.clone(), error.clone().within(place));
+                }
             }
         }
         input_violations

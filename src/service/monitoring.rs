@@ -1,9 +1,6 @@
 //! Statistics and metrics, and what a commit tells monitoring systems.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     clock::Clock, engine::EngineHandle, handler::serves, health::Health, registry::LiveRegistry,
@@ -20,10 +17,11 @@ use crate::{
     domain::{
         auth::Caller,
         rollup::by_name,
-        routing::qualified,
+        routing::{qualified, routes_of},
         stored::{Counts, Rollup},
     },
-    service::telemetry::Standing,
+    engine::Queue,
+    service::telemetry::{RouteDepth, Standing},
     storage::{PERIODS, Store, start_of},
 };
 
@@ -91,43 +89,53 @@ impl Monitoring {
         let only = Some(caller.namespace.as_str()).filter(|_| !caller.is_operator());
         let is_ready = *self.health.readiness().borrow();
         // The counters are wanted most when the database is down.
-        let agents = if is_ready { self.standings(only).await } else { Ok(Vec::new()) };
-        let agents = agents
+        let standings = if is_ready { self.standings(only).await } else { Ok(Default::default()) };
+        let (agents, routes) = standings
             .inspect_err(|error| tracing::warn!(%error, "the metrics lack the queues"))
             .unwrap_or_default();
-        self.metrics.encode(only, is_ready, &agents)
+        self.metrics.encode(only, is_ready, &agents, &routes)
     }
 
-    async fn standings(&self, only: Option<&str>) -> Result<Vec<Standing>> {
+    async fn standings(&self, only: Option<&str>) -> Result<(Vec<Standing>, Vec<RouteDepth>)> {
         let (registry, breakers, now_ms) =
             (self.registry.current(), self.engine.breakers(), self.clock.now_ms());
-        let namespaces =
-            registry.namespaces.iter().filter(|(name, _)| only.is_none_or(|only| only == *name));
-        let agents: Vec<_> = namespaces
-            .flat_map(|(namespace, namespace_state)| {
-                namespace_state.agents.keys().map(move |agent| (namespace, agent))
-            })
-            .collect();
-        let mut reader = self.store.reader().await?;
-        let loads = reader
-            .loads(agents.iter().map(|(namespace, agent)| qualified(namespace, agent)).collect())
-            .await?;
-        let queues = reader.queues().await?.into_iter();
-        let queues: HashMap<_, _> =
-            queues.map(|(agent, length, oldest)| (agent, (length, sent_at_ms(&oldest)))).collect();
-        let standing = |(namespace, agent): (&String, &String)| {
-            let key = qualified(namespace, agent);
-            let (queued, sent_at_ms) = queues.get(&key).copied().unwrap_or_default();
-            Standing {
-                namespace: namespace.clone(),
-                agent: agent.clone(),
-                queued,
-                oldest_ms: sent_at_ms.map_or(0, |at| now_ms - at),
-                load: loads.get(&key).copied().unwrap_or(0),
-                breaker: breakers.state(namespace, agent, now_ms),
+        let (mut reader, mut standings, mut depths) =
+            (self.store.reader().await?, Vec::new(), Vec::new());
+        for (namespace, state) in
+            registry.namespaces.iter().filter(|(name, _)| only.is_none_or(|only| only == *name))
+        {
+            let (routes, mut queues) =
+                (reader.routes_in(namespace).await?, BTreeMap::<_, Vec<_>>::new());
+            for Queue { id, audience, .. } in reader.queues(routes, 0).await? {
+                let (length, oldest) = reader.queue_length(&id, usize::MAX).await?;
+                let age_ms = oldest.and_then(|id| sent_at_ms(&id)).map_or(0, |at| now_ms - at);
+                let route = match audience.agent.as_str() {
+                    "" => format!("capability:{}", audience.capabilities.join("+")),
+                    agent => format!("agent:{agent}"),
+                };
+                depths.push(RouteDepth { namespace: namespace.clone(), route, length });
+                queues.entry(id.route).or_default().push((audience, length, age_ms));
             }
-        };
-        Ok(agents.into_iter().map(standing).collect())
+            let names = state.agents.keys().map(|name| qualified(namespace, name));
+            let loads = reader.loads(names.collect(), usize::MAX).await?;
+            for (name, agent) in &state.agents {
+                let on_routes =
+                    routes_of(namespace, agent).into_iter().filter_map(|route| queues.get(&route));
+                let own: Vec<_> = on_routes
+                    .flatten()
+                    .filter(|(audience, ..)| audience.admits(name, state))
+                    .collect();
+                standings.push(Standing {
+                    namespace: namespace.clone(),
+                    agent: name.clone(),
+                    queued: own.iter().map(|(_, length, _)| length).sum(),
+                    oldest_ms: own.iter().map(|(.., age_ms)| *age_ms).max().unwrap_or(0),
+                    load: loads.get(&qualified(namespace, name)).copied().unwrap_or(0),
+                    breaker: breakers.state(namespace, name, now_ms),
+                });
+            }
+        }
+        Ok((standings, depths))
     }
 }
 

@@ -1,6 +1,10 @@
 //! Other replicas' changes. Hints bring them at once, and polling brings whatever hints miss.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -11,6 +15,7 @@ use super::{
 };
 use crate::{
     contract::error::Result,
+    domain::routing::routes_of,
     engine::{Hint, Job},
     storage::{Postgres, Store},
 };
@@ -92,7 +97,7 @@ impl Peers {
         for hint in hints {
             match hint {
                 Hint::Registry => self.registry.catch_up().await?,
-                Hint::Work(agent) => self.engine.enqueue(Job::Wake(agent)),
+                Hint::Work(route) => self.engine.enqueue(Job::Wake(route)),
                 Hint::Changed(id) => changed.extend(self.watchers.has(&id).then_some(id)),
             }
         }
@@ -100,14 +105,16 @@ impl Peers {
     }
 
     async fn look_for_work(&self, waiting: Vec<String>) -> Result<()> {
-        if !waiting.is_empty() {
-            self.store
-                .reader()
-                .await?
-                .agents_with_work(waiting)
-                .await?
-                .into_iter()
-                .for_each(|agent| self.engine.enqueue(Job::Wake(agent)));
+        let registry = self.registry.current();
+        let routes = waiting.iter().filter_map(|agent| {
+            let (namespace, name) = agent.split_once('/')?;
+            Some(routes_of(namespace, registry.namespaces.get(namespace)?.agents.get(name)?))
+        });
+        let routes: BTreeSet<_> = routes.flatten().collect();
+        if !routes.is_empty() {
+            let with_work =
+                self.store.reader().await?.routes_with_work(routes.into_iter().collect()).await?;
+            with_work.into_iter().for_each(|route| self.engine.enqueue(Job::Wake(route)));
         }
         Ok(())
     }

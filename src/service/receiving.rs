@@ -1,15 +1,11 @@
 //! Receivers ask for work.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
 };
 
-use tokio::{sync::oneshot, time::Instant};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::oneshot;
 
 use super::{
     checker::Checker,
@@ -32,8 +28,7 @@ use crate::{
         lifecycle::{Action, Command, Outcome, Terms},
         routing::qualified,
     },
-    engine::{Job, Waiter, WaiterId},
-    storage::Store,
+    engine::{Job, Lending, Waiter, WaiterId},
 };
 
 /// A call's stake in a delivery. If the call is dropped, as when its client hangs up, it stops
@@ -66,12 +61,12 @@ impl Drop for Claim<'_> {
 
 pub struct Receiving {
     pub(super) checker: Arc<Checker>,
-    pub(super) draining: CancellationToken,
+
     pub(super) engine: Arc<EngineHandle>,
     pub(super) limits: Arc<Limits>,
     pub(super) presence: Arc<Presence>,
     pub(super) records: Arc<Records>,
-    pub(super) store: Arc<Store>,
+
     pub(super) views: Arc<Views>,
     pub(super) waits: Arc<Waits>,
 }
@@ -100,97 +95,26 @@ impl Receiving {
         let request_key = caller_key(caller, "receive", "", &request.request_id);
 
         let _waiting = self.presence.enter(qualified(&caller.namespace, &caller.name));
-        let named = match (request.handoff_id.as_str(), request.ancestor_id.as_str()) {
+        let (named, lending) = match (request.handoff_id.as_str(), request.ancestor_id.as_str()) {
             (_, "") if request.include_deeper => {
                 return Err(Error::invalid("include_deeper", "needs ancestor_id"));
             }
-            ("", "") => None,
-            (id, "") => Some(handoff_id("handoff_id", id)?),
+            ("", "") => (None, None),
+            (id, "") => (Some(handoff_id("handoff_id", id)?), None),
             ("", id) => {
-                let id = handoff_id("ancestor_id", id)?;
-                return Box::pin(self.receive_descendant(
-                    caller,
-                    &id,
-                    request.include_deeper,
-                    (terms, request_key),
-                    wait,
-                ))
-                .await;
+                let held =
+                    Box::pin(self.records.visible(caller, &handoff_id("ancestor_id", id)?)).await?;
+                if !caller.holds(&held) {
+                    return Err(Error::at(
+                        ErrorReason::WrongState,
+                        "ancestor_id",
+                        "is not held by the caller",
+                    ));
+                }
+                (None, Some(Lending { held, include_deeper: request.include_deeper }))
             }
             _ => return Err(Error::invalid("ancestor_id", "cannot stand beside handoff_id")),
         };
-        self.receive(caller, named, (terms, request_key), wait).await
-    }
-
-    /// Few receivers wait this way, so they look now and then, and take no place in the waiters.
-    async fn receive_descendant(
-        &self,
-        caller: &Arc<Caller>,
-        ancestor_id: &String,
-        include_deeper: bool,
-        asked: (Terms, Option<String>),
-        wait: Duration,
-    ) -> Result<ReceiveHandoffResponse> {
-        let held = self.records.visible(caller, ancestor_id).await?;
-        if !caller.holds(&held) {
-            return Err(Error::at(
-                ErrorReason::WrongState,
-                "ancestor_id",
-                "is not held by the caller",
-            ));
-        }
-        let (agent, until) = (qualified(&caller.namespace, &caller.name), Instant::now() + wait);
-        loop {
-            let mut reader = self.store.reader().await?;
-            let mut ids: Vec<_> = reader
-                .requests(asked.1.iter().cloned().collect())
-                .await?
-                .into_values()
-                .map(|(id, _)| id)
-                .collect();
-            let entries = reader
-                .nested(&agent, 256)
-                .await?
-                .into_iter()
-                .map(|entry| entry.handoff_id)
-                .collect();
-            let records = reader.records(entries).await?.into_iter();
-            ids.extend(
-                records
-                    .filter(|record| record.family().ancestors.contains(ancestor_id))
-                    .map(|record| record.id().to_owned())
-                    .min(),
-            );
-            if include_deeper && ids.is_empty() {
-                ids = reader.deeper(&agent, held.family().ancestors.len(), 1).await?;
-            }
-            drop(reader);
-            if let Some(id) = ids.into_iter().next() {
-                match self.receive(caller, Some(id), asked.clone(), Duration::ZERO).await {
-                    Err(error)
-                        if matches!(
-                            error.reason(),
-                            ErrorReason::WrongState | ErrorReason::Overloaded
-                        ) => {}
-                    received => return received,
-                }
-            }
-            let pause =
-                until.saturating_duration_since(Instant::now()).min(Duration::from_millis(100));
-            self.waits.at_most(caller, pause, std::future::pending::<()>()).await?;
-            if pause.is_zero() || self.draining.is_cancelled() {
-                return Ok(ReceiveHandoffResponse::default());
-            }
-        }
-    }
-
-    async fn receive(
-        &self,
-        caller: &Arc<Caller>,
-        named: Option<String>,
-        (terms, request_key): (Terms, Option<String>),
-        wait: Duration,
-    ) -> Result<ReceiveHandoffResponse> {
         let (id, reply) = if let Some(handoff_id) = named {
             (
                 None,
@@ -202,7 +126,7 @@ impl Receiving {
                 }),
             )
         } else {
-            self.join_waiters(caller, terms, request_key)
+            self.join_waiters(caller, terms, request_key, lending)
         };
         let mut claim = Claim { engine: &self.engine, id, reply, undelivered: None };
         let reply = match self.waits.at_most(caller, wait, &mut claim.reply).await? {
@@ -228,6 +152,7 @@ impl Receiving {
         caller: &Arc<Caller>,
         terms: Terms,
         request_key: Option<String>,
+        lending: Option<Lending>,
     ) -> (Option<WaiterId>, oneshot::Receiver<Result<Outcome>>) {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let agent = qualified(&caller.namespace, &caller.name);
@@ -238,6 +163,7 @@ impl Receiving {
             caller: caller.clone(),
             terms,
             request_key,
+            lending,
             reply,
         }));
         (Some(id), outcome)

@@ -1,27 +1,34 @@
-//! Brings queued work in line with the agents and roles, when those change and at every start.
+//! Brings queued work in line with the agents and roles. When those change, it reads the routes of
+//! the agents concerned, and rewrites only the handoffs whose audience has other exceptions now.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::future::try_join_all;
 use tokio_util::sync::CancellationToken;
 
-use super::{engine::EngineHandle, records::Records, registry::LiveRegistry};
+use super::{engine::EngineHandle, registry::LiveRegistry};
 use crate::{
-    contract::{error::Result, proto::v1::HandoffState},
+    contract::error::Result,
     domain::{
         lifecycle::{Action, Command},
         registry::NamespaceState,
-        routing,
-        stored::Record,
+        routing::{self, QueueId, routes_of},
+        stored::{Audience, Record},
     },
-    storage::Filter,
+    storage::Store,
 };
+
+const RECORDS_PER_READ: usize = 128;
 
 pub struct Rerouting {
     pub(super) draining: CancellationToken,
     pub(super) engine: Arc<EngineHandle>,
-    pub(super) records: Arc<Records>,
     pub(super) registry: Arc<LiveRegistry>,
+    pub(super) store: Arc<Store>,
 }
 
 impl Rerouting {
@@ -32,13 +39,8 @@ impl Rerouting {
             loop {
                 let namespaces = registry.borrow_and_update().namespaces.clone();
                 for (name, state) in namespaces {
-                    if done
-                        .get(&name)
-                        .is_some_and(|old| old.agents == state.agents && old.roles == state.roles)
-                    {
-                        continue;
-                    }
-                    while self.reroute(&name, &state).await.is_err() {
+                    let routes = done.get(&name).map(|old| changed_routes(&name, old, &state));
+                    while self.reroute(&name, &state, routes.clone()).await.is_err() {
                         tokio::time::sleep(Duration::from_secs(1)).await;
                     }
                     done.insert(name, state);
@@ -49,25 +51,71 @@ impl Rerouting {
         self.draining.run_until_cancelled(following).await;
     }
 
-    async fn reroute(&self, namespace: &str, namespace_state: &NamespaceState) -> Result<()> {
+    /// At a start there are no `routes` and all are read, since the last run may not have finished.
+    async fn reroute(
+        &self,
+        namespace: &str,
+        state: &NamespaceState,
+        routes: Option<Vec<String>>,
+    ) -> Result<()> {
+        if routes.as_ref().is_some_and(Vec::is_empty) {
+            return Ok(());
+        }
         // Work that is being queued by the old rules must be on disk before it is looked for.
         _ = self.engine.carry_out(Command::by_system(String::new(), Action::Tick)).await;
-        let mut filter = Filter {
-            states: [HandoffState::Queued.into()].into(),
-            ..Filter::tagged(namespace, [])
+        let routes = match routes {
+            Some(routes) => routes,
+            None => self.store.reader().await?.routes_in(namespace).await?,
         };
-        while let Some(page) = self.records.next_page(&mut filter).await? {
-            let astray = page.iter().filter(|record| is_astray(record, namespace_state));
-            try_join_all(astray.map(|record| {
-                self.engine.carry_out(Command::by_system(record.id().to_owned(), Action::Tick))
-            }))
-            .await?;
+        let queues = self.store.reader().await?.queues(routes, 0).await?;
+        for queue in queues {
+            self.reroute_queue(&queue.id, state).await?;
         }
         Ok(())
     }
+
+    async fn reroute_queue(&self, queue: &QueueId, state: &NamespaceState) -> Result<()> {
+        let mut last = None;
+        loop {
+            let mut reader = self.store.reader().await?;
+            let entries = reader.entries_behind(queue, last, RECORDS_PER_READ).await?;
+            let records = reader
+                .records(entries.iter().map(|entry| entry.handoff_id.clone()).collect())
+                .await?;
+            drop(reader);
+            let astray = records.iter().filter(|record| is_astray(record, state));
+            let tick = |record: &Record| {
+                self.engine.carry_out(Command::by_system(record.id().to_owned(), Action::Tick))
+            };
+            try_join_all(astray.map(tick)).await?;
+            last = entries.into_iter().nth(RECORDS_PER_READ - 1);
+            if last.is_none() {
+                return Ok(());
+            }
+        }
+    }
 }
 
-fn is_astray(record: &Record, namespace_state: &NamespaceState) -> bool {
-    record.ready_at_ms == 0
-        && !routing::candidates(record, namespace_state).iter().eq(record.queued_for.keys())
+/// The routes, old and new, of each agent that may now take other work than before.
+fn changed_routes(namespace: &str, old: &NamespaceState, new: &NamespaceState) -> Vec<String> {
+    let mut routes = BTreeSet::new();
+    for (one, other) in [(old, new), (new, old)].into_iter().filter(|_| !std::ptr::eq(old, new)) {
+        for (name, agent) in &one.agents {
+            let is_same = other
+                .agents
+                .get(name)
+                .is_some_and(|it| Arc::ptr_eq(it, agent) || it.profile() == agent.profile());
+            if !is_same || one.role(&agent.role, "") != other.role(&agent.role, "") {
+                routes.extend(routes_of(namespace, agent));
+            }
+        }
+    }
+    routes.into_iter().collect()
+}
+
+fn is_astray(record: &Record, state: &NamespaceState) -> bool {
+    record.audience.as_ref().is_some_and(|audience| {
+        audience.except != Audience::of(record, state).except
+            || (record.has_next_route() && routing::candidates(record, state).next().is_none())
+    })
 }

@@ -115,7 +115,7 @@ pub async fn assemble(
         logins: wire!(Logins: clock, entropy, http_port, keyring, registry, store),
         sending: wire!(Sending: admission, checker, destinations, engine, entropy, events, identity,
             limits, records, registry, store, views, waits, watchers),
-        receiving: wire!(Receiving: checker, draining, engine, limits, presence, records, store, views, waits),
+        receiving: wire!(Receiving: checker, engine, limits, presence, records, views, waits),
         holding: wire!(Holding: checker, clock, engine, events, identity, keyring, limits, records,
             registry, store, views),
         queries: wire!(Queries: admission, checker, draining, events, keyring, limits, records,
@@ -137,7 +137,7 @@ pub async fn assemble(
     let background = Background {
         engine: EngineLoop { host, inbox, metrics, closing: closing.clone() },
         sweeper: wire!(Sweeper: clock, draining, engine, events, health, limits, registry, store),
-        rerouting: wire!(Rerouting: draining, engine, records, registry),
+        rerouting: wire!(Rerouting: draining, engine, registry, store),
         peers: wire!(Peers: closing, engine, entropy, hints, presence, registry, store, watchers),
         draining,
         closing,

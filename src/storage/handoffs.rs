@@ -81,14 +81,19 @@ impl Session {
         self.mirror_tags(changes).await
     }
 
-    /// How many leases each of these agents holds, where it holds any. Load is counted and never
+    /// How many leases each of these agents holds. Load is counted and never
     /// stored, so no slot can leak.
-    pub async fn loads(&mut self, agents: Vec<String>) -> StorageResult<BTreeMap<String, u32>> {
+    pub async fn loads(
+        &mut self,
+        agents: Vec<String>,
+        at_most: usize,
+    ) -> StorageResult<BTreeMap<String, u32>> {
         if agents.is_empty() {
             return Ok(BTreeMap::new());
         }
-        let sql = "SELECT holder, COUNT(*) FROM handoffs WHERE holder IN ? AND holder IS NOT NULL GROUP BY holder";
-        self.query(sql, params![agents])
+        let sql = "SELECT value, (SELECT COUNT(*) FROM (
+            SELECT 1 FROM handoffs WHERE holder = value AND holder IS NOT NULL LIMIT ?) AS held) FROM EACH ?";
+        self.query(sql, params![at_most, agents])
             .await?
             .iter()
             .map(|row| Ok((row.get(0)?, row.count(1)?)))

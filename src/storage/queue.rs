@@ -1,43 +1,54 @@
-//! Each agent's queue. It holds only what the agent may take now, so nothing is filtered after a
-//! LIMIT, and neither history nor other agents' backlogs are ever read.
+//! The queues. A handoff has one row, in the queue of those that the same agents may take, so an
+//! agent's work is never behind what it cannot take, and no history is ever read.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeMap;
+
+use prost::Message;
 
 use super::{
     Session,
-    statement::{Param, Table, params},
+    statement::{Table, params},
 };
 use crate::{
-    domain::routing::{QueueEntry, qualified},
-    engine::{Change, Front, StorageResult},
+    domain::routing::{QueueEntry, QueueId, ancestry},
+    engine::{Change, Front, Queue, StorageResult},
 };
 
-const QUEUE: Table =
-    Table { target: "queue (agent, rank, sender, handoff_id, depth)", on_conflict: "" };
+const QUEUE: Table = Table {
+    target: "queue (route, audience, rank, sender, handoff_id, depth, ancestry, definition)",
+    on_conflict: "",
+};
 
-/// A queue up to this much longer than what is wanted is read whole.
-const SHORT: usize = 64;
+/// Hops from each queue of a route to the next, and reads only the first row of each.
+const FIRST_ROWS: &str = "WITH RECURSIVE found (route, audience) AS (
+        SELECT value, (SELECT audience FROM queue WHERE route = value ORDER BY audience LIMIT 1) FROM EACH ?
+        UNION ALL
+        SELECT route, (SELECT q.audience FROM queue q WHERE q.route = found.route AND q.audience > found.audience ORDER BY q.audience LIMIT 1)
+        FROM found WHERE audience IS NOT NULL
+    ) SELECT route, audience, {definition}, {rank}, {sender}, {handoff_id} FROM found WHERE audience IS NOT NULL";
 
 impl Session {
     pub(super) async fn mirror_queue(&mut self, changes: &[Change<'_>]) -> StorageResult<()> {
         let (mut stale, mut fresh) = (Vec::new(), Vec::new());
         for (before, record) in changes {
-            let was_queued_for =
-                before.map(|before| &before.queued_for).filter(|agents| !agents.is_empty());
-            if was_queued_for == Some(&record.queued_for) {
+            let was = before.and_then(|before| before.audience.as_ref());
+            if was == record.audience.as_ref() {
                 continue;
             }
-            if was_queued_for.is_some() {
-                stale.push(record.id().to_owned());
-            }
-            fresh.extend(record.queued_for.keys().map(|agent| {
-                let entry = QueueEntry::of(record, agent);
+            stale.extend(was.map(|_| record.id().to_owned()));
+            fresh.extend(record.audience.iter().map(|audience| {
+                let (queue, ancestors) =
+                    (audience.queue(&record.namespace), &record.family().ancestors);
+                let QueueEntry { rank, sender, handoff_id } = QueueEntry::of(record);
                 params![
-                    qualified(&record.namespace, agent),
-                    entry.rank,
-                    entry.sender.as_str(),
-                    record.id(),
-                    record.family().ancestors.len(),
+                    queue.route,
+                    queue.audience,
+                    rank,
+                    sender,
+                    handoff_id,
+                    ancestors.len(),
+                    ancestry(ancestors.iter()),
+                    audience.encode_to_vec()
                 ]
             }));
         }
@@ -47,98 +58,204 @@ impl Session {
         self.insert(&QUEUE, fresh).await
     }
 
-    /// Enough of a queue to give out `wanted` handoffs in turn. `agent` is qualified.
-    pub async fn front(
+    pub async fn queues(
         &mut self,
-        agent: &str,
-        wanted: usize,
-        last_sender: &str,
-    ) -> StorageResult<Front> {
-        let limit = wanted + SHORT;
-        let entries = self.entries("", params![agent, limit]).await?;
-        if entries.len() < limit {
-            return Ok(Front { entries, is_whole_queue: true });
+        routes: Vec<String>,
+        max_entries: usize,
+    ) -> StorageResult<Vec<Queue>> {
+        if routes.is_empty() {
+            return Ok(Vec::new());
         }
-        let mut front = Vec::new();
-        for rank in entries.first().map_or(0, |entry| entry.rank)..=QueueEntry::LAST_RANK {
-            if front.len() < wanted {
-                front.extend(
-                    self.entries_in_turn(agent, rank, wanted - front.len(), last_sender).await?,
+        let sql = "SELECT route, audience, definition, rank, sender, handoff_id FROM queue WHERE route IN ? LIMIT ?";
+        let mut rows = self.query(sql, params![routes.clone(), max_entries + 1]).await?;
+        let is_whole = rows.len() <= max_entries;
+        if !is_whole {
+            let first = |sql: String, column: &str| {
+                let own = "q.route = found.route AND q.audience = found.audience";
+                let value = format!(
+                    "(SELECT {column} FROM queue q WHERE {own} ORDER BY rank, sender, handoff_id LIMIT 1)"
                 );
-            }
+                sql.replace(&format!("{{{column}}}"), &value)
+            };
+            let sql = ["definition", "rank", "sender", "handoff_id"]
+                .into_iter()
+                .fold(FIRST_ROWS.to_owned(), first);
+            rows = self.query(&sql, params![routes]).await?;
         }
-        Ok(Front { entries: front, is_whole_queue: false })
-    }
-
-    /// The front of the work that descends from something that the agent holds.
-    pub async fn nested(&mut self, agent: &str, limit: usize) -> StorageResult<Vec<QueueEntry>> {
-        self.entries("AND rank < 0", params![agent, limit]).await
-    }
-
-    /// Some of the work that has more ancestors than `depth`, the shallowest and oldest first.
-    pub async fn deeper(
-        &mut self,
-        agent: &str,
-        depth: usize,
-        limit: usize,
-    ) -> StorageResult<Vec<String>> {
-        let sql = "SELECT handoff_id FROM queue WHERE agent = ? AND depth > ? AND depth > 0 ORDER BY depth, handoff_id LIMIT ?";
-        self.query(sql, params![agent, depth, limit]).await?.iter().map(|row| row.get(0)).collect()
-    }
-
-    /// Those of these agents whose queues are not empty.
-    pub async fn agents_with_work(&mut self, agents: Vec<String>) -> StorageResult<Vec<String>> {
-        let sql = "SELECT value FROM EACH ? WHERE (SELECT 1 FROM queue WHERE agent = value LIMIT 1) IS NOT NULL";
-        self.query(sql, params![agents]).await?.iter().map(|row| row.get(0)).collect()
-    }
-
-    pub async fn queue_length(&mut self, agent: &str, at_most: usize) -> StorageResult<u32> {
-        let sql = "SELECT COUNT(*) FROM (SELECT 1 FROM queue WHERE agent = ? LIMIT ?) AS front";
-        self.query(sql, params![agent, at_most]).await?.first().map_or(Ok(0), |row| row.count(0))
-    }
-
-    /// Each queue that is not empty: its agent, its length and the id of its oldest handoff.
-    pub async fn queues(&mut self) -> StorageResult<Vec<(String, u32, String)>> {
-        let sql = "SELECT agent, COUNT(*), MIN(handoff_id) FROM queue GROUP BY agent";
-        let rows = self.query(sql, Vec::new()).await?;
-        rows.iter().map(|row| Ok((row.get(0)?, row.count(1)?, row.get(2)?))).collect()
-    }
-
-    /// Hops from sender to sender within one priority, starting after the last one served and
-    /// wrapping round once.
-    async fn entries_in_turn(
-        &mut self,
-        agent: &str,
-        rank: i64,
-        wanted: usize,
-        last_sender: &str,
-    ) -> StorageResult<BTreeSet<QueueEntry>> {
-        let (mut entries, mut senders) = (BTreeSet::new(), HashSet::new());
-        let (mut after, mut has_wrapped) = (last_sender.to_owned(), false);
-        while senders.len() < wanted && !(has_wrapped && after.as_str() >= last_sender) {
-            let next = self
-                .entries("AND rank = ? AND sender > ?", params![agent, rank, after, wanted])
-                .await?;
-            after = next.last().map(|entry| entry.sender.clone()).unwrap_or_default();
-            if next.is_empty() && std::mem::replace(&mut has_wrapped, true) {
-                break;
+        let mut queues = BTreeMap::new();
+        for row in rows {
+            let id = QueueId { route: row.get(0)?, audience: row.get(1)? };
+            if !queues.contains_key(&id) {
+                let queue = Queue {
+                    id: id.clone(),
+                    audience: row.message(2)?,
+                    entries: Vec::new(),
+                    is_whole,
+                };
+                queues.insert(id.clone(), queue);
             }
-            senders.extend(next.iter().map(|entry| entry.sender.clone()));
-            entries.extend(next);
+            let entry =
+                QueueEntry { rank: row.get(3)?, sender: row.get(4)?, handoff_id: row.get(5)? };
+            queues.entry(id).and_modify(|queue| queue.entries.push(entry));
+        }
+        Ok(queues.into_values().collect())
+    }
+
+    pub async fn front(&mut self, front: &Front) -> StorageResult<Vec<QueueEntry>> {
+        let mut entries = Vec::new();
+        for rank in front.first_rank..=QueueEntry::LAST_RANK {
+            let wanted =
+                front.wanted.saturating_sub(if front.is_of_each_rank { 0 } else { entries.len() });
+            entries.extend(self.in_turn(front, rank, wanted).await?);
         }
         Ok(entries)
     }
 
-    async fn entries(
+    /// Hops from sender to sender within one priority, starting after the last one served and
+    /// wrapping round once. Of each it reads as much as could be among the first `wanted` turns.
+    async fn in_turn(
         &mut self,
-        condition: &'static str,
-        params: Vec<Param>,
+        front: &Front,
+        rank: i64,
+        wanted: usize,
     ) -> StorageResult<Vec<QueueEntry>> {
-        let sql = format!(
-            "SELECT rank, sender, handoff_id FROM queue WHERE agent = ? {condition} \
-             ORDER BY rank, sender, handoff_id LIMIT ?"
-        );
-        let rows = self.query(&sql, params).await?;
+        let Front { queue, last_sender, .. } = front;
+        let sql = "SELECT sender, handoff_id FROM queue WHERE route = ? AND audience = ? AND rank = ? AND sender > ?
+            ORDER BY sender, handoff_id LIMIT ?";
+        let (mut lanes, mut after) = (BTreeMap::<String, Vec<String>>::new(), last_sender.clone());
+        let mut has_wrapped = false;
+        loop {
+            let ahead =
+                |rounds: usize| lanes.values().map(|lane| lane.len().min(rounds)).sum::<usize>();
+            let limit = (1..=wanted).take_while(|rounds| rounds + ahead(*rounds) <= wanted).count();
+            if limit == 0 || (has_wrapped && after >= *last_sender) {
+                break;
+            }
+            let rows = self
+                .query(
+                    sql,
+                    params![
+                        queue.route.as_str(),
+                        queue.audience.as_str(),
+                        rank,
+                        after.as_str(),
+                        limit
+                    ],
+                )
+                .await?;
+            let mut page = BTreeMap::<String, Vec<String>>::new();
+            for row in &rows {
+                page.entry(row.get(0)?).or_default().push(row.get(1)?);
+            }
+            // The last sender on a full page may be cut short, and is read again.
+            if rows.len() == limit && page.len() > 1 {
+                page.pop_last();
+            }
+            after = page.keys().next_back().cloned().unwrap_or_default();
+            page.append(&mut lanes);
+            lanes = page;
+            if rows.len() < limit {
+                if std::mem::replace(&mut has_wrapped, true) {
+                    break;
+                }
+                after.clear();
+            }
+        }
+        let entries = lanes.into_iter().flat_map(|(sender, ids)| {
+            ids.into_iter().map(move |handoff_id| QueueEntry {
+                rank,
+                sender: sender.clone(),
+                handoff_id,
+            })
+        });
+        Ok(entries.collect())
+    }
+
+    pub async fn descendants_in(
+        &mut self,
+        queue: &QueueId,
+        ancestries: Vec<String>,
+    ) -> StorageResult<BTreeMap<String, String>> {
+        let sql = "SELECT value, (SELECT handoff_id FROM queue WHERE route = ? AND audience = ? AND depth > 0
+            AND ancestry >= value AND ancestry < value || '~' ORDER BY ancestry, handoff_id LIMIT 1) FROM EACH ?";
+        let mut found = BTreeMap::new();
+        for row in self
+            .query(sql, params![queue.route.as_str(), queue.audience.as_str(), ancestries])
+            .await?
+        {
+            found.extend(Some(row.get::<String>(0)?).zip(row.get::<Option<String>>(1)?));
+        }
+        Ok(found)
+    }
+
+    pub async fn deeper_in(
+        &mut self,
+        queue: &QueueId,
+        depths: Vec<i64>,
+    ) -> StorageResult<BTreeMap<i64, String>> {
+        let sql = "SELECT value, (SELECT handoff_id FROM queue WHERE route = ? AND audience = ? AND depth > value
+            AND depth > 0 ORDER BY depth, handoff_id LIMIT 1) FROM EACH ?";
+        let mut found = BTreeMap::new();
+        for row in
+            self.query(sql, params![queue.route.as_str(), queue.audience.as_str(), depths]).await?
+        {
+            found.extend(Some(row.get::<i64>(0)?).zip(row.get::<Option<String>>(1)?));
+        }
+        Ok(found)
+    }
+
+    /// Those of these routes on which anything waits.
+    pub async fn routes_with_work(&mut self, routes: Vec<String>) -> StorageResult<Vec<String>> {
+        let sql = "SELECT value FROM EACH ? WHERE (SELECT 1 FROM queue WHERE route = value LIMIT 1) IS NOT NULL";
+        self.query(sql, params![routes]).await?.iter().map(|row| row.get(0)).collect()
+    }
+
+    /// Every route of a namespace on which anything waits.
+    pub async fn routes_in(&mut self, namespace: &str) -> StorageResult<Vec<String>> {
+        let sql = "WITH RECURSIVE found (route) AS (
+                SELECT (SELECT route FROM queue WHERE route > ? ORDER BY route LIMIT 1)
+                UNION ALL
+                SELECT (SELECT q.route FROM queue q WHERE q.route > found.route ORDER BY q.route LIMIT 1) FROM found WHERE route < ?
+            ) SELECT route FROM found WHERE route < ?";
+        // `0` is the character after `/`.
+        let (start, end) = (format!("{namespace}/"), format!("{namespace}0"));
+        self.query(sql, params![start, end.as_str(), end])
+            .await?
+            .iter()
+            .map(|row| row.get(0))
+            .collect()
+    }
+
+    /// A queue's length, counted no further than `at_most`, and the lowest id among those counted.
+    pub async fn queue_length(
+        &mut self,
+        queue: &QueueId,
+        at_most: usize,
+    ) -> StorageResult<(u32, Option<String>)> {
+        let sql = "SELECT COUNT(*), MIN(handoff_id) FROM (SELECT handoff_id FROM queue WHERE route = ? AND audience = ? LIMIT ?) AS front";
+        let rows = self
+            .query(sql, params![queue.route.as_str(), queue.audience.as_str(), at_most])
+            .await?;
+        rows.first().map_or(Ok((0, None)), |row| Ok((row.count(0)?, row.get(1)?)))
+    }
+
+    /// The next entries of a queue, in the order in which it stores them.
+    pub async fn entries_behind(
+        &mut self,
+        queue: &QueueId,
+        last: Option<QueueEntry>,
+        limit: usize,
+    ) -> StorageResult<Vec<QueueEntry>> {
+        let sql = "SELECT rank, sender, handoff_id FROM queue WHERE route = ? AND audience = ? AND (rank, sender, handoff_id) > (?, ?, ?)
+            ORDER BY rank, sender, handoff_id LIMIT ?";
+        let (rank, sender, id) = last
+            .map_or((-1, String::new(), String::new()), |it| (it.rank, it.sender, it.handoff_id));
+        let rows = self
+            .query(
+                sql,
+                params![queue.route.as_str(), queue.audience.as_str(), rank, sender, id, limit],
+            )
+            .await?;
         rows.iter()
             .map(|row| {
                 Ok(QueueEntry { rank: row.get(0)?, sender: row.get(1)?, handoff_id: row.get(2)? })

@@ -7,12 +7,12 @@ use crate::{
     domain::{
         lifecycle::TaskClaim,
         registry::Entry,
-        routing::Throttle,
+        routing::{QueueEntry, QueueId, Throttle},
         stored::{Once, Record},
     },
     engine::{
-        Children, Front, Lock, Moment, Pending, Requests, Storage, StorageResult, Transaction,
-        WriteSet,
+        Children, Front, Lock, Moment, Pending, Queue, Requests, Storage, StorageResult,
+        Transaction, WriteSet,
     },
 };
 
@@ -48,9 +48,12 @@ impl Transaction for Session {
         live_children(parent: &Record, before_id: &str, wanted: usize) -> Children;
         task_claims(tasks: Vec<String>) -> Vec<(String, TaskClaim)>;
         onces(names: Vec<String>) -> BTreeMap<String, Once>;
-        loads(agents: Vec<String>) -> BTreeMap<String, u32>;
+        loads(agents: Vec<String>, at_most: usize) -> BTreeMap<String, u32>;
         throttles(agents: Vec<String>) -> BTreeMap<String, Throttle>;
-        front(agent: &str, wanted: usize, last_sender: &str) -> Front;
+        queues(routes: Vec<String>, max_entries: usize) -> Vec<Queue>;
+        front(front: &Front) -> Vec<QueueEntry>;
+        descendants_in(queue: &QueueId, ancestries: Vec<String>) -> BTreeMap<String, String>;
+        deeper_in(queue: &QueueId, depths: Vec<i64>) -> BTreeMap<i64, String>;
     }
 
     async fn commit(mut self, writes: WriteSet<'_>) -> StorageResult<()> {

@@ -102,7 +102,7 @@ impl Transition<'_> {
 
     fn prefer_others(&mut self) {
         let failed_by = self.record.position().failed_by.clone();
-        if self.candidates().iter().any(|agent| !failed_by.contains(agent)) {
+        if self.candidates().any(|agent| !failed_by.contains(agent)) {
             // The head start must leave those that failed some time to pick the work up.
             let pickup = self.record.route().and_then(|route| route.pickup_timeout);
             let head_start_ms =

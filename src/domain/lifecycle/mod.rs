@@ -33,7 +33,7 @@ use std::sync::Arc;
 
 pub use self::{
     contract::NewSchema,
-    offer::Terms,
+    offer::{Obstacle, Terms},
     once::{OnceAct, OnceCall},
     redrive::{Inheritance, runs_again},
     release::Release,

@@ -35,8 +35,47 @@ pub struct Terms {
     pub minor_version: u32,
 }
 
+/// Why an agent cannot be given a handoff now.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Obstacle {
+    NotCandidate,
+    NotQueued,
+    Overdue,
+    /// It has just gone to its next route, or asks for a fresh token.
+    Moved,
+    Delayed,
+    Throttled(Duration),
+    AtLimit(u32),
+}
+
 impl Transition<'_> {
-    pub(super) fn receive(&mut self, terms: &Terms) -> Result<()> {
+    /// For a receiver that names the handoff, and is told why it cannot have it.
+    pub(super) fn receive_named(&mut self, terms: &Terms) -> Result<()> {
+        let Err(obstacle) = self.receive(terms) else { return Ok(()) };
+        let agent = &self.caller.name;
+        Err(match obstacle {
+            Obstacle::NotCandidate => {
+                self.caller.require_sight(&self.record, self.parent())?;
+                self.wrong_state("it is not for this agent to take")
+            }
+            Obstacle::NotQueued => self.wrong_state("only a queued one can be received"),
+            Obstacle::Overdue => self.wrong_state("its time has run out"),
+            Obstacle::Moved => self.wrong_state("it is no longer for this agent to take"),
+            Obstacle::Delayed => {
+                self.wrong_state("it waits for a backoff or for its earliest start")
+            }
+            Obstacle::Throttled(left) => Error::overloaded(
+                format!("{agent} has asked to retry later, or has reached its rate"),
+                left,
+            ),
+            Obstacle::AtLimit(limit) => Error::overloaded(
+                format!("{agent} holds all the {limit} leases that it may"),
+                Duration::from_secs(1),
+            ),
+        })
+    }
+
+    pub(super) fn receive(&mut self, terms: &Terms) -> Result<(), Obstacle> {
         self.require_ready_for_caller()?;
         let (now, agent) = (self.env.now_ms, self.caller.name.clone());
         self.record.lease_state = Some(LeaseState {
@@ -65,45 +104,34 @@ impl Transition<'_> {
         Ok(())
     }
 
-    fn require_ready_for_caller(&mut self) -> Result<()> {
+    fn require_ready_for_caller(&mut self) -> Result<(), Obstacle> {
         let (now, agent) = (self.env.now_ms, &self.caller.name);
-        if self.record.namespace != self.caller.namespace || !self.candidates().contains(agent) {
-            self.caller.require_sight(&self.record, self.parent())?;
-            return Err(self.wrong_state("it is not for this agent to take"));
+        if self.record.namespace != self.caller.namespace || !self.is_candidate(agent) {
+            return Err(Obstacle::NotCandidate);
         }
         if self.record.state() != HandoffState::Queued {
-            return Err(self.wrong_state("only a queued one can be received"));
+            return Err(Obstacle::NotQueued);
         }
         if self.overdue(now).is_some() || self.pickup_is_overdue() {
-            return Err(self.wrong_state("its time has run out"));
+            return Err(Obstacle::Overdue);
         }
         let seen = self.next_sequence();
         self.settle_queue();
         if self.next_sequence() != seen {
-            return Err(self.wrong_state("it is no longer for this agent to take"));
+            return Err(Obstacle::Moved);
         }
-        if !self.record.queued_for.contains_key(agent) {
-            return Err(self.wrong_state("it waits for a backoff or for its earliest start"));
+        if self.record.audience.as_ref().is_none_or(|audience| audience.except.contains(agent)) {
+            return Err(Obstacle::Delayed);
         }
-        if let Some(left) =
-            self.working_set.throttled_for(self.env, &qualified(&self.record.namespace, agent))
-        {
-            return Err(Error::overloaded(
-                format!("{agent} has asked to retry later, or has reached its rate"),
-                left,
-            ));
+        let key = qualified(&self.record.namespace, agent);
+        if let Some(left) = self.working_set.throttled_for(self.env, &key) {
+            return Err(Obstacle::Throttled(left));
         }
-        if let Some(limit) = self.env.lease_limit(&self.record.namespace, agent)
-            && self.working_set.load_of(&qualified(&self.record.namespace, agent))
-                - i64::from(self.ancestors_held_by(agent))
-                >= limit.into()
-        {
-            return Err(Error::overloaded(
-                format!("{agent} holds all the {limit} leases that it may"),
-                Duration::from_secs(1),
-            ));
+        let load = self.working_set.load_of(&key) - i64::from(self.ancestors_held_by(agent));
+        match self.env.lease_limit(&self.record.namespace, agent) {
+            Some(limit) if load >= limit.into() => Err(Obstacle::AtLimit(limit)),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     fn begin_work(&mut self, content: EventContent) {
@@ -150,7 +178,7 @@ impl Transition<'_> {
                 let code = rejection.reason().word();
                 let message = format!("rejected as {code}: {}", rejection.message);
                 let content = self.with_failure(content, EventReason::Rejected, &code, &message);
-                if self.candidates().is_empty() {
+                if self.candidates().next().is_none() {
                     self.fail_route(EventReason::Rejected, content);
                 } else {
                     self.emit(HandoffState::Queued, EventReason::Rejected, content);

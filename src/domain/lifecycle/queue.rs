@@ -1,26 +1,22 @@
 //! Who may take a queued handoff now.
 
-use std::collections::BTreeMap;
-
-use super::transition::Transition;
+use super::{Env, transition::Transition};
 use crate::{
     contract::proto::{
         time::duration_ms,
         v1::{EventContent, EventReason, HandoffState},
     },
-    domain::routing,
+    domain::{routing, stored::Audience},
 };
 
 impl Transition<'_> {
-    pub(super) fn candidates(&self) -> Vec<String> {
-        self.namespace()
-            .map(|namespace_state| routing::candidates(&self.record, namespace_state))
-            .unwrap_or_default()
+    pub(super) fn candidates(&self) -> impl Iterator<Item = &String> {
+        self.namespace().into_iter().flat_map(|state| routing::candidates(&self.record, state))
     }
 
     /// Every transition ends with this. It also drops the delays that have passed.
     pub(super) fn settle_queue(&mut self) {
-        self.record.queued_for.clear();
+        self.record.audience = None;
         if self.record.state() == HandoffState::Queued {
             self.require_user_token();
         }
@@ -28,22 +24,16 @@ impl Transition<'_> {
             return;
         }
         let now = self.env.now_ms;
-        let mut candidates = self.candidates();
-        let is_open = |transition: &Self, agent: &String| transition.open_until_ms(agent).is_some();
-        while self.record.has_next_route() && candidates.iter().all(|agent| is_open(self, agent)) {
-            let reason = if candidates.is_empty() {
-                EventReason::NoCandidate
-            } else {
-                EventReason::BreakerOpen
+        while self.record.has_next_route() && !self.has_healthy_candidate() {
+            let reason = match self.candidates().next() {
+                None => EventReason::NoCandidate,
+                Some(_) => EventReason::BreakerOpen,
             };
             self.next_route(reason, EventContent::default());
-            candidates = self.candidates();
         }
-        if !candidates.iter().all(|agent| is_open(self, agent)) {
-            for agent in &candidates {
-                if let Some(until_ms) = self.open_until_ms(agent) {
-                    self.hold(agent, until_ms);
-                }
+        for (agent, until_ms) in self.env.breakers.open(&self.record.namespace.clone(), now) {
+            if self.has_healthy_candidate() && self.is_candidate(&agent) {
+                self.hold(&agent, until_ms);
             }
         }
         for hold in self.record.position_mut().holds.values_mut() {
@@ -54,12 +44,18 @@ impl Transition<'_> {
             if let Some(timeout) = self.record.route().and_then(|route| route.pickup_timeout) {
                 self.record.position_mut().pickup_by_ms.get_or_insert(now + duration_ms(timeout));
             }
-            self.record.queued_for = self.unheld(candidates);
+            self.record.audience = self.audience();
         }
     }
 
-    fn open_until_ms(&self, agent: &str) -> Option<i64> {
-        self.env.breakers.open_until_ms(&self.record.namespace, agent, self.env.now_ms)
+    fn has_healthy_candidate(&self) -> bool {
+        let Env { breakers, now_ms, .. } = self.env;
+        self.candidates()
+            .any(|agent| breakers.open_until_ms(&self.record.namespace, agent, now_ms).is_none())
+    }
+
+    pub(super) fn is_candidate(&self, agent: &String) -> bool {
+        self.namespace().is_ok_and(|state| routing::is_candidate(&self.record, agent, state))
     }
 
     /// Keeps the work from an agent until then, or for longer if it is kept already.
@@ -68,14 +64,15 @@ impl Transition<'_> {
         hold.until_ms = hold.until_ms.max(Some(until_ms));
     }
 
-    fn unheld(&self, agents: Vec<String>) -> BTreeMap<String, u32> {
-        let holds = &self.record.position().holds;
-        let free = agents
-            .into_iter()
-            .filter(|agent| holds.get(agent).is_none_or(|hold| hold.until_ms.is_none()));
-        free.map(|agent| (self.ancestors_held_by(&agent), agent))
-            .map(|(held, agent)| (agent, held))
-            .collect()
+    fn audience(&self) -> Option<Audience> {
+        let state = self.namespace().ok()?;
+        let mut audience = Audience::of(&self.record, state);
+        for holder in self.working_set.ancestors(&self.record).filter_map(|it| it.holder()) {
+            if audience.admits(holder, state) {
+                *audience.held_ancestors.entry(holder.to_owned()).or_default() += 1;
+            }
+        }
+        Some(audience)
     }
 
     pub(super) fn ancestors_held_by(&self, agent: &str) -> u32 {

@@ -1,7 +1,7 @@
 //! The handoffs that one transaction works on, and what it has changed.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -9,7 +9,7 @@ use std::{
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::{
-    Action, Command, Consequence, Env, deadline,
+    Action, Command, Consequence, Env, Obstacle, Terms, deadline,
     transition::{Change, Effects, Transition},
     usage,
 };
@@ -23,9 +23,10 @@ use crate::{
     },
     domain::{
         audit::{self, Sealed},
+        auth::Caller,
         policy::budget,
         routing::{Throttle, qualified},
-        stored::{Cursor, Once, Record},
+        stored::{Audience, Cursor, Once, Record},
     },
 };
 
@@ -209,6 +210,34 @@ impl WorkingSet {
         self.outcome(&command.handoff_id, sequence)
     }
 
+    /// Gives a handoff to a receiver that waits.
+    pub fn deliver(
+        &mut self,
+        env: Env<'_>,
+        caller: &Arc<Caller>,
+        id: &str,
+        terms: &Terms,
+        request_key: Option<String>,
+    ) -> Result<Outcome, Obstacle> {
+        self.catch_up(env, id);
+        let (seed, record) = (self.random.random(), self.get(id).ok_or(Obstacle::NotQueued)?);
+        let mut transition = Transition::new(env, self, caller, Record::clone(record), seed);
+        transition.receive(terms)?;
+        let change = transition.finish();
+        let sequence = change.events.first().map(|event| event.sequence);
+        self.commit(change, env.now_ms, request_key);
+        self.follow_up(env);
+        self.outcome(id, sequence).map_err(|_| Obstacle::NotQueued)
+    }
+
+    /// The records that have joined a queue in this transaction, and are still in it.
+    pub fn newly_queued(&self) -> impl Iterator<Item = (&Arc<Record>, &Audience)> {
+        self.changes().filter_map(|(before, record)| {
+            let is_new = before.is_none_or(|before| before.audience != record.audience);
+            Some((record, record.audience.as_ref().filter(|_| is_new)?))
+        })
+    }
+
     pub(super) fn follow_up(&mut self, env: Env<'_>) {
         while let Some(follow_up) = self.follow_ups.pop_front() {
             // Only a review can be refused here, as when nobody is left who may do it.
@@ -269,7 +298,7 @@ impl WorkingSet {
             Action::Erase => transition.erase()?,
             Action::ChangeSchema(new) => transition.change_schema(new)?,
             Action::Push(id, target) => transition.set_push_target(id, target.as_ref())?,
-            Action::Receive(terms) => transition.receive(terms)?,
+            Action::Receive(terms) => transition.receive_named(terms)?,
             Action::Held(lease, action) => transition.held(lease, action)?,
             Action::Undelivered { lease } => transition.take_back(*lease),
             Action::Redelivered { lease } => transition.mark_redelivered(*lease),

@@ -51,6 +51,16 @@ impl Breakers {
             .filter(|until| now_ms < *until)
     }
 
+    /// The agents of a namespace whose breakers are open, each with the time until which it is.
+    pub fn open(&self, namespace: &str, now_ms: i64) -> impl Iterator<Item = (String, i64)> {
+        let prefix = qualified(namespace, "");
+        let streaks = self.0.range(prefix.clone()..);
+        let own =
+            streaks.map_while(move |(agent, streak)| Some((agent.strip_prefix(&prefix)?, streak)));
+        own.filter(move |(_, streak)| now_ms < streak.open_until_ms)
+            .map(|(name, streak)| (name.to_owned(), streak.open_until_ms))
+    }
+
     /// Whether an event could change a breaker.
     pub fn is_affected_by(&self, event: &HandoffEvent) -> bool {
         went_well(event).is_some_and(|went_well| !went_well || !self.0.is_empty())

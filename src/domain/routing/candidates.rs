@@ -16,6 +16,8 @@ use crate::{
     },
 };
 
+const MAX_NAMED: usize = 5;
+
 /// The agents whose input schema a payload does not fit, and why.
 pub type InputViolations = BTreeMap<String, Error>;
 
@@ -28,38 +30,56 @@ pub struct Needs<'a> {
     pub reachable: &'a Option<StringList>,
 }
 
-fn capabilities<'a>(route: &'a Route, task_type: &'a String) -> &'a [String] {
+pub(super) fn capabilities<'a>(route: &'a Route, task_type: &'a String) -> &'a [String] {
     let is_unstated = route.agent.is_empty() && route.capabilities.is_empty();
     if is_unstated { std::slice::from_ref(task_type) } else { &route.capabilities }
 }
 
-/// The agents that a route names, by name or by capability.
+/// The agents that a route names, by name or by capability: one of each kind, with all its names.
 pub fn addressed<'a>(
     route: &'a Route,
     task_type: &'a String,
-    namespace_state: &'a NamespaceState,
-) -> impl Iterator<Item = &'a Agent> {
-    let everyone =
-        namespace_state.agents.values().take(if route.agent.is_empty() { usize::MAX } else { 0 });
-    let agents =
-        namespace_state.agents.get(&route.agent).into_iter().chain(everyone).map(AsRef::as_ref);
-    agents.filter(|agent: &&Agent| {
-        capabilities(route, task_type).iter().all(|capability| agent.can(capability))
-    })
+    state: &'a NamespaceState,
+) -> impl Iterator<Item = (&'a Agent, &'a [String])> {
+    let wanted = capabilities(route, task_type);
+    let named = state
+        .agents
+        .get(&route.agent)
+        .map(|agent| (agent.as_ref(), std::slice::from_ref(&agent.name)));
+    let first = wanted.first().filter(|_| route.agent.is_empty());
+    let kinds = first.into_iter().flat_map(|capability| state.kinds_with(capability));
+    let all =
+        named.into_iter().chain(kinds.map(|kind| (kind.example.as_ref(), kind.names.as_slice())));
+    all.filter(|(agent, _)| wanted.iter().all(|capability| agent.can(capability)))
 }
 
 /// The agents that could take a handoff on its current route.
-pub fn candidates(record: &Record, namespace_state: &NamespaceState) -> Vec<String> {
-    let (needs, Some(route)) = (Needs::of(record), record.route()) else { return Vec::new() };
-    let is_out = |agent: &Agent| {
-        record.position().rejected_by.contains(&agent.name)
-            || needs.plan.excluded.contains(&agent.name)
-            || needs.lack(agent, namespace_state).is_some()
+pub fn candidates<'a>(
+    record: &'a Record,
+    state: &'a NamespaceState,
+) -> impl Iterator<Item = &'a String> {
+    let needs = Needs::of(record);
+    let able = record.route().into_iter().flat_map(move |route| needs.able(route, state));
+    able.filter(move |name| !has_refused(record, name))
+}
+
+/// The same for one agent, without a look at the others.
+pub fn is_candidate(record: &Record, name: &String, state: &NamespaceState) -> bool {
+    let (needs, Some((route, agent))) =
+        (Needs::of(record), record.route().zip(state.agents.get(name)))
+    else {
+        return false;
     };
-    addressed(route, needs.task_type, namespace_state)
-        .filter(|agent| !is_out(agent))
-        .map(|agent| agent.name.clone())
-        .collect()
+    (route.agent.is_empty() || route.agent == *name)
+        && capabilities(route, needs.task_type).iter().all(|capability| agent.can(capability))
+        && needs.bar(name).is_none()
+        && needs.lack(agent, state).is_none()
+        && !has_refused(record, name)
+}
+
+/// Whether the agent, or its input schema, has turned the work down.
+fn has_refused(record: &Record, name: &String) -> bool {
+    record.position().rejected_by.contains(name) || record.plan().excluded.contains(name)
 }
 
 impl<'a> Needs<'a> {
@@ -73,18 +93,28 @@ impl<'a> Needs<'a> {
         }
     }
 
-    /// Why the agent cannot take the work, if it cannot.
-    fn lack(&self, agent: &Agent, namespace_state: &NamespaceState) -> Option<String> {
-        let Ok(role) = namespace_state.role(&agent.role, "") else {
+    fn able(self, route: &'a Route, state: &'a NamespaceState) -> impl Iterator<Item = &'a String> {
+        let kinds = addressed(route, self.task_type, state);
+        let fit = kinds.filter(move |(agent, _)| self.lack(agent, state).is_none());
+        fit.flat_map(|(_, names)| names).filter(move |name| self.bar(name).is_none())
+    }
+
+    /// Why the agent with this name may not take the work, whatever it has.
+    fn bar(&self, name: &String) -> Option<&'static str> {
+        if !StringList::allows(self.reachable, name) {
+            return Some("is not among those that the caller's role may send to");
+        }
+        self.plan.barred.contains(name).then_some("cannot both do the work and review it")
+    }
+
+    /// What agents of this one's kind lack for the work, if anything.
+    pub(super) fn lack(&self, agent: &Agent, state: &NamespaceState) -> Option<String> {
+        let Ok(role) = state.role(&agent.role, "") else {
             return Some("has a role that does not exist".into());
         };
         let (description, classification) = (agent.description(), self.policy.classification());
         let scopes = StringList::entries(&self.policy.scopes);
-        if !StringList::allows(self.reachable, &agent.name) {
-            Some("is not among those that the caller's role may send to".into())
-        } else if self.plan.barred.contains(&agent.name) {
-            Some("cannot both do the work and review it".into())
-        } else if !role.is_cleared_for(classification) {
+        if !role.is_cleared_for(classification) {
             Some(format!("lacks the clearance for {}", classification.word()))
         } else if let Some(tool) =
             self.plan.required_tools.iter().find(|tool| !agent.may_use(tool, role))
@@ -103,14 +133,9 @@ impl<'a> Needs<'a> {
     }
 
     /// The agent that alone could serve a route, if there is exactly one.
-    pub fn sole_candidate(
-        &self,
-        route: &Route,
-        namespace_state: &NamespaceState,
-    ) -> Option<String> {
-        let mut able = addressed(route, self.task_type, namespace_state)
-            .filter(|agent| self.lack(agent, namespace_state).is_none());
-        able.next().filter(|_| able.next().is_none()).map(|agent| agent.name.clone())
+    pub fn sole_candidate(&self, route: &Route, state: &NamespaceState) -> Option<String> {
+        let mut able = self.able(route, state);
+        able.next().filter(|_| able.next().is_none()).cloned()
     }
 
     /// Refuses a route that no registered agent could serve, and says what is missing.
@@ -118,22 +143,27 @@ impl<'a> Needs<'a> {
         &self,
         route: &Route,
         path: &str,
-        namespace_state: &NamespaceState,
+        state: &NamespaceState,
         input_violations: &InputViolations,
     ) -> Result<()> {
         let mut lacks = Vec::new();
         let mut violation = None;
-        for agent in addressed(route, self.task_type, namespace_state) {
-            match (self.lack(agent, namespace_state), input_violations.get(&agent.name)) {
-                (None, None) => return Ok(()),
-                (None, Some(error)) => violation = violation.or(Some(error)),
-                (Some(lack), _) => lacks.push(format!("{} {lack}", agent.name)),
+        for (agent, names) in addressed(route, self.task_type, state) {
+            let lack = self.lack(agent, state);
+            // Of a kind that lacks something, a few are enough for the message.
+            for name in names.iter().take(if lack.is_some() { MAX_NAMED } else { usize::MAX }) {
+                match (self.bar(name).or(lack.as_deref()), input_violations.get(name)) {
+                    (None, None) => return Ok(()),
+                    (None, Some(error)) => violation = violation.or(Some(error)),
+                    (Some(lack), _) => lacks.push(format!("{name} {lack}")),
+                }
             }
         }
-        lacks.truncate(5);
+        lacks.sort_unstable();
+        lacks.truncate(MAX_NAMED);
         match violation {
             Some(error) => Err(error.clone()),
-            None if lacks.is_empty() => Err(self.nobody_addressed(route, path, namespace_state)),
+            None if lacks.is_empty() => Err(self.nobody_addressed(route, path, state)),
             None => Err(Error::at(
                 ErrorReason::NoCandidate,
                 path,
@@ -142,17 +172,12 @@ impl<'a> Needs<'a> {
         }
     }
 
-    fn nobody_addressed(
-        &self,
-        route: &Route,
-        path: &str,
-        namespace_state: &NamespaceState,
-    ) -> Error {
+    fn nobody_addressed(&self, route: &Route, path: &str, state: &NamespaceState) -> Error {
         let wanted = capabilities(route, self.task_type);
         let missing =
             |cause| Error::at(ErrorReason::NoCandidate, &format!("{path}.capabilities"), cause);
         if !route.agent.is_empty() {
-            return namespace_state.agent(&route.agent, &format!("{path}.agent")).map_or_else(
+            return state.agent(&route.agent, &format!("{path}.agent")).map_or_else(
                 |unknown| unknown,
                 |agent| {
                     missing(format!(
@@ -169,7 +194,7 @@ impl<'a> Needs<'a> {
                 "a receiver is required: name an agent, a capability or a task type",
             );
         }
-        let agents = namespace_state.agents.values();
+        let agents = state.agents.values();
         let known: BTreeSet<_> = agents
             .flat_map(|agent| agent.capabilities.iter().filter(|name| agent.can(name)))
             .map(String::as_str)

@@ -15,15 +15,19 @@ pub struct QueueEntry {
 impl QueueEntry {
     pub const LAST_RANK: i64 = Priority::Critical as i64 - Priority::Low as i64;
 
+    pub fn of(record: &Record) -> Self {
+        let handoff = record.handoff();
+        let rank = i64::from(Priority::Critical as i32 - handoff.priority);
+        Self { rank, sender: handoff.sender.clone(), handoff_id: handoff.id.clone() }
+    }
+
     /// Work that an agent's own leases wait for goes before every priority, the deepest first. So
     /// what an agent at its limit may still take is always at the front.
-    pub fn of(record: &Record, agent: &str) -> Self {
-        let handoff = record.handoff();
-        let rank = match record.queued_for.get(agent) {
-            Some(held_ancestors @ 1..) => -i64::from(*held_ancestors),
-            _ => i64::from(Priority::Critical as i32 - handoff.priority),
-        };
-        Self { rank, sender: handoff.sender.clone(), handoff_id: handoff.id.clone() }
+    pub fn for_holder_of(mut self, ancestors: u32) -> Self {
+        if ancestors > 0 {
+            self.rank = -i64::from(ancestors);
+        }
+        self
     }
 }
 

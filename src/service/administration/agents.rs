@@ -1,6 +1,6 @@
 //! What agents may know of each other.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use prost::Message;
 
@@ -15,12 +15,12 @@ use crate::{
     domain::{
         auth::Caller,
         registry::{Entry, kind},
-        routing::qualified,
+        routing::{qualified, routes_of},
     },
     service::{handler::serves, paging::Page, registry::Update},
 };
 
-const MAX_QUEUE_COUNTED: usize = 10_000;
+const MAX_QUEUE_COUNTED: u32 = 10_000;
 
 serves!(administration: describe_agent, get_agent, list_agents);
 
@@ -101,10 +101,21 @@ impl Administration {
         let mut reader = self.store.reader().await?;
         let names: Vec<_> = agents.iter().map(|agent| qualified(namespace, &agent.name)).collect();
         let (loads, throttles) =
-            (reader.loads(names.clone()).await?, reader.throttles(names).await?);
+            (reader.loads(names.clone(), usize::MAX).await?, reader.throttles(names).await?);
+        let (registry, mut lengths) = (self.registry.current(), Vec::new());
+        let routes: BTreeSet<_> =
+            agents.iter().flat_map(|agent| routes_of(namespace, agent)).collect();
+        for queue in reader.queues(routes.into_iter().collect(), 0).await? {
+            lengths.push((
+                reader.queue_length(&queue.id, MAX_QUEUE_COUNTED as usize).await?.0,
+                queue.audience,
+            ));
+        }
+        let state = registry.namespace(namespace)?;
         for agent in agents {
             let key = qualified(namespace, &agent.name);
-            let queued = reader.queue_length(&key, MAX_QUEUE_COUNTED).await?;
+            let own = lengths.iter().filter(|(_, audience)| audience.admits(&agent.name, state));
+            let queued = own.map(|(length, _)| length).sum::<u32>().min(MAX_QUEUE_COUNTED);
             let throttle_end_ms = throttles.get(&key).map(|throttle| throttle.ends_at_ms(agent));
             agent.status = Some(AgentStatus {
                 throttle_end_time: throttle_end_ms

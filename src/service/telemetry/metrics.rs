@@ -69,6 +69,13 @@ pub struct Standing {
     pub breaker: BreakerState,
 }
 
+/// The length of one of a route's queues.
+pub struct RouteDepth {
+    pub namespace: String,
+    pub route: String,
+    pub length: u32,
+}
+
 fn bounded(
     known: &Mutex<HashSet<String>>,
     namespace: &str,
@@ -290,6 +297,7 @@ impl Metrics {
         namespace: Option<&str>,
         is_ready: bool,
         agents: &[Standing],
+        routes: &[RouteDepth],
     ) -> Result<String> {
         let mut now = Registry::with_prefix("baton");
         registered(
@@ -299,7 +307,8 @@ impl Metrics {
             Gauge::<i64>::default(),
         )
         .set(is_ready.into());
-        let [depths, ages, loads, breakers] = [
+        let [route_depths, depths, ages, loads, breakers] = [
+            ("route_queue_depth", "Handoffs that wait for a receiver, each counted once"),
             ("queue_depth", "Handoffs that an agent may take now"),
             ("queue_age_seconds", "Time since the oldest of them was sent"),
             ("leases", "Leases that an agent holds"),
@@ -317,6 +326,13 @@ impl Metrics {
                 .inc_by(u8::from(standing.breaker != BreakerState::Closed).into());
             let age = ages.get_or_create_owned(&labels);
             age.set(age.get().max(standing.oldest_ms as f64 / 1000.0));
+        }
+        for RouteDepth { namespace, route, length } in routes {
+            // A capability can hold any text, and a label's value is written as it is.
+            let route = route.replace(['"', '\\'], "_");
+            route_depths
+                .get_or_create(&[("namespace", namespace.clone()), ("route", route)])
+                .inc_by((*length).into());
         }
         let mut text = String::new();
         encode_registry(&mut text, &self.registry)
@@ -345,7 +361,7 @@ fn agents_past_the_bound_share_a_label() {
         breaker: BreakerState::Closed,
     };
     let agents: Vec<_> = (0..MAX_AGENTS + 50).map(standing).collect();
-    let text = Metrics::default().encode(None, true, &agents).unwrap();
+    let text = Metrics::default().encode(None, true, &agents, &[]).unwrap();
     assert_eq!(text.matches("baton_queue_depth{").count(), MAX_AGENTS + 1);
     assert!(
         text.contains(r#"baton_queue_depth{namespace="default",agent="(other)"} 50"#),

@@ -4,6 +4,6 @@ mod metrics;
 mod traces;
 
 pub use self::{
-    metrics::{Metrics, Standing},
+    metrics::{Metrics, RouteDepth, Standing},
     traces::Tracer,
 };

@@ -9,8 +9,8 @@ use crate::{
 };
 
 const CHANNEL: &str = "baton";
-/// PostgreSQL takes under 8000 bytes, and a hint has under 200.
-const PAYLOAD_BYTES: usize = 7700;
+/// PostgreSQL takes under 8000 bytes, and a hint has under 400.
+const PAYLOAD_BYTES: usize = 7500;
 
 pub struct HintListener(PgListener);
 
@@ -24,9 +24,9 @@ impl Postgres {
         let mut payloads: Vec<String> = Vec::new();
         for hint in hints {
             let word = match hint {
-                Hint::Registry => " r".to_owned(),
-                Hint::Work(agent) => format!(" w{agent}"),
-                Hint::Changed(id) => format!(" c{id}"),
+                Hint::Registry => "\nr".to_owned(),
+                Hint::Work(route) => format!("\nw{route}"),
+                Hint::Changed(id) => format!("\nc{id}"),
             };
             match payloads.last_mut().filter(|payload| payload.len() < PAYLOAD_BYTES) {
                 Some(payload) => *payload += &word,
@@ -63,11 +63,11 @@ impl HintListener {
     /// The next notification's sender and hints, or `None` once the connection is lost.
     pub async fn next(&mut self) -> Option<(String, Vec<Hint>)> {
         let notification = self.0.try_recv().await.ok()??;
-        let mut words = notification.payload().split(' ');
+        let mut words = notification.payload().split('\n');
         let from = words.next()?.to_owned();
         let read = |word: &str| match word.split_at_checked(1)? {
             ("r", _) => Some(Hint::Registry),
-            ("w", agent) => Some(Hint::Work(agent.to_owned())),
+            ("w", route) => Some(Hint::Work(route.to_owned())),
             ("c", id) => Some(Hint::Changed(id.to_owned())),
             _ => None,
         };

@@ -137,7 +137,7 @@ impl Model {
         let is_stale = matches!(&command.action, Action::Held(lease, _) if !before.as_ref().is_some_and(|r| lease.is_current(r)));
         assert!(is_unchanged || outcome.is_ok(), "a refused order changed something");
         assert!(is_unchanged || !is_stale, "a stale lease wrote");
-        outcome.ok().map(|outcome| outcome.record)
+        outcome.ok().and_then(|_| self.working_set.get(id).cloned())
     }
 
     fn send(&mut self, task: Option<u8>, at_most_once: bool) {
