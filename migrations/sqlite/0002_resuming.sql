@@ -44,3 +44,6 @@ CREATE TABLE queue (
 CREATE INDEX queue_by_handoff ON queue (handoff_id);
 CREATE INDEX queue_by_depth ON queue (route, audience, depth, handoff_id) WHERE depth > 0;
 CREATE INDEX queue_by_ancestry ON queue (route, audience, ancestry, handoff_id) WHERE depth > 0;
+
+-- The live trees of each sender, which are counted against a limit.
+CREATE INDEX handoffs_by_sender ON handoffs (sender) WHERE sender IS NOT NULL AND due_at IS NOT NULL;

@@ -110,8 +110,7 @@ impl Session {
 
     /// How many trees of a sender, with its namespace, are live. Only a live handoff has a timer.
     pub async fn backlog(&mut self, sender: &str) -> StorageResult<u32> {
-        let sql =
-            "SELECT COUNT(*) FROM handoffs WHERE due_at IS NOT NULL AND due_at > 0 AND sender = ?";
+        let sql = "SELECT COUNT(*) FROM handoffs WHERE sender = ? AND sender IS NOT NULL AND due_at IS NOT NULL";
         self.query(sql, params![sender]).await?.first().map_or(Ok(0), |row| row.count(0))
     }
 
