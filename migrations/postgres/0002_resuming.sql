@@ -48,3 +48,6 @@ ALTER TABLE queue SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_thr
 
 -- The live trees of each sender, which are counted against a limit.
 CREATE INDEX handoffs_by_sender ON handoffs (sender) WHERE sender IS NOT NULL AND due_at IS NOT NULL;
+
+DROP INDEX outbox_by_timer;
+CREATE INDEX outbox_by_origin ON outbox (origin, due_at);

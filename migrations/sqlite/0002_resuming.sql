@@ -47,3 +47,6 @@ CREATE INDEX queue_by_ancestry ON queue (route, audience, ancestry, handoff_id) 
 
 -- The live trees of each sender, which are counted against a limit.
 CREATE INDEX handoffs_by_sender ON handoffs (sender) WHERE sender IS NOT NULL AND due_at IS NOT NULL;
+
+DROP INDEX outbox_by_timer;
+CREATE INDEX outbox_by_origin ON outbox (origin, due_at);

@@ -32,15 +32,27 @@ impl Session {
         self.insert(&OUTBOX, messages.into_iter().map(row).collect()).await
     }
 
-    /// The earliest that are due, leaving out those for origins that are busy.
+    /// The earliest that are due for one origin: of those that are not busy, the one that has waited longest.
     pub async fn due_messages(
         &mut self,
         now_ms: i64,
         busy: Vec<String>,
         limit: usize,
     ) -> StorageResult<Vec<OutboxMessage>> {
+        // It hops from origin to origin, so that the backlog of one that hangs is never read.
+        let sql = "WITH RECURSIVE origins (name) AS (
+                SELECT (SELECT origin FROM outbox ORDER BY origin LIMIT 1)
+                UNION ALL
+                SELECT (SELECT origin FROM outbox WHERE origin > name ORDER BY origin LIMIT 1) FROM origins WHERE name IS NOT NULL
+            ) SELECT name FROM (
+                SELECT name, (SELECT due_at FROM outbox WHERE origin = name ORDER BY due_at LIMIT 1) AS first_due_at FROM origins
+            ) AS firsts WHERE first_due_at <= ? AND NOT (name IN ?) ORDER BY first_due_at LIMIT 1";
+        let Some(origin) = self.query(sql, params![now_ms, busy]).await?.pop() else {
+            return Ok(Vec::new());
+        };
+        let origin: String = origin.get(0)?;
         let sql = "SELECT kind, handoff_id, sequence, origin, url, attempts FROM outbox
-            WHERE due_at <= ? AND NOT (origin IN ?) ORDER BY due_at LIMIT ?";
+            WHERE origin = ? AND due_at <= ? ORDER BY due_at LIMIT ?";
         let read = |row: &Row| {
             Ok(OutboxMessage {
                 kind: row.get(0)?,
@@ -51,7 +63,7 @@ impl Session {
                 attempts: row.count(5)?,
             })
         };
-        self.query(sql, params![now_ms, busy, limit]).await?.iter().map(read).collect()
+        self.query(sql, params![origin, now_ms, limit]).await?.iter().map(read).collect()
     }
 
     /// Puts off each message's next attempt, counting `attempts` more of them.
