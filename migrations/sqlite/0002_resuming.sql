@@ -50,3 +50,8 @@ CREATE INDEX handoffs_by_sender ON handoffs (sender) WHERE sender IS NOT NULL AN
 
 DROP INDEX outbox_by_timer;
 CREATE INDEX outbox_by_origin ON outbox (origin, due_at);
+
+-- Tells retention whether a tree has a dead letter, without a look at its other handoffs.
+INSERT INTO tags (tag, handoff_id)
+SELECT h.namespace || '/e/' || COALESCE(h.root_id, h.id), h.id FROM tags t JOIN handoffs h ON h.id = t.handoff_id
+WHERE t.tag LIKE '%/d' AND t.tag = h.namespace || '/d';

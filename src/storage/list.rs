@@ -24,6 +24,8 @@ pub enum Tag<'a> {
     Parent(&'a str),
     PendingApproval,
     Conversation(&'a str),
+    /// By the root of its tree.
+    DeadLetterIn(&'a str),
     DeadLetter,
     Label(&'a str, &'a str),
     Agent(&'a str),
@@ -31,13 +33,14 @@ pub enum Tag<'a> {
 }
 
 impl Tag<'_> {
-    fn text(self, namespace: &str) -> String {
+    pub(super) fn text(self, namespace: &str) -> String {
         match self {
             Self::Key(key) => format!("{namespace}/k/{key}"),
             Self::Approved(digest) => format!("{namespace}/t/{}", hex::encode(digest)),
             Self::Conversation(id) => format!("{namespace}/c/{id}"),
             Self::Parent(id) => format!("{namespace}/p/{id}"),
             Self::PendingApproval => format!("{namespace}/q"),
+            Self::DeadLetterIn(root_id) => format!("{namespace}/e/{root_id}"),
             Self::DeadLetter => format!("{namespace}/d"),
             Self::Label(key, value) => format!("{namespace}/l/{key}={value}"),
             Self::Agent(name) => format!("{namespace}/a/{name}"),
@@ -62,6 +65,7 @@ impl Tag<'_> {
             (!handoff.parent_id.is_empty(), Tag::Parent(&handoff.parent_id)),
             (record.pending_approvals().next().is_some(), Tag::PendingApproval),
             (handoff.dead_letter, Tag::DeadLetter),
+            (handoff.dead_letter, Tag::DeadLetterIn(record.root_id())),
         ];
         tags.extend(conditional.into_iter().filter_map(|(applies, tag)| applies.then_some(tag)));
         tags

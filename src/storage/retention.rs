@@ -1,6 +1,6 @@
 //! Removes trees that ended long ago, a few handoffs at a time.
 
-use super::{Session, handoffs::records, statement::params};
+use super::{Session, handoffs::records, list::Tag, statement::params};
 use crate::{
     contract::proto::time::timestamp_ms,
     domain::{routing::qualified, stored::Record},
@@ -28,7 +28,7 @@ impl Session {
             return Ok(false);
         }
         let root_records = self.records(roots.clone()).await?;
-        if self.hold_back(&roots).await?
+        if self.hold_back(&root_records).await?
             || self.hold_back_redrives(&root_records).await?
             || self.postpone(&root_records, cutoff_ms).await?
         {
@@ -83,15 +83,17 @@ impl Session {
     }
 
     /// Takes the trees that have a dead letter, or a live redrive of a child, out of retention's sight. Says whether there were any.
-    async fn hold_back(&mut self, roots: &[String]) -> StorageResult<bool> {
-        let is_open = "(h.due_at IS NOT NULL OR EXISTS (SELECT 1 FROM tags WHERE tag = h.namespace || '/d' AND handoff_id = h.id))";
-        let sql = format!(
-            "UPDATE handoffs SET retained_from = NULL WHERE id IN (
-                SELECT h.id FROM handoffs h WHERE h.id IN ? AND {is_open}
-                UNION SELECT h.root_id FROM handoffs h WHERE h.root_id IN ? AND h.root_id IS NOT NULL AND {is_open}
-            ) RETURNING id"
-        );
-        Ok(!self.query(&sql, params![roots.to_vec(), roots.to_vec()]).await?.is_empty())
+    async fn hold_back(&mut self, roots: &[Record]) -> StorageResult<bool> {
+        let tag = |root: &Record| Tag::DeadLetterIn(root.id()).text(&root.namespace);
+        let sql = "SELECT value FROM EACH ? WHERE (SELECT 1 FROM tags WHERE tag = value LIMIT 1) IS NOT NULL";
+        let rows = self.query(sql, params![roots.iter().map(tag).collect::<Vec<_>>()]).await?;
+        let found = rows.iter().map(|row| row.get(0)).collect::<StorageResult<Vec<String>>>()?;
+        let open = roots
+            .iter()
+            .filter(|root| root.family().live_descendants > 0 || found.contains(&tag(root)));
+        let open: Vec<_> = open.map(|root| root.id().to_owned()).collect();
+        let sql = "UPDATE handoffs SET retained_from = NULL WHERE id IN ? RETURNING id";
+        Ok(!self.query(sql, params![open]).await?.is_empty())
     }
 
     /// Without its redrive, a tree that is held back would pass for the newest. Says whether there were any.
