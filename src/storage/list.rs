@@ -5,17 +5,19 @@ use std::collections::BTreeSet;
 use super::{
     Session,
     handoffs::records,
-    statement::{Table, params},
+    statement::{Param, Table, params},
 };
 use crate::{
-    contract::proto::v1::HandoffState,
     domain::stored::Record,
     engine::{Change, Children, StorageResult},
 };
 
+/// One statement looks at no more ids than this.
+const MAX_STRETCH: usize = 2048;
+
 const TAGS: Table = Table { target: "tags (tag, handoff_id)", on_conflict: "" };
 
-/// Ordered from the rarest to the commonest, since a search is driven by its first tag.
+/// Ordered from the rarest to the commonest, since a search stops looking at one that has few handoffs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tag<'a> {
     Key(&'a str),
@@ -145,38 +147,86 @@ impl Session {
         .await
     }
 
-    /// Newest first.
+    /// Newest first. It walks whichever of the filter's indexes is sparsest in each stretch of ids,
+    /// so it costs what the rarest condition does, however common the others are.
     pub async fn list(&mut self, filter: &Filter<'_>, limit: usize) -> StorageResult<Vec<Record>> {
-        let mut tags = filter.tags.iter().map(|tag| tag.text(filter.namespace));
         // `~` sorts after every id.
-        let before = filter.before.as_deref().unwrap_or("~");
-        // Most handoffs have completed, so any other one state is likely rarer than an agent's tag.
-        let is_state_rarer = filter.states.len() == 1
-            && !filter.states.contains(&HandoffState::Completed.into())
-            && matches!(filter.tags.first(), Some(Tag::Agent(_) | Tag::Viewer(_)));
-        let (mut sql, mut params, id) = match (!is_state_rarer).then(|| tags.next()).flatten() {
-            Some(tag) => (
-                "SELECT h.record FROM tags t CROSS JOIN handoffs h \
-                 WHERE t.tag = ? AND t.handoff_id < ? AND h.id = t.handoff_id"
-                    .to_owned(),
-                params![tag, before],
-                "t.handoff_id",
-            ),
-            None => (
-                "SELECT h.record FROM handoffs h WHERE h.namespace = ? AND h.id < ?".to_owned(),
-                params![filter.namespace, before],
-                "h.id",
-            ),
-        };
+        let (mut before, mut stretch) =
+            (filter.before.clone().unwrap_or_else(|| "~".into()), limit);
+        let tags: Vec<_> = filter.tags.iter().map(|tag| tag.text(filter.namespace)).collect();
+        let mut found = Vec::new();
+        loop {
+            let ids = self.sparsest(filter, &tags, &before, stretch).await?;
+            let last = ids.last().filter(|_| ids.len() == stretch).cloned();
+            found.extend(self.matching(filter, &tags, ids, limit - found.len()).await?);
+            match last.filter(|_| found.len() < limit) {
+                Some(last) => (before, stretch) = (last, (2 * stretch).min(MAX_STRETCH)),
+                None => return Ok(found),
+            }
+        }
+    }
+
+    /// The next `count` ids below `before`, from the index in which those reach furthest back.
+    async fn sparsest(
+        &mut self,
+        filter: &Filter<'_>,
+        tags: &[String],
+        before: &str,
+        count: usize,
+    ) -> StorageResult<Vec<String>> {
+        let mut stretches = Vec::new();
         for tag in tags {
-            sql += " AND EXISTS (SELECT 1 FROM tags o WHERE o.tag = ? AND o.handoff_id = h.id)";
-            params.push(tag.into());
+            let sql = "SELECT handoff_id FROM tags WHERE tag = ? AND handoff_id < ? ORDER BY handoff_id DESC LIMIT ?";
+            let ids = self.ids(sql, params![tag.as_str(), before, count]).await?;
+            if ids.len() < count {
+                return Ok(ids);
+            }
+            stretches.push(ids);
+        }
+        let mut in_states = Vec::new();
+        for state in &filter.states {
+            let sql = "SELECT id FROM handoffs WHERE namespace = ? AND state = ? AND id < ? ORDER BY id DESC LIMIT ?";
+            in_states.extend(
+                self.ids(sql, params![filter.namespace, i64::from(*state), before, count]).await?,
+            );
+        }
+        in_states.sort_unstable_by(|a, b| b.cmp(a));
+        in_states.truncate(count);
+        stretches.extend((!filter.states.is_empty()).then_some(in_states));
+        match stretches.into_iter().min_by_key(|ids| ids.get(count - 1).cloned()) {
+            Some(ids) => Ok(ids),
+            None => {
+                let sql = "SELECT id FROM handoffs WHERE namespace = ? AND id < ? ORDER BY id DESC LIMIT ?";
+                self.ids(sql, params![filter.namespace, before, count]).await
+            }
+        }
+    }
+
+    async fn ids(&mut self, sql: &str, params: Vec<Param>) -> StorageResult<Vec<String>> {
+        self.query(sql, params).await?.iter().map(|row| row.get(0)).collect()
+    }
+
+    async fn matching(
+        &mut self,
+        filter: &Filter<'_>,
+        tags: &[String],
+        ids: Vec<String>,
+        limit: usize,
+    ) -> StorageResult<Vec<Record>> {
+        let (mut sql, mut params) =
+            ("SELECT record FROM handoffs h WHERE id IN ?".to_owned(), params![ids]);
+        for tag in tags {
+            // As a value and not a join, so that no plan can walk the tag instead.
+            sql += " AND (SELECT 1 FROM tags WHERE tag = ? AND handoff_id = h.id) IS NOT NULL";
+            params.push(tag.as_str().into());
         }
         if !filter.states.is_empty() {
-            sql += &format!(" AND h.state IN ({})", vec!["?"; filter.states.len()].join(","));
-            params.extend(filter.states.iter().map(|state| i64::from(*state).into()));
+            sql += " AND state + 0 IN ?";
+            params.push(
+                filter.states.iter().map(|state| i64::from(*state)).collect::<Vec<_>>().into(),
+            );
         }
         params.push(limit.into());
-        records(&self.query(&format!("{sql} ORDER BY {id} DESC LIMIT ?"), params).await?)
+        records(&self.query(&format!("{sql} ORDER BY id DESC LIMIT ?"), params).await?)
     }
 }

@@ -177,3 +177,19 @@ async fn releases_that_bring_nothing_back_off() {
     }
     assert!(releases > 3);
 }
+
+#[tokio::test]
+async fn a_list_finds_rare_matches_far_apart_in_common_labels() {
+    let w = World::new().await;
+    let labelled = |a: bool, b: bool| json!({ "metadata": { "labels": { "a": a.to_string(), "b": b.to_string() } } });
+    let mut both = Vec::new();
+    for _ in 0..3 {
+        both.insert(0, w.send(labelled(true, true)).await);
+        futures_util::future::join_all(
+            (0..280).map(|number| w.send(labelled(number % 2 == 0, number % 2 == 1))),
+        )
+        .await;
+    }
+    let filter = json!({ "labels": { "a": "true", "b": "true" }, "states": ["HANDOFF_STATE_QUEUED", "HANDOFF_STATE_FAILED"] });
+    assert_eq!(w.admin.list(filter).await, both);
+}
