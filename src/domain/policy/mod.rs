@@ -2,6 +2,8 @@
 
 pub mod budget;
 
+use std::collections::BTreeSet;
+
 use prost::Message;
 
 use crate::{
@@ -36,9 +38,8 @@ pub fn narrow(held: &Policy, asked: &Policy, path: &str) -> Result<Policy> {
         ("scopes", "scope", &held.scopes, &asked.scopes),
     ];
     for (field, what, held, asked) in lists {
-        if let Some(more) =
-            StringList::entries(asked).iter().find(|name| !StringList::entries(held).contains(name))
-        {
+        let held = set(StringList::entries(held));
+        if let Some(more) = StringList::entries(asked).iter().find(|name| !held.contains(name)) {
             let cause = format!(
                 "asks for the {what} {:?}, which the handoff that is held does not have",
                 clip(more, 64)
@@ -60,12 +61,14 @@ pub fn meet(held: &Policy, own: &Policy) -> Policy {
     let both = |held: &Option<StringList>, own: &Option<StringList>| match own {
         None => held.clone(),
         Some(own) => {
-            let values = own.values.iter().filter(|name| StringList::entries(held).contains(name));
+            let held = set(StringList::entries(held));
+            let values = own.values.iter().filter(|name| held.contains(name));
             Some(StringList { values: values.cloned().collect() })
         }
     };
     let either = |held: &[String], own: &[String]| {
-        own.iter().chain(held.iter().filter(|name| !own.contains(name))).cloned().collect()
+        let known = set(own);
+        own.iter().chain(held.iter().filter(|name| !known.contains(name))).cloned().collect()
     };
     Policy {
         classification: held.classification.max(own.classification),
@@ -74,6 +77,10 @@ pub fn meet(held: &Policy, own: &Policy) -> Policy {
         disallowed_actions: either(&held.disallowed_actions, &own.disallowed_actions),
         approval_required: either(&held.approval_required, &own.approval_required),
     }
+}
+
+fn set(names: &[String]) -> BTreeSet<&String> {
+    names.iter().collect()
 }
 
 pub fn checksum(policy: &Policy) -> String {
