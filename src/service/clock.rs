@@ -39,6 +39,13 @@ impl Clock {
         Self { source: Some(source), ..Self::default() }
     }
 
+    /// Moves the clock, as a correction of a machine's clock would.
+    #[cfg(feature = "testing")]
+    pub fn step_back(&self, period: std::time::Duration) {
+        self.offset_ms.fetch_sub(period.as_millis() as i64, Ordering::Relaxed);
+        self.alarm.notify_one();
+    }
+
     /// Moves time forward, and fires the timers that are then due.
     #[cfg(feature = "testing")]
     pub fn advance(&self, period: std::time::Duration) {

@@ -38,8 +38,11 @@ enum Chore {
 struct Schedule {
     /// When the database last answered, before any offset of a test's clock.
     seen_at_ms: Option<i64>,
+    swept_at_ms: i64,
     next_removal_ms: i64,
     next_fold_ms: i64,
+    /// After the clock has stepped back: the last handoff whose lease has been looked at.
+    leases_after: Option<(String, String)>,
 }
 
 pub struct Sweeper {
@@ -105,6 +108,20 @@ impl Sweeper {
         Ok(has_more)
     }
 
+    /// A lease from before the clock stepped back would last too long, and a tick shortens it. Says
+    /// whether more are to be looked at.
+    async fn revisit_leases(&self, schedule: &mut Schedule) -> Result<bool> {
+        let Some(after) = schedule.leases_after.clone() else { return Ok(false) };
+        let held = self.store.reader().await?.held_after(after, TIMERS_PER_SWEEP).await?;
+        join_all(
+            held.iter()
+                .map(|(_, id)| self.engine.carry_out(Command::by_system(id.clone(), Action::Tick))),
+        )
+        .await;
+        schedule.leases_after = held.into_iter().nth(TIMERS_PER_SWEEP - 1);
+        Ok(schedule.leases_after.is_some())
+    }
+
     /// Returns how long until the next sweep.
     async fn sweep(&self, schedule: &mut Schedule) -> Result<i64> {
         let health = &self.health;
@@ -126,9 +143,18 @@ impl Sweeper {
         session.commit().await?;
 
         let gap_ms = seen_at_ms - schedule.seen_at_ms.replace(seen_at_ms).unwrap_or(seen_at_ms);
-        if gap_ms > OUTAGE_MS || health.is_down() {
+        if gap_ms > OUTAGE_MS || health.is_down() || health.resumed_at_ms() > now_ms {
             health.resume_at(now_ms);
         }
+        let step_ms = now_ms - std::mem::replace(&mut schedule.swept_at_ms, now_ms);
+        if step_ms < -INTERVAL_MS {
+            (schedule.next_removal_ms, schedule.next_fold_ms) = (0, 0);
+            schedule.leases_after = Some(Default::default());
+            let mut session = self.store.begin().await?;
+            session.shift_throttles(step_ms, now_ms).await?;
+            session.commit().await?;
+        }
+        let has_leases_left = self.revisit_leases(schedule).await?;
         let (due, later): (Vec<_>, Vec<_>) = timers.into_iter().partition(|(_, at)| *at <= now_ms);
         let chores = [
             self.do_chore(Chore::Retention, schedule, now_ms).await,
@@ -137,7 +163,7 @@ impl Sweeper {
         for error in chores.iter().filter_map(|chore| chore.as_ref().err()) {
             tracing::warn!(%error, "cannot remove old handoffs, or fold the statistics");
         }
-        let has_chores = chores.iter().any(|chore| matches!(chore, Ok(true)));
+        let has_chores = has_leases_left || chores.iter().any(|chore| matches!(chore, Ok(true)));
         if due.is_empty() {
             let pause_ms = if has_chores { CHORE_PAUSE_MS } else { INTERVAL_MS };
             let next_ms = later.first().map_or(i64::MAX, |(_, at)| *at).min(now_ms + pause_ms);

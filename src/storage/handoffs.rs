@@ -100,6 +100,18 @@ impl Session {
             .collect()
     }
 
+    /// The next handoffs that are held, each as its holder and its id.
+    pub async fn held_after(
+        &mut self,
+        (holder, id): (String, String),
+        limit: usize,
+    ) -> StorageResult<Vec<(String, String)>> {
+        let sql = "SELECT holder, id FROM handoffs WHERE holder >= ? AND holder IS NOT NULL AND (holder > ? OR id > ?)
+            ORDER BY holder, id LIMIT ?";
+        let rows = self.query(sql, params![holder.as_str(), holder, id, limit]).await?;
+        rows.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect()
+    }
+
     /// The last sequence number of each of these handoffs that exists.
     pub async fn last_sequences(&mut self, ids: Vec<String>) -> StorageResult<Vec<(String, u32)>> {
         let rows = self

@@ -33,6 +33,17 @@ impl Session {
         self.query(sql, params![agents]).await?.iter().map(read).collect()
     }
 
+    /// After the clock has stepped back, so that no agent waits until it has caught up.
+    pub async fn shift_throttles(&mut self, by_ms: i64, now_ms: i64) -> StorageResult<()> {
+        let sql = "UPDATE throttles SET asked_until = asked_until + ? WHERE asked_until > ?";
+        self.execute(sql, params![by_ms, now_ms]).await?;
+        self.execute(
+            "UPDATE throttles SET delivered_at = ? WHERE delivered_at > ?",
+            params![now_ms, now_ms],
+        )
+        .await
+    }
+
     /// In order, so that two transactions do not wait for each other's rows.
     pub async fn extend_throttles(
         &mut self,

@@ -320,3 +320,17 @@ async fn a_late_sweep_does_not_overwrite_a_result() {
         assert_eq!(w.status(&held.id).await.last_sequence, 3);
     }
 }
+
+#[tokio::test]
+async fn a_lease_runs_out_in_time_after_the_clock_is_corrected() {
+    let w = World::new().await;
+    let first = w.begin(json!({})).await;
+    w.pass(3600, &first.id, EventReason::LeaseLost).await;
+    let held = w
+        .analyst
+        .receive(json!({ "wait": "10s", "accept": true, "leasePeriod": "1s" }))
+        .await
+        .unwrap();
+    w.clock.step_back(seconds(3600));
+    w.admin.event_after(&held.id, held.handoff.last_sequence, EventReason::LeaseLost).await;
+}

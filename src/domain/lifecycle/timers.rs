@@ -66,15 +66,16 @@ impl Transition<'_> {
 
     fn expire_lease(&mut self) {
         let (now, is_offer) = (self.env.now_ms, self.record.state() == HandoffState::Offered);
-        let Some(lease_state) =
-            self.record.lease_state.as_mut().filter(|lease_state| lease_state.expires_at_ms <= now)
-        else {
-            return;
-        };
-        // Nobody could renew while Baton was down, so every lease first gets one full period.
+        let Some(lease_state) = self.record.lease_state.as_mut() else { return };
         let period_ms =
             if is_offer { millis(self.env.limits.offer_timeout) } else { lease_state.period_ms };
-        let grace_ends_ms = self.env.resumed_at_ms + period_ms;
+        // It is later than this only if the clock has stepped back.
+        lease_state.expires_at_ms = lease_state.expires_at_ms.min(now + period_ms);
+        if lease_state.expires_at_ms > now {
+            return;
+        }
+        // Nobody could renew while Baton was down, so every lease first gets one full period.
+        let grace_ends_ms = self.env.resumed_at_ms.min(now) + period_ms;
         if grace_ends_ms > now {
             lease_state.expires_at_ms = grace_ends_ms;
         } else if is_offer {
