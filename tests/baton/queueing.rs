@@ -193,3 +193,106 @@ async fn a_list_finds_rare_matches_far_apart_in_common_labels() {
     let filter = json!({ "labels": { "a": "true", "b": "true" }, "states": ["HANDOFF_STATE_QUEUED", "HANDOFF_STATE_FAILED"] });
     assert_eq!(w.admin.list(filter).await, both);
 }
+
+/// The order that one agent's work had when each agent had a queue of its own: by priority, and
+/// within that the senders in turn, each with its oldest.
+fn in_order(mut waiting: Vec<(u32, String, String)>) -> Vec<String> {
+    let (mut order, mut last_sender) = (Vec::new(), String::new());
+    while let Some(next) = waiting
+        .iter()
+        .min_by_key(|(priority, sender, id)| (4 - priority, *sender <= last_sender, sender, id))
+        .cloned()
+    {
+        waiting.retain(|other| *other != next);
+        last_sender = next.1;
+        order.push(next.2);
+    }
+    order
+}
+
+#[tokio::test]
+async fn an_agent_takes_from_all_its_queues_in_one_order() {
+    use rand::{RngExt, SeedableRng, rngs::StdRng};
+    // Short queues are read whole, and long ones only at their fronts. Within one batch,
+    // each priority starts from the same sender, so those that receive together get only one.
+    for (count, receivers) in [(40, 1), (240, 1), (240, 8)] {
+        let w = World::new().await;
+        w.admin
+            .put_role(msg! { "role": { "name": "reader", "tools": { "values": ["read"] } } })
+            .await
+            .unwrap();
+        w.admin.register_as(json!({ "name": "other", "capabilities": ["a", "b"] })).await;
+        let agent = w
+            .admin
+            .register_as(json!({ "name": "own", "capabilities": ["a", "b"], "role": "reader" }))
+            .await;
+        let senders = [
+            w.admin.register("s0").await,
+            w.admin.register("s1").await,
+            w.admin.register("s2").await,
+        ];
+        let (mut random, mut waiting) = (StdRng::seed_from_u64(count), Vec::new());
+        for _ in 0..count {
+            let (kind, priority, sender) = (
+                random.random_range(0..5),
+                random.random_range(1..=if receivers == 1 { 4 } else { 1 }),
+                random.random_range(0..3),
+            );
+            let needs_more = json!({ "task": { "requiredTools": ["write"] }, "policy": { "allowedTools": { "values": ["write"] } } });
+            let kinds = [
+                json!({ "route": { "agent": "own" } }),
+                to_any("a"),
+                to_any("b"),
+                json!({ "route": { "agent": "", "capabilities": ["a", "b"] } }),
+                and(to_any("a"), needs_more),
+            ];
+            let fields = and(kinds[kind].clone(), json!({ "metadata": { "priority": priority } }));
+            let sent = senders[sender]
+                .send_handoff(msg! { "envelope": envelope(fields) })
+                .await
+                .unwrap()
+                .handoff
+                .unwrap();
+            waiting.extend((kind < 4).then_some((priority, sent.sender, sent.id)));
+        }
+        for expected in in_order(waiting).chunks(receivers) {
+            let taken = futures_util::future::join_all(expected.iter().map(|_| agent.take())).await;
+            let taken: std::collections::BTreeSet<_> = taken.iter().map(|held| &held.id).collect();
+            assert_eq!(taken, expected.iter().collect());
+        }
+        assert!(agent.receive(json!({})).await.is_none());
+    }
+}
+
+#[tokio::test]
+async fn a_handoff_has_one_row_and_is_counted_once_by_its_route() {
+    let w = World::new().await;
+    for name in ["first", "second"] {
+        w.admin.register_as(json!({ "name": name, "capabilities": ["read"] })).await;
+    }
+    w.send(to_any("read")).await;
+    assert_eq!(w.count("SELECT COUNT(*) FROM queue").await, 1);
+    let scraping = web().get(w.http_url("/metrics")).bearer_auth(&w.admin_token);
+    let metrics = scraping.send().await.unwrap().text().await.unwrap();
+    for series in [
+        r#"baton_route_queue_depth{namespace="default",route="capability:read"} 1"#,
+        r#"baton_queue_depth{namespace="default",agent="first"} 1"#,
+        r#"baton_queue_depth{namespace="default",agent="second"} 1"#,
+    ] {
+        assert!(metrics.contains(series), "{metrics}");
+    }
+}
+
+#[tokio::test]
+async fn a_lent_slot_finds_its_own_child_behind_those_of_another_tree() {
+    let w = World::new().await;
+    let (wide, own) = (w.begin(json!({})).await, w.begin(json!({})).await);
+    let for_itself = || json!({ "route": { "agent": "analyst" } });
+    futures_util::future::join_all(
+        (0..300).map(async |number| wide.child(&number.to_string(), for_itself()).await.unwrap()),
+    )
+    .await;
+    let lent = w.analyst.receive(json!({ "ancestorId": own.id, "wait": "60s" }));
+    let (taken, child) = tokio::join!(lent, own.child("a", for_itself()));
+    assert_eq!(taken.unwrap().id, child.unwrap().id);
+}
