@@ -24,6 +24,9 @@ async def on_postgres(plan: Plan) -> AsyncIterator[Server]:
         yield server
 
 
+STARTS: Mapping[str, Start] = {"sqlite": on_sqlite, "postgres": on_postgres}
+
+
 def on_cluster(plan: Plan, postgres: Postgres) -> AbstractAsyncContextManager[Server]:
     return with_settings(plan, {"BATON_DATABASE": postgres.url})
 
