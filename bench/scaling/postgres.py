@@ -26,6 +26,11 @@ class Postgres:
     async def query(self, statement: str) -> str:
         return await output(self._psql(statement), self.folder)
 
+    async def create_database(self, name: str) -> str:
+        """Gives its URL."""
+        await self.query(f"CREATE DATABASE {name}")
+        return f"{self.url.rpartition('/')[0]}/{name}"
+
     async def until_true(self, statement: str) -> None:
         async with asyncio.timeout(PATIENCE):
             while True:
