@@ -16,6 +16,8 @@ QUEUED = 100_000
 class Plan:
     program: Path
     scale: float
+    # The binary that `throughput` compares with.
+    against: Path | None = None
 
     def count(self, full: int) -> int:
         return max(1, round(full * self.scale))

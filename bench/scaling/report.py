@@ -27,14 +27,20 @@ class Finding:
     against: float | None = None
     goal: Goal | None = None
 
+    @property
+    def judged(self) -> float:
+        return self.value if self.against is None else self.value / self.against
+
+    @property
+    def is_met(self) -> bool:
+        return self.goal is None or bool(_TESTS[self.goal.relation](self.judged, self.goal.bound))
+
     def cells(self) -> list[str]:
-        judged, compared, verdict = self.value, ["", ""], ["", ""]
+        compared, verdict = ["", ""], ["", ""]
         if self.against is not None:
-            judged = self.value / self.against
-            compared = [figure(self.against), figure(judged)]
+            compared = [figure(self.against), figure(self.judged)]
         if goal := self.goal:
-            is_met = _TESTS[goal.relation](judged, goal.bound)
-            verdict = [f"{goal.relation} {goal.bound:g}", "yes" if is_met else "**no**"]
+            verdict = [f"{goal.relation} {goal.bound:g}", "yes" if self.is_met else "**no**"]
         return [self.measure, figure(self.value), *compared, *verdict]
 
 
