@@ -4,13 +4,26 @@ import argparse
 import asyncio
 import os
 import platform
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+import sys
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 
 from peers import programs
 from peers.model import MANY
 from peers.process import interruptibly
 
-from . import databases, history, memory, payload, postgres, soak
+from . import (
+    databases,
+    history,
+    memory,
+    payload,
+    postgres,
+    servers,
+    soak,
+    stalls,
+    throughput,
+    unrelated,
+)
 from .plan import Plan
 from .report import say
 
@@ -21,6 +34,12 @@ _MEASURES: Mapping[str, Callable[[Plan], Awaitable[None]]] = {
     "payload": payload.measure,
     "memory": memory.measure,
 }
+# These run on each database in turn, and say whether they met their targets.
+_CHECKS: Mapping[str, Callable[[Plan, str], Awaitable[bool]]] = {
+    "stalls": stalls.measure,
+    "unrelated": unrelated.measure,
+    "throughput": throughput.measure,
+}
 _ON_POSTGRES = {"databases", "postgres-soak"}
 
 
@@ -28,13 +47,13 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="bench/scale",
         description="Measures how Baton holds up as its load grows, and prints Markdown.",
-        epilog="BATON_BIN names Baton's binary. Without it, a `dist` build is made.",
+        epilog="BATON_BIN names Baton's binary. Without it, a `dist` build is made. "
+        "The status is 1 if stalls, unrelated or throughput misses a target.",
     )
     parser.add_argument(
         "--only",
         nargs="+",
-        choices=_MEASURES,
-        default=list(_MEASURES),
+        choices=[*_MEASURES, *_CHECKS],
         metavar="NAME",
         help="measure only these, in this order, of: %(choices)s",
     )
@@ -45,32 +64,66 @@ def _arguments() -> argparse.Namespace:
         metavar="F",
         help="shrink counts and times to this share, such as 0.01 (default: %(default)s)",
     )
+    parser.add_argument(
+        "--database",
+        nargs="+",
+        choices=servers.STARTS,
+        default=list(servers.STARTS),
+        metavar="NAME",
+        help="run stalls, unrelated and throughput only on these, of: %(choices)s",
+    )
+    parser.add_argument(
+        "--against",
+        type=lambda path: Path(path).absolute(),
+        metavar="BINARY",
+        help="the Baton that throughput compares with; without it, throughput is left out",
+    )
     arguments = parser.parse_args()
+    against = arguments.against
+    if against and not (against.is_file() and os.access(against, os.X_OK)):
+        parser.error(f"--against is {against}, which is not a program")
+    if not arguments.only:
+        arguments.only = [
+            name for name in (*_MEASURES, *_CHECKS) if against or name != "throughput"
+        ]
+    if "throughput" in arguments.only and not against:
+        parser.error("throughput needs --against")
     if not 0.001 <= arguments.scale <= 1:
         parser.error("--scale must be from 0.001 to 1")
     return arguments
 
 
-async def _run(plan: Plan, names: Iterable[str]) -> None:
+async def _run(plan: Plan, names: Iterable[str], on: Sequence[str]) -> list[str]:
+    """Gives the checks that missed a target."""
+    missed = []
     for name in dict.fromkeys(names):
-        say(f"### {name}")
-        await _MEASURES[name](plan)
+        if name in _MEASURES:
+            say(f"### {name}")
+            await _MEASURES[name](plan)
+            continue
+        for database in dict.fromkeys(on):
+            say(f"### {name} on {database}")
+            if not await _CHECKS[name](plan, database):
+                missed.append(f"{name} on {database}")
+    return missed
 
 
 def _main() -> None:
     arguments = _arguments()
-    plan = Plan(programs.baton(), arguments.scale)
+    plan = Plan(programs.baton(), arguments.scale, arguments.against)
     say(
         f"Baton {programs.version(plan.program)}. Rates are round trips a second under "
         f"`baton bench` with {MANY} senders. Servers and clients shared "
         f"{len(os.sched_getaffinity(0))} {platform.machine()} cores."
     )
     # Before the first measure, so that a missing PostgreSQL does not waste a run.
-    if _ON_POSTGRES.intersection(arguments.only):
+    on_postgres = _ON_POSTGRES.union(_CHECKS if "postgres" in arguments.database else ())
+    if on_postgres.intersection(arguments.only):
         say(asyncio.run(postgres.setup()))
     if plan.scale != 1:
         say(f"**Counts and times are at {plan.scale:g} of their size, which proves no target.**")
-    asyncio.run(_run(plan, arguments.only))
+    if missed := asyncio.run(_run(plan, arguments.only, arguments.database)):
+        sys.exit(f"bench: a target was missed in {', '.join(missed)}")
 
 
 if __name__ == "__main__":
