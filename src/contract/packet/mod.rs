@@ -6,6 +6,7 @@ mod artifact;
 mod field;
 mod forms;
 mod handoff;
+pub mod json_schema;
 mod mapping;
 pub mod prompt;
 #[cfg(test)]
