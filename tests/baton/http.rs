@@ -1,12 +1,8 @@
 //! The HTTP door. Every response here is also checked against the OpenAPI description.
 
-use std::{collections::BTreeSet, sync::LazyLock};
+use tokio::sync::OnceCell;
 
 use crate::support::*;
-
-static DESCRIPTION: LazyLock<Value> = LazyLock::new(|| {
-    serde_json::from_str(include_str!("../../src/doors/http/openapi.json")).unwrap()
-});
 
 struct Http {
     url: String,
@@ -46,6 +42,15 @@ impl Http {
         .unwrap()
     }
 
+    async fn description(&self) -> &'static Value {
+        static DESCRIPTION: OnceCell<Value> = OnceCell::const_new();
+        let reading = async || {
+            let response = web().get(format!("{}/v1/openapi.json", self.url)).send().await.unwrap();
+            serde_json::from_str(&response.text().await.unwrap()).unwrap()
+        };
+        DESCRIPTION.get_or_init(reading).await
+    }
+
     async fn call(&self, method: &str, path: &str, body: Vec<u8>) -> (u16, Value) {
         let response = self.open(method, path, body).await;
         let (status, text) = (response.status().as_u16(), response.text().await.unwrap());
@@ -55,10 +60,11 @@ impl Http {
             .enumerate()
             .map(|(index, part)| if index == 3 && route[2] == "handoff" { "{id}" } else { part })
             .collect();
-        let described = match DESCRIPTION["paths"][route.join("/")][method]["responses"]
+        let description = self.description().await;
+        let described = match description["paths"][route.join("/")][method]["responses"]
             .get(status.to_string())
         {
-            None if status >= 400 => &DESCRIPTION["components"]["responses"]["Error"],
+            None if status >= 400 => &description["components"]["responses"]["Error"],
             described => {
                 described.unwrap_or_else(|| panic!("{status} from {path} is not described"))
             }
@@ -66,7 +72,7 @@ impl Http {
         let Some(schema) = described.pointer("/content/application~1json/schema") else {
             return (status, text.into());
         };
-        let schema = and(schema.clone(), json!({ "components": DESCRIPTION["components"] }));
+        let schema = and(schema.clone(), json!({ "components": description["components"] }));
         let body = serde_json::from_str(&text).unwrap();
         jsonschema::validate(&schema, &body)
             .unwrap_or_else(|error| panic!("{path}: {error} in {text}"));
@@ -383,23 +389,14 @@ async fn bad_input_gets_a_4xx_with_the_field_and_the_cause() {
 }
 
 #[tokio::test]
-async fn the_description_has_every_route_and_no_other() {
-    let routed = include_str!("../../src/doors/http/mod.rs").split(".route(").skip(1).map(|rest| {
-        let (path, rest) = rest.trim_start()[1..].split_once('"').unwrap();
-        (path.to_owned(), rest[1..].trim_start().split('(').next().unwrap().to_owned())
-    });
-    let paths = DESCRIPTION["paths"].as_object().unwrap().iter();
-    let described = paths.flat_map(|(path, item)| {
-        item.as_object().unwrap().keys().map(move |method| (path.clone(), method.clone()))
-    });
-    assert_eq!(routed.collect::<BTreeSet<_>>(), described.collect());
+async fn the_description_takes_a_bodys_keys_from_the_contract() {
     let w = World::new().await;
-    assert_eq!(
-        Http { token: String::new(), ..Http::of(&w, "analyst").await }
-            .get("/v1/openapi.json")
-            .await,
-        (200, DESCRIPTION.clone())
-    );
+    let release =
+        &Http::of(&w, "analyst").await.description().await["paths"]["/v1/handoff/{id}/release"];
+    let body =
+        release.pointer("/post/requestBody/content/application~1json/schema/properties").unwrap();
+    let keys: Vec<_> = body.as_object().unwrap().keys().collect();
+    assert_eq!(keys, ["checkpoint", "note", "only_this_work", "retry_after", "wait_for"]);
 }
 
 #[tokio::test]

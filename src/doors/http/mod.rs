@@ -1,6 +1,8 @@
-//! The HTTP door: JSON packets in, the services' calls, JSON out. `openapi.json` describes it.
+//! The HTTP door: JSON packets in, the services' calls, JSON out. `routes` lists what it serves.
 
 mod call;
+mod openapi;
+mod routes;
 
 mod receiver;
 mod sender;
@@ -17,13 +19,12 @@ use axum::{
     },
     middleware::{self, Next},
     response::{IntoResponse, Response},
-    routing::{get, post},
     serve::{IncomingStream, Listener},
 };
 use futures_util::{Stream, StreamExt};
 use tokio_util::sync::CancellationToken;
 
-use self::call::{Call, through};
+use self::openapi::Route;
 
 use crate::{
     contract::error::{Error, Result},
@@ -60,36 +61,19 @@ pub async fn serve(
     connections: impl Stream<Item = Connection> + Send + 'static,
     stop: CancellationToken,
 ) -> Result<()> {
-    let routes = Router::new()
-        .route(
-            "/v1/openapi.json",
-            get(([(CONTENT_TYPE, "application/json")], include_str!("openapi.json"))),
-        )
-        .route("/metrics", get(through(metrics)))
-        .route("/v1/handoff", post(through(sender::send)))
-        .route("/v1/handoff/{id}", get(through(sender::status)))
-        .route("/v1/handoff/{id}/events", get(through(sender::events)))
-        .route("/v1/handoff/{id}/input", post(through(sender::input)))
-        .route("/v1/handoff/{id}/cancel", post(through(sender::cancel)))
-        .route("/v1/agents/capable", get(through(sender::capable)))
-        .route("/v1/receive", post(through(receiver::receive)))
-        .route("/v1/handoff/{id}/acknowledge", post(through(receiver::acknowledge)))
-        .route("/v1/handoff/{id}/progress", post(through(receiver::progress)))
-        .route("/v1/handoff/{id}/result", post(through(receiver::result)))
-        .route("/v1/handoff/{id}/release", post(through(receiver::release)))
-        .route("/v1/handoff/{id}/usage", post(through(receiver::usage)))
-        .route("/v1/handoff/{id}/redrive", post(through(sender::redrive)))
-        .route("/v1/handoff/{id}/begin-once", post(through(receiver::begin_once)))
-        .route("/v1/handoff/{id}/finish-once", post(through(receiver::finish_once)))
+    let (probes, others): (Vec<_>, Vec<_>) =
+        routes::all().into_iter().partition(|route| route.is_probe);
+    let mount = |router: Router<Door>, route: Route| router.route(route.path, route.handler);
+    let routes = others
+        .into_iter()
+        .fold(Router::new(), mount)
         .fallback(async || http_errors::no_route(StatusCode::NOT_FOUND))
         .method_not_allowed_fallback(async || http_errors::no_route(StatusCode::METHOD_NOT_ALLOWED))
         .merge(other_doors)
         .layer(middleware::from_fn_with_state(door.clone(), check_site))
-        .layer(middleware::from_fn_with_state(door.clone(), count))
-        // Probes come under any name, and learn nothing.
-        .route("/livez", get("live\n"))
-        .route("/readyz", get(readiness))
-        .with_state(door);
+        .layer(middleware::from_fn_with_state(door.clone(), count));
+    // Probes come under any name, and learn nothing.
+    let routes = probes.into_iter().fold(routes, mount).with_state(door);
     let service = routes.into_make_service_with_connect_info::<Peer>();
     let serving = axum::serve(Connections(Box::pin(connections)), service)
         .with_graceful_shutdown(stop.cancelled_owned());
@@ -115,18 +99,4 @@ async fn count(State(door): State<Door>, request: Request, next: Next) -> Respon
     let route = route.as_ref().map_or("other", MatchedPath::as_str);
     door.services.metrics.call("http", route, response.status().as_str().into(), started.elapsed());
     response
-}
-
-async fn metrics(call: Call) -> Result<Response> {
-    const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    Ok(([(CONTENT_TYPE, OPEN_METRICS)], call.services.monitoring.scrape(&call.caller).await?)
-        .into_response())
-}
-
-async fn readiness(State(Door { services, .. }): State<Door>) -> (StatusCode, &'static str) {
-    if *services.health.readiness().borrow() {
-        (StatusCode::OK, "ready\n")
-    } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "not ready\n")
-    }
 }
