@@ -1,8 +1,8 @@
 //! Baton hands tasks from one AI agent to another, durably, and brings checked results back.
 //!
 //! This library holds the contract's messages in [`v1`], a [`Client`] that repeats calls safely,
-//! and a [`Server`] that a program can embed. Messages gain fields in later releases, so build
-//! them with `..Default::default()`.
+//! and a `Server` that a program can embed. Messages gain fields in later releases, so build
+//! them with `..Default::default()`. With `default-features = false`, the server is left out.
 //!
 //! ```
 //! use baton::{Client, Server, v1::*};
@@ -29,18 +29,27 @@
 //! ```
 
 #![warn(missing_docs)]
+// The client alone uses only a part of `contract`.
+#![cfg_attr(not(feature = "server"), allow(dead_code))]
 
+#[cfg(feature = "server")]
 mod cli;
 mod client;
 
+#[cfg(feature = "server")]
 mod service;
 
 mod contract;
 
+#[cfg(feature = "server")]
 mod domain;
+#[cfg(feature = "server")]
 mod doors;
+#[cfg(feature = "server")]
 mod engine;
+#[cfg(feature = "server")]
 mod server;
+#[cfg(feature = "server")]
 mod storage;
 
 #[cfg(feature = "testing")]
@@ -49,12 +58,14 @@ pub mod testing;
 
 /// The binary's entry point. It is no part of the library's interface.
 #[doc(hidden)]
+#[cfg(feature = "server")]
 pub use cli::main as __main;
 pub use client::Client;
 pub use contract::error::Error;
 pub use contract::proto::v1;
 /// The times and durations in [`v1`].
 pub use prost_types;
+#[cfg(feature = "server")]
 pub use server::{Server, ServerBuilder};
 /// What [`Client::with_tls`] takes.
 pub use tonic::transport::{Certificate, ClientTlsConfig, Identity};

@@ -12,12 +12,14 @@ pub fn clip(text: &str, max_bytes: usize) -> String {
 }
 
 /// UTF-8, or what a byte-order mark says.
+#[cfg(feature = "server")]
 pub fn decode(bytes: &[u8]) -> Option<String> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     (!is_malformed).then(|| text.into_owned())
 }
 
 /// Up to three of `known` that `wanted` may be a misspelling of, nearest first.
+#[cfg(feature = "server")]
 pub fn near_matches<'a>(wanted: &str, known: impl IntoIterator<Item = &'a str>) -> Vec<&'a str> {
     let mut scored = by_likeness(wanted, known);
     scored.retain(|(score, _)| *score >= 0.75);
@@ -25,10 +27,12 @@ pub fn near_matches<'a>(wanted: &str, known: impl IntoIterator<Item = &'a str>) 
 }
 
 /// The one of `known` that is most like `wanted`, however little.
+#[cfg(feature = "server")]
 pub fn nearest<'a>(wanted: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     by_likeness(wanted, known).first().map(|(_, name)| *name)
 }
 
+#[cfg(feature = "server")]
 fn by_likeness<'a>(wanted: &str, known: impl IntoIterator<Item = &'a str>) -> Vec<(f64, &'a str)> {
     let wanted = clip(wanted, 128).to_lowercase();
     let likeness = |name: &str| strsim::jaro_winkler(&wanted, &name.to_lowercase());

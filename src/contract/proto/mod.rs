@@ -2,6 +2,7 @@
 
 pub mod time;
 mod usage;
+#[cfg(feature = "server")]
 pub mod wording;
 
 /// The messages and clients generated from the `baton.v1` contract.
@@ -186,6 +187,7 @@ macro_rules! parts {
         )*}
     };
 }
+#[cfg(feature = "server")]
 pub(crate) use parts;
 
 parts!(v1::SendHandoffRequest {

@@ -23,6 +23,7 @@ fn millis(seconds: i64, nanos: i32) -> i64 {
 }
 
 /// RFC 3339, in UTC. Empty for a time that the format cannot hold.
+#[cfg(feature = "server")]
 pub fn format(time: Timestamp) -> String {
     jiff::Timestamp::new(time.seconds, time.nanos).map(|time| time.to_string()).unwrap_or_default()
 }

@@ -13,12 +13,9 @@ use axum::{
     Router,
     body::HttpBody,
     extract::{MatchedPath, Request, State, connect_info::Connected},
-    http::{
-        HeaderValue, StatusCode,
-        header::{CONNECTION, CONTENT_TYPE},
-    },
+    http::{HeaderValue, StatusCode, header::CONNECTION},
     middleware::{self, Next},
-    response::{IntoResponse, Response},
+    response::Response,
     serve::{IncomingStream, Listener},
 };
 use futures_util::{Stream, StreamExt};
