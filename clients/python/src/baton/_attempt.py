@@ -33,7 +33,10 @@ class Attempt:
         refusal = None
         while True:
             # The offer was made before the attempt had its number.
-            status = await self._lease.agent.call(v1.GetStatusRequest(handoff_id=self._id))
+            try:
+                status = await self._lease.record(v1.GetStatusRequest(handoff_id=self._id))
+            except Stopped:
+                return None
             delivered = self._lease.delivery.handoff
             # The handler's parent span is the one that the delivery named.
             if delivered.HasField("trace"):

@@ -34,8 +34,8 @@ class Lease:
         if delivery.handoff.live_children:
             self.has_delegated.set()
         # Leases outlive an outage of the server, so the work does too.
-        self.agent = agent.with_patience(math.inf)
-        self.holder = self.agent.under_lease(delivery.lease)
+        # They outlive the agent's token as well, so no call for this work may use that.
+        self.holder = agent.with_patience(math.inf).under_lease(delivery.lease)
         self.interruptible = replace(self.holder, stop=self.stop)
         self.scopes = Scopes()
         # What `authorize` raised. A function that ends with one of these did not call that tool.
@@ -116,7 +116,7 @@ class Lease:
     async def watch(self) -> None:
         """A cancel shows here at once, where the next heartbeat may be far off."""
         try:
-            events = self.agent.events(self.delivery.handoff.id, self._offered_at)
+            events = self.holder.events(self.delivery.handoff.id, self._offered_at)
             async with aclosing(events):
                 async for event in events:
                     if event.reason == v1.EVENT_REASON_DELEGATED:
@@ -125,4 +125,8 @@ class Lease:
                         break
             self.end()
         except BatonError as error:
-            log.warning("%s cannot be watched: %s", self.delivery.handoff.id, error)
+            # A lease token is not shown the event that ends its lease.
+            if error.reason == "LEASE_LOST":
+                self.end()
+            else:
+                log.warning("%s cannot be watched: %s", self.delivery.handoff.id, error)

@@ -1,7 +1,6 @@
 """Asks whether a tool may be called, and waits for its approval."""
 
 from contextlib import aclosing
-from dataclasses import replace
 
 from baton import v1
 
@@ -39,7 +38,7 @@ async def _until_allowed(lease: Lease, request: v1.AuthorizeToolCallRequest, hol
 
 
 async def _until_decided(lease: Lease, approval_id: str) -> None:
-    watcher, handoff = replace(lease.agent, stop=lease.stop), lease.delivery.handoff
+    watcher, handoff = lease.interruptible, lease.delivery.handoff
     async with aclosing(watcher.events(handoff.id, handoff.last_sequence)) as events:
         async for event in events:
             if event.reason in _DECISIONS and event.content.approval_id == approval_id:
