@@ -4,13 +4,15 @@ from typing import Self, TypedDict, Unpack
 
 from ._confinement import variable
 from ._connection import Connection
-from ._link import File, Link
+from ._credentials import File, TokenFile
+from ._link import Link
 from ._loop import block_on, on_network_loop
 from ._sender import AsyncSender, Sender
 
 
 class ClientOptions(TypedDict, total=False):
     token: str
+    token_file: File
     agent: str
     namespace: str
     ca_cert: File
@@ -34,7 +36,7 @@ class AsyncClient(AsyncSender):
             options.get("client_cert", variable("BATON_CLIENT_CERT")),
             options.get("client_key", variable("BATON_CLIENT_KEY")),
         )
-        token = options.get("token", variable("BATON_TOKEN")).strip()
+        token, token_file = _token_or_file(options)
         headers = {
             "authorization": token and f"Bearer {token}",
             "baton-as": options.get("agent", variable("BATON_AS")),
@@ -44,7 +46,7 @@ class AsyncClient(AsyncSender):
         if not all(value.isascii() and value.isprintable() for value in headers.values()):
             raise ValueError("the token, agent and namespace must be printable ASCII")
         given = tuple((name, value) for name, value in headers.items() if value)
-        self._connection = Connection(link, given, options.get("patience", 60))
+        self._connection = Connection(link, given, options.get("patience", 60), token_file)
 
     async def close(self) -> None:
         await on_network_loop(self._connection.link.close())
@@ -72,3 +74,14 @@ class Client(Sender):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _token_or_file(options: ClientOptions) -> tuple[str, TokenFile | None]:
+    """Arguments win over variables, and then a token over a file."""
+    if "token" in options or options.get("token_file"):
+        token, file = options.get("token", ""), options.get("token_file")
+    else:
+        token = variable("BATON_TOKEN")
+        file = options.get("token_file", variable("BATON_TOKEN_FILE"))
+    token = token.strip()
+    return token, TokenFile(file) if file and not token else None

@@ -2,10 +2,12 @@
 
 import asyncio
 import copy
+import math
 import re
 import time
 import uuid
-from collections.abc import AsyncGenerator, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -17,10 +19,11 @@ from google.protobuf.message_factory import GetMessageClass
 from baton import v1
 from baton.v1 import admin_service_pb2, agent_service_pb2, handoff_service_pb2
 
+from ._credentials import TokenFile
 from ._errors import BatonError, InvalidRequestError, Stopped, UnavailableError
-from ._link import Link
+from ._link import Link, Pems
 from ._loop import next_or_none, on_network_loop, until
-from ._retry import Backoff, from_elsewhere, from_server
+from ._retry import Backoff, from_elsewhere, from_server, is_unauthenticated
 from ._secrets import Secrets
 from ._tracing import current_trace
 
@@ -45,11 +48,18 @@ _UNARY_METHODS = {
 }
 
 
+@dataclass(frozen=True, repr=False)
+class _Credentials:
+    pems: Pems
+    headers: tuple[tuple[str, str], ...]
+
+
 @dataclass(frozen=True)
 class Connection:
     link: Link
     headers: tuple[tuple[str, str], ...] = field(repr=False)
     patience: float
+    token_file: TokenFile | None = None
     # Once this is set, calls raise Stopped.
     stop: asyncio.Event | None = None
     # These are taken out of every note.
@@ -57,7 +67,7 @@ class Connection:
 
     def under_lease(self, lease: v1.Lease) -> "Connection":
         headers = (("authorization", f"Bearer {lease.token}"),)
-        return replace(self, headers=headers, secrets=Secrets(lease))
+        return replace(self, headers=headers, token_file=None, secrets=Secrets(lease))
 
     def with_patience(self, patience: float) -> "Connection":
         return replace(self, patience=patience)
@@ -117,16 +127,18 @@ class Connection:
         wait = request.wait.ToMilliseconds() / 1000 if hasattr(request, "wait") else 0
         wait_end, backoff = time.monotonic() + wait, Backoff()
         while True:
-            rpc: Any = self.link.channel().unary_unary(path, type(request).SerializeToString, parse)
-            began = time.monotonic()
+            used, began = self._credentials(), time.monotonic()
             try:
-                response = await rpc(request, metadata=self.headers, timeout=wait + _SILENCE)
+                async with self.link.channel(used.pems) as channel:
+                    rpc: Any = channel.unary_unary(path, type(request).SerializeToString, parse)
+                    response = await rpc(request, metadata=used.headers, timeout=wait + _SILENCE)
             except grpc.aio.AioRpcError as failure:
-                was_idle = began + _IDLE <= time.monotonic() < wait_end
-                if was_idle and self.link.has_answered and not from_server(failure):
+                was_idle = began + _IDLE <= time.monotonic() < wait_end and not from_server(failure)
+                # A first call may be a wait that outlasts one certificate after another.
+                if was_idle and (self.link.has_answered or self.link.pems() != used.pems):
                     backoff = Backoff()
                 else:
-                    await self._pause(backoff, self._read(failure))
+                    await self._recover(backoff, failure, used)
             else:
                 self.link.has_answered = True
                 return response
@@ -138,28 +150,58 @@ class Connection:
     ) -> AsyncGenerator[v1.HandoffEvent, None]:
         backoff = Backoff()
         while True:
-            stream: Any = self.link.channel().unary_stream(
+            used, opened = self._credentials(), math.inf
+            try:
+                async with self._stream(request, used) as stream:
+                    # Silence for longer than keepalives take means a dead connection.
+                    async with asyncio.timeout(2 * _SILENCE):
+                        await stream.initial_metadata()
+                    opened = time.monotonic()
+                    while True:
+                        async with asyncio.timeout(2 * _SILENCE):
+                            message = await stream.read()
+                        if not isinstance(message, v1.StreamProgressResponse):
+                            return
+                        self.link.has_answered, backoff = True, Backoff()
+                        if message.HasField("event"):
+                            request.after_sequence = message.event.sequence
+                            yield message.event
+            except grpc.aio.AioRpcError as failure:
+                # A quiet stream can be ended again and again before its first keepalive.
+                if time.monotonic() >= opened + _IDLE:
+                    backoff = Backoff()
+                await self._recover(backoff, failure, used)
+            except TimeoutError:
+                await self._pause(backoff, UnavailableError("the stream fell silent"))
+
+    @asynccontextmanager
+    async def _stream(
+        self, request: v1.StreamProgressRequest, credentials: _Credentials
+    ) -> AsyncIterator[Any]:
+        async with self.link.channel(credentials.pems) as channel:
+            stream: Any = channel.unary_stream(
                 "/baton.v1.HandoffService/StreamProgress",
                 v1.StreamProgressRequest.SerializeToString,
                 v1.StreamProgressResponse.FromString,
-            )(request, metadata=self.headers)
+            )(request, metadata=credentials.headers)
             try:
-                while True:
-                    # Silence for longer than keepalives take means a dead connection.
-                    async with asyncio.timeout(2 * _SILENCE):
-                        message = await stream.read()
-                    if not isinstance(message, v1.StreamProgressResponse):
-                        return
-                    self.link.has_answered, backoff = True, Backoff()
-                    if message.HasField("event"):
-                        request.after_sequence = message.event.sequence
-                        yield message.event
-            except grpc.aio.AioRpcError as failure:
-                await self._pause(backoff, self._read(failure))
-            except TimeoutError:
-                await self._pause(backoff, UnavailableError("the stream fell silent"))
+                yield stream
             finally:
                 stream.cancel()
+
+    def _credentials(self) -> _Credentials:
+        headers = self.headers
+        if self.token_file:
+            headers += (("authorization", f"Bearer {self.token_file.token()}"),)
+        return _Credentials(self.link.pems(), headers)
+
+    async def _recover(
+        self, backoff: Backoff, failure: grpc.aio.AioRpcError, used: _Credentials
+    ) -> None:
+        """Returns when the call is to be repeated, and otherwise raises its error."""
+        error = self._read(failure)
+        if not (is_unauthenticated(error) and self._credentials() != used):
+            await self._pause(backoff, error)
 
     def _read(self, failure: grpc.aio.AioRpcError) -> BatonError:
         if error := from_server(failure):

@@ -1,11 +1,13 @@
-"""The channel to a server."""
+"""The channel to a server, which is replaced when its certificates are."""
 
-import os
-from pathlib import Path
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import grpc
 
 from ._address import parse_address
+from ._credentials import File, PemFiles, check_authorities, check_pair
 
 _OPTIONS = [
     # The server bounds its responses, by a limit that its operator may raise.
@@ -18,35 +20,57 @@ _OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),
 ]
 
-File = str | os.PathLike[str] | None
+# The authorities, the client's key and its certificate, in the order in which gRPC takes them.
+Pems = tuple[bytes | None, ...]
 
 
 class Link:
+    """Once it is made, it is only for the network loop, to which channels are bound."""
+
     def __init__(self, address: str, ca_cert: File, client_cert: File, client_key: File) -> None:
-        self.address, is_secure = parse_address(address)
-        if not is_secure and (ca_cert or client_cert):
+        self.address, self._is_secure = parse_address(address)
+        if not self._is_secure and (ca_cert or client_cert):
             raise ValueError("certificates need an https address")
         if bool(client_cert) != bool(client_key):
             raise ValueError("give both a client certificate and its key")
         self.has_answered = False
-        pems = [Path(f).read_bytes() if f else None for f in (ca_cert, client_key, client_cert)]
-        self._credentials = grpc.ssl_channel_credentials(*pems) if is_secure else None
-        self._channel: grpc.aio.Channel | None = None
+        self._authorities = PemFiles(check_authorities, ca_cert) if ca_cert else None
+        self._pair = (
+            PemFiles(check_pair, client_key, client_cert) if client_key and client_cert else None
+        )
+        self._newest: Pems = ()
+        self._channels: dict[Pems, grpc.aio.Channel] = {}
+        self._calls: Counter[Pems] = Counter()
         self._is_closed = False
 
-    def channel(self) -> grpc.aio.Channel:
-        """Only for the network loop, to which the channel is bound."""
+    def pems(self) -> Pems:
+        """The certificates for a call that begins now."""
+        authorities = self._authorities.contents() if self._authorities else (None,)
+        self._newest = (*authorities, *(self._pair.contents() if self._pair else (None, None)))
+        return self._newest
+
+    @asynccontextmanager
+    async def channel(self, pems: Pems) -> AsyncIterator[grpc.aio.Channel]:
+        """A channel's certificates are fixed. An outdated one stays until its calls end."""
         if self._is_closed:
             raise RuntimeError("the client is closed")
-        if self._channel is None:
-            self._channel = (
-                grpc.aio.secure_channel(self.address, self._credentials, _OPTIONS)
-                if self._credentials
-                else grpc.aio.insecure_channel(self.address, _OPTIONS)
-            )
-        return self._channel
+        if pems not in self._channels:
+            self._channels[pems] = self._open(pems)
+        self._calls[pems] += 1
+        try:
+            yield self._channels[pems]
+        finally:
+            self._calls -= Counter([pems])
+            for unused in self._channels.keys() - self._calls.keys() - {self._newest}:
+                if channel := self._channels.pop(unused, None):
+                    await channel.close(None)
 
     async def close(self) -> None:
         self._is_closed = True
-        if self._channel:
-            await self._channel.close(None)
+        while self._channels:
+            await self._channels.popitem()[1].close(None)
+
+    def _open(self, pems: Pems) -> grpc.aio.Channel:
+        if not self._is_secure:
+            return grpc.aio.insecure_channel(self.address, _OPTIONS)
+        return grpc.aio.secure_channel(self.address, grpc.ssl_channel_credentials(*pems), _OPTIONS)

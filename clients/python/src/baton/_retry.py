@@ -62,7 +62,13 @@ def from_elsewhere(failure: grpc.aio.AioRpcError, address: str) -> BatonError:
         message = f"no Baton server answered at {address}: {failure.details()}"
         return UnavailableError(message, reason="UNAVAILABLE")
     message = f"{address} refused the call: {failure.code().name}. {failure.details()}"
-    return _KINDS.get(failure.code(), BatonError)(message)
+    # A proxy that checks tokens refuses an expired one before Baton can.
+    reason = "UNAUTHENTICATED" if failure.code() == _Code.UNAUTHENTICATED else ""
+    return _KINDS.get(failure.code(), BatonError)(message, reason=reason)
+
+
+def is_unauthenticated(error: BaseException | None) -> bool:
+    return isinstance(error, DeniedError) and error.reason == "UNAUTHENTICATED"
 
 
 class Backoff:
