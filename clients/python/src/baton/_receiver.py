@@ -10,10 +10,11 @@ from baton import v1
 
 from ._attempt import MESSAGE_BYTES, Attempt
 from ._connection import Connection
-from ._errors import BatonError, ConflictError, NotFoundError, UnavailableError
+from ._errors import BatonError, ConflictError, DeniedError, NotFoundError, UnavailableError
 from ._handler import Handler
 from ._lease import Lease, log
 from ._loop import until
+from ._retry import is_unauthenticated
 from ._run import Run
 from ._secrets import Secrets
 from ._stuck import StuckHandlers
@@ -21,6 +22,7 @@ from ._stuck import StuckHandlers
 _PATIENCE = 10.0
 # A worker that is stopping does not wait long for a server that is down.
 _TIME_TO_GIVE_BACK = 5.0
+_PAUSE_FOR_RENEWAL = 1.0
 
 
 @dataclass
@@ -32,6 +34,8 @@ class Receiver:
     lease_period: float | None
     grace: float
     stop: asyncio.Event = field(default_factory=asyncio.Event)
+    # No more work is taken, though what is held may go on.
+    _closed: asyncio.Event = field(default_factory=asyncio.Event)
     _overdue: asyncio.Event = field(default_factory=asyncio.Event)
     # The handlers that have not ended, whether or not they still have a slot.
     running: set[Run] = field(default_factory=set)
@@ -43,10 +47,12 @@ class Receiver:
         # A first call that does not wait shows at once whether the server and the token are right.
         await until(self.stop, self.connection.call(v1.ListAgentsRequest(page_size=1)))
         log.info("waiting for work")
-        slots = [asyncio.create_task(self._fill_slot(self.stop)) for _ in range(self.concurrency)]
-        for slot in slots:
-            slot.add_done_callback(lambda _: self.stop.set())
-        await self.stop.wait()
+        slots = [
+            asyncio.create_task(self._fill_slot(self._closed)) for _ in range(self.concurrency)
+        ]
+        await until(self.stop, self._until_failed(slots))
+        self.stop.set()
+        self._closed.set()
         await asyncio.wait(slots, timeout=self.grace)
         self._overdue.set()
         ended, stuck = await asyncio.wait(slots, timeout=_TIME_TO_GIVE_BACK)
@@ -55,6 +61,15 @@ class Receiver:
         for error in [slot.exception() for slot in ended]:
             if error:
                 raise error
+
+    async def _until_failed(self, slots: list[asyncio.Task[None]]) -> None:
+        """Held work needs only its lease, so it goes on when the agent's token is refused."""
+        ended, busy = await asyncio.wait(slots, return_when=asyncio.FIRST_COMPLETED)
+        self._closed.set()
+        errors = [slot.exception() for slot in ended]
+        if busy and all(map(is_unauthenticated, errors)):
+            log.warning("taking no more work, and ending once what is held is done: %s", errors[0])
+            await asyncio.wait(busy)
 
     async def _fill_slot(self, closed: asyncio.Event, ancestor_id: str = "") -> None:
         while offer := await until(closed, self._next_offer(ancestor_id)):
@@ -73,13 +88,22 @@ class Receiver:
         )
         if self.lease_period is not None:
             request.lease_period.FromTimedelta(timedelta(seconds=self.lease_period))
-        connection = self.connection.with_patience(_PATIENCE)
+        connection, refusal = self.connection.with_patience(_PATIENCE), ""
         while True:
             try:
                 response: v1.ReceiveHandoffResponse = await connection.long_poll(request)
             except UnavailableError as error:
                 log.warning("still trying: %s", error)
                 continue
+            except DeniedError as error:
+                if not (connection.token_file and is_unauthenticated(error)):
+                    raise
+                if str(error) != refusal:
+                    log.warning("still trying, until the token file is renewed: %s", error)
+                refusal = str(error)
+                await asyncio.sleep(_PAUSE_FOR_RENEWAL)
+                continue
+            refusal = ""
             if response.HasField("delivery"):
                 return response.delivery
 
@@ -90,8 +114,8 @@ class Receiver:
         except Exception as error:
             answer.reject.reason = v1.REJECTION_REASON_INVALID_PAYLOAD
             answer.reject.message = Secrets(offer.lease).clipped(_faults(error), MESSAGE_BYTES)
-        request = v1.AcknowledgeHandoffRequest(lease_token=offer.lease.token, acknowledgment=answer)
-        response = await self.connection.with_patience(_PATIENCE).call(request)
+        holder = self.connection.with_patience(_PATIENCE).under_lease(offer.lease)
+        response = await holder.call(v1.AcknowledgeHandoffRequest(acknowledgment=answer))
         offer.lease.MergeFrom(response.lease)
         offer.lease.period.CopyFrom(response.lease.period)
         return answer.HasField("accept")
@@ -129,6 +153,8 @@ class Receiver:
             await self._fill_slot(lease.stop, lease.delivery.handoff.id)
         except (ConflictError, NotFoundError):
             log.debug("%s is no longer held", lease.delivery.handoff.id)
+        except DeniedError as error:
+            log.warning("%s cannot lend its slot: %s", lease.delivery.handoff.id, error)
 
 
 def _faults(error: Exception) -> str:
