@@ -35,8 +35,8 @@ def serve(server):
     """Serves a handler as an agent. Gives a function that stops the worker."""
     stops = []
 
-    def start(handler, agent="analyst", **options):
-        client, started = server.client(agent), queue.Queue()
+    def start(handler, agent="analyst", client=None, **options):
+        client, started = client or server.client(agent), queue.Queue()
 
         async def work():
             started.put((asyncio.get_running_loop(), asyncio.current_task()))

@@ -1,11 +1,12 @@
 """A real server, and a proxy that cuts connections to it."""
 
+import logging
 import os
 import re
 import socket
 import subprocess
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from itertools import islice
 from pathlib import Path
@@ -58,17 +59,40 @@ def question_of(handoff):
     return asked.value.question
 
 
+def until_expired(client):
+    """Returns once the server refuses the client's token."""
+    with pytest.raises(baton.DeniedError, match="expired"):
+        client.start("sender", goal="Wait for ever").result(wait=30)
+
+
+@contextmanager
+def logged(words):
+    """Waits, after the block, until the package has logged these words."""
+    seen, logger = threading.Event(), logging.getLogger("baton")
+
+    def notice(record):
+        if words in record.getMessage():
+            seen.set()
+        return True
+
+    logger.addFilter(notice)
+    try:
+        yield
+        assert seen.wait(30), f"{words!r} was not logged"
+    finally:
+        logger.removeFilter(notice)
+
+
 def reasons(handoff):
     return [event.reason for event in handoff.events()]
 
 
 class Server:
-    def __init__(self, data, flags):
+    def __init__(self, data, flags, **tls):
         self.data, self.flags, self.address = data, flags, "127.0.0.1:0"
-        self.tokens, self.clients = {}, []
+        self.tokens, self.clients, self.tls = {}, [], tls
         self.start()
-        self.admin = baton.Client(self.address, token=(data / "admin.token").read_text())
-        self.clients.append(self.admin)
+        self.admin = self.connect(token=(data / "admin.token").read_text())
 
     def start(self):
         listen = ["--listen", self.address, "--http-listen", "127.0.0.1:0"]
@@ -102,7 +126,11 @@ class Server:
         return self.tokens[agent]
 
     def client(self, agent, address=None):
-        self.clients.append(baton.Client(address or self.address, token=self.token(agent)))
+        return self.connect(address, token=self.token(agent))
+
+    def connect(self, address=None, **options):
+        address = address or (f"https://{self.address}" if self.tls else self.address)
+        self.clients.append(baton.Client(address, **self.tls | options))
         return self.clients[-1]
 
     def variables(self, agent):

@@ -77,6 +77,13 @@ def test_a_handlers_command_inherits_no_secret(server, sender, spawn):
     assert "hunter2" not in environment
 
 
+def test_a_handlers_command_is_not_told_of_the_token_file(server, sender, spawn, tmp_path):
+    file = tmp_path / "analyst.token"
+    file.write_text(server.token("analyst"))
+    spawn("analyst", "-c", INHERITING, BATON_TOKEN="", BATON_TOKEN_FILE=str(file))
+    assert "BATON_TOKEN_FILE" not in sender.send("analyst", goal="Show", timeout=30)
+
+
 def test_a_program_has_its_variables_again_after_its_worker(server, sender, spawn):
     process = spawn("analyst", "-c", INHERITING)
     sender.send("analyst", goal="Show", timeout=30)
