@@ -1,9 +1,17 @@
 //! Who is at the other end of a connection, and what a call's headers add to that.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use http::HeaderMap;
-use tokio_rustls::rustls::pki_types::CertificateDer;
+
+use super::{
+    certificates::{Identity, sole_spiffe_id},
+    connections::Activity,
+};
 
 use crate::{
     contract::{
@@ -11,15 +19,16 @@ use crate::{
         proto::{ACT_AS_HEADER, NAMESPACE_HEADER},
     },
     domain::auth::Presented,
+    service::Owner,
 };
 
 const FORWARDED_CERTIFICATE: &str = "x-forwarded-client-cert";
 
-#[derive(Debug, Clone, Default)]
+#[derive(Clone)]
 pub struct Peer {
-    is_loopback: bool,
-    has_certificate: bool,
-    spiffe_id: Option<Arc<str>>,
+    address: IpAddr,
+    identity: Option<Identity>,
+    pub activity: Arc<Activity>,
 }
 
 /// What the operator has said about peers.
@@ -31,18 +40,28 @@ pub struct Trust {
 }
 
 impl Peer {
-    /// The certificate has been verified.
-    pub(super) fn new(address: SocketAddr, certificate: Option<&CertificateDer<'_>>) -> Self {
-        let parsed =
-            certificate.and_then(|certificate| webpki::EndEntityCert::try_from(certificate).ok());
-        let spiffe_id = parsed
-            .as_ref()
-            .and_then(|parsed| sole_spiffe_id(parsed.valid_uri_names()))
-            .map(Arc::from);
-        Self {
-            is_loopback: address.ip().to_canonical().is_loopback(),
-            has_certificate: certificate.is_some(),
-            spiffe_id,
+    pub(super) fn new(
+        address: SocketAddr,
+        identity: Option<Identity>,
+        activity: Arc<Activity>,
+    ) -> Self {
+        Self { address: address.ip().to_canonical(), identity, activity }
+    }
+
+    /// Whose share its calls count against, while it is not known who makes them.
+    pub fn as_stranger(&self) -> Owner {
+        Owner::stranger(self.address)
+    }
+
+    /// Resolves when its certificate has expired.
+    pub(super) fn expiry(&self) -> impl Future<Output = ()> + use<> {
+        let identity = self.identity.clone();
+        async move {
+            let Some(identity) = identity else { return std::future::pending().await };
+            // In steps, since a timer does not follow the wall clock.
+            while let Some(left) = identity.time_left() {
+                tokio::time::sleep(left.min(Duration::from_secs(5))).await;
+            }
         }
     }
 }
@@ -53,9 +72,17 @@ impl Trust {
         peer: &'a Peer,
         headers: &'a HeaderMap,
     ) -> Result<Presented<'a>> {
-        if self.needs_certificate && !peer.has_certificate {
-            return Err(Error::unauthenticated("a client certificate is required"));
-        }
+        let spiffe_id = match &peer.identity {
+            // The connection is about to close, and its client may have a new certificate by then.
+            Some(identity) if identity.time_left().is_none() => {
+                return Err(Error::unavailable("the client certificate has expired"));
+            }
+            Some(identity) => identity.spiffe_id.as_ref().map_err(Clone::clone)?.as_deref(),
+            None if self.needs_certificate => {
+                return Err(Error::unauthenticated("a client certificate is required"));
+            }
+            None => None,
+        };
         let text = |name: &str| {
             let value =
                 headers.get_all(name).iter().next_back().map(|value| value.to_str()).transpose();
@@ -63,7 +90,7 @@ impl Trust {
         };
         let credentials = text("authorization")?.and_then(|value| value.split_once(' '));
         // A sidecar shares the machine. Anyone else could write that header for themselves.
-        let forwarded = if self.trusts_sidecar && peer.is_loopback {
+        let forwarded = if self.trusts_sidecar && peer.address.is_loopback() {
             text(FORWARDED_CERTIFICATE)?
         } else {
             None
@@ -72,20 +99,15 @@ impl Trust {
             bearer: credentials
                 .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
                 .map(|(_, token)| token.trim()),
-            spiffe_id: forwarded.map_or(peer.spiffe_id.as_deref(), forwarded_id),
+            spiffe_id: forwarded.map_or(spiffe_id, forwarded_id),
             anonymous: self
                 .anonymous
                 .as_deref()
-                .filter(|_| peer.is_loopback && !headers.contains_key("authorization")),
+                .filter(|_| peer.address.is_loopback() && !headers.contains_key("authorization")),
             namespace: text(NAMESPACE_HEADER)?,
             act_as: text(ACT_AS_HEADER)?,
         })
     }
-}
-
-/// A SPIFFE certificate has exactly one URI.
-fn sole_spiffe_id<'a>(mut uris: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    uris.next().filter(|uri| uri.starts_with("spiffe://") && uris.next().is_none())
 }
 
 /// Each proxy on the way adds an element, so only the last is the word of the one that is trusted.
@@ -116,7 +138,15 @@ fn only_a_trusted_sidecars_last_element_names_the_caller() {
             http::HeaderName::from_static(FORWARDED_CERTIFICATE),
             header.parse().unwrap(),
         )]);
-        let peer = Peer::new(address.parse().unwrap(), None);
+        let peer = Peer::new(
+            address.parse().unwrap(),
+            None,
+            super::Connections::new(1, Duration::MAX, Duration::MAX)
+                .admit()
+                .unwrap()
+                .activity
+                .clone(),
+        );
         Trust { trusts_sidecar, ..Trust::default() }
             .presented(&peer, &headers)
             .unwrap()

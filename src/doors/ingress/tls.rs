@@ -2,21 +2,25 @@
 
 use std::{
     error::Error as StdError,
+    io,
     path::PathBuf,
     sync::{Arc, Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
+use tokio::net::TcpStream;
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
-        RootCertStore, ServerConfig,
+        ServerConfig,
         crypto::aws_lc_rs,
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-        server::WebPkiClientVerifier,
+        server::NoServerSessionStorage,
     },
+    server::TlsStream,
 };
 
+use super::certificates::{Authorities, AuthorityFile, Identity};
 use crate::contract::{
     error::{Error, Result},
     text::decode,
@@ -27,15 +31,22 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 #[derive(Clone, Default, clap::Args)]
 #[command(next_help_heading = "TLS")]
 pub struct TlsOptions {
-    /// The server's certificate chain, in PEM. All three files are read again when they change
+    /// The server's certificate chain, in PEM. All these files are read again when they change
     #[arg(long, env = "BATON_TLS_CERT", value_name = "FILE", requires = "tls_key")]
     pub tls_cert: Option<PathBuf>,
     /// Its private key, in PEM
     #[arg(long, env = "BATON_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     pub tls_key: Option<PathBuf>,
-    /// Mutual TLS: every call but a health check needs a certificate from one of these authorities
-    #[arg(long, env = "BATON_TLS_CLIENT_CA", value_name = "FILE", requires = "tls_cert")]
-    pub tls_client_ca: Option<PathBuf>,
+    /// Mutual TLS: every call but a health check needs a certificate from one of these authorities. They issue
+    /// the SPIFFE ids of DOMAIN, or of the trust domain in their own certificates; may be repeated
+    #[arg(
+        long,
+        env = "BATON_TLS_CLIENT_CA",
+        value_name = "[DOMAIN=]FILE",
+        value_delimiter = ',',
+        requires = "tls_cert"
+    )]
+    pub tls_client_ca: Vec<AuthorityFile>,
 }
 
 pub struct Tls {
@@ -44,14 +55,16 @@ pub struct Tls {
 }
 
 struct Loaded {
-    config: Arc<ServerConfig>,
+    config: Config,
     /// As they were at the last look, whether or not they could be used.
     files: Result<Files>,
     looked_at: Instant,
 }
 
-/// The certificate chain, the key, and the clients' authorities.
-type Files = [Option<Vec<u8>>; 3];
+type Config = (Arc<ServerConfig>, Arc<Authorities>);
+
+/// The certificate chain, the key, and the clients' authorities with the domains that they were given.
+type Files = (Vec<u8>, Vec<u8>, Vec<(Option<String>, Vec<u8>)>);
 
 impl Tls {
     /// `None` if no certificate was given.
@@ -65,7 +78,18 @@ impl Tls {
         Ok(Some(Arc::new(Self { options: options.clone(), current: Mutex::new(loaded) })))
     }
 
-    pub fn acceptor(&self) -> TlsAcceptor {
+    pub async fn accept(
+        &self,
+        socket: TcpStream,
+    ) -> io::Result<(TlsStream<TcpStream>, Option<Identity>)> {
+        let (config, authorities) = self.config();
+        let stream = TlsAcceptor::from(config).accept(socket).await?;
+        let identity =
+            stream.get_ref().1.peer_certificates().and_then(|chain| authorities.identify(chain));
+        Ok((stream, identity))
+    }
+
+    fn config(&self) -> Config {
         let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
         if current.looked_at.elapsed() >= LOOK_INTERVAL {
             current.looked_at = Instant::now();
@@ -78,24 +102,24 @@ impl Tls {
                 }
             }
         }
-        current.config.clone().into()
+        current.config.clone()
     }
 }
 
 fn read(options: &TlsOptions) -> Result<Files> {
-    let read = |path: &Option<PathBuf>| {
-        path.as_ref()
-            .map(|path| {
-                std::fs::read(path)
-                    .map(|bytes| decode(&bytes).unwrap_or_default().into_bytes())
-                    .map_err(|error| Error::local(format!("cannot read {}", path.display()), error))
-            })
-            .transpose()
+    let read = |path: &PathBuf| {
+        std::fs::read(path)
+            .map(|bytes| decode(&bytes).unwrap_or_default().into_bytes())
+            .map_err(|error| Error::local(format!("cannot read {}", path.display()), error))
     };
-    Ok([read(&options.tls_cert)?, read(&options.tls_key)?, read(&options.tls_client_ca)?])
+    let [chain, key] = [&options.tls_cert, &options.tls_key]
+        .map(|path| path.as_ref().map_or(Ok(Vec::new()), read));
+    let authorities =
+        options.tls_client_ca.iter().map(|file| Ok((file.trust_domain.clone(), read(&file.path)?)));
+    Ok((chain?, key?, authorities.collect::<Result<_>>()?))
 }
 
-fn configure([chain, key, client_authorities]: Files) -> Result<Arc<ServerConfig>> {
+fn configure((chain, key, client_authorities): Files) -> Result<Config> {
     let certificates = |pem: &[u8], flag| {
         let all = CertificateDer::pem_slice_iter(pem)
             .collect::<Result<Vec<_>, _>>()
@@ -103,29 +127,27 @@ fn configure([chain, key, client_authorities]: Files) -> Result<Arc<ServerConfig
             .filter(|all| !all.is_empty());
         all.ok_or_else(|| Error::invalid(flag, "holds no certificate in PEM"))
     };
-    let chain = certificates(&chain.unwrap_or_default(), "--tls-cert")?;
-    let key = PrivateKeyDer::from_pem_slice(&key.unwrap_or_default()).map_err(|_| {
+    let chain = certificates(&chain, "--tls-cert")?;
+    let key = PrivateKeyDer::from_pem_slice(&key).map_err(|_| {
         Error::invalid("--tls-key", "holds no private key in PEM, or an encrypted one")
     })?;
-    let authorities =
-        client_authorities.map(|pem| certificates(&pem, "--tls-client-ca")).transpose()?;
+    let is_mutual = !client_authorities.is_empty();
+    let files = client_authorities
+        .into_iter()
+        .map(|(domain, pem)| Ok((domain, certificates(&pem, "--tls-client-ca")?)));
+    let authorities = Arc::new(Authorities::new(files.collect::<Result<_>>()?)?);
     let build = || -> Result<_, Box<dyn StdError>> {
-        let (mut roots, provider) =
-            (RootCertStore::empty(), Arc::new(aws_lc_rs::default_provider()));
-        authorities.into_iter().flatten().try_for_each(|authority| roots.add(authority))?;
-        // A probe has no certificate, so it is each call, and not the handshake, that asks for one.
-        let verifier = match roots.is_empty() {
-            true => WebPkiClientVerifier::no_client_auth(),
-            false => WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
-                .allow_unauthenticated()
-                .build()?,
-        };
-        let mut config = ServerConfig::builder_with_provider(provider)
+        let mut config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()?
-            .with_client_cert_verifier(verifier)
+            .with_client_cert_verifier(authorities.all.clone())
             .with_single_cert(chain, key)?;
+        // A resumed session would bring back the certificate that it began with, unchecked.
+        if is_mutual {
+            (config.session_storage, config.send_tls13_tickets) =
+                (Arc::new(NoServerSessionStorage {}), 0);
+        }
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-        Ok(Arc::new(config))
+        Ok((Arc::new(config), authorities.clone()))
     };
     build().map_err(|error| Error::local("cannot use --tls-cert with --tls-key", error))
 }
