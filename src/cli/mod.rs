@@ -19,6 +19,7 @@ mod holder;
 mod observing;
 mod offline;
 mod once;
+mod open_files;
 mod output;
 mod schemas;
 mod send;

@@ -49,6 +49,7 @@ impl Serve {
         let stopped = stop_signal()?;
         // Past a limit on file sizes, a write is to fail as on a full disk, and not end the process.
         let _caught = signal(SignalKind::from_raw(Signal::SIGXFSZ as i32));
+        super::open_files::raise_limit_on_files();
         let server = Server::start(self.options, Clock::default()).await?;
         stopped.await;
         server.stop().await;

@@ -47,6 +47,8 @@ limits! {
     max_schema_bytes: usize = 256 * KIB, "BATON_MAX_SCHEMA_BYTES";
     /// Bytes in any request or response; generated clients accept 4 MiB by default
     max_message_bytes: usize = 4 * MIB, "BATON_MAX_MESSAGE_BYTES";
+    /// Messages and list entries in a gRPC request
+    max_message_items: usize = 50_000, "BATON_MAX_MESSAGE_ITEMS";
     /// Levels of nesting in JSON, up to 200
     max_json_depth: usize = 100, "BATON_MAX_JSON_DEPTH";
     /// Processor time for checking one output or payload
@@ -81,6 +83,12 @@ limits! {
     max_bytes_in_flight: usize = 32 * MIB, "BATON_MAX_BYTES_IN_FLIGHT";
     /// Waits and streams on one replica
     max_waits: u32 = 50_000, "BATON_MAX_WAITS";
+    /// Bytes that a replica holds for waits, and for replies that their callers have yet to read
+    max_bytes_held: usize = 128 * MIB, "BATON_MAX_BYTES_HELD";
+    /// Connections to one replica. Past it, an idle one is closed for each that comes
+    max_connections: usize = 8192, "BATON_MAX_CONNECTIONS";
+    /// How long a request's body may take to arrive, and a new connection to bring its first request
+    read_timeout: Period = seconds(30), "BATON_READ_TIMEOUT";
     /// How long a tree is kept after it has ended
     retention: Period = seconds(30 * 24 * 3600), "BATON_RETENTION";
     /// How long one call may wait
@@ -118,6 +126,12 @@ impl Limits {
                 "must be at least 64 KiB more than --max-message-bytes",
             ));
         }
+        if self.max_bytes_held < self.max_message_bytes {
+            return Err(Error::invalid("--max-bytes-held", "must be at least --max-message-bytes"));
+        }
+        if self.max_connections == 0 {
+            return Err(Error::invalid("--max-connections", "must be more than zero"));
+        }
         // Deeper values could overflow the stack of the code that walks them.
         if !(1..=200).contains(&self.max_json_depth) {
             return Err(Error::invalid("--max-json-depth", "must be from 1 to 200"));
@@ -128,6 +142,7 @@ impl Limits {
             ("--max-throttle", self.max_throttle),
             ("--retention", self.retention),
             ("--max-wait", self.max_wait),
+            ("--read-timeout", self.read_timeout),
             ("--default-timeout", self.default_timeout),
             ("--default-lease", self.default_lease),
             ("--offer-timeout", self.offer_timeout),

@@ -1,6 +1,6 @@
 //! The contract's descriptors, for code that handles any message.
 
-use std::{collections::HashSet, sync::LazyLock};
+use std::{collections::HashMap, sync::LazyLock};
 
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
 
@@ -17,15 +17,20 @@ pub fn descriptor<M: prost::Name>() -> Result<MessageDescriptor> {
         .ok_or_else(|| Error::internal(format!("no descriptor for {}", M::NAME)))
 }
 
-/// Whether the contract has an RPC at this path.
-pub fn is_rpc(path: &str) -> bool {
-    static PATHS: LazyLock<HashSet<String>> = LazyLock::new(|| {
+/// The request of the contract's RPC at this path, if there is one.
+pub fn request_of(path: &str) -> Option<MessageDescriptor> {
+    static REQUESTS: LazyLock<HashMap<String, MessageDescriptor>> = LazyLock::new(|| {
         let methods = POOL.services().flat_map(|service| service.methods().collect::<Vec<_>>());
         methods
-            .map(|method| format!("/{}/{}", method.parent_service().full_name(), method.name()))
+            .map(|method| {
+                (
+                    format!("/{}/{}", method.parent_service().full_name(), method.name()),
+                    method.input(),
+                )
+            })
             .collect()
     });
-    PATHS.contains(path)
+    REQUESTS.get(path).cloned()
 }
 
 pub fn dynamic<M: prost::Name>(message: &M) -> Result<DynamicMessage> {

@@ -16,7 +16,7 @@ mod waiters;
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::oneshot;
 
 pub use self::{
     bounds::{Bounds, MAX_JOBS},
@@ -47,9 +47,14 @@ const FAILURE_PAUSE: Duration = Duration::from_millis(100);
 /// A waiter that is withdrawn gets at most this many more batches, while those hand out work.
 const LAST_TRIES: usize = 8;
 
+/// A request's memory, which a caller that gives up does not free while its command waits.
+pub struct Reservation {
+    pub bytes: usize,
+    pub _permit: Box<dyn Send + Sync>,
+}
+
 pub enum Job {
-    /// The permit is for the request's memory, which a caller that gives up does not free.
-    Command(Command, Reply, Option<OwnedSemaphorePermit>),
+    Command(Command, Reply, Option<Reservation>),
     Wait(Waiter),
     /// The waiter gets this batch's try at the queue, and no later one.
     Withdraw(WaiterId),
@@ -104,7 +109,7 @@ impl<S: Storage, H: Host> Engine<S, H> {
                 }
                 (Job::Wait(waiter), Some(error)) => _ = waiter.reply.send(Err(error.clone())),
                 (Job::Command(command, reply, permit), _) => {
-                    let size = permit.as_ref().map_or(0, |permit| permit.num_permits() << 10);
+                    let size = permit.as_ref().map_or(0, |permit| permit.bytes);
                     if bytes > 0 && bytes + size > self.bounds.request_bytes {
                         batches.push(Vec::new());
                         bytes = 0;

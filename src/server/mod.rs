@@ -9,6 +9,7 @@ mod secret_file;
 use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 use futures_util::future::try_join;
+use nix::sys::resource::{Resource, getrlimit};
 use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -23,7 +24,7 @@ use crate::{
     domain::auth::Keyring,
     doors::{
         a2a, console, grpc, http,
-        ingress::{self, Listener, Site, Tls, Trust},
+        ingress::{self, Connections, Listener, Site, Tls, Trust},
         mcp,
     },
     service::{Clock, Entropy, Settings, SystemEntropy, telemetry::Tracer},
@@ -82,8 +83,9 @@ impl Server {
         _ = self.running.await;
     }
 
-    pub(crate) async fn start(options: Options, clock: Clock) -> Result<Self> {
+    pub(crate) async fn start(mut options: Options, clock: Clock) -> Result<Self> {
         options.check()?;
+        fit_connections_to_files(&mut options.limits.max_connections);
         let tls = Tls::new(&options.tls)?;
         let (grpc_listener, address) = listen(&options.listen, "--listen", &options).await?;
         // A second server on one machine, which has been given a port of its own, needs no more flags.
@@ -120,7 +122,7 @@ impl Server {
 
         let (stop, closing) = (CancellationToken::new(), CancellationToken::new());
         let trust = Trust {
-            needs_certificate: options.tls.tls_client_ca.is_some(),
+            needs_certificate: !options.tls.tls_client_ca.is_empty(),
             trusts_sidecar: options.trust_sidecar,
             anonymous: options.anonymous.as_deref().map(Into::into),
         };
@@ -132,17 +134,25 @@ impl Server {
             grpc_url: options.grpc_url.clone(),
             names: options.allow_host.clone(),
         });
+        // A gRPC client is asked to leave at that age, so it is the one that closes.
+        let idle = *options.max_connection_age + *options.limits.read_timeout;
+        let connections =
+            Connections::new(options.limits.max_connections, *options.limits.read_timeout, idle);
         let door = ingress::Door { services: services.clone(), trust, site };
         let grpc = grpc::serve(
             door.clone(),
             a2a::grpc_routes(door.clone()),
-            ingress::accept(grpc_listener, tls.clone()),
+            ingress::accept(grpc_listener, tls.clone(), connections.clone()),
             *options.max_connection_age,
             closing.clone(),
         );
         let other_doors = a2a::routes().merge(mcp::routes(&door)).merge(console::routes());
-        let http =
-            http::serve(door, other_doors, ingress::accept(http_listener, tls), closing.clone());
+        let http = http::serve(
+            door,
+            other_doors,
+            ingress::accept(http_listener, tls, connections),
+            closing.clone(),
+        );
         let stopped = stop.clone();
         let running = tokio::spawn(async move {
             let overdue = async {
@@ -170,6 +180,20 @@ impl Server {
             stop: stop.drop_guard(),
             running,
         })
+    }
+}
+
+/// With no file left, the server could neither accept a probe nor reach its database.
+fn fit_connections_to_files(max_connections: &mut usize) {
+    let Ok((files, _)) = getrlimit(Resource::RLIMIT_NOFILE) else { return };
+    let possible = usize::try_from(files - (files / 4).min(1024)).unwrap_or(usize::MAX);
+    if possible < *max_connections {
+        tracing::warn!(
+            files,
+            connections = possible,
+            "the limit on open files is too low for --max-connections"
+        );
+        *max_connections = possible;
     }
 }
 

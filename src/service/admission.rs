@@ -10,12 +10,12 @@ use std::{
 };
 
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock as _};
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::Instant,
-};
+use tokio::time::Instant;
 
-use super::health::Health;
+use super::{
+    health::Health,
+    pool::{Owner, Permit, Pool, Sharing},
+};
 use crate::{
     contract::{
         error::{Error, Result},
@@ -25,27 +25,40 @@ use crate::{
     storage::Store,
 };
 
-/// What a call takes besides its request.
+/// What a send takes besides its request.
 const OVERHEAD_BYTES: usize = 16 << 10;
-/// A request of this size or less is never refused to one who holds work.
-const SMALL_BYTES: usize = 16 << 10;
+const SMALL_OVERHEAD_BYTES: usize = 2 << 10;
+/// A request that takes no more than this, and is no new work, competes only with its caller's others.
+pub const SMALL_BYTES: usize = 32 << 10;
 const SOON: Duration = Duration::from_millis(200);
+const LATER: Duration = Duration::from_secs(1);
 
 tokio::task_local! {
-    /// The room that this call's request takes, until the call ends or begins to wait.
-    static PERMIT: RefCell<Option<OwnedSemaphorePermit>>;
+    /// What this call's request takes, until the call ends or begins to wait.
+    static PERMIT: RefCell<Option<Permit>>;
 }
 
 pub struct Admission {
     limits: Arc<Limits>,
     store: Arc<Store>,
     health: Arc<Health>,
-    /// In KiB.
-    for_new_work: Arc<Semaphore>,
-    for_the_rest: Arc<Semaphore>,
-    waits: Arc<Semaphore>,
+    new_work: Arc<Pool>,
+    large_requests: Arc<Pool>,
+    small_requests: Arc<Pool>,
+    pub waits: Arc<Pool>,
+    pub held_bytes: Arc<Pool>,
+    pub connections: Arc<Pool>,
     rates: Option<DefaultKeyedRateLimiter<String>>,
     backlogs: Mutex<HashMap<String, Arc<Backlog>>>,
+}
+
+/// The memory of one request, counted as it arrives and is unpacked.
+pub struct Intake {
+    permit: Permit,
+    overhead_bytes: usize,
+    capacity: usize,
+    /// Takes over once the request is no longer small.
+    large: Option<Permit>,
 }
 
 /// A sender's live trees are counted only when the last count may no longer do.
@@ -59,13 +72,17 @@ struct Backlog {
 
 impl Admission {
     pub fn new(limits: Arc<Limits>, store: Arc<Store>, health: Arc<Health>) -> Self {
-        let permit = || {
-            Arc::new(Semaphore::new((limits.max_bytes_in_flight >> 10).min(Semaphore::MAX_PERMITS)))
+        let pool = |limit, capacity, retry_after| {
+            Pool::new((limit, capacity), capacity, Sharing::OfWhatIsLeft, retry_after)
         };
+        let in_flight = ("max_bytes_in_flight", limits.max_bytes_in_flight);
         Self {
-            for_new_work: permit(),
-            for_the_rest: permit(),
-            waits: Arc::new(Semaphore::new(limits.max_waits as usize)),
+            new_work: pool(in_flight.0, in_flight.1, SOON),
+            large_requests: pool(in_flight.0, in_flight.1, SOON),
+            small_requests: Pool::new(in_flight, in_flight.1 / 2, Sharing::EachItsOwn, SOON),
+            waits: pool("max_waits", limits.max_waits as usize, LATER),
+            held_bytes: pool("max_bytes_held", limits.max_bytes_held, LATER),
+            connections: pool("max_connections", limits.max_connections, LATER),
             rates: NonZeroU32::new(limits.max_send_rate)
                 .map(|rate| RateLimiter::keyed(Quota::per_second(rate))),
             backlogs: Mutex::default(),
@@ -76,7 +93,23 @@ impl Admission {
     }
 }
 
-pub fn take_permit() -> Option<OwnedSemaphorePermit> {
+impl Intake {
+    /// The request takes this much now.
+    pub fn count(&mut self, bytes: usize) -> Result<()> {
+        if let Some(large) = self.large.take_if(|_| bytes > SMALL_BYTES) {
+            (self.permit, self.overhead_bytes) = (large, OVERHEAD_BYTES);
+        }
+        // What is within the limits on one request can run, if need be alone in its caller's share.
+        self.permit.resize((bytes + self.overhead_bytes).min(self.capacity))
+    }
+
+    /// The call keeps the room until it ends or begins to wait.
+    pub fn run<F: Future>(self, call: F) -> impl Future<Output = F::Output> {
+        PERMIT.scope(RefCell::new(Some(self.permit)), call)
+    }
+}
+
+pub fn take_permit() -> Option<Permit> {
     PERMIT.try_with(RefCell::take).ok().flatten()
 }
 
@@ -90,37 +123,34 @@ fn shed(limit: &str, maximum: impl std::fmt::Display, retry_after: Duration) -> 
 }
 
 impl Admission {
-    /// Runs a call if there is room for a request of this size. A door asks before it reads the request.
-    pub async fn admit<T>(
-        &self,
-        is_new_work: bool,
-        bytes: usize,
-        call: impl Future<Output = T>,
-    ) -> Result<T> {
-        if !is_new_work && bytes <= SMALL_BYTES {
-            return Ok(call.await);
+    pub fn intake(&self, owner: Owner, is_new_work: bool) -> Intake {
+        let Limits { max_bytes_in_flight, max_message_bytes, .. } = *self.limits;
+        let capacity = (max_bytes_in_flight / 2).max(max_message_bytes + OVERHEAD_BYTES);
+        if is_new_work {
+            return Intake {
+                permit: self.new_work.permit(owner),
+                overhead_bytes: OVERHEAD_BYTES,
+                capacity,
+                large: None,
+            };
         }
-        let permit = if is_new_work { &self.for_new_work } else { &self.for_the_rest };
-        let wanted = (bytes.min(self.limits.max_message_bytes) + OVERHEAD_BYTES) >> 10;
-        let permit =
-            permit.clone().try_acquire_many_owned(u32::try_from(wanted).unwrap_or(u32::MAX));
-        let permit = permit
-            .map_err(|_| shed("max_bytes_in_flight", self.limits.max_bytes_in_flight, SOON))?;
-        Ok(PERMIT.scope(RefCell::new(Some(permit)), call).await)
-    }
-
-    /// Refuses a wait or a stream while there are too many. It comes before the call changes anything.
-    pub fn check_wait_limit(&self) -> Result<()> {
-        match self.waits.available_permits() {
-            0 => Err(shed("max_waits", self.limits.max_waits, Duration::from_secs(1))),
-            _ => Ok(()),
+        let large = Some(self.large_requests.permit(owner.clone()));
+        Intake {
+            permit: self.small_requests.permit(owner),
+            overhead_bytes: SMALL_OVERHEAD_BYTES,
+            capacity,
+            large,
         }
     }
 
-    /// The call has done with its request, and counts as a wait for as long as this is kept.
-    pub fn begin_wait(&self) -> Option<OwnedSemaphorePermit> {
-        take_permit();
-        self.waits.clone().try_acquire_owned().ok()
+    /// Counts a wait or a stream for as long as the permit is kept. Take it before the call changes anything.
+    pub fn begin_wait(&self, caller: &Caller) -> Result<Permit> {
+        self.waits.take(Owner::of(caller), 1)
+    }
+
+    /// Counts what a wait or a stream keeps in memory.
+    pub fn hold(&self, caller: &Caller, bytes: usize) -> Result<Permit> {
+        self.held_bytes.take(Owner::of(caller), bytes)
     }
 
     pub fn check_rate(&self, caller: &Caller) -> Result<()> {

@@ -7,6 +7,7 @@ use tokio::{sync::mpsc, time::Instant};
 use tokio_stream::wrappers::ReceiverStream;
 
 use super::{
+    admission::Admission,
     engine::EngineHandle,
     handler::serves,
     health::Health,
@@ -43,6 +44,7 @@ struct Export {
 }
 
 pub struct Auditing {
+    pub(super) admission: Arc<Admission>,
     pub(super) engine: Arc<EngineHandle>,
     pub(super) health: Arc<Health>,
     pub(super) keyring: Arc<Keyring>,
@@ -81,10 +83,18 @@ impl Auditing {
             "" => None,
             id => Some(self.records.visible(caller, &handoff_id("handoff_id", id)?).await?),
         };
-        let (out, entries) = mpsc::channel(4);
+        let permits = (
+            self.admission.begin_wait(caller)?,
+            self.admission.hold(
+                caller,
+                2 * self.limits.max_message_bytes.min(self.limits.max_bytes_held / 2),
+            )?,
+        );
+        let (out, entries) = mpsc::channel(1);
         let mut export =
             Export { auditing: self.clone(), caller: caller.clone(), out, tally: Tally::new() };
         tokio::spawn(async move {
+            let _permits = permits;
             if let Err(error) = export.run(top).await {
                 _ = export.out.send(Err(error)).await;
             }

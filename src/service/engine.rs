@@ -11,7 +11,7 @@ use crate::{
         lifecycle::{Command, Outcome},
         routing::Breakers,
     },
-    engine::Job,
+    engine::{Job, Reservation},
 };
 
 pub struct EngineHandle {
@@ -36,7 +36,9 @@ impl EngineHandle {
     /// The command is carried out whether or not anyone waits for its outcome.
     pub fn post(&self, command: Command) -> oneshot::Receiver<Result<Outcome>> {
         let (reply, outcome) = oneshot::channel();
-        self.enqueue(Job::Command(command, reply, take_permit()));
+        let reservation = take_permit()
+            .map(|permit| Reservation { bytes: permit.amount(), _permit: Box::new(permit) });
+        self.enqueue(Job::Command(command, reply, reservation));
         outcome
     }
 

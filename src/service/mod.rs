@@ -23,6 +23,7 @@ pub mod outbound;
 mod outbox;
 mod paging;
 mod peers;
+mod pool;
 mod presence;
 mod queries;
 mod receiving;
@@ -41,10 +42,12 @@ mod wiring;
 use std::sync::Arc;
 
 pub use self::{
+    admission::{Intake, SMALL_BYTES},
     clock::Clock,
     entropy::{Entropy, SystemEntropy},
     handler::Request,
     holding::check_acknowledgment,
+    pool::{Owner, Permit},
     queries::Inspection,
     wiring::{Background, Settings, assemble},
 };

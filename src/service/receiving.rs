@@ -85,7 +85,7 @@ impl Receiving {
                 "the operator takes no work: use an agent's token, or act as an agent",
             ));
         }
-        let wait = self.waits.wait(request.wait)?;
+        let (wait, _permit) = self.waits.wait(caller, request.wait)?;
         let mut checks = self.checker.checks(&request.request_id);
         let period_ms = lease_period(request.lease_period, &mut checks)
             .unwrap_or(millis(self.limits.default_lease));

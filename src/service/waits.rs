@@ -2,9 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
+use prost::Message;
 use tokio_util::sync::CancellationToken;
 
-use super::{admission::Admission, registry::LiveRegistry};
+use super::{
+    admission::{Admission, take_permit},
+    pool::Permit,
+    registry::LiveRegistry,
+};
 use crate::{
     contract::{
         envelope::Checks,
@@ -12,7 +17,10 @@ use crate::{
         limits::{Limits, MAX_PERIOD_MS, millis},
         proto::time::duration_ms,
     },
-    domain::auth::{Caller, Proof},
+    domain::{
+        auth::{Caller, Proof},
+        stored::Record,
+    },
 };
 
 pub struct Waits {
@@ -23,17 +31,27 @@ pub struct Waits {
 }
 
 impl Waits {
-    pub fn wait(&self, wait: Option<prost_types::Duration>) -> Result<Duration> {
+    /// Refuses a wait that is too long or has no room. It comes before the call changes anything.
+    pub fn wait(
+        &self,
+        caller: &Caller,
+        wait: Option<prost_types::Duration>,
+    ) -> Result<(Duration, Option<Permit>)> {
         let wait_ms = wait.map_or(0, duration_ms);
         if wait_ms > millis(self.limits.max_wait) {
             return Err(Error::limit("wait", "max_wait", self.limits.max_wait));
         }
-        if wait_ms > 0 {
-            self.admission.check_wait_limit()?;
-        }
         let mut checks = Checks::new(&self.limits);
         checks.duration("wait", wait, 0..=MAX_PERIOD_MS);
-        checks.finish().map(|()| Duration::from_millis(wait_ms.unsigned_abs()))
+        checks.finish()?;
+        let permit = (wait_ms > 0).then(|| self.admission.begin_wait(caller)).transpose()?;
+        Ok((Duration::from_millis(wait_ms.unsigned_abs()), permit))
+    }
+
+    /// Counts a record that a wait keeps, if it is larger than any wait is allowed for.
+    pub fn hold(&self, caller: &Caller, record: &Record) -> Result<Option<Permit>> {
+        let bytes = record.encoded_len();
+        (bytes > 4 << 10).then(|| self.admission.hold(caller, 2 * bytes)).transpose()
     }
 
     /// Resolves when a wait must end early: plainly at a drain, and with an error at a revocation.
@@ -63,7 +81,8 @@ impl Waits {
         if wait.is_zero() {
             return Ok(None);
         }
-        let _waiting = self.admission.begin_wait();
+        // The call has done with its request.
+        take_permit();
         tokio::select! {
             biased;
             interrupted = self.interruption(caller) => interrupted.map(|()| None),

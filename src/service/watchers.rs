@@ -85,6 +85,18 @@ impl Drop for Watch {
 }
 
 impl Watch {
+    /// Waits for an end or a question that comes after the event `known`.
+    pub async fn id_when_ready(&mut self, known: u32) -> String {
+        let is_ready = |latest: &Option<Arc<Record>>| {
+            latest
+                .as_ref()
+                .is_some_and(|it| it.handoff().last_sequence > known && it.state().is_ready())
+        };
+        // The channel lives as long as this watch does.
+        _ = self.latest.wait_for(is_ready).await;
+        self.id.clone()
+    }
+
     /// Keeps `record` current until it has ended or has a question.
     pub async fn until_ready(&mut self, record: &mut Arc<Record>) {
         while !record.state().is_ready() {

@@ -123,7 +123,7 @@ pub async fn assemble(
         approvals: wire!(Approvals: checker, limits, records, views),
         administration: wire!(Administration: checker, clock, destinations, engine, entropy, keyring,
             limits, presence, records, registry, store),
-        auditing: wire!(Auditing: engine, health, keyring, limits, records, registry, store, waits),
+        auditing: wire!(Auditing: admission, engine, health, keyring, limits, records, registry, store, waits),
         monitoring: wire!(Monitoring: clock, engine, health, metrics, registry, store),
         outbox: wire!(Outbox: clock, closing, destinations, events, keyring, limits, messages_posted,
             metrics, records, store, views),

@@ -4,13 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use clap::{Args, builder::BoolishValueParser};
 use futures_util::future::BoxFuture;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::holding::{self, Holding};
 use crate::{
-    cli::{Exit, confinement, connection::Connection, output::say, stop_signal},
+    cli::{
+        Exit, confinement, connection::Connection, open_files::raise_limit_on_files, output::say,
+        stop_signal,
+    },
     client::Client,
     contract::{
         error::{Error, Result},
@@ -186,13 +189,4 @@ impl Worker {
 pub fn is_passing(error: &Error) -> bool {
     error.retry_after().is_some()
         || matches!(error.reason(), ErrorReason::LeaseLost | ErrorReason::NotFound)
-}
-
-/// Each command takes several files, and the usual soft limit is 1,024, or 256 on macOS.
-fn raise_limit_on_files() {
-    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return };
-    // macOS refuses more than 10,240, whatever its hard limit says.
-    let mut wanted =
-        [1 << 16, 10_240].into_iter().map(|count| hard.min(count)).filter(|count| *count > soft);
-    _ = wanted.any(|count| setrlimit(Resource::RLIMIT_NOFILE, count, hard).is_ok());
 }

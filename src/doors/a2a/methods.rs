@@ -53,9 +53,9 @@ impl Call {
         let length = history_length(configuration.and_then(|given| given.history_length))?;
         let is_immediate =
             configuration.is_some_and(|given| given.return_immediately == Some(true));
-        if !is_immediate {
-            self.services().queries.check_task_wait_limit()?;
-        }
+        let _wait = (!is_immediate)
+            .then(|| self.services().queries.begin_task_wait(&self.caller))
+            .transpose()?;
         let id = self.take(request).await?.id;
         let snapshot = if is_immediate {
             self.task(&id).await?
@@ -71,7 +71,8 @@ impl Call {
     ) -> Answer<Events> {
         let length =
             history_length(request.configuration.as_ref().and_then(|given| given.history_length))?;
-        self.services().queries.check_task_wait_limit()?;
+        // The stream takes a permit of its own. This one only makes sure that a refusal leaves no task.
+        self.services().queries.begin_task_wait(&self.caller)?;
         let taken = self.take(request).await?;
         let mut snapshot = self.task(&taken.id).await?;
         // The stream starts where the message left the task, so that a quick worker's progress is in it.

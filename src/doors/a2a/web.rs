@@ -81,13 +81,14 @@ async fn pass(door: Door, bindings: Router, request: Request) -> error::Result<R
     let call = Call {
         url: door.site.url_for(&head),
         door: door.clone(),
-        caller,
+        caller: caller.clone(),
         agent,
         headers: head.headers.clone(),
     };
-    // The routers in the library would take this one's path parameters for their own.
-    (head.uri, head.extensions) = (inner.parse().map_err(Error::internal)?, Default::default());
-    door.with_body(head, body, is_new_work, |head, body| async {
+    head.uri = inner.parse().map_err(Error::internal)?;
+    door.with_body(Some(&caller), (head, body), is_new_work, |mut head, body| async {
+        // The routers in the library would take this one's path parameters for their own.
+        head.extensions.clear();
         let refusal = Arc::new(OnceLock::new());
         let answering = bindings.oneshot(Request::from_parts(head, axum::body::Body::from(body)));
         let Ok(response) = CURRENT.scope((Arc::new(call), refusal.clone()), answering).await;

@@ -87,8 +87,8 @@ pub async fn show(State(door): State<Door>, head: Parts) -> Response {
 }
 
 pub async fn by_token(State(door): State<Door>, request: Request) -> Response {
-    let ((head, body), door) = (request.into_parts(), &door);
-    let answered = door.with_body(head, body, false, |head, body| async move {
+    let entrance = door.clone();
+    let answered = entrance.with_body(None, request.into_parts(), false, |head, body| async move {
         let fields = Fields::of(&body);
         let next = fields.get("next");
         let is_a_page = next.starts_with("/console")
@@ -105,7 +105,7 @@ pub async fn by_token(State(door): State<Door>, request: Request) -> Response {
         };
         Ok(match logging_in.await {
             Ok(pass) => (
-                cookie(door, &head, &pass),
+                cookie(&door, &head, &pass),
                 Redirect::to(if is_a_page { next } else { "/console" }),
             )
                 .into_response(),

@@ -90,7 +90,8 @@ where
                 may_approve: caller.has(Right::Approve),
                 is_administrator: caller.is_administrator(),
             };
-            let answered = door.with_body(head, body, false, |head, body| {
+            let owner = caller.clone();
+            let answered = door.with_body(Some(&owner), (head, body), false, |head, body| {
                 let (services, frame) = (door.services.clone(), frame.clone());
                 async move {
                     let is_post = head.method == Method::POST;

@@ -121,7 +121,9 @@ fn check_enum(values: &EnumDescriptor, mut numbers: &[u8]) -> Result<(), Unknown
 }
 
 /// Steps over one field, and gives its value without any length prefix.
-fn next_field<'a>(rest: &mut &'a [u8]) -> Result<(u32, WireType, &'a [u8]), prost::DecodeError> {
+pub fn next_field<'a>(
+    rest: &mut &'a [u8],
+) -> Result<(u32, WireType, &'a [u8]), prost::DecodeError> {
     let (number, wire_type) = decode_key(rest)?;
     let start = *rest;
     skip_field(wire_type, number, rest, DecodeContext::default())?;

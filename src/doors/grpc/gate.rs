@@ -1,32 +1,34 @@
-//! The tower layer that every call passes. Before a request is read, it checks the caller and finds
-//! room for the request's size. It also keeps the client's deadline, and counts and logs the call.
+//! The tower layer that every call passes. Before a request is read, it checks the caller and it counts
+//! the request's memory as that arrives. It also keeps the client's deadline, and counts and logs the call.
 
 use std::{
-    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
 
-use futures_util::{
-    StreamExt,
-    future::{BoxFuture, FutureExt},
-    stream,
-};
+use futures_util::future::BoxFuture;
 use http::{HeaderMap, Request, Response};
-use http_body_util::{BodyExt, BodyStream, StreamBody};
 use tokio::time::Instant;
 use tonic::{Code, Status, body::Body};
 use tower::Service;
 
+use super::message::Message;
 use crate::{
     contract::{
         error::{Error, Result},
-        reflection::is_rpc,
+        reflection::request_of,
     },
-    doors::ingress::{Peer, Trust, grpc_errors::status},
-    service::Services,
+    doors::ingress::{
+        Door, Peer,
+        grpc_errors::status,
+        peer_of,
+        replies::{Keeping, Meter},
+        requests,
+    },
+    service::{SMALL_BYTES, Services},
 };
 
+const HEALTH: &str = "/grpc.health.v1.Health/";
 const NEW_WORK: [&str; 4] = [
     "/baton.v1.HandoffService/SendHandoff",
     "/baton.v1.HandoffService/RedriveHandoff",
@@ -36,8 +38,7 @@ const NEW_WORK: [&str; 4] = [
 
 #[derive(Clone)]
 pub struct Gate<S> {
-    pub services: Arc<Services>,
-    pub trust: Trust,
+    pub door: Door,
     pub inner: S,
 }
 
@@ -46,7 +47,7 @@ where
     S: Service<
             Request<Body>,
             Response = Response<Body>,
-            Error: Send + 'static,
+            Error: std::fmt::Display + Send + 'static,
             Future: Send + 'static,
         > + Clone
         + Send
@@ -66,15 +67,13 @@ where
         if request.headers().get("grpc-encoding").is_none_or(|encoding| encoding == "identity") {
             request.headers_mut().remove("grpc-accept-encoding");
         }
-        if request.uri().path().starts_with("/grpc.health.v1.Health/") {
-            return self.inner.call(request).boxed();
-        }
         // The clone has not been polled, so it is the one that stays behind.
         let unpolled = self.clone();
         let gate = std::mem::replace(self, unpolled);
         let (uri, started) = (request.uri().clone(), Instant::now());
         let deadline = timeout(request.headers()).and_then(|timeout| started.checked_add(timeout));
-        let services = gate.services.clone();
+        let services = gate.door.services.clone();
+        let call = request.extensions().get::<Peer>().map(|peer| peer.activity.begin_call());
         Box::pin(async move {
             // tonic keeps the deadline too, a moment later, but reports it as CANCELLED.
             let passed = match deadline {
@@ -82,93 +81,80 @@ where
                 None => Ok(gate.pass(request).await),
             };
             let response = match passed {
-                Ok(Ok(response)) => response?,
+                Ok(Ok(response)) => response,
                 Ok(Err(error)) => status(error).into_http(),
                 Err(_) => Status::deadline_exceeded("the call's deadline passed").into_http(),
             };
             let code = Status::from_header_map(response.headers())
                 .map_or(Code::Ok, |failure| failure.code());
             let (method, elapsed) = (method_name(uri.path()), started.elapsed());
-            services.metrics.call("grpc", method, format!("{code:?}"), elapsed);
+            if !uri.path().starts_with(HEALTH) {
+                services.metrics.call("grpc", method, format!("{code:?}"), elapsed);
+            }
             tracing::debug!(method = uri.path(), ?code, elapsed_ms = elapsed.as_millis(), "call");
-            Ok(response)
+            Ok(response.map(|body| Body::new(Keeping(body, call))))
         })
     }
 }
 
-impl<S: Service<Request<Body>, Response = Response<Body>>> Gate<S> {
-    async fn pass(mut self, request: Request<Body>) -> Result<Result<Response<Body>, S::Error>> {
-        let (mut head, body) = request.into_parts();
-        let peer = head.extensions.remove::<Peer>().unwrap_or_default();
-        let caller = self
-            .services
-            .identity
-            .authenticate(self.trust.presented(&peer, &head.headers)?)
-            .await?;
-        tracing::debug!(method = head.uri.path(), caller.namespace, caller.name, "caller");
-        head.extensions.insert(caller);
-        let is_new_work = NEW_WORK.contains(&head.uri.path());
-        // Reflection's requests come as a stream, which may wait for the response's head.
-        let (bytes, body) = if !head.uri.path().starts_with("/grpc.") {
-            measure(
-                body,
-                if is_new_work { 0 } else { 1024 },
-                self.services.limits.max_envelope_bytes,
-            )
-            .await
-        } else {
-            (0, body)
-        };
-        let response = self
-            .services
-            .admission
-            .admit(is_new_work, bytes, self.inner.call(Request::from_parts(head, body)))
-            .await?;
-        let failure =
-            response.as_ref().ok().and_then(|response| Status::from_header_map(response.headers()));
-        if failure.is_some_and(|failure| is_oversize(&failure)) {
-            return Err(Error::limit(
-                "",
-                "max_message_bytes",
-                self.services.limits.max_message_bytes,
-            )
-            .within("the request"));
+impl<S> Gate<S>
+where
+    S: Service<Request<Body>, Response = Response<Body>, Error: std::fmt::Display, Future: Send>
+        + Send
+        + 'static,
+{
+    async fn pass(self, request: Request<Body>) -> Result<Response<Body>> {
+        let (Self { door, mut inner }, (mut head, body)) = (self, request.into_parts());
+        let (peer, path) = (peer_of(&head)?.clone(), head.uri.path());
+        // A probe has no credential.
+        let caller = if path.starts_with(HEALTH) { None } else { Some(door.caller(&head).await?) };
+        let (owner, Services { admission, limits, .. }) =
+            (door.owner(&peer, caller.as_deref())?, &*door.services);
+        let is_reflection = path.starts_with("/grpc.reflection.");
+        let is_stream = is_reflection || path.strip_prefix(HEALTH) == Some("Watch");
+        let wait = is_stream.then(|| admission.waits.take(owner.clone(), 1)).transpose()?;
+        let mut intake = admission.intake(owner.clone(), NEW_WORK.contains(&path));
+        if let Some(caller) = caller {
+            tracing::debug!(method = path, caller.namespace, caller.name, "caller");
+            head.extensions.insert(caller);
         }
-        Ok(response)
+        let mut call = async move |head, body| {
+            inner.call(Request::from_parts(head, body)).await.map_err(Error::internal)
+        };
+        // Reflection's requests come as a stream, which may wait for the response's head.
+        let response = if is_reflection {
+            call(head, body).await?
+        } else {
+            let mut message = Message::read(body, &head, &mut intake, limits).await?;
+            let (is_small, limits) =
+                (message.unpack(SMALL_BYTES, &mut intake, limits)?, limits.clone());
+            let answering = async move {
+                if !is_small {
+                    message.unpack(usize::MAX, &mut intake, &limits)?;
+                }
+                intake.run(call(head, message.into_body())).await
+            };
+            if is_small { answering.await } else { requests::apart(answering).await }?
+        };
+        let meter = Meter {
+            permit: admission.held_bytes.permit(owner),
+            activity: peer.activity,
+            as_trailers: Some(as_trailers),
+        };
+        Ok(meter.wrap(response)?.map(|body| Body::new(Keeping(body, wait))))
     }
 }
 
-/// The size of a request's message, from the five bytes that it starts with. A compressed one may
-/// grow a thousandfold, and counts as that, up to `usual_maximum`, unless it is as `tiny` as a heartbeat.
-async fn measure(mut body: Body, tiny: usize, usual_maximum: usize) -> (usize, Body) {
-    let (mut frames, mut prefix) = (Vec::new(), Vec::new());
-    while prefix.len() < 5
-        && frames.len() < 16
-        && let Some(frame) = body.frame().await
-    {
-        prefix.extend(
-            frame.iter().filter_map(|frame| frame.data_ref()).flat_map(|data| data.iter().take(5)),
-        );
-        frames.push(frame);
-    }
-    let bytes = match prefix[..] {
-        [is_compressed, a, b, c, d, ..] => {
-            let bytes = u32::from_be_bytes([a, b, c, d]) as usize;
-            if is_compressed == 0 || bytes <= tiny {
-                bytes
-            } else {
-                bytes.saturating_mul(1000).min(usual_maximum).max(bytes)
-            }
-        }
-        _ => usual_maximum,
-    };
-    (bytes, Body::new(StreamBody::new(stream::iter(frames).chain(BodyStream::new(body)))))
+fn as_trailers(error: Error) -> HeaderMap {
+    let mut trailers = HeaderMap::new();
+    _ = status(error).add_header(&mut trailers);
+    trailers
 }
 
 /// A caller can make a path up, and must not make a metric's label with it.
 fn method_name(path: &str) -> &str {
     match path.rsplit_once('/') {
-        Some((_, method)) if is_rpc(path) => method,
+        Some((_, method)) if request_of(path).is_some() => method,
         Some(("/lf.a2a.v1.A2AService", _)) => "a2a",
         _ => "other",
     }
@@ -187,10 +173,4 @@ fn timeout(headers: &HeaderMap) -> Option<Duration> {
     ];
     Duration::from_nanos(units.into_iter().find(|(name, _)| *name == unit)?.1)
         .checked_mul(count.parse().ok()?)
-}
-
-/// tonic's own refusal has no details, and for a compressed message a code that invites retries.
-fn is_oversize(failure: &Status) -> bool {
-    matches!(failure.code(), Code::OutOfRange | Code::ResourceExhausted)
-        && failure.details().is_empty()
 }

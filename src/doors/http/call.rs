@@ -22,9 +22,6 @@ use crate::{
     service::Services,
 };
 
-/// A larger body is parsed off the threads that serve calls.
-const INLINE_BYTES: usize = 16 << 10;
-
 pub struct Call {
     pub services: Arc<Services>,
     pub caller: Arc<Caller>,
@@ -60,7 +57,7 @@ where
 }
 
 impl Door {
-    async fn pass<Answer: Future<Output = Result<Response>>>(
+    async fn pass<Answer: Future<Output = Result<Response>> + Send + 'static>(
         self,
         request: Request,
         id: String,
@@ -69,12 +66,17 @@ impl Door {
         let (head, body) = request.into_parts();
         let (services, caller) = (self.services.clone(), self.caller(&head).await?);
         let is_new_work = head.uri.path() == "/v1/handoff";
-        self.with_body(head, body, is_new_work, |head, body| async move {
-            let body =
-                decode(&body).ok_or_else(|| Error::invalid("", "the body is not UTF-8 text"))?;
-            let query = head.uri.query().unwrap_or_default().to_owned();
-            answer(Call { services, caller, id, body, query, headers: head.headers }).await
-        })
+        self.with_body(
+            Some(&caller.clone()),
+            (head, body),
+            is_new_work,
+            move |head, body| async move {
+                let body = decode(&body)
+                    .ok_or_else(|| Error::invalid("", "the body is not UTF-8 text"))?;
+                let query = head.uri.query().unwrap_or_default().to_owned();
+                answer(Call { services, caller, id, body, query, headers: head.headers }).await
+            },
+        )
         .await
     }
 }
@@ -131,39 +133,23 @@ impl Call {
     }
 
     /// Takes the body, and makes something of it.
-    pub async fn read<T: Send + 'static>(
-        &mut self,
-        read: impl FnOnce(String) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let body = std::mem::take(&mut self.body);
-        if body.len() <= INLINE_BYTES {
-            read(body)
-        } else {
-            tokio::task::spawn_blocking(|| read(body)).await.map_err(Error::internal)?
-        }
+    pub fn read<T>(&mut self, read: impl FnOnce(String) -> Result<T>) -> Result<T> {
+        read(std::mem::take(&mut self.body))
     }
 
     /// The body as a request of the contract, without the keys that the path and the headers give.
-    pub async fn request<M: prost::Name + Default + 'static>(
-        &mut self,
-        prepare: fn(&mut Json),
-    ) -> Result<M> {
+    pub fn request<M: prost::Name + Default>(&mut self, prepare: fn(&mut Json)) -> Result<M> {
         self.parameters([])?;
-        self.read(move |body| {
-            let mut value = packet::parse(if body.trim().is_empty() { "{}" } else { &body })?;
-            if let Some(key) = ["handoff_id", "lease_token", "request_id"]
-                .into_iter()
-                .find(|key| value.get(key).is_some())
-            {
-                return Err(Error::invalid(
-                    "",
-                    format!("{key} belongs in the path or in a header"),
-                ));
-            }
-            prepare(&mut value);
-            packet::read_message(&value, "")
-        })
-        .await
+        let body = std::mem::take(&mut self.body);
+        let mut value = packet::parse(if body.trim().is_empty() { "{}" } else { &body })?;
+        if let Some(key) = ["handoff_id", "lease_token", "request_id"]
+            .into_iter()
+            .find(|key| value.get(key).is_some())
+        {
+            return Err(Error::invalid("", format!("{key} belongs in the path or in a header")));
+        }
+        prepare(&mut value);
+        packet::read_message(&value, "")
     }
 }
 

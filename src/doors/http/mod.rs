@@ -7,49 +7,34 @@ mod routes;
 mod receiver;
 mod sender;
 
-use std::{pin::Pin, time::Instant};
+use std::time::Instant;
 
 use axum::{
     Router,
     body::HttpBody,
-    extract::{MatchedPath, Request, State, connect_info::Connected},
+    extract::{MatchedPath, Request, State},
     http::{HeaderValue, StatusCode, header::CONNECTION},
     middleware::{self, Next},
     response::Response,
-    serve::{IncomingStream, Listener},
 };
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt, TryFutureExt};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo},
+    server::{conn::auto, graceful::GracefulShutdown},
+    service::TowerToHyperService,
+};
 use tokio_util::sync::CancellationToken;
+use tower::ServiceExt;
 
 use self::openapi::Route;
 
 use crate::{
-    contract::error::{Error, Result},
-    doors::ingress::{Connection, Door, Peer, http_errors},
+    contract::error::Result,
+    doors::ingress::{Connection, Door, http_errors, replies::Keeping},
 };
 
-struct Connections(Pin<Box<dyn Stream<Item = Connection> + Send>>);
-
-impl Listener for Connections {
-    type Io = Connection;
-    type Addr = Peer;
-
-    async fn accept(&mut self) -> (Connection, Peer) {
-        let Some(connection) = self.0.next().await else { return std::future::pending().await };
-        let peer = connection.peer.clone();
-        (connection, peer)
-    }
-
-    fn local_addr(&self) -> std::io::Result<Peer> {
-        Ok(Peer::default())
-    }
-}
-
-impl Connected<IncomingStream<'_, Connections>> for Peer {
-    fn connect_info(stream: IncomingStream<'_, Connections>) -> Self {
-        stream.remote_addr().clone()
-    }
-}
+/// A connection holds this much of a head while it arrives.
+const MAX_HEAD_BYTES: usize = 32 << 10;
 
 /// Serves until `stop`, and then until the requests under way have ended.
 pub async fn serve(
@@ -71,10 +56,28 @@ pub async fn serve(
         .layer(middleware::from_fn_with_state(door.clone(), count));
     // Probes come under any name, and learn nothing.
     let routes = probes.into_iter().fold(routes, mount).with_state(door);
-    let service = routes.into_make_service_with_connect_info::<Peer>();
-    let serving = axum::serve(Connections(Box::pin(connections)), service)
-        .with_graceful_shutdown(stop.cancelled_owned());
-    serving.await.map_err(|error| Error::local("the HTTP server failed", error))
+    let (mut server, graceful) =
+        (auto::Builder::new(TokioExecutor::new()), GracefulShutdown::new());
+    server.http1().max_buf_size(MAX_HEAD_BYTES);
+    server.http2().max_header_list_size(MAX_HEAD_BYTES as u32);
+    let mut connections = Box::pin(connections.take_until(stop.cancelled()));
+    while let Some(connection) = connections.next().await {
+        let (peer, routes) = (connection.peer.clone(), routes.clone());
+        let service = tower::service_fn(move |mut request: Request<_>| {
+            let call = peer.activity.begin_call();
+            request.extensions_mut().insert(peer.clone());
+            routes
+                .clone()
+                .oneshot(request)
+                .map_ok(|response| response.map(|body| Keeping(body, call)))
+        });
+        let serving =
+            server.serve_connection(TokioIo::new(connection), TowerToHyperService::new(service));
+        tokio::spawn(graceful.watch(serving.into_owned()));
+    }
+    drop(connections);
+    graceful.shutdown().await;
+    Ok(())
 }
 
 async fn check_site(State(door): State<Door>, request: Request, next: Next) -> Response {

@@ -50,7 +50,7 @@ pub async fn receive(call: Call) -> Result<Response> {
 pub async fn acknowledge(mut call: Call) -> Result<Response> {
     call.parameters([])?;
     let Acknowledged { answer, receiver, handoff_id } =
-        call.read(|body| packet::read_acknowledgment(&packet::parse(&body)?)).await?;
+        call.read(|body| packet::read_acknowledgment(&packet::parse(&body)?))?;
     if handoff_id.is_some_and(|id| !id.eq_ignore_ascii_case(&call.id)) {
         return Err(Error::invalid("handoff_id", "is not the one in the path"));
     }
@@ -121,7 +121,7 @@ pub async fn progress(mut call: Call) -> Result<Response> {
     let request = ReportProgressRequest {
         lease_token: call.lease_token()?,
         request_id: call.idempotency_key()?,
-        ..call.request(|_| ()).await?
+        ..call.request(|_| ())?
     };
     let response = call.services.holding.report_progress(&call.caller, request).await?;
     let mut body = packet::write_message(&response)?;
@@ -149,7 +149,7 @@ pub async fn result(mut call: Call) -> Result<Response> {
             ..Default::default()
         }))
     });
-    let request = SubmitResultRequest { lease_token, request_id, ..reading.await? };
+    let request = SubmitResultRequest { lease_token, request_id, ..reading? };
     let response = call.services.holding.submit_result(&call.caller, request).await?;
     let Some(refusal) = &response.refusal else {
         return ok(&json_views::in_brief(&call.id, response.state()));
@@ -170,7 +170,7 @@ pub async fn release(mut call: Call) -> Result<Response> {
     let request = ReleaseHandoffRequest {
         lease_token: call.lease_token()?,
         request_id: call.idempotency_key()?,
-        ..call.request(|_| ()).await?
+        ..call.request(|_| ())?
     };
     ok(&json_views::in_brief(
         &call.id,
@@ -182,7 +182,7 @@ pub async fn usage(mut call: Call) -> Result<Response> {
     let request = AddUsageRequest {
         lease_token: call.lease_token()?,
         request_id: call.idempotency_key()?,
-        ..call.request(|_| ()).await?
+        ..call.request(|_| ())?
     };
     ok(&packet::write_message(&call.services.holding.add_usage(&call.caller, request).await?)?)
 }
@@ -191,7 +191,7 @@ pub async fn begin_once(mut call: Call) -> Result<Response> {
     let request = BeginOnceRequest {
         lease_token: call.lease_token()?,
         request_id: call.idempotency_key()?,
-        ..call.request(|_| ()).await?
+        ..call.request(|_| ())?
     };
     let response = call.services.holding.begin_once(&call.caller, request).await?;
     let mut body = packet::write_message(&response)?;
@@ -203,7 +203,7 @@ pub async fn finish_once(mut call: Call) -> Result<Response> {
     let request = FinishOnceRequest {
         lease_token: call.lease_token()?,
         request_id: call.idempotency_key()?,
-        ..call.request(|_| ()).await?
+        ..call.request(|_| ())?
     };
     ok(&packet::write_message(&call.services.holding.finish_once(&call.caller, request).await?)?)
 }

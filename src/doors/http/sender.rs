@@ -35,7 +35,7 @@ pub async fn send(mut call: Call) -> Result<Response> {
         );
         Ok((form, state, form.read(value)?))
     });
-    let (form, state, mut request) = reading.await?;
+    let (form, state, mut request) = reading?;
     request.envelope_mut().readdress(to, capability);
     (request.wait, request.lease_token) = (period("wait", wait)?, call.header("Baton-Lease")?);
     if let key = call.idempotency_key()?
@@ -139,7 +139,7 @@ pub async fn input(mut call: Call) -> Result<Response> {
             *value.entry("parts") = Json::Array(vec![Json::object([("content", answer)])]);
         }
     };
-    let mut request: ProvideInputRequest = call.request(answer_as_part).await?;
+    let mut request: ProvideInputRequest = call.request(answer_as_part)?;
     if request.question_number == 0 {
         request.question_number = call.handoff(None).await?.open_question.max(1);
     }
@@ -158,7 +158,7 @@ pub async fn cancel(mut call: Call) -> Result<Response> {
     let request = CancelHandoffRequest {
         handoff_id: call.id.clone(),
         request_id: call.idempotency_key()?,
-        ..call.request(|_| ()).await?
+        ..call.request(|_| ())?
     };
     let handoff = call
         .services
@@ -174,7 +174,7 @@ pub async fn redrive(mut call: Call) -> Result<Response> {
     let request = RedriveHandoffRequest {
         handoff_id: call.id.clone(),
         request_id: call.idempotency_key()?,
-        ..call.request(|_| ()).await?
+        ..call.request(|_| ())?
     };
     let handoff = call
         .services

@@ -1,25 +1,25 @@
-//! What every door on the HTTP port does first: it finds the caller, and room for the request.
+//! What every door does first: it finds the caller, and room for the request.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{
-    body::{Body, Bytes, HttpBody, to_bytes},
-    extract::ConnectInfo,
+    body::{Body, Bytes},
     http::{HeaderMap, request::Parts},
+    response::Response,
 };
 
-use super::{Peer, Site, Trust};
+use super::{Peer, Site, Trust, replies::Meter, requests};
 use crate::{
     contract::{
         error::{Error, Result},
         proto::v1::SendHandoffRequest,
     },
     domain::auth::{Caller, Presented},
-    service::Services,
+    service::{Owner, SMALL_BYTES, Services},
 };
 
-/// A body that comes more slowly than this would keep others out of its room.
-const READ_TIMEOUT: Duration = Duration::from_secs(30);
+/// What a value of JSON takes once it is parsed.
+const JSON_VALUE_BYTES: usize = 64;
 
 #[derive(Clone)]
 pub struct Door {
@@ -34,39 +34,54 @@ impl Door {
     }
 
     pub fn presented<'a>(&'a self, head: &'a Parts) -> Result<Presented<'a>> {
-        let ConnectInfo::<Peer>(peer) =
-            head.extensions.get().ok_or_else(|| Error::internal("a request has no peer"))?;
-        self.trust.presented(peer, &head.headers)
+        self.trust.presented(peer_of(head)?, &head.headers)
     }
 
-    /// Reads a body and answers it, if it is within the limits and there is room for it.
-    pub async fn with_body<T, Answer: Future<Output = Result<T>>>(
+    /// Whose share a call counts against. It fails if that caller has its share of connections.
+    pub fn owner(&self, peer: &Peer, caller: Option<&Caller>) -> Result<Owner> {
+        let Some(owner) = caller.map(Owner::of) else { return Ok(peer.as_stranger()) };
+        peer.activity
+            .claim(|| self.services.admission.connections.take(owner.clone(), 1))
+            .map(|()| owner)
+    }
+
+    /// Reads a body and answers it, if it is within the limits and the caller has room for it.
+    pub async fn with_body<Answer: Future<Output = Result<Response>> + Send + 'static>(
         &self,
-        head: Parts,
-        body: Body,
+        caller: Option<&Caller>,
+        (head, body): (Parts, Body),
         is_new_work: bool,
         answer: impl FnOnce(Parts, Bytes) -> Answer,
-    ) -> Result<T> {
-        let maximum = self.services.limits.max_message_bytes;
-        let too_large = || Error::limit("", "max_message_bytes", maximum).within("the request");
-        let bytes = body
-            .size_hint()
-            .exact()
-            .map_or(maximum, |bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
-        if bytes > maximum {
-            return Err(too_large());
-        }
+    ) -> Result<Response> {
+        let (Services { limits, admission, .. }, peer) = (&*self.services, peer_of(&head)?);
+        let (owner, activity) = (self.owner(peer, caller)?, peer.activity.clone());
         if head.headers.get("content-encoding").is_some_and(|encoding| encoding != "identity") {
             return Err(Error::invalid("Content-Encoding", "a compressed body is not taken"));
         }
-        let answering = async {
-            let read = tokio::time::timeout(READ_TIMEOUT, to_bytes(body, maximum))
-                .await
-                .map_err(|_| Error::invalid("", "the body came too slowly"))?;
-            answer(head, read.map_err(|_| too_large())?).await
-        };
-        self.services.admission.admit(is_new_work, bytes, answering).await?
+        let mut intake = admission.intake(owner.clone(), is_new_work);
+        let body = requests::read(body, (0, |_| 0), &mut intake, limits).await?;
+        let values = requests::json_values(&body);
+        // A value takes two bytes at least, so no more than this can be within the limits on content.
+        if values
+            > (limits.max_envelope_bytes.max(limits.max_result_bytes) + limits.max_checkpoint_bytes)
+                / 2
+        {
+            return Err(Error::limit("", "max_envelope_bytes", limits.max_envelope_bytes)
+                .within("the request has too many values"));
+        }
+        let weight = body.len() + values * JSON_VALUE_BYTES;
+        intake.count(weight)?;
+        let answering = intake.run(answer(head, body.into()));
+        let response =
+            if weight > SMALL_BYTES { requests::apart(answering).await } else { answering.await }?;
+        let meter =
+            Meter { permit: admission.held_bytes.permit(owner), activity, as_trailers: None };
+        Ok(meter.wrap(response)?.map(Body::new))
     }
+}
+
+pub fn peer_of(head: &Parts) -> Result<&Peer> {
+    head.extensions.get().ok_or_else(|| Error::internal("a request has no peer"))
 }
 
 /// The W3C trace context in a request's headers, unless the packet has one.

@@ -53,5 +53,11 @@ pub fn status(error: Error) -> Status {
     if let Some(delay) = error.retry_after() {
         details.set_retry_info(Some(delay));
     }
-    Status::with_error_details(code, clip(&error.to_string(), MAX_MESSAGE_BYTES), details)
+    let mut status =
+        Status::with_error_details(code, clip(&error.to_string(), MAX_MESSAGE_BYTES), details);
+    // A client's own retry policy reads this, and not the details.
+    if let Some(delay) = error.retry_after().filter(|_| code == Code::ResourceExhausted) {
+        status.metadata_mut().insert("grpc-retry-pushback-ms", (delay.as_millis() as u64).into());
+    }
+    status
 }

@@ -1,11 +1,15 @@
 //! What the doors share: sockets, TLS, who calls, admission, and the forms of errors.
 
+mod certificates;
+mod connections;
 mod door;
 pub mod grpc_errors;
 pub mod http_errors;
 pub mod json_views;
 mod listener;
 mod peer;
+pub mod replies;
+pub mod requests;
 mod site;
 mod tls;
 
@@ -18,7 +22,10 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{Stream, StreamExt, future::ready};
+use futures_util::{
+    FutureExt, Stream, StreamExt,
+    future::{BoxFuture, ready},
+};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
@@ -26,8 +33,10 @@ use tokio::{
 use tokio_util::either::Either;
 use tonic::transport::server::Connected;
 
+use self::connections::Slot;
 pub use self::{
-    door::{Door, add_trace},
+    connections::Connections,
+    door::{Door, add_trace, peer_of},
     listener::Listener,
     peer::{Peer, Trust},
     site::Site,
@@ -35,15 +44,20 @@ pub use self::{
 };
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_HANDSHAKES: usize = 4096;
 
 pub struct Connection {
     stream: Either<TcpStream, Box<tokio_rustls::server::TlsStream<TcpStream>>>,
     pub peer: Peer,
+    /// Resolves when the server is to close it. `None` once it has.
+    ending: Option<BoxFuture<'static, ()>>,
 }
 
 /// Connections that are ready for use. One that is slow to shake hands holds up no other.
-pub fn accept(listener: Listener, tls: Option<Arc<Tls>>) -> impl Stream<Item = Connection> + Send {
+pub fn accept(
+    listener: Listener,
+    tls: Option<Arc<Tls>>,
+    connections: Arc<Connections>,
+) -> impl Stream<Item = Connection> + Send {
     let pause_after_failure = |socket: io::Result<TcpStream>| async {
         if let Err(error) = &socket {
             // Out of file descriptors, most likely, which trying again at once would not mend.
@@ -55,22 +69,53 @@ pub fn accept(listener: Listener, tls: Option<Arc<Tls>>) -> impl Stream<Item = C
     let opening = listener
         .sockets()
         .filter_map(pause_after_failure)
-        .map(move |socket| tokio::time::timeout(HANDSHAKE_TIMEOUT, open(socket, tls.clone())));
-    opening.buffer_unordered(MAX_HANDSHAKES).filter_map(|opened| {
+        .filter_map(move |socket| ready(connections.admit().map(|slot| (socket, slot))))
+        .map(move |(socket, slot)| {
+            tokio::time::timeout(HANDSHAKE_TIMEOUT, open(socket, slot, tls.clone()))
+        });
+    // The limit on connections bounds the handshakes.
+    opening.buffer_unordered(usize::MAX).filter_map(|opened| {
         ready(opened.ok().and_then(|opened| {
             opened.inspect_err(|error| tracing::debug!(%error, "a handshake failed")).ok()
         }))
     })
 }
 
-async fn open(socket: TcpStream, tls: Option<Arc<Tls>>) -> io::Result<Connection> {
+async fn open(socket: TcpStream, slot: Slot, tls: Option<Arc<Tls>>) -> io::Result<Connection> {
     let address: SocketAddr = socket.peer_addr()?;
-    let Some(tls) = tls else {
-        return Ok(Connection { stream: Either::Left(socket), peer: Peer::new(address, None) });
+    let (stream, identity) = match tls {
+        None => (Either::Left(socket), None),
+        Some(tls) => tokio::select! {
+            accepted = tls.accept(socket) => accepted.map(|(stream, identity)| (Either::Right(Box::new(stream)), identity))?,
+            () = slot.overdue() => return Err(io::ErrorKind::TimedOut.into()),
+        },
     };
-    let stream = tls.acceptor().accept(socket).await?;
-    let peer = Peer::new(address, stream.get_ref().1.peer_certificates().and_then(<[_]>::first));
-    Ok(Connection { stream: Either::Right(Box::new(stream)), peer })
+    let peer = Peer::new(address, identity, slot.activity.clone());
+    let expiry = peer.expiry();
+    let ending = async move {
+        tokio::select! {
+            () = slot.overdue() => {}
+            () = expiry => {}
+        }
+    };
+    Ok(Connection { stream, peer, ending: Some(ending.boxed()) })
+}
+
+impl Connection {
+    /// Fails an operation that would wait, once the connection is to be closed.
+    fn unless_ended<T>(
+        &mut self,
+        polled: Poll<io::Result<T>>,
+        context: &mut Context<'_>,
+    ) -> Poll<io::Result<T>> {
+        if polled.is_ready()
+            || self.ending.as_mut().is_some_and(|ending| ending.poll_unpin(context).is_pending())
+        {
+            return polled;
+        }
+        self.ending = None;
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+    }
 }
 
 impl Connected for Connection {
@@ -87,7 +132,8 @@ impl AsyncRead for Connection {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(context, buffer)
+        let polled = Pin::new(&mut self.stream).poll_read(context, buffer);
+        self.unless_ended(polled, context)
     }
 }
 
@@ -97,7 +143,8 @@ impl AsyncWrite for Connection {
         context: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
+        let polled = Pin::new(&mut self.stream).poll_write(context, bytes);
+        self.unless_ended(polled, context)
     }
 
     fn poll_write_vectored(
@@ -105,7 +152,8 @@ impl AsyncWrite for Connection {
         context: &mut Context<'_>,
         slices: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
+        let polled = Pin::new(&mut self.stream).poll_write_vectored(context, slices);
+        self.unless_ended(polled, context)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -113,10 +161,12 @@ impl AsyncWrite for Connection {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
+        let polled = Pin::new(&mut self.stream).poll_flush(context);
+        self.unless_ended(polled, context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+        let polled = Pin::new(&mut self.stream).poll_shutdown(context);
+        self.unless_ended(polled, context)
     }
 }

@@ -12,7 +12,7 @@ use crate::{
         proto::v1::*,
     },
     domain::auth::Caller,
-    service::{Request, Services},
+    service::{Owner, Request, Services},
 };
 
 pub enum Backend {
@@ -50,14 +50,9 @@ impl Backend {
     pub async fn send_handoff(&self, request: SendHandoffRequest) -> Result<SendHandoffResponse> {
         match self {
             Self::Services(services, caller) => {
-                services
-                    .admission
-                    .admit(
-                        true,
-                        request.encoded_len(),
-                        services.sending.send_handoff(caller, request),
-                    )
-                    .await?
+                let mut intake = services.admission.intake(Owner::of(caller), true);
+                intake.count(request.encoded_len())?;
+                intake.run(services.sending.send_handoff(caller, request)).await
             }
             Self::Remote(client, _) => client.send_handoff(request).await,
         }

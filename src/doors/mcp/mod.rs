@@ -60,8 +60,8 @@ pub fn routes(door: &Door) -> Router<Door> {
         let (mut head, body) = request.into_parts();
         let answering = async {
             let caller = door.caller(&head).await?;
-            head.extensions.insert(caller);
-            door.with_body(head, body, false, |head, body| async {
+            head.extensions.insert(caller.clone());
+            door.with_body(Some(&caller), (head, body), false, |head, body| async move {
                 Ok(service.handle(Request::from_parts(head, Body::from(body))).await.map(Body::new))
             })
             .await

@@ -9,13 +9,21 @@ use std::{
     sync::Arc,
 };
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use tokio_util::sync::CancellationToken;
 
 pub use self::inspecting::Inspection;
 use super::{
-    admission::Admission, checker::Checker, handler::serves, log::EventLog, paging::Page,
-    records::Records, registry::LiveRegistry, requests::handoff_id, views::Views, waits::Waits,
+    admission::Admission,
+    checker::Checker,
+    handler::serves,
+    log::EventLog,
+    paging::Page,
+    records::{RECORDS_PER_READ, Records},
+    registry::LiveRegistry,
+    requests::handoff_id,
+    views::Views,
+    waits::Waits,
     watchers::Watchers,
 };
 use crate::{
@@ -29,6 +37,8 @@ use crate::{
 };
 
 const MAX_WAITED_FOR: usize = 1000;
+/// What it takes to watch one handoff.
+const WATCH_BYTES: usize = 1 << 10;
 
 pub struct Queries {
     pub(super) admission: Arc<Admission>,
@@ -53,7 +63,7 @@ impl Queries {
         caller: &Arc<Caller>,
         request: GetStatusRequest,
     ) -> Result<GetStatusResponse> {
-        let wait = self.waits.wait(request.wait)?;
+        let (wait, _permit) = self.waits.wait(caller, request.wait)?;
         let id = handoff_id("handoff_id", &request.handoff_id)?;
         let (mut watch, record) = if wait.is_zero() {
             self.records.follow(caller, &id).await?
@@ -69,7 +79,7 @@ impl Queries {
         caller: &Arc<Caller>,
         request: WaitForHandoffsRequest,
     ) -> Result<WaitForHandoffsResponse> {
-        let wait = self.waits.wait(request.wait)?;
+        let (wait, _permit) = self.waits.wait(caller, request.wait)?;
         if !(1..=MAX_WAITED_FOR).contains(&request.handoff_ids.len()) {
             return Err(Error::invalid(
                 "handoff_ids",
@@ -81,34 +91,39 @@ impl Queries {
             .iter()
             .map(|id| handoff_id("handoff_ids", id))
             .collect::<Result<_>>()?;
-        let mut watches: Vec<_> = ids.iter().map(|id| self.watchers.subscribe(id)).collect();
-        let stored = self.store.reader().await?.records(ids.iter().cloned().collect()).await?;
-        let mut stored: HashMap<_, _> =
-            stored.into_iter().map(|record| (record.id().to_owned(), record)).collect();
-        let (mut records, mut redriven_as) = (Vec::new(), BTreeMap::new());
-        for (id, watch) in ids.iter().zip(&mut watches) {
-            let record = stored.remove(id).ok_or_else(|| Error::no_handoff(id))?;
-            self.records.require_reading(caller, &record).await?;
-            let mut record = Arc::new(record);
-            if !record.handoff().redriven_as.is_empty() {
-                (*watch, record) = self.records.follow_newest(caller, id).await?;
-                redriven_as
-                    .extend((record.id() != id).then(|| (id.clone(), record.id().to_owned())));
+        let _held = self.admission.hold(caller, ids.len() * WATCH_BYTES)?;
+        let (mut watches, mut ready, mut redriven_as) = (Vec::new(), Vec::new(), BTreeMap::new());
+        // No record is kept during the wait, and few are in memory at a time.
+        for ids in Vec::from_iter(ids).chunks(RECORDS_PER_READ) {
+            let subscribed: Vec<_> = ids.iter().map(|id| self.watchers.subscribe(id)).collect();
+            let stored = self.store.reader().await?.records(ids.to_vec()).await?;
+            let mut stored: HashMap<_, _> =
+                stored.into_iter().map(|record| (record.id().to_owned(), record)).collect();
+            for (id, mut watch) in ids.iter().zip(subscribed) {
+                let mut record = Arc::new(stored.remove(id).ok_or_else(|| Error::no_handoff(id))?);
+                self.records.require_reading(caller, &record).await?;
+                if !record.handoff().redriven_as.is_empty() {
+                    (watch, record) = self.records.follow_newest(caller, id).await?;
+                    redriven_as
+                        .extend((record.id() != id).then(|| (id.clone(), record.id().to_owned())));
+                }
+                ready.extend(record.state().is_ready().then(|| record.id().to_owned()));
+                watches.push((watch, record.handoff().last_sequence));
             }
-            records.push(record);
         }
-        if !records.iter().any(|record| record.state().is_ready()) {
-            let mut waits: FuturesUnordered<_> = watches
-                .iter_mut()
-                .zip(&mut records)
-                .map(|(watch, record)| watch.until_ready(record))
-                .collect();
-            self.waits.at_most(caller, wait, waits.next()).await?;
+        if ready.is_empty() {
+            let mut waits: FuturesUnordered<_> =
+                watches.iter_mut().map(|(watch, known)| watch.id_when_ready(*known)).collect();
+            ready.extend(self.waits.at_most(caller, wait, waits.next()).await?.flatten());
+            ready.extend(std::iter::from_fn(|| waits.next().now_or_never()?));
+            ready.sort_unstable();
         }
         let mut page = Page::new(u32::MAX, &self.limits);
-        for record in records.iter().filter(|record| record.state().is_ready()) {
-            self.records.require_reading(caller, record).await?;
-            page.extend([self.views.status(record, View::Unspecified).await?]);
+        for id in ready {
+            let record = self.records.visible(caller, &id).await?;
+            if record.state().is_ready() {
+                page.extend([self.views.status(&record, View::Unspecified).await?]);
+            }
             if page.has_more {
                 break;
             }

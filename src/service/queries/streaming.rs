@@ -5,6 +5,8 @@ use std::{collections::VecDeque, sync::Arc};
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 
+use prost::Message;
+
 use super::Queries;
 use crate::{
     contract::{
@@ -14,6 +16,7 @@ use crate::{
     domain::{auth::Caller, stored::Record},
     service::{
         handler::serves,
+        pool::Permit,
         requests::{handoff_id, stopping},
         views::event_in,
         watchers::Watch,
@@ -28,6 +31,9 @@ struct Cursor {
     record: Arc<Record>,
     seen: u32,
     page: VecDeque<Arc<HandoffEvent>>,
+    /// Counts the record and the page.
+    held: Permit,
+    _wait: Permit,
 }
 
 serves!(queries: stream_progress);
@@ -38,7 +44,7 @@ impl Queries {
         caller: &Arc<Caller>,
         request: StreamProgressRequest,
     ) -> Result<BoxStream<'static, Result<StreamProgressResponse>>> {
-        self.admission.check_wait_limit()?;
+        let _wait = self.admission.begin_wait(caller)?;
         let (watch, record) =
             self.records.follow(caller, &handoff_id("handoff_id", &request.handoff_id)?).await?;
         let (seen, last) = (request.after_sequence, record.handoff().last_sequence);
@@ -48,6 +54,7 @@ impl Queries {
                 format!("is past the handoff's last event, {last}"),
             ));
         }
+        let held = self.admission.hold(caller, record.encoded_len())?;
         let (queries, caller) = (self.clone(), caller.clone());
         let cursor = Cursor {
             queries,
@@ -57,6 +64,8 @@ impl Queries {
             record,
             seen,
             page: VecDeque::new(),
+            held,
+            _wait,
         };
         let next = |mut cursor: Cursor| async {
             Ok(cursor.next().await?.map(|response| (response, cursor)))
@@ -95,6 +104,15 @@ impl Cursor {
             return Ok(None);
         };
         self.seen = event.sequence;
+        let kept = self
+            .page
+            .iter()
+            .map(|event| event.encoded_len() + size_of::<HandoffEvent>())
+            .sum::<usize>();
+        // With no room, the rest of the page is read again when it is wanted.
+        if self.held.resize(self.record.encoded_len() + kept).is_err() {
+            self.page = VecDeque::new();
+        }
         let mut event = event_in(self.view, &event);
         // Another replica may have erased what this one still remembers.
         event.content.take_if(|_| self.record.handoff().is_erased);

@@ -11,7 +11,7 @@ use crate::{
         text::clip,
     },
     domain::{auth::Caller, registry::DEFAULT_NAMESPACE},
-    service::requests::stopping,
+    service::{pool::Permit, requests::stopping},
 };
 
 const MAX_LISTED: usize = 5000;
@@ -41,8 +41,8 @@ impl Queries {
     }
 
     /// For a send that will wait or stream. It comes first, so that a refusal leaves no task.
-    pub fn check_task_wait_limit(&self) -> Result<()> {
-        self.admission.check_wait_limit()
+    pub fn begin_task_wait(&self, caller: &Caller) -> Result<Permit> {
+        self.admission.begin_wait(caller)
     }
 
     /// The task once it has ended or has a question, however long that takes.

@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// Records are read this many at a time, so that a page of large ones takes bounded memory.
-const RECORDS_PER_READ: usize = 128;
+pub const RECORDS_PER_READ: usize = 128;
 
 pub struct Records {
     pub(super) checker: Arc<Checker>,
@@ -159,7 +159,12 @@ impl Records {
         mut record: Arc<Record>,
         wait: Duration,
     ) -> Result<Arc<Record>> {
-        self.waits.at_most(caller, wait, watch.until_ready(&mut record)).await?;
+        // With no room for it, the caller gets the handoff as it stands: its send has been taken by now.
+        if !wait.is_zero()
+            && let Ok(_held) = self.waits.hold(caller, &record)
+        {
+            self.waits.at_most(caller, wait, watch.until_ready(&mut record)).await?;
+        }
         self.require_reading(caller, &record).await.map(|()| record)
     }
 

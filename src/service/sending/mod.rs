@@ -69,7 +69,7 @@ impl Sending {
             (Origin::Root, caller_key(caller, "send", "", &request.idempotency_key))
         };
         self.admission.check_rate(caller)?;
-        let wait = self.waits.wait(request.wait)?;
+        let (wait, _permit) = self.waits.wait(caller, request.wait)?;
         if !["", caller.name.as_str()].contains(&request.expected_sender.as_str()) {
             let named = clip(&request.expected_sender, 64);
             let cause =
