@@ -181,7 +181,7 @@ impl Link {
         let needs_pin = self.shared.is_pooled && !self.is_in_transaction;
         if needs_pin {
             self.is_in_transaction = true;
-            self.simple("BEGIN", DEADLINE).await?;
+            self.simple("BEGIN; SET LOCAL statement_timeout = '4s'", DEADLINE).await?;
         }
         let connection =
             self.connection.as_mut().ok_or_else(|| StorageError::rejected("no connection"))?;
@@ -208,7 +208,7 @@ async fn watched<T>(
     outcome.map_err(|error| {
         // After a restart or a failover, the other connections lead to the same dead end.
         if code(&error)
-            .is_none_or(|code| ["08", "57", "25006"].iter().any(|class| code.starts_with(class)))
+            .is_none_or(|code| ["08", "57P", "25006"].iter().any(|class| code.starts_with(class)))
         {
             *shared.distrusted_at() = Some(Instant::now());
         }

@@ -11,7 +11,7 @@ use std::{
 };
 
 use sqlx::{
-    ConnectOptions, Connection, PgPool, Row,
+    ConnectOptions, Connection, Executor, PgPool, Row,
     postgres::{PgConnectOptions, PgPoolOptions},
 };
 
@@ -63,12 +63,19 @@ impl Postgres {
             is_pooled: options.transaction_pooler,
             distrusted_at: Mutex::new(None),
         });
+        let is_pooled = options.transaction_pooler;
         let pool = |size| {
             let shared = shared.clone();
             PgPoolOptions::new()
                 .max_connections(size)
                 .acquire_timeout(DEADLINE)
                 .test_before_acquire(false)
+                .after_connect(move |connection, _| {
+                    // A backend that waits for a lock does not notice that its client has given up.
+                    // Behind a pooler the setting would stay for other clients, so each read makes its own.
+                    let setting = if is_pooled { "" } else { "SET statement_timeout = '4s'" };
+                    Box::pin(async move { connection.execute(setting).await.map(drop) })
+                })
                 .before_acquire(move |_, connection| {
                     let is_trusted =
                         shared.distrusted_at().is_none_or(|at| connection.age < at.elapsed());
