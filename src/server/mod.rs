@@ -104,7 +104,7 @@ impl Server {
             destinations: options.webhook_allow.clone(),
             http_port: http_address.port(),
             tracer: if options.may_export_traces {
-                Tracer::from_environment()?.map(Arc::new)
+                Tracer::from_environment().map(Arc::new)
             } else {
                 None
             },

@@ -9,6 +9,7 @@ use opentelemetry::{
     Context, InstrumentationScope, KeyValue,
     trace::{SpanContext, SpanId, SpanKind, Status, TraceContextExt, TraceFlags, TraceState},
 };
+use opentelemetry_otlp::{Protocol, WithExportConfig};
 use opentelemetry_sdk::{
     Resource,
     trace::{BatchSpanProcessor, Config, SamplingDecision, ShouldSample, SpanData, SpanProcessor},
@@ -57,27 +58,50 @@ impl Sampler for Tracer {
 
 impl Tracer {
     /// `None` unless the `OTEL_*` variables ask for an export.
-    pub fn from_environment() -> Result<Option<Self>> {
+    pub fn from_environment() -> Option<Self> {
         let variable = |name| std::env::var(name).unwrap_or_default().trim().to_ascii_lowercase();
-        let is_wanted = match variable("OTEL_TRACES_EXPORTER").as_str() {
+        let named = variable("OTEL_TRACES_EXPORTER");
+        let (known, unknown): (Vec<_>, Vec<_>) =
+            named.split(',').map(str::trim).partition(|name| ["", "otlp", "none"].contains(name));
+        if !unknown.is_empty() {
+            tracing::warn!(
+                ?unknown,
+                "OTEL_TRACES_EXPORTER names exporters that Baton lacks: it has otlp and none"
+            );
+        }
+        let is_wanted = match known.into_iter().max().unwrap_or_default() {
             _ if variable("OTEL_SDK_DISABLED") == "true" => false,
             "" => ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"]
                 .into_iter()
                 .any(|name| !variable(name).is_empty()),
             "otlp" => true,
-            "none" => false,
-            _ => return Err(Error::invalid("OTEL_TRACES_EXPORTER", "must be otlp or none")),
+            _ => false,
         };
         if !is_wanted {
-            return Ok(None);
+            return None;
         }
-        for name in ["OTEL_EXPORTER_OTLP_PROTOCOL", "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"] {
-            if !["", "grpc", "http/protobuf"].contains(&variable(name).as_str()) {
-                return Err(Error::invalid(name, "must be grpc or http/protobuf"));
-            }
+        let protocols = ["OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"]
+            .map(|name| (name, variable(name)));
+        let (known, unknown): (Vec<_>, Vec<_>) = protocols
+            .iter()
+            .filter(|(_, value)| !value.is_empty())
+            .partition(|(_, value)| ["grpc", "http/protobuf"].contains(&value.as_str()));
+        for (name, value) in unknown {
+            tracing::warn!(
+                value,
+                "{name} names a protocol that Baton lacks: it has grpc and http/protobuf"
+            );
         }
-        let exporter = opentelemetry_otlp::SpanExporter::builder().build();
-        let exporter = exporter.map_err(|cause| Error::local("cannot export traces", cause))?;
+        let builder = opentelemetry_otlp::SpanExporter::builder();
+        let exporter = match known.first() {
+            Some((_, value)) if value == "grpc" => builder.with_tonic().build(),
+            _ => builder.with_http().with_protocol(Protocol::HttpBinary).build(),
+        };
+        let Ok(exporter) = exporter.inspect_err(
+            |cause| tracing::warn!(%cause, "cannot export traces: check the OTEL_* variables"),
+        ) else {
+            return None;
+        };
         let mut resource = Resource::builder()
             .with_attribute(KeyValue::new("service.version", env!("CARGO_PKG_VERSION")));
         if variable("OTEL_SERVICE_NAME").is_empty()
@@ -87,7 +111,7 @@ impl Tracer {
         }
         let mut processor = BatchSpanProcessor::builder(exporter).build();
         processor.set_resource(&resource.build());
-        Ok(Some(Self { processor, sampler: Config::default().sampler }))
+        Some(Self { processor, sampler: Config::default().sampler })
     }
 
     /// Exports what an event ends. `since` is when the handoff came into the state that it leaves.
