@@ -24,6 +24,9 @@ use crate::{
 const SECTIONS: [&str; 3] = ["schemas", "roles", "agents"];
 const SETTINGS: [&str; 4] = ["warnings_are_errors", "webhook_url", "agent_issuer", "user_issuer"];
 
+/// Parsed, TOML takes up to a hundred times its size.
+const MAX_BYTES: usize = 2 << 20;
+
 #[derive(Args)]
 pub struct Apply {
     /// A TOML file, or `-` for stdin. Each role and agent in it is replaced whole, and all else is left alone
@@ -66,6 +69,12 @@ impl Apply {
 
     fn read(&self) -> Result<Vec<Setup>> {
         let text = files::read(&self.file)?;
+        if text.len() > MAX_BYTES {
+            let cause = format!(
+                "it is past the limit of {MAX_BYTES} bytes for a setup: split it, or put schemas in files"
+            );
+            return Err(Error::invalid("", cause));
+        }
         let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
             let line = text[..text.floor_char_boundary(error.span().map_or(0, |span| span.start))]
                 .matches('\n')
