@@ -155,6 +155,9 @@ impl Host for Arc<EngineHost> {
 
     fn on_failed(&self, error: &StorageError, commands: usize) {
         tracing::warn!(%error, commands, "a transaction failed");
+        if *error == StorageError::DiskFull {
+            self.health.note_full_disk();
+        }
         self.health.doubt_database();
     }
 }

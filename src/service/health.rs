@@ -19,6 +19,7 @@ pub struct Health {
     is_retired: AtomicBool,
     /// A transaction has failed since a write last worked.
     is_in_doubt: AtomicBool,
+    met_full_disk: AtomicBool,
     /// Erased content may be left in the files. An earlier run may have left some too.
     needs_scrubbing: AtomicBool,
     resumed_at_ms: AtomicI64,
@@ -34,6 +35,7 @@ impl Health {
             is_ready: watch::Sender::new(true),
             is_retired: false.into(),
             is_in_doubt: false.into(),
+            met_full_disk: false.into(),
             needs_scrubbing: true.into(),
             resumed_at_ms: now_ms.into(),
             next_sweep_ms: now_ms.into(),
@@ -107,6 +109,15 @@ impl Health {
         if !self.is_in_doubt.swap(true, Relaxed) && !self.is_down() {
             self.alarm.notify_one();
         }
+    }
+
+    /// A small write may still work where a larger one did not.
+    pub fn note_full_disk(&self) {
+        self.met_full_disk.store(true, Relaxed);
+    }
+
+    pub fn take_full_disk(&self) -> bool {
+        self.met_full_disk.swap(false, Relaxed)
     }
 
     pub fn take_doubt(&self) -> bool {

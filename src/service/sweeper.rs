@@ -16,7 +16,7 @@ use crate::{
         limits::{Limits, millis},
     },
     domain::lifecycle::{Action, Command},
-    engine::Job,
+    engine::{Job, StorageError},
     storage::Store,
 };
 
@@ -62,6 +62,11 @@ impl Sweeper {
             let (mut polled_at, mut schedule) = (Instant::now(), Schedule::default());
             loop {
                 let swept = self.sweep(&mut schedule).await;
+                if self.health.take_full_disk()
+                    || swept.as_ref().is_err_and(|error| *error == StorageError::DiskFull.into())
+                {
+                    self.make_room().await;
+                }
                 match (self.health.set_outage(swept.as_ref().err()), &swept) {
                     (false, Err(error)) => tracing::error!(%error, "not serving"),
                     (true, Ok(_)) => {
@@ -85,6 +90,16 @@ impl Sweeper {
         self.draining.run_until_cancelled(sweeping).await;
     }
 
+    async fn make_room(&self) {
+        let making = async {
+            let now_ms = self.clock.adjust(self.store.reader().await?.moment().await?.database_ms);
+            self.store.make_room(now_ms - millis(self.limits.retention)).await
+        };
+        if let Err(error) = making.await {
+            tracing::debug!(%error, "retention made no room");
+        }
+    }
+
     /// Does a round of a chore, if it is time to. Says whether more of it is waiting.
     async fn do_chore(&self, chore: Chore, schedule: &mut Schedule, now_ms: i64) -> Result<bool> {
         let retention_ms = millis(self.limits.retention);
@@ -96,6 +111,9 @@ impl Sweeper {
             return Ok(false);
         }
         *next_ms = now_ms + interval_ms;
+        if matches!(chore, Chore::Retention) {
+            self.store.keep_reserve().await?;
+        }
         let mut session = self.store.begin().await?;
         let has_more = match chore {
             Chore::Retention => session.remove_ended_before(now_ms - retention_ms).await?,
@@ -162,6 +180,9 @@ impl Sweeper {
         ];
         for error in chores.iter().filter_map(|chore| chore.as_ref().err()) {
             tracing::warn!(%error, "cannot remove old handoffs, or fold the statistics");
+            if *error == StorageError::DiskFull.into() {
+                health.note_full_disk();
+            }
         }
         let has_chores = has_leases_left || chores.iter().any(|chore| matches!(chore, Ok(true)));
         if due.is_empty() {

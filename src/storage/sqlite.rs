@@ -15,7 +15,10 @@ use tokio::{
     time::timeout,
 };
 
-use super::statement::{Param, Row, Table};
+use super::{
+    reserve::Reserve,
+    statement::{Param, Row, Table},
+};
 use crate::{
     contract::error::{Error, Result},
     engine::{StorageError, StorageResult},
@@ -27,6 +30,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 const SCRUB_PATIENCE: Duration = Duration::from_millis(10);
 
+pub const EMPTY_LOG: &str = "PRAGMA wal_checkpoint(TRUNCATE)";
 const READING: &str = "PRAGMA query_only = ON";
 const WRITING: &str = "PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
@@ -46,6 +50,7 @@ pub struct Sqlite {
     readers: Arc<Pool>,
     /// Several simulated replicas use it.
     pub is_shared: bool,
+    reserve: Option<Arc<Reserve>>,
 }
 
 struct Pool {
@@ -74,10 +79,14 @@ impl Sqlite {
     pub async fn open(path: &Path) -> Result<Self> {
         let file = path.to_owned();
         let opening = spawn_blocking(move || {
+            // A start on a full disk needs room too. The first sweep takes it back.
+            let reserve = Reserve::beside(&file);
+            reserve.release();
             Ok(Self {
                 writer: Pool::open(&file, 1, WRITING, false)?,
                 readers: Pool::open(&file, READERS, READING, false)?,
                 is_shared: false,
+                reserve: Some(Arc::new(reserve)),
             })
         });
         let opened: rusqlite::Result<_> = opening.await.map_err(StorageError::rejected)?;
@@ -89,7 +98,12 @@ impl Sqlite {
         let uri = format!("file:/{}?vfs=memdb", uuid::Uuid::now_v7());
         let pool =
             |size, settings| Pool::open(Path::new(&uri), size, settings, true).map_err(fault);
-        Ok(Self { writer: pool(1, "")?, readers: pool(READERS, READING)?, is_shared })
+        Ok(Self {
+            writer: pool(1, "")?,
+            readers: pool(READERS, READING)?,
+            is_shared,
+            reserve: None,
+        })
     }
 
     pub async fn begin(&self, may_block: bool) -> StorageResult<Link> {
@@ -107,12 +121,46 @@ impl Sqlite {
         let checkpoint = |connection: &Connection| {
             // Writes wait meanwhile, so this outlasts only the readers of single statements.
             connection.busy_timeout(SCRUB_PATIENCE)?;
-            let is_blocked = connection
-                .query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get::<_, bool>(0));
+            let is_blocked = connection.query_row(EMPTY_LOG, [], |row| row.get::<_, bool>(0));
             connection.busy_timeout(BUSY_TIMEOUT)?;
             Ok(!is_blocked?)
         };
         self.writer.lend(false).await?.run(checkpoint).await
+    }
+
+    /// Tops the reserve up, and has checkpoints come before the log fills what is left.
+    pub async fn keep_reserve(&self) -> StorageResult<()> {
+        let reserve = self.reserve.clone();
+        self.writer
+            .lend(false)
+            .await?
+            .run(move |connection| take_reserve(connection, reserve.as_deref()))
+            .await
+    }
+
+    /// The writer, with the reserve released for it alone. Give it back to [`Self::end_recovery`].
+    pub async fn begin_recovery(&self) -> StorageResult<Link> {
+        let (mut link, reserve) = (self.writer.lend(false).await?, self.reserve.clone());
+        link.run(move |connection| {
+            reserve.iter().for_each(|reserve| reserve.release());
+            // Overwriting what is removed would take as much room in the log as it frees.
+            connection.execute_batch("PRAGMA secure_delete = FAST")
+        })
+        .await
+        .map(|()| link)
+    }
+
+    pub async fn end_recovery(&self, link: &mut Link) -> StorageResult<()> {
+        let reserve = self.reserve.clone();
+        link.run(move |connection| {
+            if !connection.is_autocommit() {
+                _ = connection.execute_batch("ROLLBACK");
+            }
+            connection.execute_batch("PRAGMA secure_delete = ON")?;
+            let emptied = connection.execute_batch(EMPTY_LOG);
+            take_reserve(connection, reserve.as_deref()).and(emptied)
+        })
+        .await
     }
 
     /// The writer goes last, and moves the write-ahead log into the database.
@@ -124,6 +172,17 @@ impl Sqlite {
             _ = spawn_blocking(|| drop(connections)).await;
         }
     }
+}
+
+fn take_reserve(connection: &Connection, reserve: Option<&Reserve>) -> rusqlite::Result<()> {
+    const PAGE_BYTES: u64 = 4096;
+    let free_pages: i64 = connection.query_row("PRAGMA freelist_count", [], |row| row.get(0))?;
+    // Without a reserve the server works as well, until the disk is full.
+    let left = reserve.and_then(|reserve| reserve.take(free_pages >= 256).ok()).unwrap_or(u64::MAX);
+    connection.execute_batch(&format!(
+        "PRAGMA wal_autocheckpoint = {}",
+        (left / 2 / PAGE_BYTES).clamp(1, 4096)
+    ))
 }
 
 impl Pool {
