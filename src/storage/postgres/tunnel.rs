@@ -62,12 +62,18 @@ struct Verifier {
 /// Points `target` at the tunnel. It connects once, so that a fault is reported with its cause.
 pub async fn open(target: &mut PgConnectOptions, route: Route) -> Result<Tunnel, Failure> {
     let checks_name = matches!(target.get_ssl_mode(), PgSslMode::VerifyFull);
-    let connector = TlsConnector::from(Arc::new(configure(&route, checks_name)?));
+    let mut config = Arc::new(configure(&route, checks_name)?);
     let unbracketed = |host: &str| host.trim_matches(['[', ']']).to_owned();
     let name = ServerName::try_from(unbracketed(target.get_host()))?;
     let address = (unbracketed(&route.address), target.get_port());
-    let connect =
-        move || timeout(DEADLINE, connect(connector.clone(), address.clone(), name.clone()));
+    let mut connect = move || {
+        // The files may have been renewed. A certificate and its key are not replaced at the same instant.
+        match configure(&route, checks_name) {
+            Ok(fresh) => config = Arc::new(fresh),
+            Err(error) => tracing::warn!(%error, "keeping the last certificate for the database"),
+        }
+        timeout(DEADLINE, connect(config.clone().into(), address.clone(), name.clone()))
+    };
     connect().await??;
 
     // Linux's abstract sockets need no file, so they work on a read-only file system.
