@@ -78,6 +78,9 @@ struct Grant {
     /// A call with this identity and no token is the agent's
     #[arg(long, value_name = "ID")]
     spiffe_id: Option<String>,
+    /// A JWT with this subject is the agent's [default: its name]
+    #[arg(long)]
+    subject: Option<String>,
 }
 
 impl Grant {
@@ -91,6 +94,7 @@ impl Grant {
             max_concurrent,
             max_rate: self.max_rate,
             spiffe_id: self.spiffe_id.unwrap_or_default(),
+            subject: self.subject.unwrap_or_default(),
             ..Agent::default()
         })
     }
@@ -152,6 +156,7 @@ impl Agents {
                     ("max_concurrent", grant.max_concurrent.is_some()),
                     ("max_rate", grant.max_rate.is_some()),
                     ("spiffe_id", grant.spiffe_id.is_some()),
+                    ("subject", grant.subject.is_some()),
                 ]);
                 let request =
                     PutAgentRequest { agent: grant.agent(), update_mask, ..Default::default() };

@@ -196,6 +196,21 @@ impl NamespaceState {
         index.get(capability).map_or(&[], Vec::as_slice)
     }
 
+    /// The agent that a JWT with this subject stands for.
+    pub fn agent_answering_to(&self, subject: &str) -> Result<&Agent> {
+        let mut claiming =
+            self.agents.values().filter(|it| it.subject == subject || it.spiffe_id == subject);
+        let by_name = || self.agents.get(subject).filter(|agent| agent.subject.is_empty());
+        match (claiming.next().or_else(by_name), claiming.next()) {
+            (Some(agent), None) => Ok(agent),
+            (None, _) => Err(Error::unauthenticated(format!(
+                "the token's agent is not registered: none has the name or the subject {:?}",
+                clip(subject, 256)
+            ))),
+            _ => Err(Error::unauthenticated("several agents answer to the token's subject")),
+        }
+    }
+
     /// Zero for the first agent to have a name.
     pub fn generation(&self, agent: &str) -> i64 {
         self.generations.get(agent).map_or(0, |generation| generation.number)

@@ -12,9 +12,19 @@ use crate::contract::{proto::v1::Issuer, text::decode};
 /// For an issuer whose clock runs ahead. An expiry gets none, since what follows it is harmless.
 const LEEWAY_MS: i64 = 60_000;
 
+const SPIFFE: &str = "spiffe://";
+const LACKS_CLAIM: &str = "lacks `iss`, `aud` or `exp`";
+
 /// An issuer's public keys.
 #[derive(Default)]
-pub struct KeySet(Vec<(Option<String>, DecodingKey)>);
+pub struct KeySet(Vec<PublicKey>);
+
+struct PublicKey {
+    id: Option<String>,
+    key: DecodingKey,
+    /// It is from a SPIFFE bundle, and signs nothing but JWT-SVIDs.
+    is_for_svids: bool,
+}
 
 pub struct Claims(Value);
 
@@ -30,15 +40,14 @@ impl KeySet {
         let document: Value = serde_json::from_str(&decode(jwks)?).ok()?;
         let read = |key: &Value| {
             let key: Jwk = serde_json::from_value(key.clone()).ok()?;
-            let is_for_signing = key
-                .common
-                .public_key_use
-                .as_ref()
-                .is_none_or(|usage| *usage == PublicKeyUse::Signature);
+            let usage = key.common.public_key_use.as_ref();
+            let is_for_svids = usage == Some(&PublicKeyUse::Other("jwt-svid".into()));
+            let is_for_signing =
+                is_for_svids || usage.is_none_or(|usage| *usage == PublicKeyUse::Signature);
             let usable = DecodingKey::from_jwk(&key)
                 .ok()
                 .filter(|key| is_for_signing && key.family() != AlgorithmFamily::Hmac)?;
-            Some((key.common.key_id, usable))
+            Some(PublicKey { id: key.common.key_id, key: usable, is_for_svids })
         };
         Some(Self(document.get("keys")?.as_array()?.iter().filter_map(read).collect()))
     }
@@ -47,23 +56,32 @@ impl KeySet {
         let header =
             jsonwebtoken::decode_header(token).map_err(|_| Fault::Invalid("is no signed JWT"))?;
         let mut validation = Validation::new(header.alg);
-        validation.set_issuer(&[&issuer.issuer]);
         validation.set_audience(&[&issuer.audience]);
-        validation.set_required_spec_claims(&["iss", "aud", "exp"]);
+        validation.set_required_spec_claims(&["aud", "exp"]);
+        let claimed = Claims::unverified(token).ok_or(Fault::Invalid("is no signed JWT"))?;
+        let is_svid = claimed.subject("").is_some_and(|subject| subject.starts_with(SPIFFE));
+        if is_svid && header.typ.as_deref().is_some_and(|kind| !["JWT", "JOSE"].contains(&kind)) {
+            return Err(Fault::Invalid("has a `typ` that no JWT-SVID may have"));
+        }
+        if !claimed.is_from(issuer) {
+            return Err(Fault::Invalid(if claimed.issuer().is_some() || is_svid {
+                "is from another issuer"
+            } else {
+                LACKS_CLAIM
+            }));
+        }
         // Times are compared below, on Baton's own clock.
         validation.validate_exp = false;
         let mut fault = Fault::UnknownKey;
-        for (_, key) in self.0.iter().filter(|(id, _)| header.kid.is_none() || *id == header.kid) {
+        let named = self.0.iter().filter(|key| header.kid.is_none() || key.id == header.kid);
+        for PublicKey { key, .. } in named.filter(|key| is_svid || !key.is_for_svids) {
             match jsonwebtoken::decode(token, key, &validation).map_err(|error| error.into_kind()) {
                 Ok(data) => return Claims(data.claims).in_force(now_ms),
-                Err(ErrorKind::InvalidIssuer) => {
-                    return Err(Fault::Invalid("is from another issuer"));
-                }
                 Err(ErrorKind::InvalidAudience) => {
                     return Err(Fault::Invalid("is for another audience"));
                 }
                 Err(ErrorKind::MissingRequiredClaim(_)) => {
-                    return Err(Fault::Invalid("lacks `iss`, `aud` or `exp`"));
+                    return Err(Fault::Invalid(LACKS_CLAIM));
                 }
                 Err(_) if header.kid.is_some() => fault = Fault::Invalid("has a wrong signature"),
                 Err(_) => {}
@@ -110,9 +128,21 @@ impl Claims {
         self.0.get("iss")?.as_str()
     }
 
+    /// A trust domain vouches for its own SPIFFE ids, whatever `iss` says, and for no other's.
+    fn is_from(&self, issuer: &Issuer) -> bool {
+        match self
+            .subject("")
+            .filter(|subject| subject.starts_with(SPIFFE) && issuer.issuer.starts_with(SPIFFE))
+        {
+            Some(id) => id
+                .strip_prefix(issuer.issuer.trim_end_matches('/'))
+                .is_some_and(|path| path.starts_with('/')),
+            None => self.issuer() == Some(&issuer.issuer),
+        }
+    }
+
     pub fn is_for(&self, issuer: &Issuer) -> bool {
-        self.issuer() == Some(&issuer.issuer)
-            && self.texts("aud").any(|audience| audience == issuer.audience)
+        self.is_from(issuer) && self.texts("aud").any(|audience| audience == issuer.audience)
     }
 
     /// An empty claim is `sub`.

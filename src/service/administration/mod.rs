@@ -189,6 +189,7 @@ impl Administration {
         );
         checks.require(agent.status.is_none(), "agent.status", "is set by Baton");
         checks.key("agent.spiffe_id", &agent.spiffe_id);
+        checks.key("agent.subject", &agent.subject);
         checks.require(
             agent.spiffe_id.is_empty() || agent.spiffe_id.starts_with("spiffe://"),
             "agent.spiffe_id",

@@ -106,9 +106,10 @@ impl Identity {
                 }
             };
         let claims = self.verify(token, issuer).await?.map_err(|fault| refuse(fault.cause()))?;
-        let name =
+        let subject =
             claims.subject(&issuer.subject_claim).ok_or_else(|| refuse("names no subject"))?;
-        Ok(Caller::new(namespace, name, Proof::Jwt(claims.expires_at_ms().unwrap_or(0))))
+        let agent = registry.namespace(namespace)?.agent_answering_to(subject)?;
+        Ok(Caller::new(namespace, &agent.name, Proof::Jwt(claims.expires_at_ms().unwrap_or(0))))
     }
 
     /// Fails only if the issuer's keys cannot be had.
