@@ -24,7 +24,8 @@ const SECRET_FLAGS: [(&str, &str); 4] = [
 ];
 
 /// What a server or a worker is given, and no program that it starts needs.
-pub const SECRET_VARIABLES: [&str; 6] = [
+pub const SECRET_VARIABLES: [&str; 7] = [
+    "BATON_TOKEN_FILE",
     "BATON_DATABASE",
     "BATON_DIRECT_DATABASE",
     "BATON_KEYRING",

@@ -30,6 +30,9 @@ pub struct Connection {
     /// The bearer token [default, for the data folder's own server: its admin.token]
     #[arg(long, global = true, env = "BATON_TOKEN", hide_env_values = true)]
     token: Option<String>,
+    /// A file with the bearer token, which is read again when it changes. --token goes first
+    #[arg(long, global = true, env = "BATON_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
     /// As an administrator: act as this agent
     #[arg(long = "as", global = true, env = "BATON_AS", value_name = "AGENT")]
     act_as: Option<String>,
@@ -42,7 +45,8 @@ pub struct Connection {
     /// For an https address: the authorities that vouch for the server [default: the system's]
     #[arg(long, global = true, env = "BATON_CA_CERT", value_name = "FILE")]
     ca_cert: Option<PathBuf>,
-    /// A client certificate, for mutual TLS. Without a token, its SPIFFE id says who calls
+    /// A client certificate, for mutual TLS. Without a token, its SPIFFE id says who calls.
+    /// The certificates are read again when they change
     #[arg(
         long,
         global = true,
@@ -71,16 +75,18 @@ impl Connection {
         if has_files && parse_address(&self.addr)?.scheme_str() != Some("https") {
             return Err(Error::invalid("--addr", "certificates need an https address"));
         }
-        let token = match &self.token {
+        let client = self.connect()?;
+        let mut client = match (&self.token, &self.token_file) {
             // An unset shell variable must not turn an agent into the administrator.
-            Some(token) if token.trim().is_empty() => {
-                return Err(Error::unauthenticated("the token is empty"));
+            (Some(token), _) if token.trim().is_empty() => {
+                Err(Error::unauthenticated("the token is empty"))
             }
-            Some(token) => token.clone(),
-            None if self.no_token || self.client_cert.is_some() => String::new(),
-            None => self.admin_token()?,
-        };
-        let mut client = Client::with_tls(&self.addr, &token, self.tls()?)?;
+            (Some(token), _) => client.with_token(token),
+            (None, Some(path)) if path.as_os_str() == "-" => client.with_token(&files::read(path)?),
+            (None, Some(path)) => client.with_token_file(path.clone(), files::read),
+            _ if self.no_token || self.client_cert.is_some() => Ok(client),
+            _ => client.with_token(&self.admin_token()?),
+        }?;
         if let Some(namespace) = &self.namespace {
             client = client.in_namespace(namespace)?;
         }
@@ -90,6 +96,7 @@ impl Connection {
     /// For a model, which must not be the operator by default.
     pub fn client_for_agent(&self) -> Result<Client> {
         let is_named = self.token.is_some()
+            || self.token_file.is_some()
             || self.act_as.is_some()
             || self.no_token
             || self.client_cert.is_some();
@@ -114,18 +121,22 @@ impl Connection {
         given.chain([("BATON_ADDR", self.addr.clone().into())])
     }
 
-    fn tls(&self) -> Result<ClientTlsConfig> {
-        let tls = match &self.ca_cert {
-            Some(path) => {
-                ClientTlsConfig::new().ca_certificate(Certificate::from_pem(files::read(path)?))
+    fn connect(&self) -> Result<Client> {
+        let paths =
+            [&self.ca_cert, &self.client_cert, &self.client_key].into_iter().flatten().cloned();
+        Client::with_tls_files(&self.addr, paths.collect(), files::read, |texts| {
+            let trusting =
+                |authority| ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority));
+            let native = || ClientTlsConfig::new().with_native_roots();
+            match texts {
+                [authority] => trusting(authority),
+                [certificate, key] => native().identity(Identity::from_pem(certificate, key)),
+                [authority, certificate, key] => {
+                    trusting(authority).identity(Identity::from_pem(certificate, key))
+                }
+                _ => native(),
             }
-            None => ClientTlsConfig::new().with_native_roots(),
-        };
-        let Some((certificate, key)) = self.client_cert.as_ref().zip(self.client_key.as_ref())
-        else {
-            return Ok(tls);
-        };
-        Ok(tls.identity(Identity::from_pem(files::read(certificate)?, files::read(key)?)))
+        })
     }
 
     fn admin_token(&self) -> Result<String> {

@@ -28,7 +28,8 @@ impl Client {
         &self,
         request: StreamProgressRequest,
     ) -> impl Stream<Item = Result<HandoffEvent>> + Send + use<> {
-        let cursor = Cursor { client: self.clone(), request, open: None, was_open: false };
+        let cursor =
+            Cursor { client: self.clone(), request, open: None, was_open: false, token: None };
         stream::try_unfold(cursor, |mut cursor| async {
             Ok(cursor.next().await?.map(|event| (event, cursor)))
         })
@@ -120,12 +121,17 @@ struct Cursor {
     open: Option<Streaming<StreamProgressResponse>>,
     /// The last try got as far as the stream.
     was_open: bool,
+    /// What the token file held when the stream was opened.
+    token: Option<tonic::metadata::AsciiMetadataValue>,
 }
 
 impl Cursor {
     async fn next(&mut self) -> Result<Option<HandoffEvent>> {
         let client = self.client.clone();
         let mut retries = Retries::new(&client);
+        if self.open.is_some() {
+            retries.token = self.token.take();
+        }
         loop {
             // Silence for longer than keepalives take means a dead connection.
             let started = Instant::now();
@@ -135,6 +141,7 @@ impl Cursor {
                     retries.succeeded();
                     if let Some(event) = event {
                         self.request.after_sequence = event.sequence;
+                        self.token = retries.token;
                         return Ok(Some(event));
                     }
                 }

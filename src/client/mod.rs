@@ -3,9 +3,11 @@
 mod calls;
 mod failure;
 mod following;
+mod renewal;
 mod retry;
 
 use std::{
+    path::PathBuf,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -18,6 +20,7 @@ use tonic::{
     transport::{Channel, ClientTlsConfig, Endpoint, Uri},
 };
 
+use self::renewal::{ReadFile, Renewed};
 use crate::contract::{
     error::{Error, Result},
     proto::{ACT_AS_HEADER, NAMESPACE_HEADER},
@@ -35,11 +38,13 @@ const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
 pub struct Client {
     link: Arc<Link>,
     headers: MetadataMap,
+    /// Stands in for the `authorization` header.
+    token_file: Option<Arc<Renewed<AsciiMetadataValue>>>,
     patience: Duration,
 }
 
 struct Link {
-    channel: Channel,
+    channel: Arc<Renewed<Channel>>,
     /// For messages.
     address: String,
     has_answered: AtomicBool,
@@ -55,27 +60,54 @@ impl Client {
     /// The same with one's own authorities or client certificate, for an `https` address. The token
     /// may be empty where the certificate says who calls.
     pub fn with_tls(address: &str, token: &str, tls: ClientTlsConfig) -> Result<Self> {
+        Self::with_tls_files(address, Vec::new(), |_| Ok(String::new()), move |_| tls.clone())?
+            .with_token(token)
+    }
+
+    /// The same with no token, and with a configuration that is made anew when its files change.
+    pub(crate) fn with_tls_files(
+        address: &str,
+        paths: Vec<PathBuf>,
+        read: ReadFile,
+        tls: impl Fn(&[String]) -> ClientTlsConfig + Send + Sync + 'static,
+    ) -> Result<Self> {
         let uri = parse_address(address)?;
         let address = uri.to_string().trim_end_matches('/').to_owned();
-        let mut endpoint = Endpoint::from(uri)
-            .connect_timeout(Duration::from_secs(5))
-            .http2_keep_alive_interval(Duration::from_secs(30));
-        if address.starts_with("https:") {
+        let channel = Renewed::new(paths, read, move |texts| {
+            let endpoint = Endpoint::from(uri.clone())
+                .connect_timeout(Duration::from_secs(5))
+                .http2_keep_alive_interval(Duration::from_secs(30));
+            if uri.scheme_str() != Some("https") {
+                return Ok(endpoint.connect_lazy());
+            }
             let cause = |error: tonic::transport::Error| {
                 std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string)
             };
-            endpoint = endpoint
-                .tls_config(tls)
-                .map_err(|error| Error::local("cannot set up TLS", cause(error)))?;
-        }
-        let channel = endpoint.connect_lazy();
+            let secured = endpoint.tls_config(tls(texts));
+            Ok(secured
+                .map_err(|error| Error::local("cannot set up TLS", cause(error)))?
+                .connect_lazy())
+        })?;
         let link = Arc::new(Link { channel, address, has_answered: AtomicBool::new(false) });
-        Self { link, headers: MetadataMap::new(), patience: DEFAULT_PATIENCE }.with_token(token)
+        Ok(Self { link, headers: MetadataMap::new(), token_file: None, patience: DEFAULT_PATIENCE })
+    }
+
+    /// Calls with the token that a file holds at the time.
+    pub(crate) fn with_token_file(&self, path: PathBuf, read: ReadFile) -> Result<Self> {
+        let token_file = Renewed::new(vec![path], read, |texts| match texts.concat().trim() {
+            "" => Err(Error::unauthenticated("the token file is empty")),
+            token => header("authorization", &format!("Bearer {token}"), "token"),
+        })?;
+        Ok(Self { token_file: Some(token_file), ..self.with_token("")? })
+    }
+
+    pub(crate) fn has_token_file(&self) -> bool {
+        self.token_file.is_some()
     }
 
     /// Calls with another bearer token, such as a lease's, and as nobody but its owner.
     pub fn with_token(&self, token: &str) -> Result<Self> {
-        let anonymous = Self { headers: MetadataMap::new(), ..self.clone() };
+        let anonymous = Self { headers: MetadataMap::new(), token_file: None, ..self.clone() };
         // A lease came from this server, so the address is right, and an outage is to be waited out.
         self.link
             .has_answered
@@ -102,22 +134,30 @@ impl Client {
     }
 
     pub(crate) fn channel(&self) -> Channel {
-        self.link.channel.clone()
+        self.link.channel.get()
     }
 
     fn with_header(&self, name: &'static str, value: &str, what: &str) -> Result<Self> {
-        let value = value.parse::<AsciiMetadataValue>().ok().filter(|_| value.is_ascii());
-        let mut value = value
-            .ok_or_else(|| Error::invalid("", format!("the {what} must be printable ASCII")))?;
-        value.set_sensitive(name == "authorization");
         let mut client = self.clone();
-        client.headers.insert(name, value);
+        client.headers.insert(name, header(name, value, what)?);
         Ok(client)
     }
 
     fn request<M>(&self, message: M) -> tonic::Request<M> {
-        tonic::Request::from_parts(self.headers.clone(), tonic::Extensions::new(), message)
+        let mut headers = self.headers.clone();
+        if let Some(token) = &self.token_file {
+            headers.insert("authorization", token.get());
+        }
+        tonic::Request::from_parts(headers, tonic::Extensions::new(), message)
     }
+}
+
+fn header(name: &str, value: &str, what: &str) -> Result<AsciiMetadataValue> {
+    let value = value.parse::<AsciiMetadataValue>().ok().filter(|_| value.is_ascii());
+    let mut value =
+        value.ok_or_else(|| Error::invalid("", format!("the {what} must be printable ASCII")))?;
+    value.set_sensitive(name == "authorization");
+    Ok(value)
 }
 
 /// People leave the scheme off, as gRPC's own tools do. Beyond loopback, that means TLS.

@@ -3,7 +3,7 @@
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use tokio::time::Instant;
-use tonic::Status;
+use tonic::{Code, Status, metadata::AsciiMetadataValue};
 
 use super::{Client, failure};
 use crate::contract::error::Result;
@@ -17,20 +17,36 @@ pub struct Retries<'a> {
     client: &'a Client,
     failing_since: Option<Instant>,
     pause: Duration,
+    /// What the token file held when the call began.
+    pub token: Option<AsciiMetadataValue>,
 }
 
 impl<'a> Retries<'a> {
     pub fn new(client: &'a Client) -> Self {
-        Self { client, failing_since: None, pause: FIRST_PAUSE }
+        Self {
+            client,
+            failing_since: None,
+            pause: FIRST_PAUSE,
+            token: client.token_file.as_ref().map(|file| file.get()),
+        }
     }
 
     pub fn succeeded(&mut self) {
         self.client.link.has_answered.store(true, Relaxed);
-        *self = Self::new(self.client);
+        // An open stream goes on under the token that it began with.
+        *self = Self { token: self.token.take(), ..Self::new(self.client) };
     }
 
     /// Pauses if the call is worth repeating, and otherwise gives its error.
     pub async fn pause_after(&mut self, status: &Status) -> Result<()> {
+        if let Some(file) =
+            self.client.token_file.as_ref().filter(|_| status.code() == Code::Unauthenticated)
+        {
+            let fresh = file.get_fresh();
+            if self.token.replace(fresh.clone()) != Some(fresh) {
+                return Ok(());
+            }
+        }
         let link = &self.client.link;
         let error =
             failure::from_server(status).inspect(|_| link.has_answered.store(true, Relaxed));
