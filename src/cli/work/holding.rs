@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     cli::{Exit, output::say},
+    client::Client,
     contract::{
         error::{Error, Result},
         packet::as_delivered,
@@ -25,6 +26,8 @@ use crate::{
 
 pub struct Holding<'a> {
     pub worker: &'a Worker,
+    /// Calls with the lease's token, which outlives the agent's.
+    pub client: Client,
     pub delivery: Delivery,
     pub reporter: Reporter,
     /// The sequence number of the event that offered the work.
@@ -47,14 +50,21 @@ pub async fn run(
 ) -> Result<Exit> {
     let id = delivery.handoff().id.clone();
     say(format!("{id} accepted: {}", delivery.handoff().title));
-    let reporter = Reporter::start(worker.client.clone(), &delivery);
+    let client = worker.client.with_token(&delivery.lease().token)?;
+    let reporter = Reporter::start(client.clone(), &delivery);
     let offered_at = delivery.handoff().last_sequence;
-    let mut holding = Holding { worker, delivery, offered_at, reporter, has_delegated };
+    let mut holding = Holding { worker, client, delivery, offered_at, reporter, has_delegated };
     let worked = worker.performer.perform(&mut holding).await;
     let ending = match worked {
         Ok(Some(event)) => Ok(event),
         Err(error) if error.reason() != ErrorReason::LeaseLost => Err(error),
-        _ => holding.until_stopped(holding.lease_end()).await,
+        worked => match holding.until_stopped(holding.lease_end()).await {
+            Err(error) if worked.is_ok() && error.reason() == ErrorReason::LeaseLost => {
+                say(format!("{id} handed in"));
+                return Ok(Exit::Done);
+            }
+            ending => ending,
+        },
     };
     match ending {
         Ok(event) => {
@@ -74,14 +84,28 @@ pub async fn run(
 impl Holding<'_> {
     /// Waits for the event that ends the lease.
     pub async fn lease_end(&self) -> Result<Box<HandoffEvent>> {
+        // Only the agent's token reads that event. Once it has expired, the lease's shows when, but not why.
+        match self.follow(&self.worker.client).await {
+            Err(error) if error.reason() == ErrorReason::Unauthenticated => {
+                match self.follow(&self.client).await {
+                    Err(lost) if lost.reason() == ErrorReason::LeaseLost => {
+                        self.follow(&self.worker.client).await.or(Err(lost))
+                    }
+                    ended => ended,
+                }
+            }
+            ended => ended,
+        }
+    }
+
+    async fn follow(&self, client: &Client) -> Result<Box<HandoffEvent>> {
         let request = StreamProgressRequest {
             handoff_id: self.delivery.handoff().id.clone(),
             after_sequence: self.offered_at,
             view: 0,
         };
         // Leases outlive an outage of the server, so the work does too.
-        let mut events =
-            pin!(self.worker.client.with_patience(Duration::MAX).stream_progress(request));
+        let mut events = pin!(client.with_patience(Duration::MAX).stream_progress(request));
         while let Some(event) = events.try_next().await? {
             if event.reason() == EventReason::Delegated {
                 self.has_delegated.cancel();
@@ -120,8 +144,7 @@ impl Holding<'_> {
     /// The offer was made before the attempt had its number, and a repair follows new checkpoints.
     pub async fn refresh(&mut self) -> Result<()> {
         let handoff_id = self.delivery.handoff().id.clone();
-        let status =
-            self.worker.client.get_status(GetStatusRequest { handoff_id, ..Default::default() });
+        let status = self.client.get_status(GetStatusRequest { handoff_id, ..Default::default() });
         self.delivery.handoff = self.until_stopped(status).await?.handoff;
         Ok(())
     }
@@ -130,8 +153,7 @@ impl Holding<'_> {
     pub async fn report(&self, request: ReportProgressRequest) -> Result<()> {
         let lease_token = self.delivery.lease().token.clone();
         self.reporter.flush().await;
-        self.worker
-            .client
+        self.client
             .report_progress(ReportProgressRequest { lease_token, ..request })
             .await
             .map(drop)
@@ -148,9 +170,7 @@ impl Holding<'_> {
             usage: Some(usage),
             ..Default::default()
         };
-        _ = self
-            .until_stopped(self.worker.client.with_patience(Duration::MAX).add_usage(request))
-            .await;
+        _ = self.until_stopped(self.client.with_patience(Duration::MAX).add_usage(request)).await;
     }
 
     /// Submits what a model replied. Gives the refusal, if the reply is to be repaired.
@@ -220,8 +240,7 @@ impl Holding<'_> {
             restarts_for_repair: self.worker.performer.restarts_for_repair(),
             ..Default::default()
         };
-        self.until_stopped(self.worker.client.with_patience(Duration::MAX).submit_result(request))
-            .await
+        self.until_stopped(self.client.with_patience(Duration::MAX).submit_result(request)).await
     }
 
     pub async fn release(&self, note: &str) -> Result<()> {
@@ -232,7 +251,7 @@ impl Holding<'_> {
     pub async fn release_with(&self, request: ReleaseHandoffRequest) -> Result<()> {
         let request =
             ReleaseHandoffRequest { lease_token: self.delivery.lease().token.clone(), ..request };
-        self.until_stopped(self.worker.client.release_handoff(request)).await.map(drop)
+        self.until_stopped(self.client.release_handoff(request)).await.map(drop)
     }
 
     /// A command that waits for a child's output fails at that child's question. Says whether there
@@ -247,7 +266,7 @@ impl Holding<'_> {
             page_size: 1,
             ..Default::default()
         };
-        if self.until_stopped(self.worker.client.list_handoffs(asking)).await?.handoffs.is_empty() {
+        if self.until_stopped(self.client.list_handoffs(asking)).await?.handoffs.is_empty() {
             return Ok(false);
         }
         let wait_for = WaitFor::Answer.into();

@@ -157,6 +157,14 @@ impl Worker {
                 Err(error) if error.retry_after().is_some() => {
                     say(format!("still trying: {error}"))
                 }
+                // Its renewal may be late.
+                Err(error)
+                    if error.reason() == ErrorReason::Unauthenticated
+                        && client.has_token_file() =>
+                {
+                    say(format!("waiting for a new token: {error}"));
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -171,8 +179,8 @@ impl Worker {
             }),
             ..Default::default()
         };
-        match self.client.with_patience(Duration::from_secs(10)).acknowledge_handoff(request).await
-        {
+        let client = self.client.with_token(&request.lease_token)?;
+        match client.with_patience(Duration::from_secs(10)).acknowledge_handoff(request).await {
             Ok(response) => {
                 let user_token = offer.lease().user_token.clone();
                 Ok(response

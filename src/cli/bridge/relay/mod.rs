@@ -90,7 +90,7 @@ pub async fn relay(
 async fn is_own_checkpoint(holding: &Holding<'_>) -> Result<bool> {
     let handoff = holding.delivery.handoff();
     let request = StreamProgressRequest { handoff_id: handoff.id.clone(), ..Default::default() };
-    let (mut events, mut is_own) = (holding.worker.client.stream_progress(request).boxed(), false);
+    let (mut events, mut is_own) = (holding.client.stream_progress(request).boxed(), false);
     while let Some(event) = events.try_next().await? {
         if !event.content().checkpoint_json.is_empty() {
             is_own = event.actor == handoff.agent;
