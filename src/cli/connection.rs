@@ -41,7 +41,7 @@ pub struct Connection {
     namespace: Option<String>,
     /// The server's data folder, where admin.token is [default: the user's data folder]
     #[arg(long, global = true, env = "BATON_DATA", value_name = "DIR")]
-    data: Option<PathBuf>,
+    pub data: Option<PathBuf>,
     /// For an https address: the authorities that vouch for the server [default: the system's]
     #[arg(long, global = true, env = "BATON_CA_CERT", value_name = "FILE")]
     ca_cert: Option<PathBuf>,

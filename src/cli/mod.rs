@@ -202,7 +202,7 @@ async fn run(command: Command) -> Result<Exit> {
         Command::Transfer(command) => command.run().await,
         Command::Approvals(command) => command.run().await,
         Command::Audit(command) => command.run().await,
-        Command::Keyring(command) => command.run(),
+        Command::Keyring(command) => command.run().await,
         Command::Migrate(command) => command.run().await,
         Command::Backup(command) => command.run().await,
         Command::WebhookSecret(command) => command.run().await,

@@ -4,12 +4,18 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 
-use super::output::{print, say};
+use super::{
+    connection::Connection,
+    output::{print, say},
+};
 use crate::{
-    contract::error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        proto::v1::RetireKeyRequest,
+    },
     server::{
         KEYRING_FILE, back_up, create_keyring, data_path, open_store, replace_operator_token,
-        rotate_keys,
+        retire_key, rotate_keys,
     },
     storage::{PostgresOptions, Store},
 };
@@ -96,10 +102,20 @@ enum KeyringCommand {
     },
     /// Replace the operator's token. A server takes the old one until its next start
     ReplaceToken(Files),
+    /// Drop an old key, once nothing live depends on it. What it signed still verifies
+    Retire {
+        /// The key's id, as `baton audit keys` gives it
+        id: String,
+        /// The keyring [default: keyring.json in the data folder]
+        #[arg(long, env = "BATON_KEYRING", value_name = "FILE")]
+        keyring: Option<PathBuf>,
+        #[command(flatten)]
+        connection: Box<Connection>,
+    },
 }
 
 impl Keyring {
-    pub fn run(self) -> Result<()> {
+    pub async fn run(self) -> Result<()> {
         match self.command {
             KeyringCommand::New { file } => create_keyring(&file),
             KeyringCommand::Rotate { stage, files } => {
@@ -109,6 +125,17 @@ impl Keyring {
                 } else {
                     "Restart the server for this key to take effect."
                 });
+                Ok(())
+            }
+            KeyringCommand::Retire { id, keyring, connection } => {
+                let (files, client) =
+                    (Files { data: connection.data.clone(), keyring }, connection.client()?);
+                let request = RetireKeyRequest { id: id.clone(), ..Default::default() };
+                retire_key(&files.keyring()?, &id, async {
+                    client.retire_key(request).await.map(drop)
+                })
+                .await?;
+                say("Restart every server with this keyring. Each then forgets the key.");
                 Ok(())
             }
             KeyringCommand::ReplaceToken(files) => {

@@ -63,6 +63,7 @@ impl Batch<'_> {
             now_ms,
             resumed_at_ms: host.resumed_at_ms(),
             limits: host.limits(),
+            key_id: &host.keyring().active().id,
             registry: &registry,
             breakers,
         };

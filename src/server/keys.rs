@@ -68,3 +68,15 @@ pub fn replace_operator_token(path: &Path) -> Result<()> {
     keyring.replace_operator_token(rand::random());
     write(path, &keyring)
 }
+
+/// Takes a key's secret out of the file, once `retiring` has made sure that no server needs it.
+pub async fn retire_key(
+    path: &Path,
+    id: &str,
+    retiring: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let mut keyring = read(path)?;
+    keyring.retire(id)?;
+    retiring.await?;
+    write(path, &keyring)
+}

@@ -16,7 +16,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use self::{data::DataFolder, running::Running};
 pub(crate) use self::{
     data::{ADMIN_TOKEN_FILE, back_up, data_path, serves_at},
-    keys::{KEYRING_FILE, create_keyring, replace_operator_token, rotate_keys},
+    keys::{KEYRING_FILE, create_keyring, replace_operator_token, retire_key, rotate_keys},
     options::Options,
 };
 use crate::{

@@ -155,6 +155,7 @@ impl Sweeper {
         health.plan_sweep(now_ms + INTERVAL_MS);
         let timers = session.timers(TIMERS_PER_SWEEP).await?;
         self.registry.refresh(&mut session).await?;
+        self.registry.check_active_key()?;
         if health.take_doubt() || health.is_down() {
             session.pulse(now_ms).await?;
         }

@@ -4,7 +4,10 @@ use super::{
     Session,
     statement::{Row, Table, params},
 };
-use crate::{domain::outbox::OutboxMessage, engine::StorageResult};
+use crate::{
+    domain::outbox::{OutboxMessage, PUSH},
+    engine::StorageResult,
+};
 
 const OUTBOX: Table = Table {
     target: "outbox (id, kind, handoff_id, sequence, origin, url, attempts, due_at)",
@@ -64,6 +67,13 @@ impl Session {
             })
         };
         self.query(sql, params![origin, now_ms, limit]).await?.iter().map(read).collect()
+    }
+
+    /// The next few push notifications, each as its own id and its handoff's.
+    pub async fn pushes_after(&mut self, id: &str) -> StorageResult<Vec<(String, String)>> {
+        let sql = "SELECT id, handoff_id FROM outbox WHERE id > ? AND id < ? ORDER BY id LIMIT 128";
+        let rows = self.query(sql, params![id.max(PUSH), format!("{PUSH}~")]).await?;
+        rows.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect()
     }
 
     /// Puts off each message's next attempt, counting `attempts` more of them.

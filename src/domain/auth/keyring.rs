@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::secret_hash;
 use crate::contract::{
     error::{Error, Result},
-    proto::v1::Signature,
+    proto::v1::{PublicKey, Signature},
 };
 
 /// The keyring as its file holds it.
@@ -24,12 +24,20 @@ pub struct KeyringFile {
     /// Accepted, and not yet used, so that replicas can learn of a key before any signs with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub staged_key: Option<String>,
+    /// The public halves of keys that were retired, in hex.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub retired_keys: Vec<String>,
 }
 
 impl KeyringFile {
     pub fn generate(operator_entropy: [u8; 32], key_entropy: [u8; 32]) -> Self {
         let operator_token = super::token_text(&operator_entropy);
-        Self { operator_token, keys: vec![BASE64.encode(key_entropy)], staged_key: None }
+        Self {
+            operator_token,
+            keys: vec![BASE64.encode(key_entropy)],
+            staged_key: None,
+            retired_keys: Vec::new(),
+        }
     }
 
     pub fn replace_operator_token(&mut self, entropy: [u8; 32]) {
@@ -41,6 +49,31 @@ impl KeyringFile {
         self.staged_key.get_or_insert_with(|| BASE64.encode(entropy));
     }
 
+    /// Drops a key's secret. Nothing changes if it is not there.
+    pub fn retire(&mut self, id: &str) -> Result<()> {
+        let public_key = |secret: &String| {
+            Key::new(secret)
+                .ok()
+                .filter(|key| key.id == id)
+                .map(|key| hex::encode(key.public_key()))
+        };
+        if self
+            .keys
+            .last()
+            .into_iter()
+            .chain(&self.staged_key)
+            .any(|secret| public_key(secret).is_some())
+        {
+            return Err(Error::invalid(
+                "",
+                format!("{id} is the keyring's newest key: rotate first, and restart the servers"),
+            ));
+        }
+        self.retired_keys.extend(self.keys.iter().find_map(public_key));
+        self.keys.retain(|secret| public_key(secret).is_none());
+        Ok(())
+    }
+
     pub fn use_staged(&mut self) {
         self.keys.extend(self.staged_key.take());
     }
@@ -50,6 +83,7 @@ pub struct Keyring {
     pub(super) operator_hash: Vec<u8>,
     active: Key,
     others: Vec<Key>,
+    retired: Vec<PublicKey>,
 }
 
 /// One secret, from which a key for each purpose is derived.
@@ -72,7 +106,13 @@ impl Keyring {
         let mut keys = file.keys.iter().map(|key| Key::new(key)).collect::<Result<Vec<_>>>()?;
         let active = keys.pop().ok_or_else(|| Error::invalid("keys", "is empty"))?;
         keys.extend(file.staged_key.as_deref().map(Key::new).transpose()?);
-        Ok(Self { operator_hash: secret_hash(&file.operator_token), active, others: keys })
+        let retired = file.retired_keys.iter().map(|text| {
+            let ed25519 = hex::decode(text)
+                .map_err(|_| Error::invalid("retired_keys", "each must be in hex"))?;
+            Ok(PublicKey { id: text.chars().take(active.id.len()).collect(), ed25519 })
+        });
+        let retired = retired.collect::<Result<_>>()?;
+        Ok(Self { operator_hash: secret_hash(&file.operator_token), active, others: keys, retired })
     }
 
     pub fn active(&self) -> &Key {
@@ -81,6 +121,14 @@ impl Keyring {
 
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
         std::iter::once(&self.active).chain(&self.others)
+    }
+
+    /// All that may have signed an event.
+    pub fn public_keys(&self) -> impl Iterator<Item = PublicKey> {
+        let own = self
+            .keys()
+            .map(|key| PublicKey { id: key.id.clone(), ed25519: key.public_key().into() });
+        own.chain(self.retired.clone())
     }
 
     pub fn key(&self, id: &str) -> Option<&Key> {

@@ -67,6 +67,8 @@ pub struct Env<'a> {
     /// When this server last came back from an outage, its start included.
     pub resumed_at_ms: i64,
     pub limits: &'a Limits,
+    /// The key with which this server signs lease tokens.
+    pub key_id: &'a str,
     pub registry: &'a Registry,
     pub breakers: &'a Breakers,
     /// Set if this server exports traces.

@@ -83,6 +83,7 @@ impl Transition<'_> {
             nonce: self.random.random_range(1..=u64::MAX),
             period_ms: terms.period_ms,
             expires_at_ms: now + millis(self.env.limits.offer_timeout),
+            key_id: self.env.key_id.to_owned(),
             is_first_work: !self.record.work_began(),
             ..LeaseState::default()
         });

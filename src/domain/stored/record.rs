@@ -181,6 +181,16 @@ impl Record {
         self.plan().accept_by_ms.filter(|_| !self.work_began())
     }
 
+    /// Whether its lease or a secret in it would be lost with a key.
+    pub fn depends_on_key(&self, id: &str) -> bool {
+        self.lease_state.iter().any(|lease| lease.key_id.is_empty() || lease.key_id == id)
+            || self
+                .end_user
+                .iter()
+                .any(|user| user.key_id == id && !user.encrypted_token.is_empty())
+            || self.push_targets.iter().any(|target| target.key_id == id)
+    }
+
     /// When the earliest timer fires.
     pub fn due_at_ms(&self) -> Option<i64> {
         let passing_down = self.passing_down.as_ref().map(|cursor| cursor.moved_at_ms);

@@ -1,6 +1,7 @@
 //! Namespaces, agents and tokens.
 
 mod agents;
+mod keys;
 mod roles;
 mod schemas;
 mod tokens;

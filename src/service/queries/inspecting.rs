@@ -88,9 +88,7 @@ impl Queries {
 
     async fn verify_chain(&self, record: &Arc<Record>) -> Result<Result<u64, String>> {
         // The keyring's keys, since whoever can change an event can change the registry too.
-        let keys = self.keyring.keys().map(|key| {
-            Entry::Key(PublicKey { id: key.id.clone(), ed25519: key.public_key().into() })
-        });
+        let keys = self.keyring.public_keys().map(Entry::Key);
         let mut entries: Vec<_> = keys.chain([Entry::Log(record.log_head())]).collect();
         let mut read = 0;
         while let page = self.stored_events(record, read).await?

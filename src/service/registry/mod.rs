@@ -184,12 +184,26 @@ impl LiveRegistry {
         applied.map(|()| self.current())
     }
 
+    /// What a server signs with a retired key, no other could read.
+    pub fn check_active_key(&self) -> Result<()> {
+        let id = &self.keyring.active().id;
+        match self.current().keys.get(id).is_some_and(|key| key.is_retired) {
+            true => Err(Error::unavailable(format!(
+                "the key {id} was retired: start this server with the current keyring"
+            ))),
+            false => Ok(()),
+        }
+    }
+
     /// Refuses a keyring that lacks a key which this database was used with, and records new keys.
     pub async fn register_keys(&self) -> Result<()> {
         let mut session = self.store.begin().await?;
         session.lock_registry().await?;
         let registry = self.refresh(&mut session).await?;
-        if let Some(id) = registry.keys.keys().find(|id| self.keyring.key(id).is_none()) {
+        self.check_active_key()?;
+        if let Some((id, _)) =
+            registry.keys.iter().find(|(id, key)| !key.is_retired && self.keyring.key(id).is_none())
+        {
             let cause = format!(
                 "it lacks the key {id}; use the keyring that this database was last run with"
             );
@@ -198,7 +212,12 @@ impl LiveRegistry {
         let new = || self.keyring.keys().filter(|key| !registry.keys.contains_key(&key.id));
         let new_ids: Vec<_> = new().map(|key| key.id.as_str()).collect();
         let entry = |id, public_key: &[u8]| {
-            Entry::put("", kind::KEY, id, &KeyRecord { public_key: public_key.into() })
+            Entry::put(
+                "",
+                kind::KEY,
+                id,
+                &KeyRecord { public_key: public_key.into(), is_retired: false },
+            )
         };
         session
             .put_entries(

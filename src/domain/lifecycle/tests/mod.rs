@@ -119,6 +119,7 @@ impl Model {
     fn apply(&mut self, who: &str, id: &str, action: Action) -> Option<Arc<Record>> {
         let env = Env {
             sampler: None,
+            key_id: "",
             now_ms: self.now_ms,
             resumed_at_ms: 0,
             limits: &self.limits,
@@ -327,6 +328,7 @@ fn backoffs_grow_and_are_spread_over_their_whole_range() {
     let (model, caller) = (Model::new([0; 32]), caller("baton"));
     let env = Env {
         sampler: None,
+        key_id: "",
         now_ms: 0,
         resumed_at_ms: 0,
         limits: &model.limits,
