@@ -14,6 +14,7 @@ from peers.process import interruptibly
 
 from . import (
     databases,
+    greedy,
     history,
     memory,
     payload,
@@ -40,6 +41,9 @@ _CHECKS: Mapping[str, Callable[[Plan, str], Awaitable[bool]]] = {
     "unrelated": unrelated.measure,
     "throughput": throughput.measure,
 }
+# These say so too, but run once, on a server with its defaults.
+_DEFAULT_CHECKS: Mapping[str, Callable[[Plan], Awaitable[bool]]] = {"greedy": greedy.measure}
+_NAMES = (*_MEASURES, *_CHECKS, *_DEFAULT_CHECKS)
 _ON_POSTGRES = {"databases", "postgres-soak"}
 
 
@@ -48,12 +52,12 @@ def _arguments() -> argparse.Namespace:
         prog="bench/scale",
         description="Measures how Baton holds up as its load grows, and prints Markdown.",
         epilog="BATON_BIN names Baton's binary. Without it, a `dist` build is made. "
-        "The status is 1 if stalls, unrelated or throughput misses a target.",
+        "The status is 1 if stalls, unrelated, throughput or greedy misses a target.",
     )
     parser.add_argument(
         "--only",
         nargs="+",
-        choices=[*_MEASURES, *_CHECKS],
+        choices=_NAMES,
         metavar="NAME",
         help="measure only these, in this order, of: %(choices)s",
     )
@@ -83,9 +87,7 @@ def _arguments() -> argparse.Namespace:
     if against and not (against.is_file() and os.access(against, os.X_OK)):
         parser.error(f"--against is {against}, which is not a program")
     if not arguments.only:
-        arguments.only = [
-            name for name in (*_MEASURES, *_CHECKS) if against or name != "throughput"
-        ]
+        arguments.only = [name for name in _NAMES if against or name != "throughput"]
     if "throughput" in arguments.only and not against:
         parser.error("throughput needs --against")
     if not 0.001 <= arguments.scale <= 1:
@@ -100,6 +102,11 @@ async def _run(plan: Plan, names: Iterable[str], on: Sequence[str]) -> list[str]
         if name in _MEASURES:
             say(f"### {name}")
             await _MEASURES[name](plan)
+            continue
+        if name in _DEFAULT_CHECKS:
+            say(f"### {name}")
+            if not await _DEFAULT_CHECKS[name](plan):
+                missed.append(name)
             continue
         for database in dict.fromkeys(on):
             say(f"### {name} on {database}")
