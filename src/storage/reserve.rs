@@ -29,11 +29,24 @@ impl Reserve {
         let file = File::options().write(true).create(true).truncate(false).open(&self.0)?;
         let held = file.metadata()?.len();
         let free = held + fs4::available_space(&self.0)?;
-        let least = if has_free_pages { 0 } else { LEAST_BYTES.min(free) };
-        let size = (free / 2).clamp(least, FULL_BYTES).max(held);
+        let size = size_for(free, has_free_pages).max(held);
         if size > held {
             fs4::FileExt::allocate(&file, size)?;
         }
         Ok(free - size)
+    }
+}
+
+fn size_for(free: u64, has_free_pages: bool) -> u64 {
+    (free / 2).clamp(if has_free_pages { 0 } else { LEAST_BYTES.min(free) }, FULL_BYTES)
+}
+
+#[cfg(test)]
+#[test]
+fn the_last_room_is_kept_unless_the_database_has_room_of_its_own() {
+    for (free_mib, has_free_pages, size_mib) in
+        [(900, false, 20), (16, false, 8), (2, false, 2), (2, true, 1), (0, false, 0)]
+    {
+        assert_eq!(size_for(free_mib << 20, has_free_pages), size_mib << 20);
     }
 }

@@ -35,10 +35,11 @@ async fn one_senders_rate_and_backlog_are_limited_and_anothers_are_not() {
 
 #[tokio::test]
 async fn waits_are_bounded_and_a_send_that_waits_takes_no_room_from_others() {
-    let w = World::with(&["--max-waits", "8", "--max-bytes-in-flight", "4300000"]).await;
+    let w = World::with(&["--max-waits", "16", "--max-bytes-in-flight", "4300000"]).await;
     let hasty = w.supervisor.with_patience(seconds(0));
     let large = envelope(json!({ "context": { "summary": "x".repeat(1_000_000) } }));
     let mut waiting = tokio::task::JoinSet::new();
+    // One caller's share is half.
     for count in 1..=8 {
         let (sender, request) = (w.supervisor.clone(), msg! { "envelope": large, "wait": "60s" });
         waiting.spawn(async move { sender.send_handoff(request).await });
@@ -102,19 +103,19 @@ async fn new_work_through_mcp_is_shed_like_any_other() {
             .header("accept", "application/json, text/event-stream");
         request.send().await.unwrap().text().await.unwrap()
     };
-    // A send whose body never comes holds nearly all the room.
+    // A send whose body never ends holds nearly all the room.
     let address = w.http_url("").replace("http://", "");
     let mut stalled = tokio::net::TcpStream::connect(&address).await.unwrap();
     let head = format!(
-        "POST /v1/handoff HTTP/1.1\r\nhost: {address}\r\nauthorization: Bearer {token}\r\ncontent-length: 4190000\r\nexpect: 100-continue\r\n\r\n"
+        "POST /v1/handoff HTTP/1.1\r\nhost: {address}\r\nauthorization: Bearer {token}\r\ncontent-length: 4190000\r\n\r\n"
     );
     stalled.write_all(head.as_bytes()).await.unwrap();
-    soon(stalled.readable()).await.unwrap();
-    let answer = hand_off().await;
-    assert!(answer.contains("max_bytes_in_flight"), "{answer}");
+    stalled.write_all(&vec![b' '; 4_180_000]).await.unwrap();
+    until(async || hand_off().await.contains("max_bytes_in_flight")).await;
+    let before = w.admin.list(json!({})).await.len();
     drop(stalled);
     until(async || hand_off().await.contains("queued")).await;
-    assert_eq!(w.admin.list(json!({})).await.len(), 1);
+    assert_eq!(w.admin.list(json!({})).await.len(), before + 1);
 }
 
 #[tokio::test]

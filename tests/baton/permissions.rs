@@ -103,6 +103,7 @@ fn table(
         ("GetStatistics", "", json!({}), "------!-++"),
         ("CreateConsoleLink", "", json!({}), "++-+++!-++"),
         ("ListPublicKeys", "", json!({}), ADMIN),
+        ("RetireKey", "", json!({ "id": "x" }), "------!--?"),
     ]
 }
 

@@ -19,7 +19,6 @@ use prost_types::Timestamp;
 use crate::{
     contract::{
         envelope::Traceparent,
-        error::{Error, Result},
         proto::{
             Word,
             time::duration_ms,
