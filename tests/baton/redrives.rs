@@ -303,3 +303,16 @@ async fn retention_keeps_a_redrive_for_as_long_as_the_tree_before_it() {
     w.clock.advance(seconds(3600));
     until(async || w.count("SELECT COUNT(*) FROM handoffs").await == 0).await;
 }
+
+#[tokio::test]
+async fn a_child_that_is_redriven_while_its_tree_is_ending_goes_on() {
+    let w = World::new().await;
+    let (parent, _clerk) = w.family(json!({})).await;
+    let child = parent.child("first", json!({})).await.unwrap().id;
+    parent.lease.cancel(&child).await.unwrap();
+    let send = async |number: u32| parent.child(&number.to_string(), json!({})).await.unwrap();
+    futures_util::future::join_all((0..600).map(send)).await;
+    w.supervisor.cancel(&parent.id).await.unwrap();
+    let again = w.supervisor.redrive_handoff(msg! { "handoffId": child }).await.unwrap();
+    assert_eq!(again.handoff.unwrap().state(), HandoffState::Queued);
+}

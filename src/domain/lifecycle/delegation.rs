@@ -215,6 +215,10 @@ impl Transition<'_> {
     }
 
     fn follow_parent(&mut self) {
+        // It was redriven after its whole tree had ended, so that end is no news to it.
+        if self.record.family().outlives_parent && self.record.family().guardian_id.is_empty() {
+            return;
+        }
         let Some(parent) = self.record.guardian_id().and_then(|id| self.working_set.get(id)) else {
             return;
         };
