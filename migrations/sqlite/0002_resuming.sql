@@ -22,9 +22,9 @@ CREATE TABLE throttles (
     delivered_at INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
--- The queue had a row for each candidate. A timer that is due brings each handoff back, most urgent first.
-UPDATE handoffs SET due_at = (SELECT 1000 + MIN(rank) FROM queue WHERE handoff_id = handoffs.id)
-WHERE id IN (SELECT handoff_id FROM queue);
+-- The queue had a row for each candidate. A timer that is due brings each queued handoff back, most urgent first.
+UPDATE handoffs SET due_at = (SELECT 1000 + COALESCE(MIN(rank), 3) FROM queue WHERE handoff_id = handoffs.id)
+WHERE state = 1;
 DROP TABLE queue;
 
 -- A row for each handoff that waits for a receiver. Those with one route and audience are one queue.

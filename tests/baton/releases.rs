@@ -89,7 +89,8 @@ fn holds(now: &Value, then: &Value) -> bool {
     }
 }
 
-async fn open_and_finish(recorded: &Path) {
+/// `change` is a statement for the recorded database.
+async fn open_and_finish(recorded: &Path, change: &str) {
     let (folder, database) = (tempfile::tempdir().unwrap(), new_database().await);
     let cli = Cli::new(folder.path(), &format!("http://{}", own_address()));
     let mut flags = [
@@ -101,7 +102,8 @@ async fn open_and_finish(recorded: &Path) {
         std::fs::copy(recorded.join(name), folder.path().join(name)).unwrap();
     }
     if let Some(url) = &database {
-        let dump = std::fs::read(recorded.join("dump.sql")).unwrap();
+        let mut dump = std::fs::read(recorded.join("dump.sql")).unwrap();
+        dump.extend(format!("SET search_path TO public; {change}").bytes());
         finish(
             cli.program("scripts/postgres").args(["psql", "--quiet", "--set=ON_ERROR_STOP=1", url]),
             &dump,
@@ -109,6 +111,11 @@ async fn open_and_finish(recorded: &Path) {
         .await
         .ok();
         flags.extend(["--database", url]);
+    } else {
+        rusqlite::Connection::open(folder.path().join("baton.db"))
+            .unwrap()
+            .execute_batch(change)
+            .unwrap();
     }
     let _server = start(&flags, Clock::default()).await.unwrap();
     let work: Value =
@@ -211,7 +218,7 @@ async fn what_this_version_stores_can_be_finished() {
         w.cli().run(&["backup", recorded.to_str().unwrap()]).await.ok();
     }
     std::fs::write(recorded.join("work.json"), format!("{work}\n")).unwrap();
-    Box::pin(open_and_finish(&recorded)).await;
+    Box::pin(open_and_finish(&recorded, "")).await;
 }
 
 #[tokio::test]
@@ -221,8 +228,14 @@ async fn what_every_release_stored_can_be_finished() {
     let releases: Vec<_> = releases.filter(|path| path.is_dir()).collect();
     assert!(!releases.is_empty());
     for release in releases {
-        Box::pin(open_and_finish(&release.join(kind_of_database()))).await;
+        Box::pin(open_and_finish(&release.join(kind_of_database()), "")).await;
     }
+}
+
+#[tokio::test]
+async fn work_that_had_no_candidate_in_the_first_release_is_delivered() {
+    let recorded = root().join("releases/0.1.0").join(kind_of_database());
+    Box::pin(open_and_finish(&recorded, "DELETE FROM queue;")).await;
 }
 
 #[tokio::test]
