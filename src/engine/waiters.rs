@@ -216,6 +216,10 @@ impl Waiters {
         self.lenders_by_route.clear();
         self.blocked.clear();
         for (agent, mut own) in std::mem::take(&mut self.agents) {
+            let is_idle = own.waiters.is_empty() && own.lenders.is_empty();
+            if is_idle && routes_in(&self.registry, &agent).is_none() {
+                continue;
+            }
             let lenders: Vec<_> = own.lenders.values().map(|lender| lender.id.clone()).collect();
             own.is_blocked = false;
             self.edit(&agent, |fresh| {
@@ -237,14 +241,9 @@ impl Waiters {
 
     /// Changes an agent's waiters, and keeps the indexes in step.
     fn edit<T>(&mut self, agent: &str, change: impl FnOnce(&mut AgentWaiters) -> T) -> T {
-        let own = self.agents.entry(agent.to_owned()).or_insert_with(|| {
-            let routes = agent.split_once('/').and_then(|(namespace, name)| {
-                Some(routes_of(
-                    namespace,
-                    self.registry.namespaces.get(namespace)?.agents.get(name)?,
-                ))
-            });
-            AgentWaiters { routes: routes.unwrap_or_default(), ..AgentWaiters::default() }
+        let own = self.agents.entry(agent.to_owned()).or_insert_with(|| AgentWaiters {
+            routes: routes_in(&self.registry, agent).unwrap_or_default(),
+            ..AgentWaiters::default()
         });
         let place =
             |own: &AgentWaiters| (!own.waiters.is_empty()).then_some((own.is_blocked, own.turn));
@@ -269,6 +268,11 @@ impl Waiters {
         };
         outcome
     }
+}
+
+fn routes_in(registry: &Registry, agent: &str) -> Option<Vec<String>> {
+    let (namespace, name) = agent.split_once('/')?;
+    Some(routes_of(namespace, registry.namespaces.get(namespace)?.agents.get(name)?))
 }
 
 fn remove_from<T: Ord>(index: &mut BTreeMap<String, BTreeSet<T>>, route: &str, member: &T) {
