@@ -296,3 +296,43 @@ async fn a_lent_slot_finds_its_own_child_behind_those_of_another_tree() {
     let (taken, child) = tokio::join!(lent, own.child("a", for_itself()));
     assert_eq!(taken.unwrap().id, child.unwrap().id);
 }
+
+#[tokio::test]
+async fn another_senders_work_does_not_wait_behind_a_tree_that_is_ending() {
+    let w = World::new().await;
+    let (parent, clerk) = w.family(json!({})).await;
+    let send = async |number: u32| parent.child(&number.to_string(), json!({})).await.unwrap();
+    futures_util::future::join_all((0..600).map(send)).await;
+    let live = w.send(json!({ "route": { "agent": "clerk" } })).await;
+    w.supervisor.cancel(&parent.id).await.unwrap();
+    assert_eq!(clerk.receive(json!({ "wait": "0s" })).await.unwrap().id, live);
+}
+
+#[tokio::test]
+async fn work_that_needs_several_capabilities_waits_where_the_fewest_agents_look() {
+    let w = World::new().await;
+    for (name, capabilities) in [("both", &["common", "rare"][..]), ("one", &["common"])] {
+        let agent = json!({ "name": name, "capabilities": capabilities });
+        w.admin.put_agent(msg! { "agent": agent }).await.unwrap();
+    }
+    w.send(json!({ "route": { "agent": "", "capabilities": ["common", "rare"] } })).await;
+    assert_eq!(w.count("SELECT COUNT(*) FROM queue WHERE route = 'default/#rare'").await, 1);
+}
+
+#[tokio::test]
+async fn a_full_agent_gets_the_descendant_that_fits_behind_one_that_does_not() {
+    let w = World::new().await;
+    let agent = json!({ "name": "analyst", "capabilities": ["count"], "maxConcurrent": 1 });
+    w.admin.put_agent(msg! { "agent": agent }).await.unwrap();
+    let by_name = || json!({ "route": { "agent": "analyst" } });
+    let parent = w.begin(json!({})).await;
+    parent.child("a", by_name()).await.unwrap();
+    let child = w.analyst.take().await;
+    parent.child("b", by_name()).await.unwrap();
+    let fitting = child
+        .child("a", json!({ "route": { "agent": "", "capabilities": ["count"] } }))
+        .await
+        .unwrap();
+    let taken = w.analyst.receive(json!({ "ancestorId": parent.id, "wait": "0s" })).await;
+    assert_eq!(taken.unwrap().id, fitting.id);
+}

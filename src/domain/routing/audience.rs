@@ -40,7 +40,7 @@ impl Audience {
         let wanted: BTreeSet<_> = capabilities(route, needs.task_type).iter().cloned().collect();
         let mut audience = Self {
             agent: route.agent.clone(),
-            capabilities: wanted.into_iter().collect(),
+            capabilities: rarest_first(wanted, record, state),
             classification: needs.policy.classification,
             only: needs.reachable.clone(),
             ..Self::default()
@@ -85,6 +85,20 @@ impl Audience {
         let digest: Vec<_> = audit::hash(&self.encode_to_vec()).into_iter().take(8).collect();
         QueueId { route: self.route(namespace), audience: hex::encode(digest) }
     }
+}
+
+/// The first capability is the route, and the rarest has the fewest agents that wait there in vain.
+/// Work that is queued keeps its route, so that an agent that joins moves nothing.
+fn rarest_first(wanted: BTreeSet<String>, record: &Record, state: &NamespaceState) -> Vec<String> {
+    let queued = record.audience.as_ref().map(|audience| &audience.capabilities);
+    if let Some(kept) = queued.filter(|kept| BTreeSet::from_iter(*kept).into_iter().eq(&wanted)) {
+        return kept.clone();
+    }
+    let mut wanted = Vec::from_iter(wanted);
+    wanted.sort_by_cached_key(|capability| {
+        state.kinds_with(capability).iter().map(|kind| kind.names.len()).sum::<usize>()
+    });
+    wanted
 }
 
 /// A handoff's ancestors as short text, which starts with that of any ancestor followed by its own.

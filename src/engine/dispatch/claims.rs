@@ -81,6 +81,10 @@ impl Dispatch<'_> {
             ids.insert(entry.handoff_id.clone());
             Verdict::Taken
         });
+        // An agent that turns out to be full still tries each handoff that its leases wait for.
+        let limited = lines.iter().filter(|line| self.is_limited(line.agent));
+        let awaited = limited.flat_map(|line| &line.entries).filter(|entry| entry.rank < 0);
+        ids.extend(awaited.map(|entry| entry.handoff_id.clone()));
         ids
     }
 

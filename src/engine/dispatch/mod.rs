@@ -35,6 +35,8 @@ pub struct Findings {
     pub served: Vec<(WaiterId, Outcome)>,
     /// The agents that a limit kept from work, each with the time left if that is a throttle.
     pub blocked: BTreeMap<String, Option<Duration>>,
+    /// For each agent, the last sender whose turn went to work that had to leave the queue.
+    spent_turns: BTreeMap<String, String>,
     /// Waiters whose requests must be looked up again.
     doubtful: BTreeSet<WaiterId>,
     /// Every route that was looked at, with whether anything is left on it.
@@ -96,6 +98,10 @@ impl Dispatch<'_> {
                 Err(_) => {
                     // A tick moves it to its right queue, or off it, so it blocks nothing behind it.
                     _ = working_set.apply(env, &Command::by_system(id.clone(), Action::Tick));
+                    // The sender may have thousands more, such as the rest of a canceled tree.
+                    let moved = working_set.get(id).filter(|record| record.audience.is_none());
+                    let sender = moved.map(|record| record.handoff().sender.clone());
+                    findings.spent_turns.extend(Some(waiter.id.agent.clone()).zip(sender));
                     findings.is_unsettled = true;
                     return Verdict::Gone;
                 }
@@ -119,7 +125,10 @@ impl Findings {
 
     /// Whether the next look should come at once, and not after a pause for another replica.
     pub fn has_progress(&self) -> bool {
-        !self.is_unsettled || !self.served.is_empty() || !self.blocked.is_empty()
+        !self.is_unsettled
+            || !self.served.is_empty()
+            || !self.blocked.is_empty()
+            || !self.spent_turns.is_empty()
     }
 
     /// Takes the findings in. The waiters that were served must have been removed.
@@ -128,6 +137,9 @@ impl Findings {
         let has_changed =
             self.is_unsettled || !self.served.is_empty() || self.blocked.keys().any(is_news);
         waiters.arrivals = self.doubtful;
+        for (agent, sender) in self.spent_turns {
+            waiters.agents.entry(agent).and_modify(|own| own.last_sender = sender);
+        }
         for (id, outcome) in self.served {
             waiters.note_turn(&id.agent, outcome.record.handoff().sender.clone());
         }
