@@ -43,7 +43,9 @@ async fn receive_and_work(net: &Network, agent: &str, fields: Value) {
         use ErrorReason::*;
         let is_expected =
             matches!(error.reason(), LeaseLost | WrongState | Unauthenticated | NotFound);
-        assert!(is_expected, "{} {error}", attempt.handoff.id);
+        // The agent may be removed between the check of its token and its command.
+        let is_removed = agent == "changing" && error.reason() == UnknownAgent;
+        assert!(is_expected || is_removed, "{} {error}", attempt.handoff.id);
     }
 }
 
