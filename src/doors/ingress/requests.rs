@@ -52,8 +52,14 @@ pub async fn read(
         }
         Ok(())
     };
+    // The network may be at fault, and nothing has taken effect, so the call is worth repeating.
     let too_slow = |_| {
-        Error::limit("", "read_timeout", limits.read_timeout).within("the body came too slowly")
+        Error::unavailable(format!(
+            "the body took longer than the limit read_timeout of {}",
+            limits.read_timeout
+        ))
+        .with("limit", "read_timeout")
+        .with("maximum", limits.read_timeout)
     };
     tokio::time::timeout(*limits.read_timeout, reading).await.map_err(too_slow)?.map(|()| bytes)
 }
