@@ -11,6 +11,8 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::net::{TcpListener, TcpStream};
 
 const KEEPALIVE: Duration = Duration::from_secs(60);
+/// With the usual 128, a burst of connections makes a newcomer wait a second for its SYN to be sent again.
+const BACKLOG: i32 = 4096;
 
 pub struct Listener(TcpListener);
 
@@ -18,6 +20,7 @@ impl Listener {
     /// Listens at the first of these that works, and says which that is.
     pub async fn bind(addresses: &[SocketAddr]) -> io::Result<(Self, SocketAddr)> {
         let listener = Self(TcpListener::bind(addresses).await?);
+        SockRef::from(&listener.0).listen(BACKLOG)?;
         listener.0.local_addr().map(|address| (listener, address))
     }
 
