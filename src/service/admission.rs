@@ -2,7 +2,7 @@
 //! so that heartbeats and results get through whatever senders do.
 
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::HashMap,
     num::NonZeroU32,
     sync::{Arc, Mutex, PoisonError},
@@ -21,7 +21,7 @@ use crate::{
         error::{Error, Result},
         limits::Limits,
     },
-    domain::{auth::Caller, routing::qualified},
+    domain::{auth::Caller, lifecycle::Outcome, routing::qualified},
     storage::Store,
 };
 
@@ -36,6 +36,7 @@ const LATER: Duration = Duration::from_secs(1);
 tokio::task_local! {
     /// What this call's request takes, until the call ends or begins to wait.
     static PERMIT: RefCell<Option<Permit>>;
+    static HAS_TAKEN_EFFECT: Cell<bool>;
 }
 
 pub struct Admission {
@@ -109,6 +110,19 @@ impl Intake {
     }
 }
 
+/// Also says whether the call changed anything. If it did, it is too late to shed it.
+pub async fn noting_effect<F: Future>(call: F) -> (F::Output, bool) {
+    HAS_TAKEN_EFFECT
+        .scope(Cell::new(false), async { (call.await, HAS_TAKEN_EFFECT.with(Cell::get)) })
+        .await
+}
+
+pub fn note_effect(outcome: &Outcome) {
+    if !outcome.is_repeat {
+        _ = HAS_TAKEN_EFFECT.try_with(|effect| effect.set(true));
+    }
+}
+
 pub fn take_permit() -> Option<Permit> {
     PERMIT.try_with(RefCell::take).ok().flatten()
 }
@@ -123,24 +137,25 @@ fn shed(limit: &str, maximum: impl std::fmt::Display, retry_after: Duration) -> 
 }
 
 impl Admission {
-    pub fn intake(&self, owner: Owner, is_new_work: bool) -> Intake {
+    pub fn intake(&self, owner: Owner, is_new_work: bool) -> Result<Intake> {
         let Limits { max_bytes_in_flight, max_message_bytes, .. } = *self.limits;
         let capacity = (max_bytes_in_flight / 2).max(max_message_bytes + OVERHEAD_BYTES);
         if is_new_work {
-            return Intake {
+            self.held_bytes.check_share(&owner)?;
+            return Ok(Intake {
                 permit: self.new_work.permit(owner),
                 overhead_bytes: OVERHEAD_BYTES,
                 capacity,
                 large: None,
-            };
+            });
         }
         let large = Some(self.large_requests.permit(owner.clone()));
-        Intake {
+        Ok(Intake {
             permit: self.small_requests.permit(owner),
             overhead_bytes: SMALL_OVERHEAD_BYTES,
             capacity,
             large,
-        }
+        })
     }
 
     /// Counts a wait or a stream for as long as the permit is kept. Take it before the call changes anything.

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::{admission::take_permit, requests::stopping};
+use super::{
+    admission::{note_effect, take_permit},
+    requests::stopping,
+};
 use crate::{
     contract::error::Result,
     domain::{
@@ -30,7 +33,7 @@ impl EngineHandle {
 
     /// The outcome is on disk.
     pub async fn carry_out(&self, command: Command) -> Result<Outcome> {
-        self.post(command).await.map_err(|_| stopping())?
+        self.post(command).await.map_err(|_| stopping())?.inspect(note_effect)
     }
 
     /// The command is carried out whether or not anyone waits for its outcome.

@@ -42,7 +42,7 @@ mod wiring;
 use std::sync::Arc;
 
 pub use self::{
-    admission::{Intake, SMALL_BYTES},
+    admission::{Intake, SMALL_BYTES, noting_effect},
     clock::Clock,
     entropy::{Entropy, SystemEntropy},
     handler::Request,

@@ -77,6 +77,16 @@ impl Pool {
         permit.resize(amount).map(|()| permit)
     }
 
+    /// Refuses an owner that has more than is left.
+    pub fn check_share(&self, owner: &Owner) -> Result<()> {
+        let used = self.used();
+        let left = self.capacity.saturating_sub(used.total);
+        match used.by_owner.get(owner) {
+            Some(own) if *own > left => Err(self.refusal(true)),
+            _ => Ok(()),
+        }
+    }
+
     fn used(&self) -> MutexGuard<'_, Used> {
         self.used.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -100,6 +110,15 @@ impl Permit {
 
     /// Only growing can be refused, and the permit then stays as it was.
     pub fn resize(&mut self, amount: usize) -> Result<()> {
+        self.set(amount, false)
+    }
+
+    /// The same, for what is there already and cannot be refused.
+    pub fn overdraw(&mut self, amount: usize) {
+        _ = self.set(amount, true);
+    }
+
+    fn set(&mut self, amount: usize, may_overdraw: bool) -> Result<()> {
         if amount == self.amount {
             return Ok(());
         }
@@ -108,7 +127,7 @@ impl Permit {
             used.by_owner.get(&self.owner).map_or(0, |own| own - self.amount),
             used.total - self.amount,
         );
-        if amount > self.amount {
+        if amount > self.amount && !may_overdraw {
             match (pool.sharing, pool.capacity.checked_sub(total + amount)) {
                 (Sharing::EachItsOwn, _) if own + amount > pool.capacity => {
                     return Err(pool.refusal(true));

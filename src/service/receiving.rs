@@ -8,9 +8,11 @@ use std::sync::{
 use tokio::sync::oneshot;
 
 use super::{
+    admission::{Admission, note_effect},
     checker::Checker,
     engine::EngineHandle,
     handler::serves,
+    pool::Owner,
     presence::Presence,
     records::Records,
     requests::{caller_key, handoff_id, lease_period},
@@ -60,6 +62,7 @@ impl Drop for Claim<'_> {
 }
 
 pub struct Receiving {
+    pub(super) admission: Arc<Admission>,
     pub(super) checker: Arc<Checker>,
 
     pub(super) engine: Arc<EngineHandle>,
@@ -85,6 +88,7 @@ impl Receiving {
                 "the operator takes no work: use an agent's token, or act as an agent",
             ));
         }
+        self.admission.held_bytes.check_share(&Owner::of(caller))?;
         let (wait, _permit) = self.waits.wait(caller, request.wait)?;
         let mut checks = self.checker.checks(&request.request_id);
         let period_ms = lease_period(request.lease_period, &mut checks)
@@ -143,6 +147,9 @@ impl Receiving {
             return Ok(ReceiveHandoffResponse::default());
         };
         let delivery = Box::pin(self.views.delivery(outcome)).await?;
+        // Work that its receiver has no room for goes back to the queue.
+        self.admission.hold(caller, prost::Message::encoded_len(&delivery))?;
+        note_effect(outcome);
         claim.undelivered = None;
         Ok(ReceiveHandoffResponse { delivery: Some(delivery) })
     }

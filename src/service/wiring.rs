@@ -115,7 +115,7 @@ pub async fn assemble(
         logins: wire!(Logins: clock, entropy, http_port, keyring, registry, store),
         sending: wire!(Sending: admission, checker, destinations, engine, entropy, events, identity,
             limits, records, registry, store, views, waits, watchers),
-        receiving: wire!(Receiving: checker, engine, limits, presence, records, views, waits),
+        receiving: wire!(Receiving: admission, checker, engine, limits, presence, records, views, waits),
         holding: wire!(Holding: checker, clock, engine, events, identity, keyring, limits, records,
             registry, store, views),
         queries: wire!(Queries: admission, checker, draining, events, keyring, limits, records,

@@ -45,7 +45,8 @@ async fn a_connection_that_brings_no_whole_request_is_closed() {
 async fn a_body_that_stalls_is_refused_by_the_name_of_the_limit() {
     let w = World::with(&["--read-timeout", "300ms"]).await;
     let stalled = connect(&w.http_url(""), &(post(&w.admin_token, 9) + "{")).await;
-    assert!(last_words(stalled).await.contains("read_timeout"));
+    let answer = last_words(stalled).await;
+    assert!(answer.starts_with("HTTP/1.1 503") && answer.contains("read_timeout"), "{answer}");
 }
 
 #[tokio::test]
@@ -196,4 +197,28 @@ async fn a_setup_past_its_limit_is_refused_unread() {
     let w = World::new().await;
     let setup = w.file("setup.toml", format!("a = [{}0]", "0,".repeat(2 << 20)));
     w.cli().run(&["apply", &setup]).await.fails_with("past the limit");
+}
+
+#[tokio::test]
+async fn work_that_its_receiver_has_no_room_for_stays_in_the_queue() {
+    let w = World::with(&["--max-bytes-held", "4200000"]).await;
+    let large = and(at_most_once(), json!({ "payloadJson": format!("{:?}", "x".repeat(900_000)) }));
+    let held = w.begin(large.clone()).await;
+    let id = w.send(large).await;
+    let endpoint =
+        tonic::transport::Endpoint::new(w.url.clone()).unwrap().initial_stream_window_size(1024);
+    let mut slow = HandoffServiceClient::new(endpoint.connect().await.unwrap());
+    let follow = || {
+        let mut request = w.request(msg! { "handoffId": held.id, "view": "VIEW_FULL" });
+        request.metadata_mut().insert("baton-as", "analyst".parse().unwrap());
+        request
+    };
+    let mut unread = Vec::new();
+    while let Ok(stream) = slow.stream_progress(follow()).await {
+        unread.push(stream);
+    }
+    let hasty = w.analyst.with_patience(seconds(0));
+    refused(hasty.receive_handoff(msg! { "accept": true }).await, Overloaded, "max_bytes_held");
+    drop(unread);
+    assert_eq!(w.analyst.take().await.id, id);
 }

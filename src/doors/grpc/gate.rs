@@ -25,7 +25,7 @@ use crate::{
         replies::{Keeping, Meter},
         requests,
     },
-    service::{SMALL_BYTES, Services},
+    service::{SMALL_BYTES, Services, noting_effect},
 };
 
 const HEALTH: &str = "/grpc.health.v1.Health/";
@@ -113,7 +113,7 @@ where
         let is_reflection = path.starts_with("/grpc.reflection.");
         let is_stream = is_reflection || path.strip_prefix(HEALTH) == Some("Watch");
         let wait = is_stream.then(|| admission.waits.take(owner.clone(), 1)).transpose()?;
-        let mut intake = admission.intake(owner.clone(), NEW_WORK.contains(&path));
+        let mut intake = admission.intake(owner.clone(), NEW_WORK.contains(&path))?;
         if let Some(caller) = caller {
             tracing::debug!(method = path, caller.namespace, caller.name, "caller");
             head.extensions.insert(caller);
@@ -122,8 +122,8 @@ where
             inner.call(Request::from_parts(head, body)).await.map_err(Error::internal)
         };
         // Reflection's requests come as a stream, which may wait for the response's head.
-        let response = if is_reflection {
-            call(head, body).await?
+        let (response, has_taken_effect) = if is_reflection {
+            (call(head, body).await?, false)
         } else {
             let mut message = Message::read(body, &head, &mut intake, limits).await?;
             let (is_small, limits) =
@@ -132,13 +132,16 @@ where
                 if !is_small {
                     message.unpack(usize::MAX, &mut intake, &limits)?;
                 }
-                intake.run(call(head, message.into_body())).await
+                let (response, has_taken_effect) =
+                    noting_effect(intake.run(call(head, message.into_body()))).await;
+                Ok((response?, has_taken_effect))
             };
             if is_small { answering.await } else { requests::apart(answering).await }?
         };
         let meter = Meter {
             permit: admission.held_bytes.permit(owner),
             activity: peer.activity,
+            has_taken_effect,
             as_trailers: Some(as_trailers),
         };
         Ok(meter.wrap(response)?.map(|body| Body::new(Keeping(body, wait))))

@@ -7,6 +7,7 @@ use axum::{
     http::{HeaderMap, request::Parts},
     response::Response,
 };
+use futures_util::FutureExt;
 
 use super::{Peer, Site, Trust, replies::Meter, requests};
 use crate::{
@@ -15,7 +16,7 @@ use crate::{
         proto::v1::SendHandoffRequest,
     },
     domain::auth::{Caller, Presented},
-    service::{Owner, SMALL_BYTES, Services},
+    service::{Owner, SMALL_BYTES, Services, noting_effect},
 };
 
 /// What a value of JSON takes once it is parsed.
@@ -58,7 +59,7 @@ impl Door {
         if head.headers.get("content-encoding").is_some_and(|encoding| encoding != "identity") {
             return Err(Error::invalid("Content-Encoding", "a compressed body is not taken"));
         }
-        let mut intake = admission.intake(owner.clone(), is_new_work);
+        let mut intake = admission.intake(owner.clone(), is_new_work)?;
         let body = requests::read(body, (0, |_| 0), &mut intake, limits).await?;
         let values = requests::json_values(&body);
         // A value takes two bytes at least, so no more than this can be within the limits on content.
@@ -71,11 +72,17 @@ impl Door {
         }
         let weight = body.len() + values * JSON_VALUE_BYTES;
         intake.count(weight)?;
-        let answering = intake.run(answer(head, body.into()));
-        let response =
+        let answering = noting_effect(intake.run(answer(head, body.into())));
+        let answering =
+            answering.map(|(response, has_taken_effect)| Ok((response?, has_taken_effect)));
+        let (response, has_taken_effect) =
             if weight > SMALL_BYTES { requests::apart(answering).await } else { answering.await }?;
-        let meter =
-            Meter { permit: admission.held_bytes.permit(owner), activity, as_trailers: None };
+        let meter = Meter {
+            permit: admission.held_bytes.permit(owner),
+            activity,
+            has_taken_effect,
+            as_trailers: None,
+        };
         Ok(meter.wrap(response)?.map(Body::new))
     }
 }

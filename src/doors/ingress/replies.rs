@@ -23,6 +23,8 @@ const FREE_BYTES: usize = 4 << 10;
 pub struct Meter {
     pub permit: Permit,
     pub activity: Arc<Activity>,
+    /// The start of the reply is then never refused, since its caller would think that nothing happened.
+    pub has_taken_effect: bool,
     /// Set for gRPC, which can end a stream with an error, and whose encoder keeps a buffer as large
     /// as the largest message so far.
     pub as_trailers: Option<fn(Error) -> HeaderMap>,
@@ -63,7 +65,7 @@ impl Meter {
         self,
         response: Response<B>,
     ) -> Result<Response<Metered<B>>> {
-        let Self { permit, activity, as_trailers } = self;
+        let Self { permit, activity, has_taken_effect, as_trailers } = self;
         let (head, mut body) = response.into_parts();
         // A connection asks for no frame while its peer reads none, and the reply would wait uncounted.
         let first = Pin::new(&mut body).poll_frame(&mut Context::from_waker(Waker::noop()));
@@ -71,7 +73,9 @@ impl Meter {
         let mut metered =
             Metered { body: Some(body), first: None, sent_bytes: 0, unread, activity, as_trailers };
         match first {
-            Poll::Ready(Some(Ok(frame))) => metered.first = Some(Ok(metered.count(frame)?)),
+            Poll::Ready(Some(Ok(frame))) => {
+                metered.first = Some(Ok(metered.count(frame, has_taken_effect)?))
+            }
             Poll::Ready(Some(failed)) => metered.first = Some(failed),
             Poll::Ready(None) => metered.body = None,
             Poll::Pending => {}
@@ -81,7 +85,7 @@ impl Meter {
 }
 
 impl<B: Body> Metered<B> {
-    fn count(&mut self, frame: Frame<Bytes>) -> Result<Frame<Bytes>> {
+    fn count(&mut self, frame: Frame<Bytes>, may_overdraw: bool) -> Result<Frame<Bytes>> {
         let data = match frame.into_data() {
             Ok(data) => data,
             Err(trailers) => return Ok(trailers),
@@ -91,7 +95,11 @@ impl<B: Body> Metered<B> {
             return Ok(Frame::data(data));
         }
         let Unread { permit, bytes, buffer_bytes } = &mut *lock(&self.unread);
-        permit.resize((*bytes + data.len()).max(*buffer_bytes))?;
+        let amount = (*bytes + data.len()).max(*buffer_bytes);
+        match may_overdraw {
+            true => permit.overdraw(amount),
+            false => permit.resize(amount)?,
+        }
         *bytes += data.len();
         *buffer_bytes = self.as_trailers.map_or(0, |_| data.len().max(*buffer_bytes));
         let piece = Piece { data, unread: self.unread.clone(), _busy: self.activity.begin_reply() };
@@ -112,7 +120,7 @@ impl<B: Body<Data = Bytes, Error: Into<axum::BoxError> + Unpin> + Unpin> Body fo
         }
         let Some(body) = &mut self.body else { return Poll::Ready(None) };
         Poll::Ready(match ready!(Pin::new(body).poll_frame(context)) {
-            Some(Ok(frame)) => Some(self.count(frame).or_else(|refusal| {
+            Some(Ok(frame)) => Some(self.count(frame, false).or_else(|refusal| {
                 self.body = None;
                 match self.as_trailers {
                     Some(as_trailers) => Ok(Frame::trailers(as_trailers(refusal))),

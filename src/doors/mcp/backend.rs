@@ -50,7 +50,7 @@ impl Backend {
     pub async fn send_handoff(&self, request: SendHandoffRequest) -> Result<SendHandoffResponse> {
         match self {
             Self::Services(services, caller) => {
-                let mut intake = services.admission.intake(Owner::of(caller), true);
+                let mut intake = services.admission.intake(Owner::of(caller), true)?;
                 intake.count(request.encoded_len())?;
                 intake.run(services.sending.send_handoff(caller, request)).await
             }
