@@ -1,6 +1,10 @@
 //! One lease, whatever does the work under it.
 
-use std::{pin::pin, time::Duration};
+use std::{
+    pin::pin,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 
 use futures_util::TryStreamExt;
 use tokio_util::sync::CancellationToken;
@@ -34,6 +38,8 @@ pub struct Holding<'a> {
     offered_at: u32,
     /// Set off once the handoff has a child.
     has_delegated: &'a CancellationToken,
+    /// The last submission was a failure, or was refused.
+    has_failed: AtomicBool,
 }
 
 /// Why work was stopped.
@@ -53,15 +59,24 @@ pub async fn run(
     let client = worker.client.with_token(&delivery.lease().token)?;
     let reporter = Reporter::start(client.clone(), &delivery);
     let offered_at = delivery.handoff().last_sequence;
-    let mut holding = Holding { worker, client, delivery, offered_at, reporter, has_delegated };
+    let mut holding = Holding {
+        worker,
+        client,
+        delivery,
+        offered_at,
+        reporter,
+        has_delegated,
+        has_failed: false.into(),
+    };
     let worked = worker.performer.perform(&mut holding).await;
     let ending = match worked {
         Ok(Some(event)) => Ok(event),
         Err(error) if error.reason() != ErrorReason::LeaseLost => Err(error),
         worked => match holding.until_stopped(holding.lease_end()).await {
             Err(error) if worked.is_ok() && error.reason() == ErrorReason::LeaseLost => {
-                say(format!("{id} handed in"));
-                return Ok(Exit::Done);
+                let has_failed = holding.has_failed.load(Relaxed);
+                say(format!("{id} {}", if has_failed { "failed" } else { "handed in" }));
+                return Ok(Exit::done_if(!has_failed));
             }
             ending => ending,
         },
@@ -233,6 +248,8 @@ impl Holding<'_> {
         submission: Submission,
         checkpoint: &str,
     ) -> Result<SubmitResultResponse> {
+        let is_failure =
+            matches!(&submission, Submission::Result(it) if it.status() == ResultStatus::Failed);
         let request = SubmitResultRequest {
             lease_token: self.delivery.lease().token.clone(),
             submission: Some(submission),
@@ -240,7 +257,11 @@ impl Holding<'_> {
             restarts_for_repair: self.worker.performer.restarts_for_repair(),
             ..Default::default()
         };
-        self.until_stopped(self.client.with_patience(Duration::MAX).submit_result(request)).await
+        let response = self
+            .until_stopped(self.client.with_patience(Duration::MAX).submit_result(request))
+            .await?;
+        self.has_failed.store(is_failure || response.refusal.is_some(), Relaxed);
+        Ok(response)
     }
 
     pub async fn release(&self, note: &str) -> Result<()> {
