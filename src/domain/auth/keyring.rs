@@ -14,6 +14,9 @@ use crate::contract::{
     proto::v1::{PublicKey, Signature},
 };
 
+/// A key's id is the start of its public key.
+const ID_BYTES: usize = 6;
+
 /// The keyring as its file holds it.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -49,7 +52,7 @@ impl KeyringFile {
         self.staged_key.get_or_insert_with(|| BASE64.encode(entropy));
     }
 
-    /// Drops a key's secret. Nothing changes if it is not there.
+    /// Drops a key's secret. Nothing changes if it was retired before.
     pub fn retire(&mut self, id: &str) -> Result<()> {
         let public_key = |secret: &String| {
             Key::new(secret)
@@ -71,7 +74,14 @@ impl KeyringFile {
         }
         self.retired_keys.extend(self.keys.iter().find_map(public_key));
         self.keys.retain(|secret| public_key(secret).is_none());
-        Ok(())
+        match self.retired_keys.iter().any(|public_key| public_key.get(..2 * ID_BYTES) == Some(id))
+        {
+            true => Ok(()),
+            false => Err(Error::invalid(
+                "",
+                format!("this keyring has no key {id}: name the servers' with --keyring"),
+            )),
+        }
     }
 
     pub fn use_staged(&mut self) {
@@ -146,7 +156,7 @@ impl Key {
         let mac_key = |purpose| hmac::Key::new(hmac::HMAC_SHA256, derive(purpose).as_ref());
         let signing = Ed25519KeyPair::from_seed_unchecked(derive("signing").as_ref())
             .map_err(Error::internal)?;
-        let id = hex::encode(&signing.public_key().as_ref()[..6]);
+        let id = hex::encode(&signing.public_key().as_ref()[..ID_BYTES]);
         let cipher = UnboundKey::new(&AES_256_GCM, derive("encryption").as_ref())
             .map_err(Error::internal)?;
         Ok(Self {
