@@ -30,9 +30,12 @@ pub struct Connection {
     /// The bearer token [default, for the data folder's own server: its admin.token]
     #[arg(long, global = true, env = "BATON_TOKEN", hide_env_values = true)]
     token: Option<String>,
-    /// A file with the bearer token, which is read again when it changes. --token goes first
-    #[arg(long, global = true, env = "BATON_TOKEN_FILE", value_name = "FILE")]
+    /// A file with the bearer token, which is read again when it changes [env: BATON_TOKEN_FILE]
+    #[arg(long, global = true, value_name = "FILE")]
     token_file: Option<PathBuf>,
+    /// It is kept apart, since the flag goes before `BATON_TOKEN` and the variable after it.
+    #[arg(skip = std::env::var_os("BATON_TOKEN_FILE").map(PathBuf::from))]
+    inherited_token_file: Option<PathBuf>,
     /// As an administrator: act as this agent
     #[arg(long = "as", global = true, env = "BATON_AS", value_name = "AGENT")]
     act_as: Option<String>,
@@ -76,17 +79,21 @@ impl Connection {
             return Err(Error::invalid("--addr", "certificates need an https address"));
         }
         let client = self.connect()?;
-        let mut client = match (&self.token, &self.token_file) {
-            // An unset shell variable must not turn an agent into the administrator.
-            (Some(token), _) if token.trim().is_empty() => {
-                Err(Error::unauthenticated("the token is empty"))
-            }
-            (Some(token), _) => client.with_token(token),
-            (None, Some(path)) if path.as_os_str() == "-" => client.with_token(&files::read(path)?),
-            (None, Some(path)) => client.with_token_file(path.clone(), files::read),
-            _ if self.no_token || self.client_cert.is_some() => Ok(client),
-            _ => client.with_token(&self.admin_token()?),
-        }?;
+        let token = self.token.as_ref().filter(|_| self.token_file.is_none());
+        let mut client =
+            match (token, self.token_file.as_ref().or(self.inherited_token_file.as_ref())) {
+                // An unset shell variable must not turn an agent into the administrator.
+                (Some(token), _) if token.trim().is_empty() => {
+                    Err(Error::unauthenticated("the token is empty"))
+                }
+                (Some(token), _) => client.with_token(token),
+                (None, Some(path)) if path.as_os_str() == "-" => {
+                    client.with_token(&files::read(path)?)
+                }
+                (None, Some(path)) => client.with_token_file(path.clone(), files::read),
+                _ if self.no_token || self.client_cert.is_some() => Ok(client),
+                _ => client.with_token(&self.admin_token()?),
+            }?;
         if let Some(namespace) = &self.namespace {
             client = client.in_namespace(namespace)?;
         }
@@ -97,6 +104,7 @@ impl Connection {
     pub fn client_for_agent(&self) -> Result<Client> {
         let is_named = self.token.is_some()
             || self.token_file.is_some()
+            || self.inherited_token_file.is_some()
             || self.act_as.is_some()
             || self.no_token
             || self.client_cert.is_some();

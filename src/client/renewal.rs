@@ -48,6 +48,11 @@ impl<T: Clone> Renewed<T> {
             &mut *self.current.lock().unwrap_or_else(PoisonError::into_inner);
         if !self.paths.is_empty() && looked_at.elapsed() >= max_age {
             *looked_at = Instant::now();
+            // A second read of a pipe would block.
+            if !self.paths.iter().all(|path| path.is_file()) {
+                return value.clone();
+            }
+
             let texts = self.paths.iter().map(|path| (self.read)(path)).collect::<Result<Vec<_>>>();
             if let Some(texts) = texts.ok().filter(|texts| texts != known)
                 && let Ok(fresh) = (self.make)(&texts)
