@@ -196,6 +196,18 @@ impl NamespaceState {
         index.get(capability).map_or(&[], Vec::as_slice)
     }
 
+    /// A subject that two agents answered to would lock both out.
+    pub fn check_subject(&self, agent: &Agent) -> Result<()> {
+        let names = |one: &Agent, other: &Agent| {
+            !one.subject.is_empty() && [&other.subject, &other.spiffe_id].contains(&&one.subject)
+        };
+        let mut others = self.agents.values().filter(|other| other.name != agent.name);
+        others.find(|other| names(agent, other) || names(other, agent)).map_or(Ok(()), |other| {
+            let cause = format!("the agent {:?} already answers to it", other.name);
+            Err(Error::at(ErrorReason::AlreadyExists, "agent.subject", cause))
+        })
+    }
+
     /// The agent that a JWT with this subject stands for.
     pub fn agent_answering_to(&self, subject: &str) -> Result<&Agent> {
         let mut claiming =

@@ -133,6 +133,7 @@ impl Administration {
                     let cause = format!("there is already an agent {:?}", agent.name);
                     return Err(Error::at(ErrorReason::AlreadyExists, "agent.name", cause));
                 }
+                registry.namespace(&namespace)?.check_subject(&agent)?;
                 let entries = [
                     Entry::put(&namespace, kind::AGENT, &agent.name, &agent),
                     token.entry(&namespace, now_ms),
@@ -163,6 +164,7 @@ impl Administration {
             };
             let mut update = Update::of(stored, &agent, mask)?;
             namespace_state.role(&update.after.role, "agent.role")?;
+            namespace_state.check_subject(&update.after)?;
             act.grant(&Agent { description: None, ..update.after.clone() });
             update.after.description = stored.and_then(|stored| stored.description.clone());
             let mut entries =
