@@ -52,9 +52,11 @@ impl FromStr for AuthorityFile {
             !name.is_empty()
                 && name.bytes().all(|c| c.is_ascii_alphanumeric() || b"._-".contains(&c))
         };
+        let text = text.trim();
         let bound = text
             .trim_start_matches("spiffe://")
             .split_once('=')
+            .map(|(name, path)| (name.trim_end_matches('/'), path))
             .filter(|(name, _)| is_domain(name));
         Ok(Self {
             trust_domain: bound.map(|(name, _)| name.to_ascii_lowercase()),
@@ -83,6 +85,11 @@ impl Authorities {
                 }
                 all.push(certificate);
             }
+        }
+        if !bound.is_empty() && bound.values().map(Vec::len).sum::<usize>() < all.len() {
+            tracing::warn!(
+                "an authority of --tls-client-ca has no trust domain, so it may issue no SPIFFE id: give it as DOMAIN=FILE"
+            );
         }
         let by_trust_domain = bound.into_iter().map(|(domain, own)| Ok((domain, verifier(own)?)));
         Ok(Self { all: verifier(all)?, by_trust_domain: by_trust_domain.collect::<Result<_>>()? })
