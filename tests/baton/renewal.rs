@@ -157,6 +157,22 @@ async fn work_under_a_lease_outlives_the_agents_token() {
 }
 
 #[tokio::test]
+async fn a_failed_attempt_shows_in_the_exit_status_after_the_agents_token_has_expired() {
+    let (w, key) = (World::new().await, SigningKey::new("k"));
+    w.admin.put_namespace(msg! { "namespace": { "name": "default", "agentIssuer": issuer(&w.file("jwks", key.jwks())) } }).await.unwrap();
+    w.send(json!({})).await;
+    let token = key.token("analyst", in_seconds(30));
+    let script =
+        format!("until [ -e {}/go ]; do sleep 0.1; done; exit 65", w.folder.path().display());
+    let mut worker =
+        w.cli().spawn(&["work", "--once", "--token", &token, "--", "sh", "-c", &script]);
+    worker.says("accepted").await;
+    w.clock.advance(seconds(40));
+    w.file("go", "");
+    assert_eq!(worker.exit_code().await, Some(1));
+}
+
+#[tokio::test]
 async fn a_service_accounts_token_stands_for_the_agent_that_names_its_subject() {
     let (w, key, subject) =
         (World::new().await, SigningKey::new("k"), "system:serviceaccount:prod:billing");
@@ -166,6 +182,24 @@ async fn a_service_accounts_token_stands_for_the_agent_that_names_its_subject() 
         |subject| w.admin.with_token(&key.token(subject, json!({ "aud": ["baton"] }))).unwrap();
     assert_eq!(bearing(subject).send(json!({})).await.unwrap().sender, "billing");
     refused(bearing("billing").send(json!({})).await, Unauthenticated, "not registered");
+}
+
+#[tokio::test]
+async fn two_agents_cannot_answer_to_one_subject() {
+    let w = World::new().await;
+    w.cli().run(&["agent", "add", "billing", "--subject", "s"]).await.ok();
+    w.cli().run(&["agent", "add", "other", "--subject", "s"]).await.fails_with("billing");
+    w.cli().run(&["agent", "set", "analyst", "--subject", "s"]).await.fails_with("billing");
+}
+
+#[tokio::test]
+async fn a_token_file_from_a_flag_goes_before_the_variable_and_may_be_a_pipe() {
+    let w = World::new().await;
+    let script =
+        r#"mkfifo "$2/pipe"; echo "$1" > "$2/pipe" & baton token list --token-file "$2/pipe""#;
+    let (token, mut bash) = (w.token_of("analyst").await, w.cli().program("bash"));
+    bash.env("BATON_TOKEN", &w.admin_token).args(["-c", script, "", &token]).arg(w.folder.path());
+    finish(&mut bash, b"").await.fails_with("administrator");
 }
 
 #[tokio::test]
@@ -205,6 +239,9 @@ async fn a_key_is_retired_once_no_lease_needs_it_and_its_signatures_still_verify
     w.start_again().await;
     retire(&w).await.fails_with(&held.id);
     held.submit("done").await.unwrap();
+    let other = w.folder.path().join("other.json").display().to_string();
+    w.cli().run(&["keyring", "new", &other]).await.ok();
+    w.cli().run(&["keyring", "retire", &old, "--keyring", &other]).await.fails_with("has no key");
     retire(&w).await.ok();
     w.stop().await;
     w.start_again().await;
