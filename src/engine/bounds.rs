@@ -17,7 +17,7 @@ pub struct Bounds {
 impl Default for Bounds {
     fn default() -> Self {
         Self {
-            request_bytes: 4 << 20,
+            request_bytes: 2 << 20,
             slice_records: 128,
             slice_bytes: 1 << 20,
             deliveries: MAX_JOBS,

@@ -46,6 +46,8 @@ const CONTENTION_PAUSE: Duration = Duration::from_millis(5);
 const FAILURE_PAUSE: Duration = Duration::from_millis(100);
 /// A waiter that is withdrawn gets at most this many more batches, while those hand out work.
 const LAST_TRIES: usize = 8;
+/// A request that takes more than this may be passed by those that came later.
+const LARGE_BYTES: usize = 64 << 10;
 
 /// A request's memory, which a caller that gives up does not free while its command waits.
 pub struct Reservation {
@@ -98,7 +100,7 @@ impl<S: Storage, H: Host> Engine<S, H> {
     pub async fn take(&mut self, jobs: Vec<Job>) -> Report {
         self.waiters.follow(self.host.registry());
         let (mut batches, mut withdrawn, mut permits) = (vec![Vec::new()], Vec::new(), Vec::new());
-        let (outage, mut bytes) = (self.host.outage(), 0);
+        let (outage, mut bytes, mut large_bytes) = (self.host.outage(), 0, 0);
         for job in jobs {
             match (job, &outage) {
                 // Callers hear at once of a database that is down, and do not each wait to find that out.
@@ -110,6 +112,16 @@ impl<S: Storage, H: Host> Engine<S, H> {
                 (Job::Wait(waiter), Some(error)) => _ = waiter.reply.send(Err(error.clone())),
                 (Job::Command(command, reply, permit), _) => {
                     let size = permit.as_ref().map_or(0, |permit| permit.bytes);
+                    // Large requests go one batch at a time, so that small ones get in between.
+                    if size > LARGE_BYTES {
+                        large_bytes += size;
+                        if large_bytes > self.bounds.request_bytes.max(size) {
+                            self.report
+                                .timers
+                                .push((Duration::ZERO, Job::Command(command, reply, permit)));
+                            continue;
+                        }
+                    }
                     if bytes > 0 && bytes + size > self.bounds.request_bytes {
                         batches.push(Vec::new());
                         bytes = 0;
