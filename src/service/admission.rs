@@ -10,7 +10,10 @@ use std::{
 };
 
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock as _};
-use tokio::time::Instant;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::Instant,
+};
 
 use super::{
     health::Health,
@@ -30,6 +33,8 @@ const OVERHEAD_BYTES: usize = 16 << 10;
 const SMALL_OVERHEAD_BYTES: usize = 2 << 10;
 /// A request that takes no more than this, and is no new work, competes only with its caller's others.
 pub const SMALL_BYTES: usize = 32 << 10;
+/// Half of SQLite's readers.
+const READS_PER_CALLER: usize = 2;
 const SOON: Duration = Duration::from_millis(200);
 const LATER: Duration = Duration::from_secs(1);
 
@@ -51,6 +56,7 @@ pub struct Admission {
     pub connections: Arc<Pool>,
     rates: Option<DefaultKeyedRateLimiter<String>>,
     backlogs: Mutex<HashMap<String, Arc<Backlog>>>,
+    reading_turns: Mutex<HashMap<Owner, Arc<Semaphore>>>,
 }
 
 /// The memory of one request, counted as it arrives and is unpacked.
@@ -87,6 +93,7 @@ impl Admission {
             rates: NonZeroU32::new(limits.max_send_rate)
                 .map(|rate| RateLimiter::keyed(Quota::per_second(rate))),
             backlogs: Mutex::default(),
+            reading_turns: Mutex::default(),
             limits,
             store,
             health,
@@ -166,6 +173,18 @@ impl Admission {
     /// Counts what a wait or a stream keeps in memory.
     pub fn hold(&self, caller: &Caller, bytes: usize) -> Result<Permit> {
         self.held_bytes.take(Owner::of(caller), bytes)
+    }
+
+    /// A caller may begin thousands of waits at once. Their reads queue here, and not in front of everyone's.
+    pub async fn turn_to_read(&self, caller: &Caller) -> Result<OwnedSemaphorePermit> {
+        let turns = self
+            .reading_turns
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(Owner::of(caller))
+            .or_insert_with(|| Semaphore::new(READS_PER_CALLER).into())
+            .clone();
+        turns.acquire_owned().await.map_err(Error::internal)
     }
 
     pub fn check_rate(&self, caller: &Caller) -> Result<()> {

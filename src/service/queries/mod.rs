@@ -68,6 +68,7 @@ impl Queries {
         let (mut watch, record) = if wait.is_zero() {
             self.records.follow(caller, &id).await?
         } else {
+            let _turn = self.admission.turn_to_read(caller).await?;
             self.records.follow_newest(caller, &id).await?
         };
         let record = self.records.until_ready(caller, &mut watch, record, wait).await?;
@@ -95,6 +96,7 @@ impl Queries {
         let (mut watches, mut ready, mut redriven_as) = (Vec::new(), Vec::new(), BTreeMap::new());
         // No record is kept during the wait, and few are in memory at a time.
         for ids in Vec::from_iter(ids).chunks(RECORDS_PER_READ) {
+            let _turn = self.admission.turn_to_read(caller).await?;
             let subscribed: Vec<_> = ids.iter().map(|id| self.watchers.subscribe(id)).collect();
             let stored = self.store.reader().await?.records(ids.to_vec()).await?;
             let mut stored: HashMap<_, _> =
