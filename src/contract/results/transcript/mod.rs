@@ -71,6 +71,7 @@ impl Source {
         match value {
             Json::Array(events) => events
                 .iter()
+                .filter(|event| matches!(event, Json::Object(_)))
                 .find_map(of_event)
                 .filter(|_| !schema.is_some_and(|schema| schema.top().describes_items())),
             event => of_event(event),
