@@ -14,7 +14,7 @@ use crate::{
         auth::Caller,
         lifecycle::{Outcome, Terms},
         registry::Registry,
-        routing::routes_of,
+        routing::{qualified, routes_of},
         stored::Record,
     },
 };
@@ -209,27 +209,42 @@ impl Waiters {
 
     /// Agents may have gained or lost routes, rights and room.
     pub fn follow(&mut self, registry: Arc<Registry>) {
-        if std::mem::replace(&mut self.registry, registry).revision == self.registry.revision {
+        let old = std::mem::replace(&mut self.registry, registry.clone());
+        if old.revision == registry.revision {
             return;
         }
-        self.by_route.clear();
-        self.lenders_by_route.clear();
-        self.blocked.clear();
-        for (agent, mut own) in std::mem::take(&mut self.agents) {
-            let is_idle = own.waiters.is_empty() && own.lenders.is_empty();
-            if is_idle && routes_in(&self.registry, &agent).is_none() {
-                continue;
+        let empty = Arc::default();
+        for (namespace, state) in &registry.namespaces {
+            for name in state.changed_agents(old.namespaces.get(namespace).unwrap_or(&empty)) {
+                self.renew(&qualified(namespace, name));
             }
-            let lenders: Vec<_> = own.lenders.values().map(|lender| lender.id.clone()).collect();
-            own.is_blocked = false;
-            self.edit(&agent, |fresh| {
-                *fresh = AgentWaiters { routes: std::mem::take(&mut fresh.routes), ..own }
+        }
+    }
+
+    /// Lists an agent's waiters again, on the routes that it has now.
+    fn renew(&mut self, agent: &str) {
+        if !self.agents.contains_key(agent) {
+            return;
+        }
+        let own = self.edit(agent, |own| {
+            let routes = own.routes.clone();
+            std::mem::replace(own, AgentWaiters { routes, ..AgentWaiters::default() })
+        });
+        self.agents.remove(agent);
+        let lenders: Vec<_> = own.lenders.values().map(|lender| lender.id.clone()).collect();
+        for route in &own.routes {
+            lenders.iter().for_each(|id| remove_from(&mut self.lenders_by_route, route, id));
+        }
+        let (mut routes, now) = (own.routes.clone(), routes_in(&self.registry, agent));
+        if now.is_some() || !own.waiters.is_empty() || !lenders.is_empty() {
+            let now = now.unwrap_or_default();
+            routes.extend(now.clone());
+            self.edit(agent, |fresh| {
+                *fresh = AgentWaiters { routes: now, is_blocked: false, ..own }
             });
             lenders.iter().for_each(|id| self.list_lender(id));
         }
-        let routes = self.by_route.keys().chain(self.lenders_by_route.keys());
-        let routes: Vec<_> =
-            routes.filter(|route| !self.empty_routes.contains(*route)).cloned().collect();
+        routes.retain(|route| !self.empty_routes.contains(route));
         routes.iter().for_each(|route| self.wake(route));
     }
 

@@ -99,15 +99,13 @@ impl Rerouting {
 /// The routes, old and new, of each agent that may now take other work than before.
 fn changed_routes(namespace: &str, old: &NamespaceState, new: &NamespaceState) -> Vec<String> {
     let mut routes = BTreeSet::new();
-    for (one, other) in [(old, new), (new, old)].into_iter().filter(|_| !std::ptr::eq(old, new)) {
-        for (name, agent) in &one.agents {
-            let is_same = other
-                .agents
-                .get(name)
-                .is_some_and(|it| Arc::ptr_eq(it, agent) || it.profile() == agent.profile());
-            if !is_same || one.role(&agent.role, "") != other.role(&agent.role, "") {
-                routes.extend(routes_of(namespace, agent));
-            }
+    for name in new.changed_agents(old) {
+        let [before, after] = [old, new].map(|state| {
+            state.agents.get(name).map(|agent| (agent.profile(), state.role(&agent.role, "")))
+        });
+        if before != after {
+            let agents = [old, new].into_iter().filter_map(|state| state.agents.get(name));
+            routes.extend(agents.flat_map(|agent| routes_of(namespace, agent)));
         }
     }
     routes.into_iter().collect()

@@ -78,8 +78,7 @@ fn workload(spiffe_id: &str, namespace: Option<&str>, registry: &Registry) -> Re
         .filter(|(name, _)| namespace.is_none_or(|wanted| wanted == *name));
     let mut agents = namespaces.flat_map(|(name, namespace_state)| {
         namespace_state
-            .agents
-            .values()
+            .agents_with(spiffe_id)
             .filter(|agent| agent.spiffe_id == spiffe_id)
             .map(move |agent| (name, agent))
     });

@@ -1,13 +1,19 @@
 //! What administrators have set up: namespaces, roles, agents, tokens and schemas. Every replica holds all of it
 //! in memory, and keeps it current by applying the registry's changed entries.
+//!
+//! Its maps are persistent, so a change copies only what it touches, and two revisions compare quickly.
+
+mod agent_index;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    sync::{Arc, LazyLock, OnceLock},
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, LazyLock},
 };
 
+use imbl::{OrdMap, OrdSet, ordmap::DiffItem};
 use prost::Message;
 
+use self::agent_index::{AgentIndex, AgentKind};
 use crate::{
     contract::{
         error::{Error, Result},
@@ -72,41 +78,33 @@ impl Entry {
 #[derive(Debug, Clone)]
 pub struct Registry {
     pub revision: i64,
-    pub namespaces: BTreeMap<String, Arc<NamespaceState>>,
+    pub namespaces: OrdMap<String, Arc<NamespaceState>>,
     /// The keys that have been used with this database, by id.
     pub keys: BTreeMap<String, KeyRecord>,
     /// Each token's namespace and description, by the hash of its secret.
-    tokens: HashMap<Vec<u8>, Arc<(String, Token)>>,
+    tokens: OrdMap<Vec<u8>, Arc<(String, Token)>>,
 }
 
 /// One namespace and all that is in it.
 #[derive(Debug, Clone, Default)]
 pub struct NamespaceState {
     pub settings: Namespace,
-    pub agents: BTreeMap<String, Arc<Agent>>,
+    pub agents: OrdMap<String, Arc<Agent>>,
     /// The names of agents that were removed, and are not in use.
-    removed: BTreeSet<String>,
-    generations: BTreeMap<String, Arc<Generation>>,
-    pub roles: BTreeMap<String, Arc<Role>>,
-    pub schemas: BTreeMap<String, Arc<NamedSchema>>,
-    pub credentials: BTreeMap<String, Arc<Credential>>,
-    /// By capability. It is made when it is first needed after a change.
-    kinds: OnceLock<Arc<BTreeMap<String, Vec<AgentKind>>>>,
-}
-
-/// Agents that routing cannot tell apart, so that it judges a thousand of them as one.
-#[derive(Debug)]
-pub struct AgentKind {
-    pub example: Arc<Agent>,
-    pub names: Vec<String>,
+    removed: OrdSet<String>,
+    generations: OrdMap<String, Arc<Generation>>,
+    pub roles: OrdMap<String, Arc<Role>>,
+    pub schemas: OrdMap<String, Arc<NamedSchema>>,
+    pub credentials: OrdMap<String, Arc<Credential>>,
+    index: AgentIndex,
 }
 
 impl Default for Registry {
     fn default() -> Self {
         let mut namespace_state = NamespaceState::default();
         namespace_state.settings.name = DEFAULT_NAMESPACE.into();
-        let namespaces = BTreeMap::from([(DEFAULT_NAMESPACE.into(), Arc::new(namespace_state))]);
-        Self { revision: 0, namespaces, keys: BTreeMap::new(), tokens: HashMap::new() }
+        let namespaces = OrdMap::unit(DEFAULT_NAMESPACE.into(), Arc::new(namespace_state));
+        Self { revision: 0, namespaces, keys: BTreeMap::new(), tokens: OrdMap::new() }
     }
 }
 
@@ -121,10 +119,14 @@ impl Registry {
         match entry.kind.as_str() {
             kind::NAMESPACE => namespace_state.settings = entry.decode()?.unwrap_or_default(),
             kind::AGENT => {
-                replace(&mut namespace_state.agents, entry)?;
-                namespace_state.kinds.take();
-                match entry.body {
-                    Some(_) => namespace_state.removed.remove(&entry.name),
+                if let Some(old) = replace(&mut namespace_state.agents, entry)? {
+                    namespace_state.index.remove(&old);
+                }
+                match namespace_state.agents.get(&entry.name) {
+                    Some(new) => {
+                        namespace_state.index.insert(new);
+                        namespace_state.removed.remove(&entry.name)
+                    }
                     None => namespace_state.removed.insert(entry.name.clone()),
                 };
             }
@@ -174,26 +176,26 @@ impl NamespaceState {
         })
     }
 
-    pub fn kinds_with(&self, capability: &str) -> &[AgentKind] {
-        let index = self.kinds.get_or_init(|| {
-            let mut alike = BTreeMap::<_, Vec<_>>::new();
-            for agent in self.agents.values() {
-                alike.entry(agent.profile().encode_to_vec()).or_default().push(agent);
-            }
-            let mut index = BTreeMap::<_, Vec<_>>::new();
-            for agents in alike.values() {
-                let Some(&example) = agents.first() else { continue };
-                for capability in example.usable_capabilities() {
-                    let names = agents.iter().map(|agent| agent.name.clone()).collect();
-                    index
-                        .entry(capability.clone())
-                        .or_default()
-                        .push(AgentKind { example: example.clone(), names });
-                }
-            }
-            Arc::new(index)
-        });
-        index.get(capability).map_or(&[], Vec::as_slice)
+    pub fn kinds_with(&self, capability: &str) -> impl Iterator<Item = &AgentKind> + use<'_> {
+        self.index.kinds_with(capability)
+    }
+
+    /// The agents that have this subject or SPIFFE id.
+    pub fn agents_with(&self, identity: &str) -> impl Iterator<Item = &Agent> + use<'_> {
+        self.index.names_with(identity).filter_map(|name| self.agents.get(name).map(Arc::as_ref))
+    }
+
+    /// The names of the agents that were added, removed or changed since `old`, or whose roles were.
+    pub fn changed_agents<'a>(&'a self, old: &'a Self) -> BTreeSet<&'a String> {
+        let roles: BTreeSet<_> =
+            changed_keys(&old.roles, &self.roles).map(String::as_str).collect();
+        let mut names: BTreeSet<_> = changed_keys(&old.agents, &self.agents).collect();
+        if !roles.is_empty() {
+            let concerned =
+                self.agents.values().filter(|agent| roles.contains(role_name(&agent.role)));
+            names.extend(concerned.map(|agent| &agent.name));
+        }
+        names
     }
 
     /// A subject that two agents answered to would lock both out.
@@ -201,7 +203,8 @@ impl NamespaceState {
         let names = |one: &Agent, other: &Agent| {
             !one.subject.is_empty() && [&other.subject, &other.spiffe_id].contains(&&one.subject)
         };
-        let mut others = self.agents.values().filter(|other| other.name != agent.name);
+        let alike = self.agents_with(&agent.subject).chain(self.agents_with(&agent.spiffe_id));
+        let mut others = alike.filter(|other| other.name != agent.name);
         others.find(|other| names(agent, other) || names(other, agent)).map_or(Ok(()), |other| {
             let cause = format!("the agent {:?} already answers to it", other.name);
             Err(Error::at(ErrorReason::AlreadyExists, "agent.subject", cause))
@@ -210,9 +213,9 @@ impl NamespaceState {
 
     /// The agent that a JWT with this subject stands for.
     pub fn agent_answering_to(&self, subject: &str) -> Result<&Agent> {
-        let mut claiming =
-            self.agents.values().filter(|it| it.subject == subject || it.spiffe_id == subject);
-        let by_name = || self.agents.get(subject).filter(|agent| agent.subject.is_empty());
+        let mut claiming = self.agents_with(subject);
+        let by_name =
+            || self.agents.get(subject).map(Arc::as_ref).filter(|agent| agent.subject.is_empty());
         match (claiming.next().or_else(by_name), claiming.next()) {
             (Some(agent), None) => Ok(agent),
             (None, _) => Err(Error::unauthenticated(format!(
@@ -237,7 +240,7 @@ impl NamespaceState {
                 ..Role::default()
             })
         });
-        let name = if name.is_empty() { DEFAULT_ROLE } else { name };
+        let name = role_name(name);
         self.roles.get(name).or_else(|| (name == DEFAULT_ROLE).then(|| &*BUILT_IN)).ok_or_else(
             || {
                 unknown(
@@ -306,8 +309,23 @@ impl Agent {
     }
 }
 
+fn role_name(given: &str) -> &str {
+    if given.is_empty() { DEFAULT_ROLE } else { given }
+}
+
+fn changed_keys<'a, V: PartialEq>(
+    old: &'a OrdMap<String, V>,
+    new: &'a OrdMap<String, V>,
+) -> impl Iterator<Item = &'a String> {
+    old.diff(new).map(|item| match item {
+        DiffItem::Add(key, _)
+        | DiffItem::Remove(key, _)
+        | DiffItem::Update { new: (key, _), .. } => key,
+    })
+}
+
 fn replace<M: Message + Default>(
-    map: &mut BTreeMap<String, Arc<M>>,
+    map: &mut OrdMap<String, Arc<M>>,
     entry: &Entry,
 ) -> Result<Option<Arc<M>>> {
     Ok(match entry.decode()? {

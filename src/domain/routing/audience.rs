@@ -96,7 +96,7 @@ fn rarest_first(wanted: BTreeSet<String>, record: &Record, state: &NamespaceStat
     }
     let mut wanted = Vec::from_iter(wanted);
     wanted.sort_by_cached_key(|capability| {
-        state.kinds_with(capability).iter().map(|kind| kind.names.len()).sum::<usize>()
+        state.kinds_with(capability).map(|kind| kind.names.len()).sum::<usize>()
     });
     wanted
 }

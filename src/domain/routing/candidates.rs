@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use imbl::OrdSet;
+
 use crate::{
     contract::{
         error::{Error, Result},
@@ -40,16 +42,20 @@ pub fn addressed<'a>(
     route: &'a Route,
     task_type: &'a String,
     state: &'a NamespaceState,
-) -> impl Iterator<Item = (&'a Agent, &'a [String])> {
+) -> impl Iterator<Item = (&'a Agent, impl Iterator<Item = &'a String>)> {
     let wanted = capabilities(route, task_type);
+    let names = |one: Option<&'a String>, many: Option<&'a OrdSet<String>>| {
+        one.into_iter().chain(many.into_iter().flatten())
+    };
     let named = state
         .agents
         .get(&route.agent)
-        .map(|agent| (agent.as_ref(), std::slice::from_ref(&agent.name)));
+        .map(|agent| (agent.as_ref(), names(Some(&agent.name), None)));
     let first = wanted.first().filter(|_| route.agent.is_empty());
     let kinds = first.into_iter().flat_map(|capability| state.kinds_with(capability));
-    let all =
-        named.into_iter().chain(kinds.map(|kind| (kind.example.as_ref(), kind.names.as_slice())));
+    let all = named
+        .into_iter()
+        .chain(kinds.map(move |kind| (kind.profile.as_ref(), names(None, Some(&kind.names)))));
     all.filter(|(agent, _)| wanted.iter().all(|capability| agent.can(capability)))
 }
 
@@ -151,7 +157,7 @@ impl<'a> Needs<'a> {
         for (agent, names) in addressed(route, self.task_type, state) {
             let lack = self.lack(agent, state);
             // Of a kind that lacks something, a few are enough for the message.
-            for name in names.iter().take(if lack.is_some() { MAX_NAMED } else { usize::MAX }) {
+            for name in names.take(if lack.is_some() { MAX_NAMED } else { usize::MAX }) {
                 match (self.bar(name).or(lack.as_deref()), input_violations.get(name)) {
                     (None, None) => return Ok(()),
                     (None, Some(error)) => violation = violation.or(Some(error)),
