@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::FutureExt;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock as _};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
@@ -118,10 +119,10 @@ impl Intake {
 }
 
 /// Also says whether the call changed anything. If it did, it is too late to shed it.
-pub async fn noting_effect<F: Future>(call: F) -> (F::Output, bool) {
-    HAS_TAKEN_EFFECT
-        .scope(Cell::new(false), async { (call.await, HAS_TAKEN_EFFECT.with(Cell::get)) })
-        .await
+pub fn noting_effect<F: Future>(call: F) -> impl Future<Output = (F::Output, bool)> {
+    // An async function would hold the call's large future three times, and copy it as often.
+    let noting = call.map(|output| (output, HAS_TAKEN_EFFECT.with(Cell::get)));
+    HAS_TAKEN_EFFECT.scope(Cell::new(false), noting)
 }
 
 pub fn note_effect(outcome: &Outcome) {

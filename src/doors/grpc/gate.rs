@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::BoxFuture;
+use futures_util::{TryFutureExt, future::BoxFuture};
 use http::{HeaderMap, Request, Response};
 use tokio::time::Instant;
 use tonic::{Code, Status, body::Body};
@@ -85,8 +85,10 @@ where
                 Ok(Err(error)) => status(error).into_http(),
                 Err(_) => Status::deadline_exceeded("the call's deadline passed").into_http(),
             };
-            let code = Status::from_header_map(response.headers())
-                .map_or(Code::Ok, |failure| failure.code());
+            let code = response
+                .headers()
+                .get("grpc-status")
+                .map_or(Code::Ok, |code| Code::from_bytes(code.as_bytes()));
             let (method, elapsed) = (method_name(uri.path()), started.elapsed());
             if !uri.path().starts_with(HEALTH) {
                 services.metrics.call("grpc", method, format!("{code:?}"), elapsed);
@@ -118,9 +120,8 @@ where
             tracing::debug!(method = path, caller.namespace, caller.name, "caller");
             head.extensions.insert(caller);
         }
-        let mut call = async move |head, body| {
-            inner.call(Request::from_parts(head, body)).await.map_err(Error::internal)
-        };
+        let mut call =
+            move |head, body| inner.call(Request::from_parts(head, body)).map_err(Error::internal);
         // Reflection's requests come as a stream, which may wait for the response's head.
         let (response, has_taken_effect) = if is_reflection {
             (call(head, body).await?, false)
