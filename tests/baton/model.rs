@@ -121,18 +121,10 @@ async fn text_reaches_watchers_while_it_is_written() {
     w.admin.event_after(&id, 0, Progress).await;
     write(&[delta(json!({ "content": "errors" })), finished("stop")]);
     drop(stream);
-    let chunks = w.admin.history(&id).await.into_iter().filter_map(|event| event.content?.chunk);
-    let chunks: Vec<_> = chunks
-        .map(|chunk| (chunk.artifact.unwrap().parts.remove(0).content.unwrap(), chunk.is_last))
-        .collect();
-    let text = |(content, _): &(part::Content, bool)| {
-        if let part::Content::Text(text) = content { text.clone() } else { panic!() }
-    };
-    assert_eq!(
-        (text(&chunks[0]), chunks.iter().map(text).collect()),
-        ("Two ".into(), "Two errors".to_owned())
-    );
-    assert_eq!(chunks.iter().position(|(_, is_last)| *is_last), Some(chunks.len() - 1));
+    let contents = w.admin.history(&id).await.into_iter().filter_map(|event| event.content);
+    let pieces: Vec<_> =
+        contents.filter(|it| !it.text.is_empty()).map(|it| (it.text, it.starts_text)).collect();
+    assert_eq!(pieces, [("Two ".into(), true), ("errors".into(), false)]);
     assert_eq!(output(&w.ready(&id).await), "Two errors");
 }
 

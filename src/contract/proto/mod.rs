@@ -98,6 +98,23 @@ impl v1::DialogueTurn {
     }
 }
 
+impl v1::EventContent {
+    /// Whether it holds a piece of something that is being written.
+    pub(crate) fn is_streamed(&self) -> bool {
+        self.chunk.is_some() || !self.text.is_empty()
+    }
+
+    /// Its pieces of artifacts, with the text as one more. Each says whether it starts its artifact anew.
+    pub(crate) fn pieces(&self) -> impl Iterator<Item = (v1::ArtifactChunk, bool)> {
+        let text = (!self.text.is_empty()).then(|| {
+            let parts = vec![v1::Part::text(&self.text)];
+            let artifact = v1::Artifact { id: "text".into(), parts, ..Default::default() };
+            (v1::ArtifactChunk { artifact: Some(artifact), is_last: false }, self.starts_text)
+        });
+        self.chunk.clone().map(|chunk| (chunk, false)).into_iter().chain(text)
+    }
+}
+
 impl v1::Delivery {
     /// The output schema, whole, if it holds for this step.
     pub(crate) fn output_schema(&self) -> &str {

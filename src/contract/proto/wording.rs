@@ -41,6 +41,7 @@ pub fn details(event: &HandoffEvent) -> String {
             .map(|artifact| format!("a chunk of {}", artifact.id)),
     );
     details.extend([
+        content.text.clone(),
         content.child_id.clone(),
         content.approval_id.clone(),
         content.once_name.clone(),

@@ -59,7 +59,7 @@ impl Transition<'_> {
         // Notes and chunks stop early, and leave room for what the work cannot do without.
         let content = match self.check_history(FULL_FOR_NOTES) {
             Ok(()) => content,
-            Err(full) if content.chunk.is_some() || kept == EventContent::default() => {
+            Err(full) if content.is_streamed() || kept == EventContent::default() => {
                 return Err(full.within("notes and chunks stop at three quarters"));
             }
             Err(_) => &kept,
@@ -67,8 +67,20 @@ impl Transition<'_> {
         self.count(content.usage);
         let handoff = self.record.handoff_mut();
         handoff.fraction = content.fraction.or(handoff.fraction);
-        self.emit(HandoffState::Working, EventReason::Progress, content.clone());
+        let starts_text = !content.text.is_empty() && self.is_first_text();
+        self.emit(
+            HandoffState::Working,
+            EventReason::Progress,
+            EventContent { starts_text, ..content.clone() },
+        );
         self.check_checkpoint(&content.checkpoint_json)
+    }
+
+    /// Whether no text has come since the lease began, or since its last repair.
+    fn is_first_text(&mut self) -> bool {
+        self.record.lease_state.as_mut().is_some_and(|lease| {
+            lease.repairs_at_text.replace(lease.repairs) != Some(lease.repairs)
+        })
     }
 
     pub(super) fn check_checkpoint(&self, checkpoint: &str) -> Result<()> {

@@ -191,7 +191,7 @@ impl<'a> Transition<'a> {
         }
         let attempt = self.record.handoff().attempt;
         let pointers = self.record.content_mut();
-        if content.chunk.is_some() {
+        if content.is_streamed() {
             let earlier = pointers.chunks.filter(|chunks| chunks.attempt == attempt);
             pointers.chunks = Some(Chunks {
                 attempt,

@@ -81,7 +81,14 @@ impl Holding {
         self.identity.screen(&lease, &request).await?;
         let bytes = request.encoded_len();
         let ReportProgressRequest {
-            note, fraction, chunk, usage, checkpoint_json, request_id, ..
+            note,
+            fraction,
+            chunk,
+            usage,
+            checkpoint_json,
+            request_id,
+            text,
+            ..
         } = request;
         let content = EventContent {
             note,
@@ -89,6 +96,7 @@ impl Holding {
             chunk,
             usage,
             checkpoint_json,
+            text,
             ..EventContent::default()
         };
         let period = request.lease_period;
@@ -245,6 +253,7 @@ fn check_report(content: &EventContent, mut checks: Checks<'_>) -> Result<()> {
     checks.note("note", &content.note);
     checks.fraction("fraction", content.fraction);
     checks.checkpoint(&content.checkpoint_json);
+    checks.size("text", content.text.len(), "max_result_bytes", checks.limits.max_result_bytes);
     if let Some(chunk) = &content.chunk
         && checks.size(
             "chunk",

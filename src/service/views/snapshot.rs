@@ -19,19 +19,18 @@ impl Views {
         while seen < chunks.last && bytes <= MAX_STREAMED_BYTES {
             for event in self.events.events_after(record, seen).await? {
                 seen = event.sequence;
-                let Some(piece) =
-                    event.content().chunk.as_ref().and_then(|chunk| chunk.artifact.as_ref())
-                else {
-                    continue;
-                };
-                bytes += piece.encoded_len();
-                if bytes > MAX_STREAMED_BYTES {
-                    break;
-                }
-                let place = *places.entry(piece.id.clone()).or_insert(streamed.len());
-                match streamed.get_mut(place) {
-                    Some(artifact) => artifact.parts.extend(piece.parts.iter().cloned()),
-                    None => streamed.push(piece.clone()),
+                for (chunk, starts_anew) in event.content().pieces() {
+                    let piece = chunk.artifact.unwrap_or_default();
+                    bytes += piece.encoded_len();
+                    if bytes > MAX_STREAMED_BYTES {
+                        break;
+                    }
+                    let place = *places.entry(piece.id.clone()).or_insert(streamed.len());
+                    match streamed.get_mut(place) {
+                        Some(artifact) if starts_anew => *artifact = piece,
+                        Some(artifact) => artifact.parts.extend(piece.parts),
+                        None => streamed.push(piece),
+                    }
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::{Model, chunks, completion::Completion, endpoint::message, faults::Fault};
+use super::{Model, completion::Completion, endpoint::message, faults::Fault, streaming};
 use crate::{
     cli::work::Holding,
     contract::{
@@ -160,14 +160,11 @@ impl Conversation<'_> {
         let reading = async {
             let pass_on = |text: &str| _ = (!text.is_empty()).then(|| sender.send(text.to_owned()));
             let read = endpoint.read(reply, &mut completion, pass_on).await;
-            // An empty piece makes sure that there is a last chunk.
-            _ = (!completion.text.is_empty()).then(|| sender.send(String::new()));
             is_over.cancel();
             drop(sender);
             read
         };
-        let id = format!("reply-{}", self.replies);
-        let (read, ()) = tokio::join!(reading, chunks::stream(self.holding, &id, pieces, &is_over));
+        let (read, ()) = tokio::join!(reading, streaming::stream(self.holding, pieces, &is_over));
         self.holding.add_usage(&endpoint.model, self.model.prices.charge(completion.usage)).await;
         read.and_then(|()| completion.answer())
     }

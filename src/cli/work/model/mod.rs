@@ -1,12 +1,12 @@
 //! The model worker: a model behind an OpenAI-compatible chat endpoint does the work.
 
-mod chunks;
 mod completion;
 mod conversation;
 mod endpoint;
 mod faults;
 mod pauses;
 mod prices;
+mod streaming;
 
 use std::path::PathBuf;
 

@@ -245,12 +245,13 @@ impl Updates {
                 .and_then(|fraction| ours(serde_json::json!({ "fraction": fraction })));
             updates.push(self.status_update(status(now, message, event.time), metadata));
         }
-        if let Some(ArtifactChunk { artifact: Some(artifact), is_last }) = &content.chunk {
+        for (ArtifactChunk { artifact, is_last }, starts_anew) in content.pieces() {
+            let artifact = artifact.unwrap_or_default();
             if std::mem::replace(&mut self.attempt, event.attempt) != event.attempt {
                 self.begun.clear();
             }
-            let append = !self.begun.insert(artifact.id.clone());
-            updates.push(self.artifact_update(whole(artifact), append, *is_last));
+            let append = !self.begun.insert(artifact.id.clone()) && !starts_anew;
+            updates.push(self.artifact_update(whole(&artifact), append, is_last));
         }
         updates
     }
