@@ -56,3 +56,17 @@ CREATE INDEX outbox_by_origin ON outbox (origin, due_at);
 INSERT INTO tags (tag, handoff_id)
 SELECT h.namespace || '/e/' || COALESCE(h.root_id, h.id), h.id FROM tags t JOIN handoffs h ON h.id = t.handoff_id
 WHERE t.tag LIKE '%/d' AND t.tag = h.namespace || '/d';
+
+-- The events of a root's descendants are numbered in the order of their commits, for the stream of the
+-- tree. `root_sequence` says how many events the root itself had by then.
+ALTER TABLE events ADD COLUMN root_id TEXT COLLATE "C";
+ALTER TABLE events ADD COLUMN tree_number BIGINT;
+ALTER TABLE events ADD COLUMN root_sequence BIGINT;
+UPDATE events SET root_id = numbered.root_id, tree_number = numbered.number, root_sequence = 1
+FROM (
+    SELECT h.root_id, e.log_id, e.sequence,
+        ROW_NUMBER() OVER (PARTITION BY h.root_id ORDER BY e.log_id, e.sequence) AS number
+    FROM handoffs h JOIN events e ON e.log_id = h.id WHERE h.root_id IS NOT NULL
+) AS numbered
+WHERE events.log_id = numbered.log_id AND events.sequence = numbered.sequence;
+CREATE INDEX events_by_tree ON events (root_id, tree_number, root_sequence, log_id, sequence) WHERE root_id IS NOT NULL;

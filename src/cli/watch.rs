@@ -27,9 +27,12 @@ use crate::{
 #[derive(Args)]
 pub struct Watch {
     id: String,
-    /// Start after this sequence number
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    after: u32,
+    /// Follow its descendants too, until all have ended
+    #[arg(long)]
+    tree: bool,
+    /// Start after this sequence number, or with --tree after this cursor
+    #[arg(long, value_name = "N")]
+    after: Option<String>,
     /// Print each event as a line of ProtoJSON
     #[arg(long)]
     json: bool,
@@ -40,11 +43,47 @@ pub struct Watch {
 impl Watch {
     pub async fn run(self) -> Result<Exit> {
         let client = self.connection.client()?;
-        let request = StreamProgressRequest {
+        match self.tree {
+            true => self.follow_tree(&client).await?,
+            false => self.follow(&client).await?,
+        }
+        Ok(Exit::done_if(
+            client.wait_until_ready(&self.id).await?.state() == HandoffState::Completed,
+        ))
+    }
+
+    async fn follow_tree(&self, client: &Client) -> Result<()> {
+        let after_cursor = self.after.clone().unwrap_or_default();
+        let mut responses = pin!(client.stream_tree(StreamTreeRequest {
             handoff_id: self.id.clone(),
-            after_sequence: self.after,
-            view: 0,
-        };
+            after_cursor,
+            view: 0
+        }));
+        while let Some(response) = responses.try_next().await? {
+            if self.json {
+                print(serde_json::to_string(&dynamic(&response)?).map_err(Error::internal)?)?;
+            } else if let Some(event) = &response.event {
+                let heading = format!(
+                    "{:>7}  {}  {}  {:<11}",
+                    response.cursor,
+                    time(event.time),
+                    event.handoff_id,
+                    event.state().word()
+                );
+                print(line(&heading, event))?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn follow(&self, client: &Client) -> Result<()> {
+        let after_sequence = self
+            .after
+            .as_deref()
+            .map_or(Ok(0), str::parse)
+            .map_err(|_| Error::invalid("--after", "must be a sequence number"))?;
+        let request =
+            StreamProgressRequest { handoff_id: self.id.clone(), after_sequence, view: 0 };
         if self.json {
             let mut events = pin!(client.stream_progress(request));
             while let Some(event) = events.try_next().await? {
@@ -54,12 +93,14 @@ impl Watch {
             let heading = |e: &HandoffEvent| {
                 format!("{:>3}  {}  {:<11}", e.sequence, time(e.time), e.state().word())
             };
-            narrate(&client, request, heading).await?;
+            narrate(client, request, heading).await?;
         }
-        Ok(Exit::done_if(
-            client.wait_until_ready(&self.id).await?.state() == HandoffState::Completed,
-        ))
+        Ok(())
     }
+}
+
+fn line(heading: &str, event: &HandoffEvent) -> String {
+    printable(&format!("{heading}  {:<12}  {}", event.actor, wording::event(event)))
 }
 
 /// Prints a line for each event. On a terminal, a bar under them shows how far the work is.
@@ -84,8 +125,7 @@ pub async fn narrate(
         }
         bar.set_prefix(event.state().word());
         bar.set_message(printable(&content.note));
-        let line = format!("{}  {:<12}  {}", heading(&event), event.actor, wording::event(&event));
-        bar.suspend(|| print(printable(&line)))?;
+        bar.suspend(|| print(line(&heading(&event), &event)))?;
     }
     bar.finish_and_clear();
     Ok(())

@@ -28,10 +28,27 @@ impl Client {
         &self,
         request: StreamProgressRequest,
     ) -> impl Stream<Item = Result<HandoffEvent>> + Send + use<> {
+        self.resuming(request).map_ok(|response| response.event.unwrap_or_default())
+    }
+
+    /// The events of a handoff and its descendants, until all have ended. It resumes like
+    /// [`Self::stream_progress`].
+    pub fn stream_tree(
+        &self,
+        request: StreamTreeRequest,
+    ) -> impl Stream<Item = Result<StreamTreeResponse>> + Send + use<> {
+        self.resuming(request)
+    }
+
+    /// The messages of a stream that is opened again whenever it breaks.
+    pub(super) fn resuming<R: Resumable>(
+        &self,
+        request: R,
+    ) -> impl Stream<Item = Result<R::Response>> + Send + use<R> {
         let cursor =
             Cursor { client: self.clone(), request, open: None, was_open: false, token: None };
         stream::try_unfold(cursor, |mut cursor| async {
-            Ok(cursor.next().await?.map(|event| (event, cursor)))
+            Ok(cursor.next().await?.map(|response| (response, cursor)))
         })
     }
 
@@ -115,18 +132,46 @@ impl Client {
     }
 }
 
-struct Cursor {
+/// The request of a stream that can go on where it broke.
+pub(super) trait Resumable: Message + Clone + 'static {
+    const PATH: &str;
+    type Response: Message + Default + 'static;
+
+    /// Has the request ask for what follows a response. Says whether that was more than a keepalive.
+    fn advance(&mut self, response: &Self::Response) -> bool;
+}
+
+impl Resumable for StreamProgressRequest {
+    const PATH: &str = "/baton.v1.HandoffService/StreamProgress";
+    type Response = StreamProgressResponse;
+
+    fn advance(&mut self, response: &Self::Response) -> bool {
+        response.event.as_ref().inspect(|event| self.after_sequence = event.sequence).is_some()
+    }
+}
+
+impl Resumable for StreamTreeRequest {
+    const PATH: &str = "/baton.v1.HandoffService/StreamTree";
+    type Response = StreamTreeResponse;
+
+    fn advance(&mut self, response: &Self::Response) -> bool {
+        self.after_cursor.clone_from(&response.cursor);
+        response.event.is_some()
+    }
+}
+
+struct Cursor<R: Resumable> {
     client: Client,
-    request: StreamProgressRequest,
-    open: Option<Streaming<StreamProgressResponse>>,
+    request: R,
+    open: Option<Streaming<R::Response>>,
     /// The last try got as far as the stream.
     was_open: bool,
     /// What the token file held when the stream was opened.
     token: Option<tonic::metadata::AsciiMetadataValue>,
 }
 
-impl Cursor {
-    async fn next(&mut self) -> Result<Option<HandoffEvent>> {
+impl<R: Resumable> Cursor<R> {
+    async fn next(&mut self) -> Result<Option<R::Response>> {
         let client = self.client.clone();
         let mut retries = Retries::new(&client);
         if self.open.is_some() {
@@ -137,12 +182,11 @@ impl Cursor {
             let started = Instant::now();
             match within(2 * SILENCE, self.message()).await {
                 Ok(None) => return Ok(None),
-                Ok(Some(StreamProgressResponse { event })) => {
+                Ok(Some(response)) => {
                     retries.succeeded();
-                    if let Some(event) = event {
-                        self.request.after_sequence = event.sequence;
+                    if self.request.advance(&response) {
                         self.token = retries.token;
-                        return Ok(Some(event));
+                        return Ok(Some(response));
                     }
                 }
                 // A proxy with a shorter idle timeout than the keepalives' has cut it.
@@ -159,15 +203,11 @@ impl Cursor {
     }
 
     /// The stream is kept only while it works.
-    async fn message(&mut self) -> Result<Option<StreamProgressResponse>, Status> {
+    async fn message(&mut self) -> Result<Option<R::Response>, Status> {
         self.was_open = false;
         let mut open = match self.open.take() {
             Some(open) => open,
-            None => {
-                self.client
-                    .open_stream("/baton.v1.HandoffService/StreamProgress", self.request.clone())
-                    .await?
-            }
+            None => self.client.open_stream(R::PATH, self.request.clone()).await?,
         };
         self.was_open = true;
         let message = open.message().await?;

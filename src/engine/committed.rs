@@ -8,6 +8,7 @@ use crate::{
         lifecycle::WorkingSet,
         registry::Registry,
         routing::{Breakers, routes_of},
+        stored::Record,
     },
 };
 
@@ -30,9 +31,18 @@ pub enum Hint {
     Work(String),
     /// This handoff has a new event.
     Changed(String),
+    /// A descendant of this root has a new event.
+    Tree(String),
 }
 
 impl Committed {
+    pub fn with_new_events(&self) -> impl Iterator<Item = &Arc<Record>> {
+        self.working_set
+            .changes()
+            .filter(|(before, record)| before.is_none_or(|before| record.is_after(before)))
+            .map(|(_, record)| record)
+    }
+
     pub fn hints(&self) -> impl Iterator<Item = Hint> {
         let changed = self
             .working_set
@@ -49,8 +59,10 @@ impl Committed {
         };
         let routes =
             queued.chain(self.working_set.relieved().filter_map(routes_if_limited).flatten());
+        let trees = self.with_new_events().filter(|record| record.parent_id().is_some());
         changed
             .map(|(_, record)| Hint::Changed(record.id().to_owned()))
             .chain(routes.map(Hint::Work))
+            .chain(trees.map(|record| Hint::Tree(record.root_id().to_owned())))
     }
 }

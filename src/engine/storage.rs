@@ -55,6 +55,8 @@ pub struct EventRow {
     pub sequence: u32,
     pub request_key: Option<String>,
     pub sealed: Sealed,
+    /// For a descendant's event: its root, and how many events that had by then.
+    pub root: Option<(String, u32)>,
 }
 
 /// A queue that is not empty.

@@ -171,7 +171,7 @@ fn write_set<'a>(
     keyring: &Keyring,
 ) -> WriteSet<'a> {
     let (mut events, mut messages) = (Vec::new(), Vec::new());
-    for Appended { event, mut sealed, request_key } in appended {
+    for Appended { event, mut sealed, request_key, root } in appended {
         if let Some(record) = working_set.get(&event.handoff_id) {
             messages.extend(outbox::webhooks(&event, record, env.registry));
         }
@@ -183,6 +183,7 @@ fn write_set<'a>(
             sequence: event.sequence,
             request_key,
             sealed,
+            root,
         });
     }
     messages

@@ -49,6 +49,7 @@ pub struct EngineHost {
     pub(super) messages_posted: Arc<Notify>,
     pub(super) observer: Arc<Observer>,
     pub(super) registry: Arc<LiveRegistry>,
+    pub(super) trees: Watchers,
     pub(super) watchers: Watchers,
 }
 
@@ -144,6 +145,7 @@ impl Host for Arc<EngineHost> {
         self.breakers.send_replace(committed.breakers.clone());
         let changed = || working_set.changes().map(|(_, record)| record);
         self.watchers.publish(changed());
+        self.trees.nudge(committed.with_new_events().map(|record| record.root_id()));
         if let Some(due_at_ms) = changed().filter_map(|record| record.due_at_ms()).min() {
             self.health.expect_timer(due_at_ms);
         }

@@ -35,6 +35,7 @@ pub struct Peers {
     pub(super) presence: Arc<Presence>,
     pub(super) registry: Arc<LiveRegistry>,
     pub(super) store: Arc<Store>,
+    pub(super) trees: Watchers,
     pub(super) watchers: Watchers,
 }
 
@@ -58,6 +59,7 @@ impl Peers {
             sleep(POLL).await;
             _ = self.look_for_work(self.presence.waiting()).await;
             _ = self.look_for_changes(self.watchers.watched()).await;
+            self.trees.nudge_all();
         }
     }
 
@@ -98,7 +100,11 @@ impl Peers {
             match hint {
                 Hint::Registry => self.registry.catch_up().await?,
                 Hint::Work(route) => self.engine.enqueue(Job::Wake(route)),
-                Hint::Changed(id) => changed.extend(self.watchers.has(&id).then_some(id)),
+                Hint::Tree(id) => self.trees.nudge([id.as_str()]),
+                Hint::Changed(id) => {
+                    self.trees.nudge([id.as_str()]);
+                    changed.extend(self.watchers.has(&id).then_some(id));
+                }
             }
         }
         self.publish_stored(changed).await

@@ -42,6 +42,18 @@ impl Watchers {
         }
     }
 
+    /// Wakes those who wait with [`Watch::nudged`], and read for themselves what is new.
+    pub fn nudge<'a>(&self, ids: impl IntoIterator<Item = &'a str>) {
+        let channels = self.lock();
+        ids.into_iter()
+            .filter_map(|id| channels.get(id))
+            .for_each(|channel| channel.send_modify(|_| ()));
+    }
+
+    pub fn nudge_all(&self) {
+        self.lock().values().for_each(|channel| channel.send_modify(|_| ()));
+    }
+
     pub fn has(&self, id: &str) -> bool {
         self.lock().contains_key(id)
     }
@@ -85,6 +97,12 @@ impl Drop for Watch {
 }
 
 impl Watch {
+    /// Waits for a nudge, unless one has come since the last wait.
+    pub async fn nudged(&mut self) {
+        // The channel lives as long as this watch does.
+        _ = self.latest.changed().await;
+    }
+
     /// Waits for an end or a question that comes after the event `known`.
     pub async fn id_when_ready(&mut self, known: u32) -> String {
         let is_ready = |latest: &Option<Arc<Record>>| {

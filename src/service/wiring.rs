@@ -88,7 +88,8 @@ pub async fn assemble(
     let (limits, keyring) = (Arc::new(limits), Arc::new(keyring));
     let destinations = Arc::<[Destination]>::from(destinations);
     let (draining, closing) = (CancellationToken::new(), CancellationToken::new());
-    let (tasks, watchers) = (TaskTracker::new(), Watchers::default());
+    // `watchers` are by handoff, and `trees` by root.
+    let (tasks, watchers, trees) = (TaskTracker::new(), Watchers::default(), Watchers::default());
     let (metrics, presence) = (Arc::new(Metrics::default()), Arc::new(Presence::default()));
     let (key_sets, messages_posted) = (Arc::new(KeySets::default()), Arc::new(Notify::new()));
     let (latest, breakers) = (watch::Sender::default(), watch::Sender::default());
@@ -106,7 +107,7 @@ pub async fn assemble(
     let observer = wire!(Observer: health, metrics, tracer);
     let (engine, inbox) = EngineHandle::new(breakers.subscribe());
     let host = wire!(EngineHost: breakers, clock, entropy, events, health, hints, keyring, limits,
-        messages_posted, observer, registry, watchers);
+        messages_posted, observer, registry, trees, watchers);
 
     let records = wire!(Records: checker, engine, limits, store, waits, watchers);
     let identity = wire!(Identity: checker, clock, key_sets, keyring, records, registry, store);
@@ -119,7 +120,7 @@ pub async fn assemble(
         holding: wire!(Holding: checker, clock, engine, events, identity, keyring, limits, records,
             registry, store, views),
         queries: wire!(Queries: admission, checker, draining, events, keyring, limits, records,
-            registry, store, views, waits, watchers),
+            registry, store, trees, views, waits, watchers),
         approvals: wire!(Approvals: checker, limits, records, views),
         administration: wire!(Administration: checker, clock, destinations, engine, entropy, keyring,
             limits, presence, records, registry, store),
@@ -138,7 +139,7 @@ pub async fn assemble(
         engine: EngineLoop { host, inbox, metrics, closing: closing.clone() },
         sweeper: wire!(Sweeper: clock, draining, engine, events, health, limits, registry, store),
         rerouting: wire!(Rerouting: draining, engine, registry, store),
-        peers: wire!(Peers: closing, engine, entropy, hints, presence, registry, store, watchers),
+        peers: wire!(Peers: closing, engine, entropy, hints, presence, registry, store, trees, watchers),
         draining,
         closing,
         tasks,

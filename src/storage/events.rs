@@ -1,6 +1,6 @@
 //! The logs. An event also remembers the request that caused it, which makes repeats safe.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
 
@@ -15,9 +15,18 @@ use crate::{
 };
 
 const EVENTS: Table = Table {
-    target: "events (log_id, sequence, request_key, link, content, signature)",
+    target: "events (log_id, sequence, request_key, link, content, signature, root_id, tree_number, root_sequence)",
     on_conflict: "",
 };
+
+/// Where an event of a descendant stands in its tree.
+pub struct TreeEvent {
+    pub number: i64,
+    /// How many events the root had by then.
+    pub root_sequence: u32,
+    pub handoff_id: String,
+    pub sequence: u32,
+}
 
 fn sealed(rows: &[Row]) -> StorageResult<Vec<Sealed>> {
     let read = |row: &Row| {
@@ -38,17 +47,61 @@ fn erased(request_key: &str) -> String {
 
 impl Session {
     pub async fn append(&mut self, events: Vec<EventRow>) -> StorageResult<()> {
-        let row = |EventRow { log_id, sequence, request_key, sealed }| {
+        let roots = events.iter().filter_map(|event| Some(event.root.clone()?.0)).collect();
+        let mut numbers = self.last_tree_numbers(roots).await?;
+        let row = |EventRow { log_id, sequence, request_key, sealed, root }| {
+            let (root_id, root_sequence) = root.unzip();
+            let number = root_id.as_ref().and_then(|id| numbers.get_mut(id)).map(|last| {
+                *last += 1;
+                *last
+            });
             params![
                 log_id,
                 sequence,
                 request_key,
                 sealed.link,
                 sealed.content,
-                sealed.signature.map(|signature| signature.encode_to_vec())
+                sealed.signature.map(|signature| signature.encode_to_vec()),
+                root_id,
+                number,
+                root_sequence.map(i64::from),
             ]
         };
         self.insert(&EVENTS, events.into_iter().map(row).collect()).await
+    }
+
+    /// The lock on a tree makes its numbers rise in the order of the commits.
+    async fn last_tree_numbers(
+        &mut self,
+        roots: BTreeSet<String>,
+    ) -> StorageResult<BTreeMap<String, i64>> {
+        if roots.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let sql = "SELECT value, COALESCE((SELECT tree_number FROM events WHERE root_id = value AND root_id IS NOT NULL
+            ORDER BY tree_number DESC LIMIT 1), 0) FROM EACH ?";
+        let rows = self.query(sql, params![Vec::from_iter(roots)]).await?;
+        rows.iter().map(|row| Ok((row.get(0)?, row.get(1)?))).collect()
+    }
+
+    /// The next events of a root's descendants.
+    pub async fn tree_events(
+        &mut self,
+        root_id: &str,
+        after: i64,
+        limit: usize,
+    ) -> StorageResult<Vec<TreeEvent>> {
+        let sql = "SELECT tree_number, root_sequence, log_id, sequence FROM events
+            WHERE root_id = ? AND root_id IS NOT NULL AND tree_number > ? ORDER BY tree_number LIMIT ?";
+        let read = |row: &Row| {
+            Ok(TreeEvent {
+                number: row.get(0)?,
+                root_sequence: row.count(1)?,
+                handoff_id: row.get(2)?,
+                sequence: row.count(3)?,
+            })
+        };
+        self.query(sql, params![root_id, after, limit]).await?.iter().map(read).collect()
     }
 
     /// The log and sequence number of the event that each request made, by request key.

@@ -23,6 +23,7 @@ mod transaction;
 use std::path::Path;
 
 pub use self::{
+    events::TreeEvent,
     list::{Filter, Tag},
     postgres::{Postgres, PostgresOptions},
     rollups::{PERIODS, start_of},

@@ -39,6 +39,7 @@ fn table(
         ("SendHandoff", "", and(json!({ "envelope": envelope(json!({})) }), held.clone()), HOLDERS),
         ("GetStatus", "", named.clone(), READS),
         ("StreamProgress", "", named.clone(), READS),
+        ("StreamTree", "", named.clone(), READS),
         ("WaitForHandoffs", "", json!({ "handoffIds": [id] }), READS),
         ("ListHandoffs", "", json!({}), "++-+++!-++"),
         ("ListHandoffs", "", json!({ "parentId": id }), READS),

@@ -44,6 +44,8 @@ pub struct Appended {
     pub event: Arc<HandoffEvent>,
     pub sealed: Sealed,
     pub request_key: Option<String>,
+    /// For a descendant's event: its root, and how many events that had by then.
+    pub root: Option<(String, u32)>,
 }
 
 /// What a command led to.
@@ -314,6 +316,8 @@ impl WorkingSet {
             events,
             effects: Effects { claim, throttle, once, spent, consumed, follow_ups, passes_down, .. },
         } = change;
+        let root = record.family().ancestors.first().and_then(|id| self.get(id));
+        let root = root.map(|root| (root.id().to_owned(), root.handoff().last_sequence));
         for mut event in events {
             let sealed = audit::seal(&mut event, &mut record.chain_head, self.random.random());
             record.event_bytes += sealed.len() as u64;
@@ -321,6 +325,7 @@ impl WorkingSet {
                 event: Arc::new(event),
                 sealed,
                 request_key: request_key.take(),
+                root: root.clone(),
             });
         }
         self.claimed.extend(claim);

@@ -158,7 +158,7 @@ fn as_written(field: &str) -> Option<String> {
     let name = match field {
         "request_id" => "Idempotency-Key",
         "lease_token" => "Baton-Lease",
-        "after_sequence" => "Last-Event-ID",
+        "after_sequence" | "after_cursor" => "Last-Event-ID",
         "acknowledgment.reject.message" => "message",
         _ => return None,
     };

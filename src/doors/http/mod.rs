@@ -3,6 +3,7 @@
 mod call;
 mod openapi;
 mod routes;
+mod streams;
 
 mod receiver;
 mod sender;

@@ -13,7 +13,7 @@ use super::{
     call::{Call, through},
     openapi::Route,
     openapi::{document, message, named, object},
-    receiver, sender,
+    receiver, sender, streams,
 };
 use crate::{
     contract::{error::Result, proto::v1::*},
@@ -70,11 +70,17 @@ fn for_senders() -> Vec<Route> {
             .summary("Read a handoff, and wait for its end or a question.")
             .takes(&["wait"])
             .answers(200, "The handoff as it stands.", in_json(named("Status"))),
-        Route::get("/v1/handoff/{id}/events", "events", through(sender::events))
+        Route::get("/v1/handoff/{id}/events", "events", through(streams::events))
             .summary("Follow a handoff's events up to its end.")
             .parameter("header", "Last-Event-ID", "integer", "The last id that was seen.")
             .answers(200, "Each event's id is its sequence number, and its data is a HandoffEvent as packets write it.", Some(("text/event-stream", json!({ "type": "string" }))))
             .answers(204, "The handoff has ended, and nothing follows that id.", None),
+        Route::get("/v1/handoff/{id}/tree", "tree", through(streams::tree))
+            .summary("Follow the events of a handoff and its descendants, until all have ended.")
+            .parameter("header", "Last-Event-ID", "string", "The last id that was seen.")
+            .parameter("query", "after", "string", "The same, for a first connection.")
+            .answers(200, "Each event's id is a cursor, and its data is a HandoffEvent with the `parent_id` of its handoff.", Some(("text/event-stream", json!({ "type": "string" }))))
+            .answers(204, "The tree has ended, and nothing follows that id.", None),
         Route::post("/v1/handoff/{id}/input", "input", through(sender::input))
             .summary("Answer a question, or take the draft.")
             .takes(&["key"])

@@ -1,12 +1,10 @@
 //! The routes that a sender calls.
 
-use std::convert::Infallible;
-
 use axum::{
     http::{StatusCode, header},
-    response::{IntoResponse, Response, Sse, sse::Event},
+    response::Response,
 };
-use futures_util::{StreamExt, future::ready};
+use futures_util::StreamExt;
 
 use super::call::{Call, period};
 use crate::{
@@ -98,37 +96,6 @@ impl Call {
 pub async fn status(call: Call) -> Result<Response> {
     let [wait] = call.parameters(["wait"])?;
     ok(&json_views::status(&call.handoff(period("wait", wait)?).await?)?)
-}
-
-pub async fn events(call: Call) -> Result<Response> {
-    call.parameters([])?;
-    let after_sequence = match call.header("Last-Event-ID")?.as_str() {
-        "" => 0,
-        last => {
-            last.parse().map_err(|_| Error::invalid("Last-Event-ID", "must be an event's id"))?
-        }
-    };
-    let is_final = call.handoff(None).await?.is_final;
-    let request =
-        StreamProgressRequest { handoff_id: call.id, after_sequence, ..Default::default() };
-    let mut stream =
-        Box::pin(call.services.queries.stream_progress(&call.caller, request).await?.peekable());
-    // This is what tells a browser not to connect again.
-    if is_final && stream.as_mut().peek().await.is_none() {
-        return Ok(StatusCode::NO_CONTENT.into_response());
-    }
-    let frame = |response: Result<StreamProgressResponse>| match response?.event {
-        Some(event) => Ok(Event::default()
-            .id(event.sequence.to_string())
-            .data(packet::write_message(&event)?.to_string())),
-        None => Ok::<_, Error>(Event::default().comment("")),
-    };
-    // A stream that fails just ends. The client comes back with its last id, and hears the cause then.
-    let frames = stream
-        .map(frame)
-        .take_while(|frame| ready(frame.is_ok()))
-        .map(|frame| Ok::<_, Infallible>(frame.unwrap_or_default()));
-    Ok(([("x-accel-buffering", "no")], Sse::new(frames)).into_response())
 }
 
 pub async fn input(mut call: Call) -> Result<Response> {

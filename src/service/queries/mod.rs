@@ -3,6 +3,7 @@
 mod inspecting;
 mod streaming;
 mod tasks;
+mod tree;
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -50,6 +51,7 @@ pub struct Queries {
     pub(super) records: Arc<Records>,
     pub(super) registry: Arc<LiveRegistry>,
     pub(super) store: Arc<Store>,
+    pub(super) trees: Watchers,
     pub(super) views: Arc<Views>,
     pub(super) waits: Arc<Waits>,
     pub(super) watchers: Watchers,

@@ -264,7 +264,13 @@ pub(super) async fn record(
     let mut sealed = audit::seal(&mut event, &mut head, rand::random());
     sealed.signature = Some(key.sign(&audit::statement(&sealed.link)));
     Ok(session
-        .append(vec![EventRow { log_id, sequence, request_key: act.request_key.clone(), sealed }])
+        .append(vec![EventRow {
+            log_id,
+            sequence,
+            request_key: act.request_key.clone(),
+            sealed,
+            root: None,
+        }])
         .await?)
 }
 

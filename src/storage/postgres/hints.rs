@@ -27,6 +27,7 @@ impl Postgres {
                 Hint::Registry => "\nr".to_owned(),
                 Hint::Work(route) => format!("\nw{route}"),
                 Hint::Changed(id) => format!("\nc{id}"),
+                Hint::Tree(id) => format!("\nt{id}"),
             };
             match payloads.last_mut().filter(|payload| payload.len() < PAYLOAD_BYTES) {
                 Some(payload) => *payload += &word,
@@ -69,6 +70,7 @@ impl HintListener {
             ("r", _) => Some(Hint::Registry),
             ("w", route) => Some(Hint::Work(route.to_owned())),
             ("c", id) => Some(Hint::Changed(id.to_owned())),
+            ("t", id) => Some(Hint::Tree(id.to_owned())),
             _ => None,
         };
         Some((from, words.filter_map(read).collect()))
