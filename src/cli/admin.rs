@@ -6,7 +6,12 @@ use super::{
     connection::Connection,
     output::{print, print_list, time},
 };
-use crate::contract::{error::Result, proto::v1::*};
+use crate::contract::{
+    error::Result,
+    limits::millis,
+    period::Period,
+    proto::{time::duration, v1::*},
+};
 
 /// Calls a list RPC until its last page, and gives one response with all the `$items`.
 macro_rules! all_pages {
@@ -36,6 +41,14 @@ pub struct Tokens {
 enum TokenCommand {
     /// Make another token for an agent, and print it
     Add { agent: String },
+    /// Make a token with which a web page follows one handoff's tree, and print it
+    Watch {
+        /// The handoff
+        id: String,
+        /// How long it works [default: 15m]
+        #[arg(long, value_name = "TIME")]
+        lifetime: Option<Period>,
+    },
     /// List tokens, without their secrets
     List {
         /// Only this agent's
@@ -61,6 +74,15 @@ impl Tokens {
                     .await?
                     .secret,
             ),
+            TokenCommand::Watch { id, lifetime } => {
+                let lifetime = lifetime.map(|period| duration(millis(period)));
+                print(
+                    client
+                        .create_watch_token(CreateWatchTokenRequest { handoff_id: id, lifetime })
+                        .await?
+                        .token,
+                )
+            }
             TokenCommand::List { agent, json } => {
                 let request =
                     ListTokensRequest { agent: agent.unwrap_or_default(), ..Default::default() };

@@ -58,7 +58,7 @@ enum Command {
     Role(agents::Roles),
     /// Set up namespaces, roles, agents and schemas from a TOML file; safe to repeat
     Apply(apply::Apply),
-    /// Make, list and revoke agents' tokens
+    /// Make, list and revoke agents' tokens, and make watch tokens
     Token(admin::Tokens),
     /// Print the secret that signs the webhooks of what the caller sends
     WebhookSecret(admin::WebhookSecret),

@@ -93,6 +93,8 @@ limits! {
     retention: Period = seconds(30 * 24 * 3600), "BATON_RETENTION";
     /// How long one call may wait
     max_wait: Period = seconds(60), "BATON_MAX_WAIT";
+    /// How long a watch token may work
+    max_watch_lifetime: Period = seconds(3600), "BATON_MAX_WATCH_LIFETIME";
     /// How long a handoff without a deadline may take
     default_timeout: Period = seconds(24 * 3600), "BATON_DEFAULT_TIMEOUT";
     /// How long a lease lasts, unless its receiver asks otherwise
@@ -142,6 +144,7 @@ impl Limits {
             ("--max-throttle", self.max_throttle),
             ("--retention", self.retention),
             ("--max-wait", self.max_wait),
+            ("--max-watch-lifetime", self.max_watch_lifetime),
             ("--read-timeout", self.read_timeout),
             ("--default-timeout", self.default_timeout),
             ("--default-lease", self.default_lease),

@@ -133,6 +133,7 @@ impl Server {
             grpc_port: address.port(),
             grpc_url: options.grpc_url.clone(),
             names: options.allow_host.clone(),
+            origins: options.allow_origin.clone(),
         });
         // A gRPC client is asked to leave at that age, so it is the one that closes.
         let idle = *options.max_connection_age + *options.limits.read_timeout;

@@ -46,6 +46,9 @@ pub struct Options {
     /// A name that the HTTP port is reached under, besides localhost and IP addresses; may be repeated
     #[arg(long, env = "BATON_ALLOW_HOST", value_name = "NAME", value_delimiter = ',')]
     pub allow_host: Vec<String>,
+    /// An origin, like https://app.example.com, whose pages may use watch tokens; may be repeated
+    #[arg(long, env = "BATON_ALLOW_ORIGIN", value_name = "ORIGIN", value_delimiter = ',', value_parser = origin)]
+    pub allow_origin: Vec<String>,
     /// The gRPC address on A2A cards [default: the name that a card is fetched under, and gRPC's port]
     #[arg(long, env = "BATON_GRPC_URL", value_name = "URL")]
     pub grpc_url: Option<String>,
@@ -99,6 +102,7 @@ impl Options {
             trust_sidecar: false,
             anonymous: None,
             allow_host: Vec::new(),
+            allow_origin: Vec::new(),
             grpc_url: None,
             webhook_allow: Vec::new(),
             max_connection_age: CONNECTION_AGE,
@@ -110,4 +114,13 @@ impl Options {
             limits: Limits::default(),
         }
     }
+}
+
+/// As browsers write it in the header `Origin`.
+fn origin(text: &str) -> Result<String, &'static str> {
+    let url = url::Url::parse(text.trim()).ok().filter(|url| {
+        ["http", "https"].contains(&url.scheme()) && url.path() == "/" && !text.contains('*')
+    });
+    url.map(|url| url.origin().ascii_serialization())
+        .ok_or("expected an origin like https://app.example.com, with no path or wildcard")
 }

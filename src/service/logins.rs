@@ -1,4 +1,5 @@
-//! Logins to the console. Only its end is stored, so every replica honours one.
+//! What browsers hold in place of a credential: logins to the console, and watch tokens. Only a
+//! login's end is stored, so every replica honours them.
 
 use std::sync::Arc;
 
@@ -12,30 +13,44 @@ use super::{
 };
 use crate::{
     contract::{
+        envelope::Checks,
         error::{Error, Result},
-        proto::v1::{CreateConsoleLinkRequest, CreateConsoleLinkResponse},
+        limits::{Limits, millis},
+        proto::{
+            time::{duration_ms, timestamp},
+            v1::{
+                CreateConsoleLinkRequest, CreateConsoleLinkResponse, CreateWatchTokenRequest,
+                CreateWatchTokenResponse,
+            },
+        },
     },
     domain::{
         audit,
-        auth::{Caller, Keyring},
+        auth::{Caller, Keyring, Proof},
         stored::Pass,
     },
+    service::{records::Records, requests::handoff_id},
     storage::Store,
 };
 
 const LINK_MS: i64 = 5 * 60_000;
 const LOGIN_MS: i64 = 12 * 3_600_000;
+const WATCH_MS: i64 = 15 * 60_000;
+/// It lets secret scanners find a leaked token.
+const WATCH_PREFIX: &str = "bw_";
 
 pub struct Logins {
     pub(super) clock: Clock,
     pub(super) entropy: Arc<dyn Entropy>,
     pub(super) http_port: u16,
     pub(super) keyring: Arc<Keyring>,
+    pub(super) limits: Arc<Limits>,
+    pub(super) records: Arc<Records>,
     pub(super) registry: Arc<LiveRegistry>,
     pub(super) store: Arc<Store>,
 }
 
-serves!(logins: create_console_link);
+serves!(logins: create_console_link, create_watch_token);
 
 impl Logins {
     pub async fn create_console_link(
@@ -49,6 +64,43 @@ impl Logins {
             http_port: self.http_port.into(),
             path: format!("/console/login?link={link}"),
         })
+    }
+
+    pub async fn create_watch_token(
+        &self,
+        caller: &Arc<Caller>,
+        request: CreateWatchTokenRequest,
+    ) -> Result<CreateWatchTokenResponse> {
+        let (mut checks, maximum) = (Checks::new(&self.limits), self.limits.max_watch_lifetime);
+        checks.period("lifetime", request.lifetime);
+        checks.finish()?;
+        let lifetime_ms = request.lifetime.map_or(WATCH_MS.min(millis(maximum)), duration_ms);
+        if lifetime_ms > millis(maximum) {
+            return Err(Error::limit("lifetime", "max_watch_lifetime", maximum));
+        }
+        let record =
+            self.records.visible(caller, &handoff_id("handoff_id", &request.handoff_id)?).await?;
+        caller.require_sender(&record, self.records.parent_of(&record).await?.as_deref())?;
+        let ends_at_ms =
+            if let Proof::Jwt(ends_at_ms) = caller.proof { ends_at_ms } else { i64::MAX };
+        let expires_at_ms = ends_at_ms.min(self.clock.now_ms() + lifetime_ms);
+        let pass = Pass {
+            watched_id: record.id().to_owned(),
+            ..Pass::of(caller, expires_at_ms, String::new())?
+        };
+        Ok(CreateWatchTokenResponse {
+            token: format!("{WATCH_PREFIX}{}", pass.sign(&self.keyring)),
+            expire_time: Some(timestamp(expires_at_ms)),
+        })
+    }
+
+    /// Only a door's routes that a watch token serves may ask this.
+    pub async fn watcher(&self, token: &str) -> Result<Arc<Caller>> {
+        let refusal = || Error::unauthenticated("the watch token is unknown, or has expired");
+        let pass =
+            token.strip_prefix(WATCH_PREFIX).and_then(|text| Pass::verify(text, &self.keyring));
+        let pass = pass.filter(|pass| !pass.watched_id.is_empty()).ok_or_else(refusal)?;
+        self.bearer_of(pass).await.ok_or_else(refusal)
     }
 
     /// The pass for a browser's cookie.
@@ -80,7 +132,7 @@ impl Logins {
     pub async fn resume_login(&self, cookie: &str) -> Result<Arc<Caller>> {
         let ended = || Error::unauthenticated("your login has ended");
         let pass = Pass::verify(cookie, &self.keyring)
-            .filter(|pass| pass.link_id.is_empty())
+            .filter(|pass| pass.link_id.is_empty() && pass.watched_id.is_empty())
             .ok_or_else(ended)?;
         let caller = self.bearer_of(pass.clone()).await.ok_or_else(ended)?;
         let key = self.logout(&caller, &pass)?.request_key;

@@ -48,8 +48,10 @@ pub struct Permit {
 
 impl Owner {
     /// A lease's token and an administrator that acts as the agent share with the agent.
+    /// Those who watch its handoffs share apart, so that they cannot take its room.
     pub fn of(caller: &Caller) -> Self {
-        Self([caller.namespace.as_str(), &caller.name].join("/").into())
+        let watchers = if caller.watching.is_some() { "/watchers" } else { "" };
+        Self([&caller.namespace, "/", &caller.name, watchers].concat().into())
     }
 
     pub fn stranger(address: impl ToString) -> Self {

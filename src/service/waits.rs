@@ -60,13 +60,13 @@ impl Waits {
         loop {
             registry.mark_unchanged();
             self.registry.check_standing(caller)?;
-            // A JWT ends by itself, with no change to wait for.
-            let is_jwt = matches!(caller.proof, Proof::Jwt(_));
+            // These end by themselves, with no change to wait for.
+            let expires = matches!(caller.proof, Proof::Jwt(_)) || caller.watching.is_some();
             tokio::select! {
                 biased;
                 () = self.draining.cancelled() => return Ok(()),
                 _ = registry.changed() => {}
-                () = async { tokio::time::sleep(Duration::from_secs(1)).await }, if is_jwt => {}
+                () = async { tokio::time::sleep(Duration::from_secs(1)).await }, if expires => {}
             }
         }
     }

@@ -113,7 +113,7 @@ pub async fn assemble(
     let identity = wire!(Identity: checker, clock, key_sets, keyring, records, registry, store);
     let views = wire!(Views: checker, events, identity, keyring, limits, registry, store);
     let services = Services {
-        logins: wire!(Logins: clock, entropy, http_port, keyring, registry, store),
+        logins: wire!(Logins: clock, entropy, http_port, keyring, limits, records, registry, store),
         sending: wire!(Sending: admission, checker, destinations, engine, entropy, events, identity,
             limits, records, registry, store, views, waits, watchers),
         receiving: wire!(Receiving: admission, checker, engine, limits, presence, records, views, waits),

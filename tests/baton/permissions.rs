@@ -50,6 +50,7 @@ fn table(
             "+-x-??!?-+",
         ),
         ("CancelHandoff", "", named.clone(), SENDERS),
+        ("CreateWatchToken", "", named.clone(), SENDERS),
         ("RedriveHandoff", "fails", named.clone(), "+-x-??!?-+"),
         ("ReceiveHandoff", "queued", named.clone(), "x+-x??!-x-"),
         (

@@ -29,6 +29,14 @@ pub struct Caller {
     /// As it was when the call began. The operator has none, and needs none.
     pub role: Arc<Role>,
     pub proof: Proof,
+    /// Set if this is not the agent itself, but someone with a watch token that it made.
+    pub watching: Option<Watching>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Watching {
+    pub handoff_id: String,
+    pub expires_at_ms: i64,
 }
 
 /// How a caller proved who it is. Tokens are kept as hashes.
@@ -55,6 +63,7 @@ impl Caller {
             administrator: None,
             role: Arc::default(),
             proof,
+            watching: None,
         }
     }
 
@@ -125,6 +134,8 @@ impl Caller {
             Proof::Lease(_) | Proof::Anonymous => true,
             Proof::System => return Ok(()),
         };
+        let is_valid =
+            is_valid && self.watching.as_ref().is_none_or(|it| now_ms < it.expires_at_ms);
         let role = self.current_role(registry).ok().filter(|_| is_valid);
         let role =
             role.ok_or_else(|| Error::unauthenticated("the token was revoked, or has expired"))?;

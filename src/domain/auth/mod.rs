@@ -10,7 +10,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 
 pub use self::{
-    caller::{Caller, OPERATOR, Proof},
+    caller::{Caller, OPERATOR, Proof, Watching},
     keyring::{Key, Keyring, KeyringFile},
     lease::LeaseId,
 };

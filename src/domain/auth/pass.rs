@@ -5,7 +5,7 @@ use aws_lc_rs::hmac;
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use prost::Message;
 
-use super::{Caller, Keyring, Proof};
+use super::{Caller, Keyring, Proof, Watching};
 use crate::{
     contract::error::{Error, Result},
     domain::stored::{Pass, pass},
@@ -19,7 +19,7 @@ impl Pass {
             Proof::Jwt(expires_at_ms) => pass::Proof::JwtExpiresAtMs(expires_at_ms),
             Proof::Spiffe(id) => pass::Proof::SpiffeId(id),
             Proof::Lease(_) | Proof::Anonymous | Proof::System => {
-                return Err(Error::denied("a login needs an agent's own token"));
+                return Err(Error::denied("a login or a watch token needs an agent's own token"));
             }
         };
         let Caller { namespace, name, administrator, .. } = caller.clone();
@@ -31,6 +31,7 @@ impl Pass {
             expires_at_ms,
             link_id,
             nonce: 0,
+            watched_id: String::new(),
         })
     }
 
@@ -42,8 +43,10 @@ impl Pass {
             pass::Proof::JwtExpiresAtMs(expires_at_ms) => Proof::Jwt(expires_at_ms),
             pass::Proof::SpiffeId(id) => Proof::Spiffe(id),
         };
+        let watching = Watching { handoff_id: self.watched_id, expires_at_ms: self.expires_at_ms };
         Some(Caller {
             administrator: self.administrator,
+            watching: Some(watching).filter(|it| !it.handoff_id.is_empty()),
             ..Caller::new(&self.namespace, &self.name, proof)
         })
     }

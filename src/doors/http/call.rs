@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use super::watchers;
 use axum::{
     extract::{Request, State},
     http::HeaderMap,
@@ -64,7 +65,18 @@ impl Door {
         answer: fn(Call) -> Answer,
     ) -> Result<Response> {
         let (head, body) = request.into_parts();
-        let (services, caller) = (self.services.clone(), self.caller(&head).await?);
+        let services = self.services.clone();
+        let caller = match watchers::token_in(&head) {
+            Some(token) => services.logins.watcher(&token).await?,
+            None => self.caller(&head).await?,
+        };
+        if caller
+            .watching
+            .as_ref()
+            .is_some_and(|it| !id.is_empty() && !it.handoff_id.eq_ignore_ascii_case(&id))
+        {
+            return Err(Error::denied("the watch token is for another handoff"));
+        }
         let is_new_work = head.uri.path() == "/v1/handoff";
         self.with_body(
             Some(&caller.clone()),

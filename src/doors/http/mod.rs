@@ -4,6 +4,7 @@ mod call;
 mod openapi;
 mod routes;
 mod streams;
+mod watchers;
 
 mod receiver;
 mod sender;
@@ -83,10 +84,14 @@ pub async fn serve(
 
 async fn check_site(State(door): State<Door>, request: Request, next: Next) -> Response {
     let (head, body) = request.into_parts();
-    match door.site.check(&head) {
-        Ok(()) => next.run(Request::from_parts(head, body)).await,
-        Err(error) => http_errors::response(error, "", None),
-    }
+    let admitted = match watchers::token_in(&head) {
+        Some(_) => watchers::admit(&door.site, Request::from_parts(head, body), next).await,
+        None => match door.site.check(&head) {
+            Ok(()) => Ok(next.run(Request::from_parts(head, body)).await),
+            Err(error) => Err(error),
+        },
+    };
+    admitted.unwrap_or_else(|error| http_errors::response(error, "", None))
 }
 
 async fn count(State(door): State<Door>, request: Request, next: Next) -> Response {

@@ -79,8 +79,13 @@ fn for_senders() -> Vec<Route> {
             .summary("Follow the events of a handoff and its descendants, until all have ended.")
             .parameter("header", "Last-Event-ID", "string", "The last id that was seen.")
             .parameter("query", "after", "string", "The same, for a first connection.")
+            .parameter("query", "token", "string", "A watch token, in place of the bearer token.")
             .answers(200, "Each event's id is a cursor, and its data is a HandoffEvent with the `parent_id` of its handoff.", Some(("text/event-stream", json!({ "type": "string" }))))
             .answers(204, "The tree has ended, and nothing follows that id.", None),
+        Route::post("/v1/handoff/{id}/watch-token", "watch_token", through(sender::watch_token))
+            .summary("Make a token with which a web page follows the tree.")
+            .body(JSON, message::<CreateWatchTokenRequest>())
+            .answers(200, "The token.", in_json(message::<CreateWatchTokenResponse>())),
         Route::post("/v1/handoff/{id}/input", "input", through(sender::input))
             .summary("Answer a question, or take the draft.")
             .takes(&["key"])

@@ -4,7 +4,6 @@ use axum::{
     http::{StatusCode, header},
     response::Response,
 };
-use futures_util::StreamExt;
 
 use super::call::{Call, period};
 use crate::{
@@ -96,6 +95,13 @@ impl Call {
 pub async fn status(call: Call) -> Result<Response> {
     let [wait] = call.parameters(["wait"])?;
     ok(&json_views::status(&call.handoff(period("wait", wait)?).await?)?)
+}
+
+pub async fn watch_token(mut call: Call) -> Result<Response> {
+    let request = CreateWatchTokenRequest { handoff_id: call.id.clone(), ..call.request(|_| ())? };
+    ok(&packet::write_message(
+        &call.services.logins.create_watch_token(&call.caller, request).await?,
+    )?)
 }
 
 pub async fn input(mut call: Call) -> Result<Response> {

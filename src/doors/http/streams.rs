@@ -37,7 +37,7 @@ pub async fn events(call: Call) -> Result<Response> {
 }
 
 pub async fn tree(call: Call) -> Result<Response> {
-    let [after] = call.parameters(["after"])?;
+    let [after, _] = call.parameters(["after", "token"])?;
     // A browser that connects again has the first URL, and says in the header how far it has come.
     let after_cursor = Some(call.header("Last-Event-ID")?)
         .filter(|last| !last.is_empty())

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use http::HeaderValue;
 use http::{header, request::Parts, uri::Authority};
 
 use crate::contract::{
@@ -16,6 +17,8 @@ pub struct Site {
     pub grpc_url: Option<String>,
     /// Besides localhost and IP addresses.
     pub names: Vec<String>,
+    /// Those whose pages may use watch tokens.
+    pub origins: Vec<String>,
 }
 
 /// The host and port that a request was made to.
@@ -31,24 +34,53 @@ pub fn authority(head: &Parts) -> Option<Authority> {
 impl Site {
     /// Keeps out other sites' pages, and names that have been pointed at this machine to let them in.
     pub fn check(&self, head: &Parts) -> Result<()> {
+        self.check_host(head).and_then(|authority| self.check_origin(head, &authority))
+    }
+
+    /// The same for a call whose only credential is a watch token. Gives the page's origin, if that is
+    /// one of those that are allowed.
+    pub fn check_watcher<'a>(&self, head: &'a Parts) -> Result<Option<&'a HeaderValue>> {
+        let authority = self.check_host(head)?;
+        match head
+            .headers
+            .get(header::ORIGIN)
+            .filter(|given| self.origins.iter().any(|origin| origin == *given))
+        {
+            None => self
+                .check_origin(head, &authority)
+                .map(|()| None)
+                .map_err(|error| error.and(Error::denied("see --allow-origin"))),
+            allowed => Ok(allowed),
+        }
+    }
+
+    fn check_host(&self, head: &Parts) -> Result<Authority> {
         let authority = authority(head).ok_or_else(|| Error::invalid("Host", "is required"))?;
         let host = authority.host();
-        let is_named = |host: &str| self.names.iter().any(|name| name.eq_ignore_ascii_case(host));
+
         if !(is_loopback(host)
             || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-            || is_named(host))
+            || self.is_named(host))
         {
             return Err(Error::denied(format!(
                 "this server is not called {:?}: see --allow-host",
                 clip(host, 100)
             )));
         }
+        Ok(authority)
+    }
+
+    fn is_named(&self, host: &str) -> bool {
+        self.names.iter().any(|name| name.eq_ignore_ascii_case(host))
+    }
+
+    fn check_origin(&self, head: &Parts, authority: &Authority) -> Result<()> {
         let Some(origin) = head.headers.get(header::ORIGIN) else { return Ok(()) };
         let origin = origin
             .to_str()
             .ok()
             .and_then(|origin| origin.split_once("://")?.1.parse::<Authority>().ok());
-        if origin.is_some_and(|origin| origin == authority || is_named(origin.host())) {
+        if origin.is_some_and(|origin| origin == *authority || self.is_named(origin.host())) {
             Ok(())
         } else {
             Err(Error::denied("a page from another origin may not call this server"))
@@ -88,6 +120,7 @@ fn only_known_names_and_their_own_pages_get_in() {
         grpc_port: 2,
         grpc_url: None,
         names: vec!["baton.test".into()],
+        origins: Vec::new(),
     };
     let admits = |host: &str, origin: Option<&str>| {
         let request = origin

@@ -21,7 +21,7 @@ use crate::{
         pool::Permit,
         records::RECORDS_PER_READ,
         requests::{handoff_id, stopping},
-        views::event_in,
+        views::{event_in, for_watcher},
         watchers::Watch,
     },
     storage::TreeEvent,
@@ -170,6 +170,15 @@ impl Following {
         let mut event = event_in(self.view, &event);
         // Another replica may have erased what this one still remembers.
         event.content.take_if(|_| entry.is_erased);
+        if self.caller.watching.is_some() {
+            let mut result = None;
+            // A draft that is taken or approved ends its handoff in an event that does not hold it.
+            if event.state().is_final() && entry.handoff_id == self.top_id {
+                let top = self.queries.records.record(&self.top_id).await?;
+                result = self.queries.views.status(&top, View::Unspecified).await?.result;
+            }
+            event = for_watcher(event, result);
+        }
         Ok(Some(StreamTreeResponse {
             event: Some(event),
             cursor: entry.cursor.text(),

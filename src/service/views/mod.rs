@@ -2,11 +2,13 @@
 
 mod approvals;
 mod snapshot;
+mod watched;
 
 use std::sync::Arc;
 
 use prost::Message;
 
+pub use self::watched::for_watcher;
 use super::{
     checker::Checker,
     identity::Identity,
