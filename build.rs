@@ -31,6 +31,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let mut messages = tonic_prost_build::Config::new();
     messages.enable_type_names().btree_map(["."]);
+    messages.bytes([".baton.v1.UploadFileRequest.data", ".baton.v1.DownloadFileResponse.data"]);
     messages.skip_debug(secret_bearing.iter().map(|message| format!(".{}", message.full_name())));
     tonic_prost_build::configure()
         .build_server(false)
@@ -76,7 +77,8 @@ fn opaque_debug(message: &MessageDescriptor) -> String {
 /// `callback! { Service: unary { method(Rpc, Request, Response) [key] [wait]; ... } streams { ... } }`.
 fn rpcs(pool: &DescriptorPool) -> String {
     let (mut modules, mut calls) = (String::new(), String::new());
-    for service in pool.services() {
+    // A service that takes a stream is bound by hand.
+    for service in pool.services().filter(|it| !it.methods().any(|rpc| rpc.is_client_streaming())) {
         let (mut unary, mut streams) = (String::new(), String::new());
         for rpc in service.methods() {
             let (input, output) = (rpc.input(), rpc.output());

@@ -70,3 +70,40 @@ FROM (
 ) AS numbered
 WHERE events.log_id = numbered.log_id AND events.sequence = numbered.sequence;
 CREATE INDEX events_by_tree ON events (root_id, tree_number, root_sequence, log_id, sequence) WHERE root_id IS NOT NULL;
+
+-- A row for each upload, from before its first byte is written until after its last is removed.
+CREATE TABLE files (
+    location  TEXT COLLATE "C" PRIMARY KEY,
+    namespace TEXT COLLATE "C" NOT NULL,
+    -- The namespace and the digest, while it can be read.
+    name      TEXT COLLATE "C",
+    size      BIGINT NOT NULL,
+    -- When to see whether anything refers to it. Zero without a name means that it is being removed.
+    due_at    BIGINT
+);
+CREATE UNIQUE INDEX files_by_name ON files (name) WHERE name IS NOT NULL;
+CREATE INDEX files_by_timer ON files (due_at) WHERE due_at IS NOT NULL;
+
+-- The sum of the sizes in `files`.
+CREATE TABLE file_totals (
+    namespace TEXT COLLATE "C" PRIMARY KEY,
+    bytes     BIGINT NOT NULL
+);
+
+-- Who may read a file for having uploaded it.
+CREATE TABLE file_grants (
+    name       TEXT COLLATE "C" NOT NULL,
+    owner      TEXT COLLATE "C" NOT NULL,
+    expires_at BIGINT NOT NULL,
+    PRIMARY KEY (name, owner)
+);
+CREATE INDEX file_grants_by_timer ON file_grants (expires_at);
+
+-- The files that each handoff refers to. `work_id` is the same for the redrives that resume it.
+CREATE TABLE file_links (
+    handoff_id TEXT COLLATE "C" NOT NULL,
+    name       TEXT COLLATE "C" NOT NULL,
+    work_id    TEXT COLLATE "C" NOT NULL,
+    PRIMARY KEY (handoff_id, name)
+);
+CREATE INDEX file_links_by_name ON file_links (name, work_id);

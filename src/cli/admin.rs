@@ -110,13 +110,16 @@ pub struct Namespaces {
 
 #[derive(Subcommand)]
 enum NamespaceCommand {
-    /// Make a namespace, or change whether its warnings are errors
+    /// Make a namespace, or change its settings
     #[command(visible_alias = "set")]
     Add {
         name: String,
         /// Refuse any send that would get a warning
         #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
         warnings_are_errors: Option<bool>,
+        /// How many bytes its files may take in all; 0 for the server's limit
+        #[arg(long, value_name = "N")]
+        file_quota_bytes: Option<u64>,
     },
     /// List namespaces
     List {
@@ -130,12 +133,19 @@ impl Namespaces {
     pub async fn run(self) -> Result<()> {
         let client = self.connection.client()?;
         match self.command {
-            NamespaceCommand::Add { name, warnings_are_errors } => {
-                let paths =
-                    warnings_are_errors.iter().map(|_| "warnings_are_errors".into()).collect();
-                let warnings_are_errors = warnings_are_errors.unwrap_or_default();
+            NamespaceCommand::Add { name, warnings_are_errors, file_quota_bytes } => {
+                let named = [
+                    warnings_are_errors.map(|_| "warnings_are_errors"),
+                    file_quota_bytes.map(|_| "file_quota_bytes"),
+                ];
+                let paths = named.into_iter().flatten().map(Into::into).collect();
                 let request = PutNamespaceRequest {
-                    namespace: Some(Namespace { name, warnings_are_errors, ..Default::default() }),
+                    namespace: Some(Namespace {
+                        name,
+                        warnings_are_errors: warnings_are_errors.unwrap_or_default(),
+                        file_quota_bytes: file_quota_bytes.unwrap_or_default(),
+                        ..Default::default()
+                    }),
                     update_mask: Some(prost_types::FieldMask { paths }),
                     ..Default::default()
                 };

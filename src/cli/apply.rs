@@ -166,6 +166,8 @@ impl Setup {
                 |setting: &str| stored.filter(|_| !self.named.iter().any(|named| named == setting));
             kept("warnings_are_errors")
                 .inspect(|stored| namespace.warnings_are_errors = stored.warnings_are_errors);
+            kept("file_quota_bytes")
+                .inspect(|stored| namespace.file_quota_bytes = stored.file_quota_bytes);
             kept("webhook_url")
                 .inspect(|stored| namespace.webhook_url.clone_from(&stored.webhook_url));
             kept("agent_issuer")

@@ -98,7 +98,7 @@ enum Command {
     Keyring(upkeep::Keyring),
     /// Bring a database to this release's format, as `serve` does at its start
     Migrate(upkeep::Migrate),
-    /// Copy a SQLite database and its keyring, also while a server runs on it
+    /// Copy a SQLite database with its keyring and its files, also while a server runs on it
     Backup(upkeep::Backup),
     /// Show where a handoff stands
     Status(handoffs::Status),

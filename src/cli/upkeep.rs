@@ -62,6 +62,9 @@ pub struct Backup {
     /// A new or empty folder. To restore, run `baton serve --data` on it, or on a copy of it
     #[arg(value_name = "DIR")]
     to: PathBuf,
+    /// Where the server keeps its files [default: `files` in the data folder]
+    #[arg(long = "files", env = "BATON_FILES", value_name = "URL", hide_env_values = true)]
+    file_store: Option<String>,
     #[command(flatten)]
     files: Files,
 }
@@ -75,7 +78,13 @@ impl Backup {
                 "is set, and this copies SQLite only: use pg_dump, and keep the keyring",
             ));
         }
-        back_up(&data_path(self.files.data.clone())?, &self.files.keyring()?, &self.to).await
+        back_up(
+            &data_path(self.files.data.clone())?,
+            &self.files.keyring()?,
+            self.file_store.as_deref(),
+            &self.to,
+        )
+        .await
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod calls;
 mod failure;
+mod files;
 mod following;
 mod renewal;
 mod retry;

@@ -43,6 +43,12 @@ limits! {
     max_result_bytes: usize = MIB, "BATON_MAX_RESULT_BYTES";
     /// Bytes in a checkpoint
     max_checkpoint_bytes: usize = 512 * KIB, "BATON_MAX_CHECKPOINT_BYTES";
+    /// Bytes in a file
+    max_file_bytes: u64 = 1 << 30, "BATON_MAX_FILE_BYTES";
+    /// Bytes in all the files of a namespace that has no quota of its own
+    max_namespace_file_bytes: u64 = 100 << 30, "BATON_MAX_NAMESPACE_FILE_BYTES";
+    /// Files that one request refers to
+    max_files: usize = 1000, "BATON_MAX_FILES";
     /// Bytes in a schema
     max_schema_bytes: usize = 256 * KIB, "BATON_MAX_SCHEMA_BYTES";
     /// Bytes in any request or response; generated clients accept 4 MiB by default
@@ -85,12 +91,16 @@ limits! {
     max_waits: u32 = 50_000, "BATON_MAX_WAITS";
     /// Bytes that a replica holds for waits, and for replies that their callers have yet to read
     max_bytes_held: usize = 128 * MIB, "BATON_MAX_BYTES_HELD";
+    /// Bytes of memory for uploads and downloads. A large upload takes 9 MiB, and a download 3
+    max_bytes_for_files: usize = 128 * MIB, "BATON_MAX_BYTES_FOR_FILES";
     /// Connections to one replica. Past it, an idle one is closed for each that comes
     max_connections: usize = 8192, "BATON_MAX_CONNECTIONS";
     /// How long a request's body may take to arrive, and a new connection to bring its first request
     read_timeout: Period = seconds(30), "BATON_READ_TIMEOUT";
     /// How long a tree is kept after it has ended
     retention: Period = seconds(30 * 24 * 3600), "BATON_RETENTION";
+    /// How long an upload is kept that no handoff refers to
+    upload_retention: Period = seconds(24 * 3600), "BATON_UPLOAD_RETENTION";
     /// How long one call may wait
     max_wait: Period = seconds(60), "BATON_MAX_WAIT";
     /// How long a watch token may work
@@ -131,6 +141,9 @@ impl Limits {
         if self.max_bytes_held < self.max_message_bytes {
             return Err(Error::invalid("--max-bytes-held", "must be at least --max-message-bytes"));
         }
+        if self.max_bytes_for_files < 16 * MIB {
+            return Err(Error::invalid("--max-bytes-for-files", "must be at least 16 MiB"));
+        }
         if self.max_connections == 0 {
             return Err(Error::invalid("--max-connections", "must be more than zero"));
         }
@@ -143,6 +156,7 @@ impl Limits {
             ("--breaker-cooldown", self.breaker_cooldown),
             ("--max-throttle", self.max_throttle),
             ("--retention", self.retention),
+            ("--upload-retention", self.upload_retention),
             ("--max-wait", self.max_wait),
             ("--max-watch-lifetime", self.max_watch_lifetime),
             ("--read-timeout", self.read_timeout),

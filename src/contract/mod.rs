@@ -4,6 +4,8 @@
 pub mod envelope;
 pub mod error;
 #[cfg(feature = "server")]
+pub mod files;
+#[cfg(feature = "server")]
 pub mod json;
 #[cfg(feature = "server")]
 pub mod limits;

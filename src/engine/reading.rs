@@ -20,7 +20,9 @@ pub async fn for_commands(
 ) -> StorageResult<Requests> {
     keys.extend(commands.iter().filter_map(|command| command.request_key.clone()));
     let tasks: Vec<_> = commands.iter().filter_map(|command| command.task_needed()).collect();
-    transaction.lock(Lock::Name, [&keys[..], &tasks].concat()).await?;
+    let files: Vec<_> = commands.iter().flat_map(|command| command.files_needed()).collect();
+    transaction.lock(Lock::Name, [&keys[..], &tasks, &files].concat()).await?;
+    working_set.stored_files = transaction.stored_files(files).await?;
     let requests = transaction.requests(keys).await?;
     let claims = transaction.task_claims(tasks).await?;
     let named = commands.iter().flat_map(|command| command.handoffs_needed());

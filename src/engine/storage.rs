@@ -1,12 +1,17 @@
 //! All that the engine asks of a database.
 
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+    time::Duration,
+};
 
 use crate::{
     contract::error::Error,
     domain::{
         audit::Sealed,
-        lifecycle::TaskClaim,
+        lifecycle::{Digests, TaskClaim},
         outbox::OutboxMessage,
         registry::Entry,
         routing::{QueueEntry, QueueId, Throttle},
@@ -28,7 +33,7 @@ pub enum StorageError {
 /// What a lock guards. A transaction waits for locks only in this order.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Lock {
-    /// A request key or a task id.
+    /// A request key, a task id or a file.
     Name,
     /// The whole tree that a handoff is in.
     Tree,
@@ -98,6 +103,8 @@ pub struct WriteSet<'a> {
     pub task_claims: &'a BTreeMap<String, TaskClaim>,
     pub throttles: &'a BTreeMap<String, Throttle>,
     pub onces: &'a BTreeMap<String, Once>,
+    /// The files that these of its records have come to refer to.
+    pub file_links: &'a BTreeMap<String, Digests>,
     pub messages: Vec<OutboxMessage>,
 }
 
@@ -148,6 +155,9 @@ pub trait Transaction: Send {
     fn task_claims(&mut self, tasks: Vec<String>) -> impl Pending<Vec<(String, TaskClaim)>>;
 
     fn onces(&mut self, names: Vec<String>) -> impl Pending<BTreeMap<String, Once>>;
+
+    /// Those of the files that are stored.
+    fn stored_files(&mut self, files: Vec<String>) -> impl Pending<BTreeSet<String>>;
 
     /// How many leases each agent holds, counted no further than `at_most`.
     fn loads(&mut self, agents: Vec<String>, at_most: usize)

@@ -195,6 +195,7 @@ fn write_set<'a>(
         task_claims: &working_set.claimed,
         throttles: &working_set.throttled,
         onces: &working_set.changed_onces,
+        file_links: &working_set.file_links,
         messages,
     }
 }

@@ -14,13 +14,16 @@ use super::{
 };
 use crate::{
     contract::error::{Error, Result},
-    storage,
+    storage::{self, FileStore},
 };
 
 pub const ADMIN_TOKEN_FILE: &str = "admin.token";
 /// Holds a file for each server of this folder, which is named by its address and locked while it runs.
 const SERVERS_FOLDER: &str = "servers";
 const DATABASE_FILE: &str = "baton.db";
+const FILES_FOLDER: &str = "files";
+/// While a backup has it locked, the server removes no file.
+pub const BACKUP_LOCK_FILE: &str = "backup.lock";
 /// Says that the folder's server last ran on PostgreSQL.
 const MOVED_FILE: &str = "on-postgresql";
 
@@ -28,6 +31,11 @@ const MOVED_FILE: &str = "on-postgresql";
 pub fn data_path(given: Option<PathBuf>) -> Result<PathBuf> {
     let path = given.or_else(|| Some(dirs::data_local_dir()?.join("baton")));
     path.ok_or_else(|| Error::local("there is no home folder", "name a data folder with --data"))
+}
+
+/// The store at `place`, or else that of the data folder.
+pub fn file_store(folder: &Path, place: Option<&str>) -> Result<FileStore> {
+    place.map_or_else(|| FileStore::in_folder(&folder.join(FILES_FOLDER)), FileStore::at)
 }
 
 pub struct DataFolder {
@@ -133,7 +141,7 @@ impl DataFolder {
 }
 
 /// Makes `to` a data folder that holds what `from` holds now. A server may be running on `from`.
-pub async fn back_up(from: &Path, keyring: &Path, to: &Path) -> Result<()> {
+pub async fn back_up(from: &Path, keyring: &Path, files: Option<&str>, to: &Path) -> Result<()> {
     let source = from.join(DATABASE_FILE);
     require_not_moved(from, "use pg_dump, and keep the keyring")?;
     if fs::metadata(&source).map_or(true, |file| file.len() == 0) {
@@ -148,7 +156,21 @@ pub async fn back_up(from: &Path, keyring: &Path, to: &Path) -> Result<()> {
     }
     // The copy gets its name only once it is whole.
     let copy = tempfile::NamedTempFile::new_in(to).map_err(|error| folder.unusable(error))?;
+    let lock = touch(&from.join(BACKUP_LOCK_FILE))
+        .and_then(|file| file.lock_shared().map(|()| Lock(file)));
+    let _lock =
+        lock.map_err(|error| Error::local(format!("cannot use {}", from.display()), error))?;
     storage::copy_sqlite(&source, copy.path()).await?;
+    let blobs = storage::files_in(copy.path())?;
+    if !blobs.is_empty() {
+        let (stored, copied) = (file_store(from, files)?, file_store(to, None)?);
+        for blob in &blobs {
+            stored
+                .copy_to(&copied, blob)
+                .await
+                .map_err(|error| error.within("cannot copy the files"))?;
+        }
+    }
     // Keys are only ever added, so a keyring that is read later has all that the copy needs.
     keys::write(&to.join(KEYRING_FILE), &keys::read(keyring)?)?;
     let finish = || -> io::Result<()> {

@@ -99,7 +99,13 @@ impl Server {
             options.keyring.clone().unwrap_or_else(|| folder.path.join(KEYRING_FILE));
         let keys = keys::for_database(&keyring_path, store.has_keys().await?)?;
         let keyring = Keyring::new(&keys).map_err(|error| error.within("the keyring"))?;
+        let file_store = match (&options.files, store.is_shared()) {
+            (None, true) => None,
+            (place, _) => Some(Arc::new(data::file_store(&folder.path, place.as_deref())?)),
+        };
         let settings = Settings {
+            file_store,
+            backup_lock: Some(folder.path.join(data::BACKUP_LOCK_FILE)),
             limits: options.limits.clone(),
             destinations: options.webhook_allow.clone(),
             http_port: http_address.port(),

@@ -28,6 +28,10 @@ pub struct Options {
     /// The keyring, which all replicas must share [default: keyring.json in the data folder]
     #[arg(long, env = "BATON_KEYRING", value_name = "FILE")]
     pub keyring: Option<PathBuf>,
+    /// Where files are kept: a folder that all replicas share, or a URL like s3://bucket/prefix
+    /// [default, with SQLite: `files` in the data folder]
+    #[arg(long, env = "BATON_FILES", value_name = "URL", hide_env_values = true)]
+    pub files: Option<String>,
     /// Where to serve gRPC
     #[arg(long, env = "BATON_LISTEN", value_name = "ADDR", default_value = DEFAULT_LISTEN)]
     pub listen: String,
@@ -96,6 +100,7 @@ impl Options {
         Self {
             data: Some(data),
             keyring: None,
+            files: None,
             listen: "127.0.0.1:0".into(),
             http_listen: None,
             allow_plaintext: false,

@@ -39,6 +39,7 @@ impl Running {
         tasks.spawn(sweeper.run());
         tasks.spawn(rerouting.run());
         tasks.spawn(peers.run());
+        tasks.spawn(services.files.clone().run());
         tasks.spawn(services.outbox.clone().run());
         Ok((services, Self { store, tracer, draining, closing, tasks }))
     }

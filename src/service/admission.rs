@@ -54,6 +54,7 @@ pub struct Admission {
     small_requests: Arc<Pool>,
     pub waits: Arc<Pool>,
     pub held_bytes: Arc<Pool>,
+    pub file_bytes: Arc<Pool>,
     pub connections: Arc<Pool>,
     rates: Option<DefaultKeyedRateLimiter<String>>,
     backlogs: Mutex<HashMap<String, Arc<Backlog>>>,
@@ -90,6 +91,7 @@ impl Admission {
             small_requests: Pool::new(in_flight, in_flight.1 / 2, Sharing::EachItsOwn, SOON),
             waits: pool("max_waits", limits.max_waits as usize, LATER),
             held_bytes: pool("max_bytes_held", limits.max_bytes_held, LATER),
+            file_bytes: pool("max_bytes_for_files", limits.max_bytes_for_files, SOON),
             connections: pool("max_connections", limits.max_connections, LATER),
             rates: NonZeroU32::new(limits.max_send_rate)
                 .map(|rate| RateLimiter::keyed(Quota::per_second(rate))),

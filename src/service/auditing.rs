@@ -30,6 +30,7 @@ use crate::{
         lifecycle::{Action, Command},
         stored::Record,
     },
+    service::files::Files,
     storage::{Filter, Store, Tag},
 };
 
@@ -46,6 +47,7 @@ struct Export {
 pub struct Auditing {
     pub(super) admission: Arc<Admission>,
     pub(super) engine: Arc<EngineHandle>,
+    pub(super) files: Arc<Files>,
     pub(super) health: Arc<Health>,
     pub(super) keyring: Arc<Keyring>,
     pub(super) limits: Arc<Limits>,
@@ -143,6 +145,7 @@ impl Auditing {
             response.has_copy_left = Instant::now() >= until;
             tokio::time::sleep(SCRUB_WAIT / 10).await;
         }
+        response.has_copy_left |= self.files.sweep().await.is_err();
         Ok(response)
     }
 

@@ -11,6 +11,7 @@ use crate::{
     contract::{
         envelope::{Checks, SCHEMA_PATH, ValidSend, review},
         error::{Error, Result},
+        files::References,
         limits::Limits,
         proto::v1::{
             Envelope, HandoffEvent, Route, SendHandoffRequest, submit_result_request::Submission, *,
@@ -291,7 +292,12 @@ impl Checker {
             let origin = Origin::Review { parent_id: sent.handoff_id.clone() };
             let envelope = review::envelope(sent.content().envelope(), &draft, limits);
             Ok(envelope.map(|envelope| {
-                Box::new(NewHandoff::new(id, ValidSend::trusted(envelope), origin))
+                // They are the files of the work and its draft, which are vouched for with those.
+                let files = References::default().envelope(&envelope).digests();
+                Box::new(NewHandoff {
+                    files,
+                    ..NewHandoff::new(id, ValidSend::trusted(envelope), origin)
+                })
             }))
         });
         prepared.await

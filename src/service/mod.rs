@@ -10,6 +10,7 @@ mod clock;
 mod engine;
 mod engine_loop;
 mod entropy;
+mod files;
 mod handler;
 mod health;
 mod hints;
@@ -45,6 +46,7 @@ pub use self::{
     admission::{Intake, SMALL_BYTES, noting_effect},
     clock::Clock,
     entropy::{Entropy, SystemEntropy},
+    files::{Download, MAX_PIECE_BYTES},
     handler::Request,
     holding::check_acknowledgment,
     pool::{Owner, Permit},
@@ -64,6 +66,7 @@ pub struct Services {
     pub logins: Arc<logins::Logins>,
     pub sending: Arc<sending::Sending>,
     pub receiving: Arc<receiving::Receiving>,
+    pub files: Arc<files::Files>,
     pub holding: Arc<holding::Holding>,
     pub queries: Arc<queries::Queries>,
     pub approvals: Arc<approvals::Approvals>,

@@ -4,6 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
@@ -50,6 +51,7 @@ pub struct Sweeper {
     pub(super) draining: CancellationToken,
     pub(super) engine: Arc<EngineHandle>,
     pub(super) events: Arc<EventLog>,
+    pub(super) files_due: Arc<Notify>,
     pub(super) health: Arc<Health>,
     pub(super) limits: Arc<Limits>,
     pub(super) registry: Arc<LiveRegistry>,
@@ -104,7 +106,10 @@ impl Sweeper {
     async fn do_chore(&self, chore: Chore, schedule: &mut Schedule, now_ms: i64) -> Result<bool> {
         let retention_ms = millis(self.limits.retention);
         let (next_ms, interval_ms) = match chore {
-            Chore::Retention => (&mut schedule.next_removal_ms, retention_ms.min(60_000)),
+            Chore::Retention => (
+                &mut schedule.next_removal_ms,
+                retention_ms.min(millis(self.limits.upload_retention)).min(60_000),
+            ),
             Chore::Folding => (&mut schedule.next_fold_ms, INTERVAL_MS),
         };
         if now_ms < *next_ms {
@@ -122,6 +127,8 @@ impl Sweeper {
         session.commit().await?;
         if has_more {
             *next_ms = now_ms;
+        } else if matches!(chore, Chore::Retention) {
+            self.files_due.notify_one();
         }
         Ok(has_more)
     }

@@ -1,6 +1,6 @@
 //! Builds the services of one replica, each from those before it.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use tokio::sync::{Notify, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -16,6 +16,7 @@ use super::{
     engine::EngineHandle,
     engine_loop::{EngineHost, EngineLoop},
     entropy::Entropy,
+    files::Files,
     health::Health,
     hints::Hints,
     holding::Holding,
@@ -43,7 +44,7 @@ use super::{
 use crate::{
     contract::{error::Result, limits::Limits},
     domain::auth::Keyring,
-    storage::Store,
+    storage::{FileStore, Store},
 };
 
 pub struct Settings {
@@ -51,6 +52,9 @@ pub struct Settings {
     /// Where webhooks may go.
     pub destinations: Vec<Destination>,
     pub http_port: u16,
+    /// Replicas have none unless they are given one.
+    pub file_store: Option<Arc<FileStore>>,
+    pub backup_lock: Option<PathBuf>,
     pub tracer: Option<Arc<Tracer>>,
     pub clock: Clock,
     pub entropy: Arc<dyn Entropy>,
@@ -83,8 +87,17 @@ pub async fn assemble(
     keyring: Keyring,
     settings: Settings,
 ) -> Result<(Arc<Services>, Background)> {
-    let Settings { limits, destinations, http_port, tracer, clock, entropy, has_threads } =
-        settings;
+    let Settings {
+        limits,
+        destinations,
+        http_port,
+        file_store,
+        backup_lock,
+        tracer,
+        clock,
+        entropy,
+        has_threads,
+    } = settings;
     let (limits, keyring) = (Arc::new(limits), Arc::new(keyring));
     let destinations = Arc::<[Destination]>::from(destinations);
     let (draining, closing) = (CancellationToken::new(), CancellationToken::new());
@@ -112,19 +125,21 @@ pub async fn assemble(
     let records = wire!(Records: checker, engine, limits, store, waits, watchers);
     let identity = wire!(Identity: checker, clock, key_sets, keyring, records, registry, store);
     let views = wire!(Views: checker, events, identity, keyring, limits, registry, store);
+    let files_due = Arc::new(Notify::new());
+    let files = wire!(Files: admission, backup_lock, clock, draining, entropy, file_store, files_due,
+        identity, limits, records, registry, store, tasks, views);
     let services = Services {
         logins: wire!(Logins: clock, entropy, http_port, keyring, limits, records, registry, store),
-        sending: wire!(Sending: admission, checker, destinations, engine, entropy, events, identity,
-            limits, records, registry, store, views, waits, watchers),
+        sending: wire!(Sending: admission, checker, destinations, engine, entropy, events, files, identity, limits, records, registry, store, views, waits, watchers),
         receiving: wire!(Receiving: admission, checker, engine, limits, presence, records, views, waits),
-        holding: wire!(Holding: checker, clock, engine, events, identity, keyring, limits, records,
+        holding: wire!(Holding: checker, clock, engine, events, files, identity, keyring, limits, records,
             registry, store, views),
         queries: wire!(Queries: admission, checker, draining, events, keyring, limits, records,
             registry, store, trees, views, waits, watchers),
         approvals: wire!(Approvals: checker, limits, records, views),
         administration: wire!(Administration: checker, clock, destinations, engine, entropy, keyring,
             limits, presence, records, registry, store),
-        auditing: wire!(Auditing: admission, engine, health, keyring, limits, records, registry, store, waits),
+        auditing: wire!(Auditing: admission, engine, files, health, keyring, limits, records, registry, store, waits),
         monitoring: wire!(Monitoring: clock, engine, health, metrics, registry, store),
         outbox: wire!(Outbox: clock, closing, destinations, events, keyring, limits, messages_posted,
             metrics, records, store, views),
@@ -133,11 +148,12 @@ pub async fn assemble(
         metrics: metrics.clone(),
         health: health.clone(),
         admission,
+        files,
         identity,
     };
     let background = Background {
         engine: EngineLoop { host, inbox, metrics, closing: closing.clone() },
-        sweeper: wire!(Sweeper: clock, draining, engine, events, health, limits, registry, store),
+        sweeper: wire!(Sweeper: clock, draining, engine, events, files_due, health, limits, registry, store),
         rerouting: wire!(Rerouting: draining, engine, registry, store),
         peers: wire!(Peers: closing, engine, entropy, hints, presence, registry, store, trees, watchers),
         draining,

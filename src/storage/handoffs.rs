@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::file_links::Unlinking;
 use prost::Message;
 
 use super::{
@@ -65,6 +66,7 @@ impl Session {
             if let Some(before) = before.filter(|before| !before.handoff().is_erased) {
                 self.erase_content(record.id(), record.parent_id().is_some()).await?;
                 self.remove_onces(vec![record.id().to_owned()]).await?;
+                self.unlink_files(&[record], Unlinking::Erasure).await?;
                 let task = qualified(&record.namespace, &before.handoff().task_id);
                 self.execute(
                     "DELETE FROM tasks WHERE task = ? AND handoff_id = ?",

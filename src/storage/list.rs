@@ -24,6 +24,8 @@ pub enum Tag<'a> {
     /// By the digest of a call.
     Approved(&'a [u8]),
     Parent(&'a str),
+    /// By its digest. It follows from `file_links`, and not from the record.
+    File(&'a str),
     PendingApproval,
     Conversation(&'a str),
     /// By the root of its tree.
@@ -41,6 +43,7 @@ impl Tag<'_> {
             Self::Approved(digest) => format!("{namespace}/t/{}", hex::encode(digest)),
             Self::Conversation(id) => format!("{namespace}/c/{id}"),
             Self::Parent(id) => format!("{namespace}/p/{id}"),
+            Self::File(sha256) => format!("{namespace}/f/{sha256}"),
             Self::PendingApproval => format!("{namespace}/q"),
             Self::DeadLetterIn(root_id) => format!("{namespace}/e/{root_id}"),
             Self::DeadLetter => format!("{namespace}/d"),

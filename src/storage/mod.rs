@@ -1,6 +1,9 @@
 //! Begins, loads, writes, commits and queries. It knows no rule of the lifecycle.
 
 mod events;
+mod file_links;
+mod file_store;
+mod files;
 mod handoffs;
 mod list;
 mod locks;
@@ -24,11 +27,13 @@ use std::path::Path;
 
 pub use self::{
     events::TreeEvent,
+    file_store::{FileStore, SEGMENT_BYTES},
+    files::Blob,
     list::{Filter, Tag},
     postgres::{Postgres, PostgresOptions},
     rollups::{PERIODS, start_of},
     session::Session,
-    sqlite::copy as copy_sqlite,
+    sqlite::{copy as copy_sqlite, files_in},
 };
 use self::{session::Link, sqlite::Sqlite};
 use crate::{

@@ -16,6 +16,7 @@ use tokio::{
 };
 
 use super::{
+    Blob,
     reserve::Reserve,
     statement::{Param, Row, Table},
 };
@@ -310,6 +311,26 @@ impl ToSql for Param {
         };
         list.map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?.to_sql(place)
     }
+}
+
+/// The files that a copy of a database refers to.
+pub fn files_in(copy: &Path) -> Result<Vec<Blob>> {
+    let read = || {
+        let connection = Connection::open(copy)?;
+        // Format 1 had none.
+        if !connection.table_exists(None, "files")? {
+            return Ok(Vec::new());
+        }
+        let mut statement =
+            connection.prepare("SELECT location, size FROM files WHERE name IS NOT NULL")?;
+        let blob = |row: &rusqlite::Row<'_>| {
+            Ok(Blob { location: row.get(0)?, size: row.get::<_, i64>(1)?.unsigned_abs() })
+        };
+        statement.query_map([], blob)?.collect()
+    };
+    read().map_err(|cause: rusqlite::Error| {
+        Error::local(format!("cannot read {}", copy.display()), cause)
+    })
 }
 
 /// Copies a database, which may be in use, as it is at one moment.

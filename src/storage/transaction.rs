@@ -1,6 +1,9 @@
 //! The engine's view of the database.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{Store, session::Session};
 use crate::{
@@ -48,6 +51,7 @@ impl Transaction for Session {
         live_children(parent: &Record, before_id: &str, wanted: usize) -> Children;
         task_claims(tasks: Vec<String>) -> Vec<(String, TaskClaim)>;
         onces(names: Vec<String>) -> BTreeMap<String, Once>;
+        stored_files(files: Vec<String>) -> BTreeSet<String>;
         loads(agents: Vec<String>, at_most: usize) -> BTreeMap<String, u32>;
         throttles(agents: Vec<String>) -> BTreeMap<String, Throttle>;
         queues(routes: Vec<String>, max_entries: usize) -> Vec<Queue>;
@@ -58,6 +62,7 @@ impl Transaction for Session {
 
     async fn commit(mut self, writes: WriteSet<'_>) -> StorageResult<()> {
         self.post_messages(writes.messages, writes.now_ms).await?;
+        self.link_files(writes.file_links, &writes.records).await?;
         self.put_records(&writes.records).await?;
         self.roll_up(&writes.records, writes.now_ms).await?;
         self.put_task_claims(writes.task_claims).await?;

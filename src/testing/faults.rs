@@ -117,6 +117,7 @@ impl Transaction for FaultyTransaction {
         live_children(parent: &Record, before_id: &str, wanted: usize) -> Children;
         task_claims(tasks: Vec<String>) -> Vec<(String, TaskClaim)>;
         onces(names: Vec<String>) -> BTreeMap<String, Once>;
+        stored_files(files: Vec<String>) -> BTreeSet<String>;
         loads(agents: Vec<String>, at_most: usize) -> BTreeMap<String, u32>;
         throttles(agents: Vec<String>) -> BTreeMap<String, Throttle>;
         queues(routes: Vec<String>, max_entries: usize) -> Vec<Queue>;

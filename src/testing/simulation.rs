@@ -101,6 +101,8 @@ impl Cluster {
             limits: super::options(flags)?.limits,
             destinations: Vec::new(),
             http_port: 0,
+            file_store: None,
+            backup_lock: None,
             tracer: None,
             clock: Clock::reading(Arc::new(move || world.now_ms())),
             entropy: self.world.clone(),

@@ -167,6 +167,11 @@ impl<'a> Checks<'a> {
                 Some(Content::Uri(uri)) => {
                     self.require(is_uri(uri), &format!("{path}.uri"), "is no URI")
                 }
+                Some(Content::File(_)) => self.require(
+                    part.media_type.is_empty() && part.file_name.is_empty(),
+                    &path,
+                    "a file has its name and media type in itself, and not in its part",
+                ),
                 Some(Content::Text(_) | Content::Data(_)) => {}
             }
         }

@@ -91,7 +91,7 @@ pub fn warnings(envelope: &Envelope) -> Vec<SendWarning> {
     let large = envelope.state().artifacts.iter().enumerate().filter(|(_, artifact)| {
         let contents = artifact.parts.iter().filter_map(|part| part.content.as_ref());
         contents
-            .filter(|content| !matches!(content, Content::Uri(_)))
+            .filter(|content| !matches!(content, Content::Uri(_) | Content::File(_)))
             .map(Content::encoded_len)
             .sum::<usize>()
             > MAX_INLINE_BYTES
@@ -100,7 +100,7 @@ pub fn warnings(envelope: &Envelope) -> Vec<SendWarning> {
         warning(
             "large_artifact",
             &format!("state.artifacts[{index}]"),
-            "holds over 3 KB: store it elsewhere, and give its URI",
+            "holds over 3 KB: upload it as a file, or give its URI",
         )
     });
     broken.chain(large).take(MAX_WARNINGS).collect()

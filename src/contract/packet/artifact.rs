@@ -8,13 +8,14 @@ use super::{
 };
 use crate::contract::{
     error::{Error, Result},
+    files,
     json::Json,
     proto::v1::{Artifact, Part, part::Content},
     text::is_uri,
 };
 
 const OWN_KEYS: [&str; 4] = ["id", "name", "type", "parts"];
-const PART_KEYS: [&str; 6] = ["mime", "file_name", "content", "ref", "json", "base64"];
+const PART_KEYS: [&str; 7] = ["mime", "file_name", "content", "ref", "json", "base64", "file"];
 
 pub fn read(json: &Json, path: &str) -> Result<Artifact> {
     let (mut artifact, mut flat) = (Artifact::default(), Part::default());
@@ -68,6 +69,7 @@ fn read_part_key(part: &mut Part, name: &str, value: &Json, path: &str) -> Resul
         ("file_name", _) => return text(value, path).map(|name| part.file_name = name),
         ("content", Json::String(text)) => Content::Text(text.clone()),
         ("content", _) => Content::Json(value.to_string()),
+        ("file", _) => Content::File(files::read(value, path)?),
         ("base64", _) => match BASE64_STANDARD.decode(text(value, path)?) {
             Ok(bytes) => Content::Data(bytes),
             Err(_) => return Err(Error::invalid(path, "is not base64")),
@@ -81,7 +83,7 @@ fn read_part_key(part: &mut Part, name: &str, value: &Json, path: &str) -> Resul
         None => Ok(()),
         Some(_) => Err(Error::invalid(
             path,
-            "only one of `content`, `ref`, `json` and `base64` may be given",
+            "only one of `content`, `ref`, `json`, `base64` and `file` may be given",
         )),
     }
 }
@@ -107,6 +109,7 @@ fn part_members(part: &Part) -> Result<Vec<(&'static str, Json)>> {
         None => return Ok(members),
         Some(Content::Text(text)) => ("content", text.as_str().into()),
         Some(Content::Uri(uri)) => ("ref", uri.as_str().into()),
+        Some(Content::File(file)) => ("file", files::write(file)),
         Some(Content::Data(bytes)) => ("base64", Json::String(BASE64_STANDARD.encode(bytes))),
         Some(Content::Json(text)) => match embed(text)? {
             // Under `content`, these would read back as plain text and as nothing.

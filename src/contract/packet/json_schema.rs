@@ -8,7 +8,9 @@ use super::field;
 /// What the other schemas refer to as `#/$defs/Part` and `#/$defs/Artifact`.
 pub fn definitions() -> Value {
     let text = json!({ "type": "string" });
+    let file = json!({ "baton_file": { "type": "string", "description": "Its SHA-256." }, "size": { "type": "integer" }, "name": text, "media_type": text });
     let part = json!({
+        "file": closed(file),
         "mime": text, "file_name": text, "base64": text,
         "content": { "description": "Text, or any other JSON value." },
         "json": { "description": "Any JSON value, a string too." },

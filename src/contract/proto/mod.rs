@@ -83,6 +83,25 @@ impl v1::Part {
     }
 }
 
+impl v1::File {
+    /// The media type that a name suggests.
+    pub(crate) fn media_type_of(name: &str) -> String {
+        mime_guess::from_path(name).first_or_octet_stream().to_string()
+    }
+}
+
+impl From<v1::File> for v1::Part {
+    fn from(file: v1::File) -> Self {
+        Self { content: Some(v1::part::Content::File(file)), ..Self::default() }
+    }
+}
+
+impl From<v1::File> for v1::Artifact {
+    fn from(file: v1::File) -> Self {
+        Self { name: file.name.clone(), parts: vec![file.into()], ..Self::default() }
+    }
+}
+
 impl v1::DialogueTurn {
     /// What was said, with a word for what is no text.
     pub(crate) fn text(&self) -> String {
@@ -92,6 +111,7 @@ impl v1::DialogueTurn {
                 |content| match content {
                     Content::Text(text) | Content::Json(text) | Content::Uri(text) => text.as_str(),
                     Content::Data(_) => "(binary data)",
+                    Content::File(file) => file.name.as_str(),
                 },
             );
         texts.collect::<Vec<_>>().join("\n")

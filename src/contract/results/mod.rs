@@ -20,8 +20,8 @@ use crate::contract::{
     limits::Limits,
     packet,
     proto::v1::{
-        ErrorReason, Refusal, RefusalKind, ResultPacket, ResultStatus, ReturnContract, Violation,
-        fixed_result, result_packet::Output, submit_result_request::Submission,
+        Artifact, ErrorReason, Refusal, RefusalKind, ResultPacket, ResultStatus, ReturnContract,
+        Violation, fixed_result, result_packet::Output, submit_result_request::Submission,
     },
 };
 
@@ -61,6 +61,11 @@ impl Judged {
     /// Why the output does not fit the contract, whatever the packet's status.
     pub fn refusal(&self) -> Option<&Refusal> {
         self.refusal.as_ref()
+    }
+
+    pub fn with_artifacts(mut self, artifacts: impl IntoIterator<Item = Artifact>) -> Self {
+        self.packet.artifacts.extend(artifacts);
+        self
     }
 
     pub fn is_confident(&self) -> bool {

@@ -29,7 +29,7 @@ mod transition;
 mod usage;
 mod working_set;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 pub use self::{
     contract::NewSchema,
@@ -49,13 +49,14 @@ pub use self::{
 use crate::{
     contract::{
         error::Error,
+        files::References,
         limits::Limits,
         proto::v1::{Acknowledgment, Agent, BreakerState, EventContent, ModelUsage, Review},
     },
     domain::{
         auth::{Caller, LeaseId},
         registry::Registry,
-        routing::Breakers,
+        routing::{Breakers, qualified},
         stored::{EndUser, PushTarget},
     },
 };
@@ -98,6 +99,9 @@ impl Env<'_> {
     }
 }
 
+/// Of files that the caller has been found to have the right to read.
+pub type Digests = BTreeSet<String>;
+
 /// Something to be done to one handoff.
 #[derive(Debug, Clone)]
 pub struct Command {
@@ -133,8 +137,8 @@ pub enum Action {
     /// Sets or removes the push target with this id.
     Push(String, Option<PushTarget>),
     Receive(Terms),
-    /// An act of a lease's holder.
-    Held(LeaseId, Box<HolderAction>),
+    /// An act of a lease's holder, and the files that it refers to.
+    Held(LeaseId, Box<HolderAction>, Digests),
     /// The delivery of this lease never left the server.
     Undelivered {
         lease: u32,
@@ -180,6 +184,20 @@ pub enum HolderAction {
 }
 
 impl HolderAction {
+    pub fn references(&self) -> References {
+        let none = References::default();
+        match self {
+            Self::Report { content, .. } => none.content(content),
+            Self::Submit(it) => none.result(it.judged.packet()).checkpoint(&it.checkpoint),
+            Self::Release(release) => none.checkpoint(&release.checkpoint),
+            Self::Transfer(new) => none.transfer(&new.transfer).checkpoint(&new.checkpoint),
+            Self::Once(OnceCall { act: OnceAct::Save { value_json }, .. }) => {
+                none.json("value_json", value_json)
+            }
+            Self::Acknowledge(_) | Self::Authorize(_) | Self::AddUsage(_) | Self::Once(_) => none,
+        }
+    }
+
     /// Part of stored request keys, so it never changes.
     pub fn name(&self) -> &'static str {
         match self {
@@ -208,7 +226,7 @@ impl Command {
             Action::Redrive(new) => new.parent_id(),
             // The handoffs between the asker and this one are loaded as the asker's ancestors.
             Action::ProvideInput(answer) => answer.askers.last().map(String::as_str),
-            Action::Held(_, action) => match action.as_ref() {
+            Action::Held(_, action, _) => match action.as_ref() {
                 HolderAction::Release(release) => {
                     release.question.as_ref().map(|asked| asked.child_id.as_str())
                 }
@@ -219,9 +237,24 @@ impl Command {
         others.into_iter().chain([self.handoff_id.as_str()]).collect()
     }
 
+    /// The files that its handoff will refer to, which must still be stored. Each comes with its namespace.
+    pub fn files_needed(&self) -> impl Iterator<Item = String> {
+        self.files().map(|sha256| qualified(&self.caller.namespace, sha256))
+    }
+
+    fn files(&self) -> impl Iterator<Item = &String> {
+        let files = match &self.action {
+            Action::Send(new) | Action::Redrive(new) => Some(&new.files),
+            Action::ProvideInput(answer) | Action::RelayedInput(answer) => Some(&answer.files),
+            Action::Held(.., files) => Some(files),
+            _ => None,
+        };
+        files.into_iter().flatten()
+    }
+
     /// The name whose standing must be in the working set before this is applied.
     pub fn once_needed(&self) -> Option<String> {
-        let Action::Held(_, action) = &self.action else { return None };
+        let Action::Held(_, action, _) = &self.action else { return None };
         if let HolderAction::Once(call) = action.as_ref() { Some(call.key.clone()) } else { None }
     }
 

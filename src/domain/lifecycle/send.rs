@@ -1,5 +1,6 @@
 //! A handoff comes to be.
 
+use super::Digests;
 use prost::Message;
 
 use super::{
@@ -39,6 +40,7 @@ pub struct NewHandoff {
     pub fingerprint: Vec<u8>,
     pub input_violations: InputViolations,
     pub end_user: Option<EndUser>,
+    pub files: Digests,
 }
 
 #[derive(Debug, Clone)]
@@ -69,6 +71,7 @@ impl NewHandoff {
             fingerprint: Vec::new(),
             input_violations: InputViolations::new(),
             end_user: None,
+            files: Digests::new(),
         }
     }
 

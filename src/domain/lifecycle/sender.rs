@@ -1,5 +1,6 @@
 //! What a sender, or an administrator, does to a handoff that exists.
 
+use super::Digests;
 use super::{
     NewHandoff, deadline,
     transition::{Transition, noting},
@@ -25,6 +26,7 @@ pub struct Answer {
     pub timeout_ms: Option<i64>,
     /// The descendants whose question it is, if it was passed up: from the child to the one that asked.
     pub askers: Vec<String>,
+    pub files: Digests,
 }
 
 #[derive(Debug, Clone)]

@@ -1,11 +1,12 @@
 //! The handoffs that one transaction works on, and what it has changed.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
 
+use super::Digests;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::{
@@ -80,6 +81,10 @@ pub struct WorkingSet {
     /// By their names with their scopes.
     pub onces: BTreeMap<String, Once>,
     pub changed_onces: BTreeMap<String, Once>,
+    /// Those of the commands' files that are stored, each with its namespace.
+    pub stored_files: BTreeSet<String>,
+    /// The files that each handoff has come to refer to.
+    pub file_links: BTreeMap<String, Digests>,
     /// The leases that agents held when the transaction began, where that was looked up.
     pub stored_loads: BTreeMap<String, u32>,
     /// Of the agents that may be given work.
@@ -104,6 +109,8 @@ impl WorkingSet {
             appended: Vec::new(),
             onces: BTreeMap::new(),
             changed_onces: BTreeMap::new(),
+            stored_files: BTreeSet::new(),
+            file_links: BTreeMap::new(),
             stored_loads: BTreeMap::new(),
             stored_throttles: BTreeMap::new(),
             throttled: BTreeMap::new(),
@@ -207,6 +214,12 @@ impl WorkingSet {
         if let Some(claim) = command.task_needed().and_then(|key| self.task(&key).cloned()) {
             self.catch_up(env, &claim.handoff_id);
         }
+        if let Some(file) = command.files_needed().find(|file| !self.stored_files.contains(file)) {
+            return Err(Error::invalid(
+                "",
+                format!("the file {file} has just been removed: upload it again"),
+            ));
+        }
         let sequence = self.carry_out(env, command)?;
         self.follow_up(env);
         self.outcome(&command.handoff_id, sequence)
@@ -263,6 +276,10 @@ impl WorkingSet {
         let (own, other) = self.decide(env, command, seed)?;
         let sequence =
             own.events.first().map(|event| event.sequence).filter(|_| !own.effects.is_provisional);
+        if sequence.is_some() && command.files().next().is_some() {
+            let referring = other.as_ref().unwrap_or(&own).record.id().to_owned();
+            self.file_links.entry(referring).or_default().extend(command.files().cloned());
+        }
         self.commit(own, env.now_ms, command.request_key.clone().filter(|_| sequence.is_some()));
         other.into_iter().for_each(|change| self.commit(change, env.now_ms, None));
         Ok(sequence)
@@ -301,7 +318,7 @@ impl WorkingSet {
             Action::ChangeSchema(new) => transition.change_schema(new)?,
             Action::Push(id, target) => transition.set_push_target(id, target.as_ref())?,
             Action::Receive(terms) => transition.receive_named(terms)?,
-            Action::Held(lease, action) => transition.held(lease, action)?,
+            Action::Held(lease, action, _) => transition.held(lease, action)?,
             Action::Undelivered { lease } => transition.take_back(*lease),
             Action::Redelivered { lease } => transition.mark_redelivered(*lease),
             Action::Tick => transition.tick(),

@@ -32,7 +32,7 @@ impl From<Error> for Fault {
             WrongState => error_code::UNSUPPORTED_OPERATION,
             InvalidRequest | UnknownField | UnsupportedVersion | InvalidSchema | InvalidPayload
             | LimitExceeded | AlreadyExists | IdempotencyKeyReused | HandoffStateConflict
-            | NoCandidate | BudgetSpent | ResultDoesNotFit | MayHaveRun => {
+            | NoCandidate | BudgetSpent | ResultDoesNotFit | MayHaveRun | NoFileStore => {
                 error_code::INVALID_PARAMS
             }
             Unauthenticated | PermissionDenied | AuthorityExceeded | LeaseLost | UnknownAgent

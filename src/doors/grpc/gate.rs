@@ -29,6 +29,7 @@ use crate::{
 };
 
 const HEALTH: &str = "/grpc.health.v1.Health/";
+const UPLOAD: &str = "/baton.v1.FileService/UploadFile";
 const NEW_WORK: [&str; 4] = [
     "/baton.v1.HandoffService/SendHandoff",
     "/baton.v1.HandoffService/RedriveHandoff",
@@ -113,6 +114,7 @@ where
         let (owner, Services { admission, limits, .. }) =
             (door.owner(&peer, caller.as_deref())?, &*door.services);
         let is_reflection = path.starts_with("/grpc.reflection.");
+        let is_upload = path == UPLOAD;
         let is_stream = is_reflection || path.strip_prefix(HEALTH) == Some("Watch");
         let wait = is_stream.then(|| admission.waits.take(owner.clone(), 1)).transpose()?;
         let mut intake = admission.intake(owner.clone(), NEW_WORK.contains(&path))?;
@@ -122,8 +124,9 @@ where
         }
         let mut call =
             move |head, body| inner.call(Request::from_parts(head, body)).map_err(Error::internal);
-        // Reflection's requests come as a stream, which may wait for the response's head.
-        let (response, has_taken_effect) = if is_reflection {
+        // These requests come as streams. Reflection's may wait for the response's head, and an
+        // upload has room of its own.
+        let (response, has_taken_effect) = if is_reflection || is_upload {
             (call(head, body).await?, false)
         } else {
             let mut message = Message::read(body, &head, &mut intake, limits).await?;

@@ -1,6 +1,7 @@
 //! The gRPC door: translates calls to the services' methods, and its errors to statuses.
 
 pub mod codec;
+mod files;
 mod gate;
 mod health;
 mod message;
@@ -17,7 +18,7 @@ use self::{
     gate::Gate,
     generated::{
         admin_service_server::AdminServiceServer, agent_service_server::AgentServiceServer,
-        handoff_service_server::HandoffServiceServer,
+        file_service_server::FileServiceServer, handoff_service_server::HandoffServiceServer,
     },
     health::Health,
     services::Binding,
@@ -27,7 +28,8 @@ use crate::{
         error::{Error, Result},
         proto::CONTRACT,
     },
-    doors::ingress::{Connection, Door},
+    doors::ingress::{CONNECTION_WINDOW_BYTES, Connection, Door},
+    service::MAX_PIECE_BYTES,
 };
 
 mod generated {
@@ -36,6 +38,8 @@ mod generated {
 
 /// Its requests only name a file or a symbol.
 const MAX_REFLECTION_BYTES: usize = 4 << 10;
+/// What the first message of an upload holds besides its bytes.
+const MAX_HEADING_BYTES: usize = 4 << 10;
 /// Each long poll holds a stream, and a proxy may put many clients on one connection.
 const MAX_STREAMS_PER_CONNECTION: u32 = 20_000;
 
@@ -69,6 +73,7 @@ pub async fn serve(
 
     Server::builder()
         .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
         // With no grace period set, tonic sends a GOAWAY and lets the calls under way finish.
         .max_connection_age(max_connection_age)
         .http2_keepalive_interval(Some(Duration::from_secs(30)))
@@ -92,6 +97,10 @@ pub async fn serve(
         .add_service(door!(HandoffServiceServer))
         .add_service(door!(AgentServiceServer))
         .add_service(door!(AdminServiceServer))
+        .add_service(
+            FileServiceServer::new(Binding(services.clone()))
+                .max_decoding_message_size(MAX_PIECE_BYTES + MAX_HEADING_BYTES),
+        )
         .serve_with_incoming_shutdown(incoming, stop.cancelled())
         .await
         .map_err(|error| Error::local("the server failed", error))

@@ -21,7 +21,7 @@ use crate::{
 
 pub struct Binding(pub Arc<Services>);
 
-fn open<M>(request: Request<M>) -> Result<(Arc<Caller>, M), Status> {
+pub fn open<M>(request: Request<M>) -> Result<(Arc<Caller>, M), Status> {
     let (_, mut extensions, message) = request.into_parts();
     let caller =
         extensions.remove().ok_or_else(|| status(Error::internal("a call passed no gate")))?;

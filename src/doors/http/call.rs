@@ -3,6 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use super::watchers;
+use axum::http::request::Parts;
 use axum::{
     extract::{Request, State},
     http::HeaderMap,
@@ -28,6 +29,7 @@ pub struct Call {
     pub caller: Arc<Caller>,
     /// The handoff in the path, if there is one.
     pub id: String,
+    pub path: String,
     pub body: String,
     query: String,
     pub headers: HeaderMap,
@@ -85,8 +87,7 @@ impl Door {
             move |head, body| async move {
                 let body = decode(&body)
                     .ok_or_else(|| Error::invalid("", "the body is not UTF-8 text"))?;
-                let query = head.uri.query().unwrap_or_default().to_owned();
-                answer(Call { services, caller, id, body, query, headers: head.headers }).await
+                answer(Call { id, ..Call::new(services, caller, head, body) }).await
             },
         )
         .await
@@ -94,6 +95,12 @@ impl Door {
 }
 
 impl Call {
+    pub fn new(services: Arc<Services>, caller: Arc<Caller>, head: Parts, body: String) -> Self {
+        let (path, query) =
+            (head.uri.path().to_owned(), head.uri.query().unwrap_or_default().to_owned());
+        Self { services, caller, id: String::new(), path, body, query, headers: head.headers }
+    }
+
     /// Each parameter's value, in the order of `names`. Any other parameter is refused.
     pub fn parameters<const N: usize>(&self, names: [&str; N]) -> Result<[Option<String>; N]> {
         let mut given = HashMap::new();

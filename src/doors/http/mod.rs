@@ -1,6 +1,7 @@
 //! The HTTP door: JSON packets in, the services' calls, JSON out. `routes` lists what it serves.
 
 mod call;
+mod files;
 mod openapi;
 mod routes;
 mod streams;
@@ -32,7 +33,7 @@ use self::openapi::Route;
 
 use crate::{
     contract::error::Result,
-    doors::ingress::{Connection, Door, http_errors, replies::Keeping},
+    doors::ingress::{CONNECTION_WINDOW_BYTES, Connection, Door, http_errors, replies::Keeping},
 };
 
 /// A connection holds this much of a head while it arrives.
@@ -61,7 +62,10 @@ pub async fn serve(
     let (mut server, graceful) =
         (auto::Builder::new(TokioExecutor::new()), GracefulShutdown::new());
     server.http1().max_buf_size(MAX_HEAD_BYTES);
-    server.http2().max_header_list_size(MAX_HEAD_BYTES as u32);
+    server
+        .http2()
+        .max_header_list_size(MAX_HEAD_BYTES as u32)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
     let mut connections = Box::pin(connections.take_until(stop.cancelled()));
     while let Some(connection) = connections.next().await {
         let (peer, routes) = (connection.peer.clone(), routes.clone());

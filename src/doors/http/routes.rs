@@ -11,19 +11,25 @@ use serde_json::{Value, json};
 
 use super::{
     call::{Call, through},
+    files,
     openapi::Route,
     openapi::{document, message, named, object},
     receiver, sender, streams,
 };
 use crate::{
-    contract::{error::Result, proto::v1::*},
+    contract::{error::Result, packet::json_schema, proto::v1::*},
     doors::ingress::Door,
 };
 
 const JSON: &str = "application/json";
 
 pub fn all() -> Vec<Route> {
-    for_senders().into_iter().chain(for_receivers()).chain(for_operators()).collect()
+    for_senders()
+        .into_iter()
+        .chain(for_receivers())
+        .chain(for_files())
+        .chain(for_operators())
+        .collect()
 }
 
 fn in_json(schema: Value) -> Option<(&'static str, Value)> {
@@ -157,6 +163,30 @@ fn for_receivers() -> Vec<Route> {
             .body(JSON, message::<FinishOnceRequest>())
             .needs_body()
             .answers(200, "It is on disk.", in_json(message::<FinishOnceResponse>())),
+    ]
+}
+
+fn for_files() -> Vec<Route> {
+    const BYTES: &str = "application/octet-stream";
+    let file = json_schema::definitions()["Part"]["properties"]["file"].take();
+    vec![
+        Route::post("/v1/files", "upload", files::upload)
+            .summary("Store a file, for a handoff to refer to. The Content-Type is its media type.")
+            .parameter("query", "name", "string", "What to save it as.")
+            .parameter("query", "sha256", "string", "The digest that the bytes must have.")
+            .parameter("query", "size", "integer", "Required where there is no Content-Length.")
+            .takes(&["lease"])
+            .body(BYTES, json!({}))
+            .answers(201, "The bytes are durable. Put this object in a payload or an output, or under an artifact's `file`.", in_json(file)),
+        Route::get("/v1/files/{sha256}", "download", through(files::download))
+            .summary("Read a file.")
+            .parameter("path", "sha256", "string", "The file's `baton_file`.")
+            .parameter("query", "handoff", "string", "A handoff that refers to it.")
+            .parameter("query", "name", "string", "What a browser is to save it as.")
+            .parameter("query", "token", "string", "A watch token, for a file of its result.")
+            .parameter("header", "Range", "string", "`bytes=N-` resumes a download.")
+            .answers(200, "Its bytes, as an attachment.", Some((BYTES, json!({}))))
+            .answers(206, "The rest of them.", Some((BYTES, json!({})))),
     ]
 }
 

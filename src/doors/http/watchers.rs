@@ -10,7 +10,7 @@ use axum::{
 use crate::{contract::error::Result, doors::ingress::Site};
 
 /// The only routes that take a watch token.
-const ROUTES: [&str; 1] = ["/v1/handoff/{id}/tree"];
+const ROUTES: [&str; 2] = ["/v1/handoff/{id}/tree", "/v1/files/{sha256}"];
 
 /// The watch token of a request, if its route takes one.
 pub fn token_in(head: &Parts) -> Option<String> {

@@ -28,9 +28,8 @@ pub fn status(error: Error) -> Status {
         NotFound | UnknownAgent => Code::NotFound,
         AlreadyExists | IdempotencyKeyReused => Code::AlreadyExists,
         HandoffStateConflict => Code::Aborted,
-        WrongState | LeaseLost | NoCandidate | BudgetSpent | ResultDoesNotFit | MayHaveRun => {
-            Code::FailedPrecondition
-        }
+        WrongState | LeaseLost | NoCandidate | BudgetSpent | ResultDoesNotFit | MayHaveRun
+        | NoFileStore => Code::FailedPrecondition,
         Unavailable => Code::Unavailable,
         Overloaded => Code::ResourceExhausted,
         Internal | Unspecified => Code::Internal,

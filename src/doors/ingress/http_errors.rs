@@ -49,7 +49,7 @@ pub fn status_of(error: &Error) -> StatusCode {
         PermissionDenied | AuthorityExceeded => StatusCode::FORBIDDEN,
         NotFound | UnknownAgent => StatusCode::NOT_FOUND,
         AlreadyExists | HandoffStateConflict | WrongState | LeaseLost | BudgetSpent
-        | MayHaveRun => StatusCode::CONFLICT,
+        | MayHaveRun | NoFileStore => StatusCode::CONFLICT,
         IdempotencyKeyReused | NoCandidate | ResultDoesNotFit => StatusCode::UNPROCESSABLE_ENTITY,
         Overloaded => StatusCode::TOO_MANY_REQUESTS,
         Unavailable => StatusCode::SERVICE_UNAVAILABLE,

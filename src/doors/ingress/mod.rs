@@ -43,6 +43,9 @@ pub use self::{
     tls::{Tls, TlsOptions},
 };
 
+/// What HTTP/2 lets a client send that has not been read. An upload that waits for its store fills
+/// its own stream's 1 MiB, and must leave room for the heartbeats on its connection.
+pub const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Connection {

@@ -36,6 +36,7 @@ use crate::{
         auth::{Caller, Keyring, LeaseId},
         lifecycle::{Action, Command, HolderAction, Outcome, Submitted},
     },
+    service::files::Files,
     storage::Store,
 };
 
@@ -44,6 +45,7 @@ pub struct Holding {
     pub(super) clock: Clock,
     pub(super) engine: Arc<EngineHandle>,
     pub(super) events: Arc<EventLog>,
+    pub(super) files: Arc<Files>,
     pub(super) identity: Arc<Identity>,
     pub(super) keyring: Arc<Keyring>,
     pub(super) limits: Arc<Limits>,
@@ -163,6 +165,11 @@ impl Holding {
             checks.key("result.question_key", &packet.question_key);
             checks.finish()?;
         }
+        let artifacts: Vec<_> = request.files.into_iter().map(Artifact::from).collect();
+        let file_bytes = artifacts.iter().map(Message::encoded_len).sum::<usize>();
+        if file_bytes > 0 && file_bytes + submission.encoded_len() > self.limits.max_result_bytes {
+            return Err(Error::limit("files", "max_result_bytes", self.limits.max_result_bytes));
+        }
         let checkpoint = self.checker.checkpoint(request.checkpoint_json).await?;
         let sent = self.events.event_at(&lease.handoff_id, 1).await?;
         // The lease fences the step too: if the step has moved, the result is not taken anyway. Only a
@@ -183,7 +190,11 @@ impl Holding {
         };
         let namespace_state =
             self.checker.namespace_for(caller, binding.content().envelope()).await?;
-        let judged = self.checker.submission(submission, binding.clone(), &namespace_state).await?;
+        let judged = self
+            .checker
+            .submission(submission, binding.clone(), &namespace_state)
+            .await?
+            .with_artifacts(artifacts);
         let review = if judged.refusal().is_none() {
             self.checker.review_of(binding, judged.packet()).await?
         } else {
@@ -205,7 +216,23 @@ impl Holding {
         request_id: &str,
         action: HolderAction,
     ) -> Result<Outcome> {
-        self.engine.carry_out(held_command(caller, lease, request_id, action)).await
+        self.engine.carry_out(self.command(caller, lease, request_id, action).await?).await
+    }
+
+    async fn command(
+        &self,
+        caller: &Arc<Caller>,
+        lease: &LeaseId,
+        request_id: &str,
+        action: HolderAction,
+    ) -> Result<Command> {
+        let files = self.files.vouch(caller, Some(lease), action.references()).await?;
+        Ok(Command {
+            caller: caller.clone(),
+            handoff_id: lease.handoff_id.clone(),
+            request_key: lease_key(lease, action.name(), request_id),
+            action: Action::Held(lease.clone(), Box::new(action), files),
+        })
     }
 
     /// Replies are made from the event, so a repeat gets what the first call got.
@@ -213,20 +240,6 @@ impl Holding {
         let sequence =
             outcome.sequence.ok_or_else(|| Error::internal("the order made no event"))?;
         self.events.event_at(outcome.record.id(), sequence).await
-    }
-}
-
-pub fn held_command(
-    caller: &Arc<Caller>,
-    lease: &LeaseId,
-    request_id: &str,
-    action: HolderAction,
-) -> Command {
-    Command {
-        caller: caller.clone(),
-        handoff_id: lease.handoff_id.clone(),
-        request_key: lease_key(lease, action.name(), request_id),
-        action: Action::Held(lease.clone(), Box::new(action)),
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use prost::Message;
 
-use super::{Holding, held_command};
+use super::Holding;
 use crate::{
     contract::{
         envelope::{self, Checks},
@@ -104,12 +104,9 @@ impl Holding {
                 &self.registry.namespace(caller)?,
             )
             .await;
-        let mut command = held_command(
-            caller,
-            &lease,
-            &request.request_id,
-            HolderAction::Transfer(Box::new(new)),
-        );
+        let mut command = self
+            .command(caller, &lease, &request.request_id, HolderAction::Transfer(Box::new(new)))
+            .await?;
         command.request_key = key.or(command.request_key);
         let Outcome { record, .. } = self.engine.carry_out(command).await?;
         if record.id() == lease.handoff_id {

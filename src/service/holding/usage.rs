@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Holding, held_command};
+use super::Holding;
 use crate::{
     contract::{envelope::Checks, error::Result, proto::v1::*},
     domain::{auth::Caller, lifecycle::HolderAction},
@@ -26,7 +26,7 @@ impl Holding {
         checks.require(usage.is_some(), "usage", "is required");
         checks.finish()?;
         let action = HolderAction::AddUsage(ModelUsage { model, usage });
-        let mut command = held_command(caller, &lease, &request_id, action);
+        let mut command = self.command(caller, &lease, &request_id, action).await?;
         if !key.is_empty() {
             command.request_key = Some(format!(
                 "{}/usage/{key}",

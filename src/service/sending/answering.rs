@@ -9,6 +9,7 @@ use crate::{
     contract::{
         envelope::Checks,
         error::{Error, Result},
+        files::References,
         proto::{Word, time::duration_ms, v1::*},
     },
     domain::{
@@ -67,9 +68,14 @@ impl Sending {
             }
             checks.finish().map(|()| parts)
         });
+        let parts = parts.await?;
         let mut answer = Answer {
+            files: self
+                .files
+                .vouch(caller, caller.lease(), References::default().parts("parts", &parts))
+                .await?,
             question: question_number,
-            input: Input::Parts(parts.await?),
+            input: Input::Parts(parts),
             end_user: None,
             timeout_ms: timeout.map(duration_ms),
             askers: Vec::new(),

@@ -27,6 +27,7 @@ use crate::{
         lifecycle::{Action, Command, NewHandoff, Origin, Outcome},
         stored::Record,
     },
+    service::files::Files,
     storage::Store,
 };
 
@@ -36,6 +37,7 @@ pub struct Sending {
     pub(super) engine: Arc<EngineHandle>,
     pub(super) entropy: Arc<dyn Entropy>,
     pub(super) events: Arc<EventLog>,
+    pub(super) files: Arc<Files>,
     pub(super) identity: Arc<Identity>,
     pub(super) limits: Arc<Limits>,
     pub(super) destinations: Arc<[Destination]>,

@@ -5,6 +5,7 @@ use crate::{
     contract::{
         envelope::{self, SCHEMA_PATH},
         error::{Error, Result},
+        files::References,
         proto::v1::*,
     },
     domain::{
@@ -74,6 +75,12 @@ impl Sending {
             }
             None if !is_covered => self.identity.end_user(caller, &user_token, policy).await?,
             _ => None,
+        };
+        let references = References::default().envelope(envelope);
+        new.files = match new.inheritance() {
+            // The handoff that it takes over from refers to all of these.
+            Some(inherited) => references.content(&inherited.content).digests(),
+            None => self.files.vouch(caller, new.origin.lease(), references).await?,
         };
         (new.input_violations, new.end_user) = (input_violations, end_user);
         Ok(new)

@@ -85,6 +85,7 @@ pub fn part_out(part: &Part) -> wire::Part {
         Some(Content::Text(text)) => wire::Part::text(text),
         Some(Content::Data(bytes)) => wire::Part::raw(bytes.clone()),
         Some(Content::Uri(uri)) => wire::Part::url(uri),
+        Some(Content::File(file)) => json_part(&crate::contract::files::write(file).to_string()),
         None => wire::Part::text(""),
     };
     wire::Part {

@@ -135,7 +135,7 @@ impl Model {
         }
         let is_unchanged = self.working_set.get(id) == before.as_ref()
             && self.working_set.appended.len() == events;
-        let is_stale = matches!(&command.action, Action::Held(lease, _) if !before.as_ref().is_some_and(|r| lease.is_current(r)));
+        let is_stale = matches!(&command.action, Action::Held(lease, ..) if !before.as_ref().is_some_and(|r| lease.is_current(r)));
         assert!(is_unchanged || outcome.is_ok(), "a refused order changed something");
         assert!(is_unchanged || !is_stale, "a stale lease wrote");
         outcome.ok().and_then(|_| self.working_set.get(id).cloned())
@@ -200,6 +200,7 @@ impl Model {
                         end_user: None,
                         timeout_ms: None,
                         askers: Vec::new(),
+                        files: Digests::new(),
                     })),
                 ));
             }
@@ -249,8 +250,11 @@ impl Model {
             }
         };
         let Some(lease) = lease else { return };
-        let taken =
-            self.apply("analyst", &lease.handoff_id.clone(), Action::Held(lease, Box::new(action)));
+        let taken = self.apply(
+            "analyst",
+            &lease.handoff_id.clone(),
+            Action::Held(lease, Box::new(action), Digests::new()),
+        );
         if let (Some(record), Move::Submit { output, .. }) = (taken, a_move) {
             self.written.insert(record.id().to_owned(), *output);
         }

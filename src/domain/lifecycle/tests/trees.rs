@@ -117,7 +117,11 @@ impl Forest {
                 }
             }
         };
-        self.model.apply("analyst", record.id(), Action::Held(lease, Box::new(action)));
+        self.model.apply(
+            "analyst",
+            record.id(),
+            Action::Held(lease, Box::new(action), Digests::new()),
+        );
     }
 
     fn records(&self) -> impl Iterator<Item = &Arc<Record>> {
