@@ -1,5 +1,8 @@
 //! Commands on handoffs that exist: `status`, `list`, `cancel`, `answer`, `redrive` and `dismiss`.
 
+use super::attachments;
+use std::path::PathBuf;
+
 use clap::Args;
 
 use super::{
@@ -155,6 +158,9 @@ pub struct Answer {
     id: String,
     /// The answer [default: stdin]
     text: Option<String>,
+    /// A file that is part of the answer; may be repeated
+    #[arg(long = "file", value_name = "PATH", conflicts_with = "accept_draft")]
+    attachments: Vec<PathBuf>,
     /// Take the draft as the result, in place of answering
     #[arg(long, conflicts_with = "text")]
     accept_draft: bool,
@@ -177,8 +183,10 @@ impl Answer {
         let open_question =
             client.get_status(status).await?.handoff.unwrap_or_default().open_question;
         let user_token = self.user_token.read()?.unwrap_or_default();
-        let needs_no_text = self.accept_draft || (self.text.is_none() && !user_token.is_empty());
+        let needs_no_text = self.accept_draft
+            || (self.text.is_none() && !(user_token.is_empty() && self.attachments.is_empty()));
         let text = if needs_no_text { String::new() } else { files::text_or_stdin(self.text)? };
+        let files = attachments::upload_all(&client, &self.attachments).await?;
         let request = ProvideInputRequest {
             handoff_id: self.id,
             // With no question open, the server says what state the handoff is in.
@@ -187,6 +195,7 @@ impl Answer {
                 .filter(|text| !text.trim().is_empty())
                 .map(Part::text)
                 .into_iter()
+                .chain(files.into_iter().map(Part::from))
                 .collect(),
             accept_draft: self.accept_draft,
             user_token,

@@ -6,6 +6,7 @@ mod agents;
 mod apply;
 mod approvals;
 mod arguments;
+mod attachments;
 mod audit;
 mod bench;
 mod bridge;
@@ -68,6 +69,8 @@ enum Command {
     Schema(schemas::Schemas),
     /// Hand a task to an agent
     Send(send::Send),
+    /// Store a file, and print the JSON that refers to it in a payload, an output or a checkpoint
+    Upload(attachments::Upload),
     /// Make a program or a model a receiver
     Work(work::Work),
     /// Make a remote agent a receiver
@@ -197,6 +200,7 @@ async fn run(command: Command) -> Result<Exit> {
         Command::Prompt(command) => command.run(),
         Command::Schema(command) => return command.run().await,
         Command::Authorize(command) => return command.run().await,
+        Command::Upload(command) => command.run().await,
         Command::Role(command) => command.run().await,
         Command::Apply(command) => command.run().await,
         Command::Transfer(command) => command.run().await,

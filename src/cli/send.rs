@@ -1,7 +1,8 @@
 //! `baton send` and `baton wait`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use super::attachments::{self, Place};
 use clap::Args;
 
 use super::{
@@ -18,6 +19,7 @@ use crate::{
     client::Client,
     contract::{
         error::{Error, Result},
+        files::References,
         limits::millis,
         packet::{self, Form},
         period::Period,
@@ -53,6 +55,9 @@ pub struct Send {
     /// The receiver's input
     #[arg(long, value_name = "JSON")]
     payload: Option<String>,
+    /// A file to hand over with the task; may be repeated
+    #[arg(long = "file", value_name = "PATH")]
+    attachments: Vec<PathBuf>,
     /// A JSON Schema that the output must fit: a file, or a named schema such as `report@1`
     #[arg(long, value_name = "SCHEMA")]
     schema: Option<PathBuf>,
@@ -80,6 +85,9 @@ pub struct Send {
     /// Wait, and print only the output
     #[arg(long)]
     output: bool,
+    /// Wait, and put the result's files in this folder
+    #[arg(long, value_name = "DIR")]
+    save: Option<PathBuf>,
     #[command(flatten)]
     connection: Connection,
 }
@@ -88,8 +96,11 @@ impl Send {
     pub async fn run(self) -> Result<Exit> {
         let read = |path: &PathBuf| read_packet(files::read_json(path)?, path);
         let (form, request) = self.file.as_ref().map(read).transpose()?.unzip();
-        let (request, client) =
+        let (mut request, client) =
             (self.with_flags(request.unwrap_or_default())?, self.connection.client()?);
+        for file in attachments::upload_all(&client, &self.attachments).await? {
+            request.envelope_mut().state_mut().artifacts.push(file.into());
+        }
         let in_its_terms =
             |error: Error| form.into_iter().fold(error, |error, form| form.in_its_terms(error));
         if form == Some(Form::ShortRequest)
@@ -106,11 +117,13 @@ impl Send {
                 "This packet was sent before, as {id}. For a new handoff, give it another packet_id or --key."
             ));
         }
-        if !(self.wait || self.output) {
+        if !(self.wait || self.output || self.save.is_some()) {
             return print(id).map(|()| Exit::Done);
         }
         say(format!("waiting for {id}"));
-        await_result(&client, &id, self.output).await
+        let handoff = client.wait_until_ready(&id).await?;
+        save_files(&client, &handoff, self.save.as_deref()).await?;
+        print_result(&handoff, self.output)
     }
 
     fn with_flags(&self, mut request: SendHandoffRequest) -> Result<SendHandoffRequest> {
@@ -183,6 +196,9 @@ pub struct Wait {
     /// Print only the output
     #[arg(long)]
     output: bool,
+    /// Put the result's files in this folder
+    #[arg(long, value_name = "DIR")]
+    save: Option<PathBuf>,
     #[command(flatten)]
     connection: Connection,
 }
@@ -198,14 +214,24 @@ impl Wait {
                 })
             };
             if let Some(handoff) = client.waiting(call).await?.handoffs.first() {
+                save_files(&client, handoff, self.save.as_deref()).await?;
                 return print_result(handoff, self.output);
             }
         }
     }
 }
 
-async fn await_result(client: &Client, id: &str, only_output: bool) -> Result<Exit> {
-    print_result(&client.wait_until_ready(id).await?, only_output)
+async fn save_files(client: &Client, handoff: &Handoff, folder: Option<&Path>) -> Result<()> {
+    // A script that reads the folder must not take a draft's files for the result's.
+    let has_result = matches!(handoff.state(), HandoffState::Completed | HandoffState::Partial);
+    let Some((folder, result)) = folder.zip(handoff.result.as_ref()).filter(|_| has_result) else {
+        return Ok(());
+    };
+    for file in References::default().result(result).files() {
+        let path = attachments::save(client, &file, &handoff.id, folder, Place::Personal).await?;
+        say(format!("saved {}", path.display()));
+    }
+    Ok(())
 }
 
 fn print_result(handoff: &Handoff, only_output: bool) -> Result<Exit> {

@@ -21,6 +21,8 @@ use tonic::{
     transport::{Channel, ClientTlsConfig, Endpoint, Uri},
 };
 
+#[cfg(feature = "server")]
+pub(crate) use self::files::measure;
 use self::renewal::{ReadFile, Renewed};
 use crate::contract::{
     error::{Error, Result},

@@ -173,17 +173,51 @@ impl References {
             .parts("parts", content.turns.iter().flat_map(|turn| &turn.parts))
             .checkpoint(&content.checkpoint_json)
     }
+}
 
-    /// What a receiver is given to work on. `envelope` is as it was delivered.
-    pub fn of_delivery(envelope: &Envelope, delivery: &Delivery) -> Self {
-        let references = Self::default()
-            .artifacts("", &envelope.state().artifacts)
-            .json("", &envelope.payload_json);
-        delivery
-            .previous_result
-            .iter()
-            .fold(references, Self::result)
-            .parts("", delivery.handoff().dialogue.iter().flat_map(|turn| &turn.parts))
-            .checkpoint(&delivery.handoff().checkpoint_json)
+/// The files that a receiver is given to work on.
+pub fn given_in(delivery: &Delivery) -> Vec<File> {
+    let (envelope, transfer) = (delivery.envelope(), delivery.transfer.as_ref());
+    let state = transfer.and_then(|it| it.state.as_ref()).unwrap_or(envelope.state());
+    let payload = transfer.map(|it| &it.payload_json).filter(|text| !text.is_empty());
+    let references = References::default()
+        .artifacts("", &state.artifacts)
+        .json("", payload.unwrap_or(&envelope.payload_json));
+    delivery
+        .previous_result
+        .iter()
+        .fold(references, References::result)
+        .parts("", delivery.handoff().dialogue.iter().flat_map(|turn| &turn.parts))
+        .checkpoint(&delivery.handoff().checkpoint_json)
+        .files()
+}
+
+/// The delivery for a reader that cannot download, with other content in place of each file. A file
+/// that only JSON refers to becomes one more artifact.
+pub fn substituted(delivery: &Delivery, substitutes: Vec<(File, Content)>) -> Delivery {
+    let mut delivery = delivery.clone();
+    for (file, content) in substitutes {
+        let substitute = Part {
+            content: Some(content),
+            media_type: file.media_type.clone(),
+            file_name: file.name.clone(),
+        };
+        let Delivery { envelope, transfer, previous_result, handoff, .. } = &mut delivery;
+        let transferred = transfer.as_mut().and_then(|it| it.state.as_mut());
+        let state = transferred.unwrap_or_else(|| envelope.get_or_insert_default().state_mut());
+        let artifacts = state
+            .artifacts
+            .iter_mut()
+            .chain(previous_result.iter_mut().flat_map(|it| &mut it.artifacts));
+        let turns =
+            handoff.iter_mut().flat_map(|it| &mut it.dialogue).flat_map(|turn| &mut turn.parts);
+        let mut parts = artifacts.flat_map(|artifact| &mut artifact.parts).chain(turns);
+        match parts.find(|part| matches!(&part.content, Some(Content::File(own)) if *own == file)) {
+            Some(part) => *part = substitute,
+            None => {
+                state.artifacts.push(Artifact { parts: vec![substitute], ..Artifact::default() })
+            }
+        }
     }
+    delivery
 }

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 
+use super::workspace::Workspace;
 use tempfile::NamedTempFile;
 use tokio::process::Command;
 
@@ -13,6 +14,7 @@ use crate::{
     cli::confinement::SECRET_VARIABLES,
     contract::{
         error::{Error, Result},
+        files,
         packet::{self, Repair},
         proto::v1::*,
         results::transcript::Source,
@@ -26,27 +28,38 @@ pub async fn work(
     repairs: bool,
 ) -> Result<Option<Box<HandoffEvent>>> {
     let repairs = repairs && (!holding.is_at_most_once() || program.repair_command.is_some());
+    let mut workspace = match Workspace::new() {
+        Ok(workspace) => workspace,
+        Err(error) => return Err(give_back(holding, error).await),
+    };
     let mut refused = None::<(String, Refusal)>;
     loop {
         holding.refresh().await?;
+        match holding.unless_interrupted(workspace.fill(holding)).await {
+            Err(interruption) => return holding.leave(interruption, refused.is_some()).await,
+            Ok(Err(error)) => return holding.fail_for_input(error).await.map(|()| None),
+            Ok(Ok(())) => {}
+        }
         let repair = refused.as_ref().map(|(output, refusal)| Repair { output, refusal });
         let input = if program.prompt {
-            packet::prompt::render_delivery(&holding.delivery, repair)?
+            packet::prompt::render_delivery(
+                &files::substituted(&holding.delivery, workspace.locations()),
+                repair,
+            )?
         } else {
             format!("{}\n", packet::write_delivery(&holding.delivery, repair)?)
         };
-        let ending = match run_command(holding, program, input.clone(), repair.is_some()).await {
+        let ending = match run_command(
+            holding,
+            program,
+            &workspace,
+            input.clone(),
+            repair.is_some(),
+        )
+        .await
+        {
             Err(error) if error.reason() == ErrorReason::Unspecified => {
-                holding.release("the worker could not run its command").await?;
-                // The slot rests, so that it does not take the same work straight back.
-                holding
-                    .worker
-                    .stop
-                    .run_until_cancelled(tokio::time::sleep(
-                        error.retry_after().unwrap_or_default(),
-                    ))
-                    .await;
-                return Err(error);
+                return Err(give_back(holding, error).await);
             }
             ending => ending?,
         };
@@ -73,13 +86,39 @@ pub async fn work(
         }
         let output =
             if program.prompt { after_echo(&exited.output, &input) } else { &exited.output };
+        let files = match holding.unless_interrupted(workspace.collect(holding)).await {
+            Err(interruption) => return holding.leave(interruption, true).await,
+            Ok(Err(error)) if error.reason() == ErrorReason::LeaseLost => return Err(error),
+            // The same files would be refused again.
+            Ok(Err(error)) => {
+                return holding
+                    .fail("result_not_taken", &error.to_string(), Some(false))
+                    .await
+                    .map(|()| None);
+            }
+            Ok(Ok(files)) => files,
+        };
         let refusal = match program.prompt {
-            true => holding.submit_reply(output, repairs).await?,
-            false => holding.submit_text(output, repairs).await?,
+            true => holding.submit_reply(output, files, repairs).await?,
+            false => holding.submit_text(output, files, repairs).await?,
         };
         let Some(refusal) = refusal else { return Ok(None) };
         refused = Some((output.to_owned(), refusal));
     }
+}
+
+/// Releases work for which this machine could not run the command. Gives the error to report.
+async fn give_back(holding: &Holding<'_>, error: Error) -> Error {
+    if let Err(unreleased) = holding.release("the worker could not run its command").await {
+        return unreleased;
+    }
+    // The slot rests, so that it does not take the same work straight back.
+    holding
+        .worker
+        .stop
+        .run_until_cancelled(tokio::time::sleep(error.retry_after().unwrap_or_default()))
+        .await;
+    error
 }
 
 /// Leaves the program's answer as the output, or its error as the failure. Gives what the run used.
@@ -111,6 +150,7 @@ fn after_echo<'a>(output: &'a str, prompt: &str) -> &'a str {
 async fn run_command(
     holding: &Holding<'_>,
     program: &Program,
+    workspace: &Workspace,
     input: String,
     is_repair: bool,
 ) -> Result<Ending<Interruption>> {
@@ -118,7 +158,8 @@ async fn run_command(
     if stop.is_cancelled() {
         return Ok(Ending::Interrupted(Interruption::WorkerStops));
     }
-    let (command, _schema) = command(holding, program, is_repair)?;
+    let (mut command, _schema) = command(holding, program, is_repair)?;
+    command.env("BATON_INPUTS", workspace.inputs()).env("BATON_OUTPUTS", workspace.outputs());
     let interruption = async {
         let interruption = holding.interruption().await;
         // A command that asked or released by itself is given time to finish what it does next.

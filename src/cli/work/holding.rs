@@ -140,6 +140,44 @@ impl Holding<'_> {
             .map_or(Interruption::WorkerStops, Interruption::LeaseEnded)
     }
 
+    /// Leases outlive an outage of the server or its file store, so the work does too.
+    pub fn patient_client(&self) -> Client {
+        self.client.with_patience(Duration::MAX)
+    }
+
+    /// Does some work, unless the worker stops or the lease ends first.
+    pub async fn unless_interrupted<T>(
+        &self,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Interruption> {
+        tokio::select! {
+            biased;
+            outcome = work => Ok(outcome),
+            interruption = self.interruption() => Err(interruption),
+        }
+    }
+
+    /// A file of the handoff's, in memory.
+    pub async fn read(&self, file: &File) -> Result<Vec<u8>> {
+        let pieces = self.patient_client().download_file(file, &self.delivery.handoff().id);
+        pieces.map_ok(Vec::from).try_concat().await
+    }
+
+    /// Fails the attempt over a file that could not be read, before any work has begun.
+    pub async fn fail_for_input(&self, error: Error) -> Result<()> {
+        match error.reason() {
+            ErrorReason::LeaseLost => Err(error),
+            reason => {
+                self.fail(
+                    "file_not_read",
+                    &error.to_string(),
+                    Some(reason != ErrorReason::InvalidRequest),
+                )
+                .await
+            }
+        }
+    }
+
     /// Lets go of work that was interrupted. Gives the event that ended the lease, if one did.
     pub async fn leave(
         &self,
@@ -185,24 +223,41 @@ impl Holding<'_> {
             usage: Some(usage),
             ..Default::default()
         };
-        _ = self.until_stopped(self.client.with_patience(Duration::MAX).add_usage(request)).await;
+        _ = self.until_stopped(self.patient_client().add_usage(request)).await;
     }
 
     /// Submits what a model replied. Gives the refusal, if the reply is to be repaired.
-    pub async fn submit_reply(&self, reply: &str, repairs: bool) -> Result<Option<Refusal>> {
+    pub async fn submit_reply(
+        &self,
+        reply: &str,
+        files: Vec<File>,
+        repairs: bool,
+    ) -> Result<Option<Refusal>> {
         // The server passes over reasoning on its way to JSON, but takes a text as it stands.
         if as_delivered(&self.delivery).envelope().return_contract().wants_json() {
-            return self.submit_text(reply, repairs).await;
+            return self.submit_text(reply, files, repairs).await;
         }
         match text_in_reply(reply) {
-            Some(answer) => self.submit_text(&answer, repairs).await,
+            Some(answer) => self.submit_text(&answer, files, repairs).await,
             None => self.fail("no_answer", "the reply holds no answer", None).await.map(|()| None),
         }
     }
 
     /// Gives the refusal, if the text is to be repaired.
-    pub async fn submit_text(&self, text: &str, repairs: bool) -> Result<Option<Refusal>> {
-        let Some(refusal) = self.submit(Submission::RawText(text.to_owned()), "").await? else {
+    pub async fn submit_text(
+        &self,
+        text: &str,
+        files: Vec<File>,
+        repairs: bool,
+    ) -> Result<Option<Refusal>> {
+        let Some(refusal) = self
+            .submit(SubmitResultRequest {
+                submission: Some(Submission::RawText(text.to_owned())),
+                files,
+                ..Default::default()
+            })
+            .await?
+        else {
             return Ok(None);
         };
         if !repairs {
@@ -216,12 +271,8 @@ impl Holding<'_> {
     }
 
     /// Gives the refusal, if the result may be repaired.
-    pub async fn submit(
-        &self,
-        submission: Submission,
-        checkpoint: &str,
-    ) -> Result<Option<Refusal>> {
-        match self.deliver(submission, checkpoint).await {
+    pub async fn submit(&self, request: SubmitResultRequest) -> Result<Option<Refusal>> {
+        match self.deliver(request).await {
             // The same output would be refused again.
             Err(error)
                 if matches!(
@@ -238,28 +289,18 @@ impl Holding<'_> {
     }
 
     pub async fn fail(&self, code: &str, message: &str, retryable: Option<bool>) -> Result<()> {
-        self.deliver(Submission::Result(ResultPacket::failed(code, message, retryable)), "")
-            .await
-            .map(drop)
+        let submission = Some(Submission::Result(ResultPacket::failed(code, message, retryable)));
+        self.deliver(SubmitResultRequest { submission, ..Default::default() }).await.map(drop)
     }
 
-    async fn deliver(
-        &self,
-        submission: Submission,
-        checkpoint: &str,
-    ) -> Result<SubmitResultResponse> {
-        let is_failure =
-            matches!(&submission, Submission::Result(it) if it.status() == ResultStatus::Failed);
+    async fn deliver(&self, request: SubmitResultRequest) -> Result<SubmitResultResponse> {
+        let is_failure = matches!(&request.submission, Some(Submission::Result(it)) if it.status() == ResultStatus::Failed);
         let request = SubmitResultRequest {
             lease_token: self.delivery.lease().token.clone(),
-            submission: Some(submission),
-            checkpoint_json: checkpoint.to_owned(),
             restarts_for_repair: self.worker.performer.restarts_for_repair(),
-            ..Default::default()
+            ..request
         };
-        let response = self
-            .until_stopped(self.client.with_patience(Duration::MAX).submit_result(request))
-            .await?;
+        let response = self.until_stopped(self.patient_client().submit_result(request)).await?;
         self.has_failed.store(is_failure || response.refusal.is_some(), Relaxed);
         Ok(response)
     }

@@ -7,6 +7,7 @@ mod process;
 mod reporter;
 mod stderr;
 mod worker;
+mod workspace;
 
 use std::ffi::OsString;
 

@@ -132,7 +132,15 @@ impl Relay<'_> {
             if self.place().question.is_some() && !self.place().is_answered {
                 self.cancel_if_never_answered();
             }
-            let Some(refusal) = self.holding.submit(submission, &self.checkpoint()?).await? else {
+            let Some(refusal) = self
+                .holding
+                .submit(SubmitResultRequest {
+                    submission: Some(submission),
+                    checkpoint_json: self.checkpoint()?,
+                    ..Default::default()
+                })
+                .await?
+            else {
                 return Ok(());
             };
             if self.holding.is_at_most_once() {

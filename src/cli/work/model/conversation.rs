@@ -84,7 +84,7 @@ pub async fn work(
             }
             Ok(Ok(Reply::Answer(answer))) => answer,
         };
-        let Some(refusal) = holding.submit_reply(&answer, repairs).await? else {
+        let Some(refusal) = holding.submit_reply(&answer, Vec::new(), repairs).await? else {
             return Ok(None);
         };
         conversation

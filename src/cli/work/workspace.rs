@@ -1,0 +1,101 @@
+//! The folders in which a command finds its handoff's files, and leaves those of its result.
+
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+use walkdir::WalkDir;
+
+use super::{holding::Holding, process::cannot};
+use crate::{
+    cli::attachments::{self, Place},
+    contract::{
+        error::{Error, Result},
+        files,
+        proto::v1::{File, part::Content},
+    },
+};
+
+/// Both folders are removed when it is dropped.
+pub struct Workspace {
+    folder: TempDir,
+    inputs: Vec<(File, PathBuf)>,
+}
+
+impl Workspace {
+    pub fn new() -> Result<Self> {
+        let make = || {
+            let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+            let folder =
+                tempfile::Builder::new().prefix("baton-").permissions(private).tempdir()?;
+            let workspace = Self { folder, inputs: Vec::new() };
+            std::fs::create_dir(workspace.inputs())?;
+            std::fs::create_dir(workspace.outputs()).map(|()| workspace)
+        };
+        make().map_err(|error| cannot("make a temporary folder", &error))
+    }
+
+    pub fn inputs(&self) -> PathBuf {
+        self.folder.path().join("inputs")
+    }
+
+    pub fn outputs(&self) -> PathBuf {
+        self.folder.path().join("outputs")
+    }
+
+    /// Downloads the files that are not there yet, as a repair may follow a new checkpoint.
+    pub async fn fill(&mut self, holding: &Holding<'_>) -> Result<()> {
+        for file in files::given_in(&holding.delivery) {
+            if self.inputs.iter().all(|(known, _)| *known != file) {
+                let id = &holding.delivery.handoff().id;
+                let path = attachments::save(
+                    &holding.patient_client(),
+                    &file,
+                    id,
+                    &self.inputs(),
+                    Place::Workspace,
+                )
+                .await?;
+                self.inputs.push((file, path));
+            }
+        }
+        Ok(())
+    }
+
+    /// Where each input lies, for a prompt to say.
+    pub fn locations(&self) -> Vec<(File, Content)> {
+        let located = |(file, path): &(File, PathBuf)| {
+            Some((file.clone(), Content::Uri(url::Url::from_file_path(path).ok()?.into())))
+        };
+        self.inputs.iter().filter_map(located).collect()
+    }
+
+    /// Uploads what the command has left. A link is refused, since it could lead anywhere.
+    pub async fn collect(&self, holding: &Holding<'_>) -> Result<Vec<File>> {
+        let (outputs, mut found, mut uploaded) = (self.outputs(), Vec::new(), Vec::new());
+        if std::fs::symlink_metadata(&outputs).is_err() {
+            return Ok(uploaded);
+        }
+        for entry in WalkDir::new(&outputs).follow_root_links(false).sort_by_file_name() {
+            let entry = entry.map_err(|error| Error::invalid("$BATON_OUTPUTS", error))?;
+            let name = entry
+                .path()
+                .strip_prefix(&outputs)
+                .unwrap_or(entry.path())
+                .to_string_lossy()
+                .into_owned();
+            if entry.file_type().is_file() {
+                found.push((entry.into_path(), name));
+            } else if !entry.file_type().is_dir() {
+                let cause = "is a link or a pipe, which is never followed: copy the file there";
+                return Err(Error::invalid(&format!("$BATON_OUTPUTS/{name}"), cause));
+            }
+        }
+        for (path, name) in found {
+            uploaded.push(
+                attachments::upload(&holding.patient_client(), &path, &name, Place::Workspace)
+                    .await?,
+            );
+        }
+        Ok(uploaded)
+    }
+}
