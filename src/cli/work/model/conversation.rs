@@ -5,7 +5,9 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::{Model, completion::Completion, endpoint::message, faults::Fault, streaming};
+use super::{
+    Model, completion::Completion, endpoint::message, faults::Fault, inputs::Inputs, streaming,
+};
 use crate::{
     cli::work::Holding,
     contract::{
@@ -33,6 +35,7 @@ enum Reply {
 struct Conversation<'a> {
     holding: &'a Holding<'a>,
     model: &'a Model,
+    inputs: Inputs,
     /// What the model is held to, for as long as the endpoint takes it.
     constraint: Option<Json>,
     /// The answers that were refused, each with what it was told.
@@ -48,12 +51,17 @@ pub async fn work(
     repairs: bool,
 ) -> Result<Option<Box<HandoffEvent>>> {
     holding.refresh().await?;
+    let inputs = match holding.unless_interrupted(Inputs::of(holding, model.max_file_bytes)).await {
+        Err(interruption) => return holding.leave(interruption, false).await,
+        Ok(Err(error)) => return holding.fail_for_input(error).await.map(|()| None),
+        Ok(Ok(inputs)) => inputs,
+    };
     let schema = Parser::strict(holding.delivery.output_schema(), usize::MAX).whole().ok();
     let constraint = schema.filter(|schema| {
         model.constrains && schema.members().is_some() && prompt::is_whole_answer(&holding.delivery)
     });
     let mut conversation =
-        Conversation { holding, model, constraint, repairs: Vec::new(), replies: 0 };
+        Conversation { holding, model, inputs, constraint, repairs: Vec::new(), replies: 0 };
     loop {
         let answered = tokio::select! {
             biased;
@@ -145,9 +153,9 @@ impl Conversation<'_> {
 
     fn messages(&self) -> Result<Vec<Json>> {
         let freedom = if self.constraint.is_some() { Freedom::Constrained } else { Freedom::Free };
-        let task = prompt::render_for(&self.holding.delivery, freedom)?;
+        let task = prompt::render_for(&self.inputs.delivery, freedom)?;
         let system = self.model.system_prompt.iter().map(|text| message("system", text));
-        Ok(system.chain([message("user", &task)]).chain(self.repairs.iter().cloned()).collect())
+        Ok(system.chain([self.inputs.message(&task)]).chain(self.repairs.iter().cloned()).collect())
     }
 
     async fn call(&mut self, messages: &[Json]) -> Result<String, Fault> {

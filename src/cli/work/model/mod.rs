@@ -4,6 +4,7 @@ mod completion;
 mod conversation;
 mod endpoint;
 mod faults;
+mod inputs;
 mod pauses;
 mod prices;
 mod streaming;
@@ -45,6 +46,9 @@ pub struct ModelFlags {
     /// How long the endpoint may stay silent before the attempt fails
     #[arg(long, value_name = "TIME", default_value = "10m")]
     model_timeout: Period,
+    /// Bytes in all the files of a handoff, which the model is given in its prompt
+    #[arg(long, value_name = "N", default_value_t = 20 << 20)]
+    model_max_file_bytes: u64,
     /// What the model is told before each task
     #[arg(long, value_name = "TEXT", requires = "model")]
     system_prompt: Option<String>,
@@ -62,6 +66,7 @@ pub struct Model {
     endpoint: Endpoint,
     system_prompt: Option<String>,
     constrains: bool,
+    max_file_bytes: u64,
     pauses: Pauses,
     prices: Prices,
 }
@@ -84,6 +89,7 @@ impl ModelFlags {
             endpoint,
             system_prompt: self.system_prompt.or(from_file),
             constrains: !self.no_constraint,
+            max_file_bytes: self.model_max_file_bytes,
             pauses: Pauses::default(),
             prices: self.prices,
         }))
