@@ -16,7 +16,7 @@ use super::{
 use crate::{
     contract::{
         error::Error,
-        packet::a2a::{Snapshot, Updates, answer_in, message_key, send_in, state_of},
+        packet::a2a::{ATTACHMENTS, Snapshot, Updates, answer_in, message_key, send_in, state_of},
         proto::{
             time::timestamp_ms,
             v1::{self, ErrorReason, Handoff, HandoffState},
@@ -42,7 +42,13 @@ impl Call {
     }
 
     async fn task(&self, id: &str) -> Answer<Snapshot> {
-        Ok(self.services().queries.task(&self.caller, &self.agent, id).await?)
+        Ok(self.services().queries.task(&self.caller, &self.agent, id, &self.url).await?)
+    }
+
+    /// Few clients follow a link with their credentials, so small files come within the task.
+    async fn with_files(&self, mut snapshot: Snapshot) -> Snapshot {
+        self.services().files.inline_result(&self.caller, &mut snapshot.handoff).await;
+        snapshot
     }
 
     pub async fn send_message(
@@ -60,9 +66,9 @@ impl Call {
         let snapshot = if is_immediate {
             self.task(&id).await?
         } else {
-            self.services().queries.task_when_ready(&self.caller, &id).await?
+            self.services().queries.task_when_ready(&self.caller, &id, &self.url).await?
         };
-        Ok(SendMessageResponse::Task(snapshot.task(length)?))
+        Ok(SendMessageResponse::Task(self.with_files(snapshot).await.task(length)?))
     }
 
     pub async fn send_streaming_message(
@@ -108,6 +114,7 @@ impl Call {
         length: Option<i32>,
         ends: fn(HandoffState) -> bool,
     ) -> Answer<Events> {
+        let snapshot = self.with_files(snapshot).await;
         let first = stream::iter([Ok(StreamResponse::Task(snapshot.task(length)?))]);
         if ends(snapshot.handoff.state()) {
             return Ok(first.boxed());
@@ -124,9 +131,8 @@ impl Call {
                 let Some((call, mut events, mut updates)) = open else { return Ok(None) };
                 let Some(response) = events.try_next().await? else { return Ok(None) };
                 let batch = match &response.event {
-                    Some(event) if event.state().is_final() => {
-                        updates.at_end(&call.task(&event.handoff_id).await?)?
-                    }
+                    Some(event) if event.state().is_final() => updates
+                        .at_end(&call.with_files(call.task(&event.handoff_id).await?).await)?,
                     Some(event) => updates.of(event),
                     None => Vec::new(),
                 };
@@ -153,6 +159,13 @@ impl Call {
                     tokio::task::spawn_blocking(move || send_in(&request, &sender, &agent));
                 let mut send = reading.await.map_err(Error::internal)??;
                 add_trace(&mut send, &self.headers);
+                let artifacts =
+                    send.envelope_mut().state.iter_mut().flat_map(|state| &mut state.artifacts);
+                let attached = artifacts
+                    .filter(|artifact| artifact.id == ATTACHMENTS)
+                    .flat_map(|it| &mut it.parts)
+                    .collect();
+                self.services().files.store_parts(&self.caller, attached).await?;
                 self.services().sending.send_handoff(&self.caller, send).await?.handoff
             }
         }
@@ -184,7 +197,7 @@ impl Call {
         {
             return Err(Error::invalid("message.contextId", "is not the task's").into());
         }
-        let request = v1::ProvideInputRequest {
+        let mut request = v1::ProvideInputRequest {
             // With no question open, only a repeat gets through.
             question_number: handoff.open_question.max(1),
             handoff_id: handoff.id,
@@ -192,12 +205,13 @@ impl Call {
             parts: turn.parts,
             ..Default::default()
         };
+        self.services().files.store_parts(&self.caller, request.parts.iter_mut().collect()).await?;
         Ok(self.services().sending.provide_input(&self.caller, request).await?.handoff)
     }
 
     pub async fn get_task(self: Arc<Self>, request: GetTaskRequest) -> Answer<Task> {
         let length = history_length(request.history_length)?;
-        Ok(self.task(&request.id).await?.task(length)?)
+        Ok(self.with_files(self.task(&request.id).await?).await.task(length)?)
     }
 
     pub async fn list_tasks(
@@ -290,7 +304,7 @@ impl Call {
 
     fn push_target(&self, config: &TaskPushNotificationConfig) -> Answer<PushTarget> {
         self.require_pushes()?;
-        Ok(self.services().outbox.push_target(config)?)
+        Ok(self.services().outbox.push_target(config, &self.url)?)
     }
 
     async fn push_configs(&self, task_id: &str) -> Answer<Vec<TaskPushNotificationConfig>> {

@@ -1,6 +1,7 @@
 //! Stores files, and says who may read them.
 
 mod access;
+mod inline;
 mod sweeping;
 mod uploading;
 
@@ -57,10 +58,6 @@ pub struct Download {
 }
 
 impl Files {
-    pub fn has_store(&self) -> bool {
-        self.file_store.is_some()
-    }
-
     fn file_store(&self) -> Result<&Arc<FileStore>> {
         let cause = "this server is a replica on PostgreSQL, and has no store for files that all replicas share: start each with --files";
         self.file_store.as_ref().ok_or_else(|| Error::new(ErrorReason::NoFileStore, cause))

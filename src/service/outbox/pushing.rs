@@ -27,7 +27,7 @@ impl Outbox {
     }
 
     /// Checks a configuration, and encrypts its secrets.
-    pub fn push_target(&self, config: &Config) -> Result<PushTarget> {
+    pub fn push_target(&self, config: &Config, site: &str) -> Result<PushTarget> {
         check_destination(&self.destinations, &config.url, "url")?;
         let authentication = config.authentication.as_ref();
         let secrets = [
@@ -55,7 +55,13 @@ impl Outbox {
         checks.finish()?;
         let key = self.keyring.active();
         let encrypted_secrets = key.encrypt(&secrets.join("\n"), rand::random())?;
-        Ok(PushTarget { id, url: config.url.clone(), key_id: key.id.clone(), encrypted_secrets })
+        Ok(PushTarget {
+            id,
+            url: config.url.clone(),
+            key_id: key.id.clone(),
+            encrypted_secrets,
+            site: site.to_owned(),
+        })
     }
 
     /// Sets a task's target or, with `None`, removes it.
@@ -123,7 +129,12 @@ impl Outbox {
         else {
             return Ok(None);
         };
-        let task = StreamResponse::Task(self.views.snapshot(record).await?.task(None)?);
+        let task = StreamResponse::Task(
+            self.views
+                .snapshot(record, target.map_or("", |target| &target.site))
+                .await?
+                .task(None)?,
+        );
         let headers = [
             ("content-type", Some("application/a2a+json".into())),
             ("x-a2a-notification-token", token),

@@ -36,8 +36,14 @@ impl Queries {
         others.next().filter(|_| others.next().is_none()).cloned()
     }
 
-    pub async fn task(&self, caller: &Caller, agent: &str, id: &str) -> Result<Snapshot> {
-        self.views.snapshot(&*self.records.task_record(caller, agent, id).await?).await
+    pub async fn task(
+        &self,
+        caller: &Caller,
+        agent: &str,
+        id: &str,
+        site: &str,
+    ) -> Result<Snapshot> {
+        self.views.snapshot(&*self.records.task_record(caller, agent, id).await?, site).await
     }
 
     /// For a send that will wait or stream. It comes first, so that a refusal leaves no task.
@@ -46,10 +52,14 @@ impl Queries {
     }
 
     /// The task once it has ended or has a question, however long that takes.
-    pub async fn task_when_ready(&self, caller: &Caller, id: &str) -> Result<Snapshot> {
+    pub async fn task_when_ready(&self, caller: &Caller, id: &str, site: &str) -> Result<Snapshot> {
         let (mut watch, record) = self.records.follow(caller, id).await?;
         let record = self.records.until_ready(caller, &mut watch, record, Duration::MAX).await?;
-        if record.state().is_ready() { self.views.snapshot(&record).await } else { Err(stopping()) }
+        if record.state().is_ready() {
+            self.views.snapshot(&record, site).await
+        } else {
+            Err(stopping())
+        }
     }
 
     /// The newest that the caller may see, without their content.

@@ -4,14 +4,20 @@ use prost::Message;
 
 use super::Views;
 use crate::{
-    contract::{error::Result, packet::a2a::Snapshot, proto::v1::*},
+    contract::{
+        error::Result,
+        files::References,
+        packet::a2a::{FileLinks, Snapshot},
+        proto::v1::{ResultPacket, *},
+    },
     domain::stored::Record,
 };
 
 const MAX_STREAMED_BYTES: usize = 1 << 20;
 
 impl Views {
-    pub async fn snapshot(&self, record: &Record) -> Result<Snapshot> {
+    /// `site` is where its reader reaches the HTTP port.
+    pub async fn snapshot(&self, record: &Record, site: &str) -> Result<Snapshot> {
         let chunks = record.content().chunks.unwrap_or_default();
         let (mut streamed, mut bytes) = (Vec::<Artifact>::new(), 0);
         let (mut places, mut seen) =
@@ -34,12 +40,22 @@ impl Views {
                 }
             }
         }
-        let handoff = self.status(record, View::Full).await?;
+        let mut handoff = self.status(record, View::Full).await?;
+        handoff.result.iter_mut().for_each(list_files);
         Ok(Snapshot {
             handoff,
             streamed,
             streamed_in: chunks.attempt,
             is_cut: bytes > MAX_STREAMED_BYTES,
+            links: FileLinks { site: site.to_owned(), handoff_id: record.id().to_owned() },
         })
     }
+}
+
+/// An A2A client knows files only as parts, so those that the output refers to become artifacts too.
+fn list_files(result: &mut ResultPacket) {
+    let listed =
+        References::default().parts("", result.artifacts.iter().flat_map(|it| &it.parts)).files();
+    let all = References::default().result(result).files();
+    result.artifacts.extend(all.into_iter().skip(listed.len()).map(Artifact::from));
 }

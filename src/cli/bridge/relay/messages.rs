@@ -5,11 +5,13 @@ use a2a as wire;
 use super::{Checkpoint, Place, Relay, outcome::is_file};
 use crate::contract::{
     error::Result,
+    files::{self, References},
     packet::{
         Repair,
-        a2a::{json_part, part_out},
+        a2a::{FileLinks, json_part, part_out},
         prompt,
     },
+    proto::v1::part::Content,
 };
 
 impl Relay<'_> {
@@ -26,8 +28,12 @@ impl Relay<'_> {
         }
     }
 
-    pub(super) fn first_message(&self, repair: Option<Repair<'_>>) -> Result<wire::Message> {
-        let mut delivery = self.holding.delivery.clone();
+    pub(super) async fn first_message(&self, repair: Option<Repair<'_>>) -> Result<wire::Message> {
+        let given = files::given_in(&self.holding.delivery);
+        let attached = given
+            .iter()
+            .map(|file| (file.clone(), Content::Text("It is attached to this message.".into())));
+        let mut delivery = files::substituted(&self.holding.delivery, attached.collect());
         if serde_json::from_str::<Checkpoint>(&delivery.handoff().checkpoint_json).is_ok() {
             delivery.handoff_mut().checkpoint_json.clear();
         }
@@ -37,24 +43,25 @@ impl Relay<'_> {
         parts.extend(
             (!delivered.payload_json.is_empty()).then(|| json_part(&delivered.payload_json)),
         );
-        parts.extend(
-            delivered
-                .state()
-                .artifacts
-                .iter()
-                .flat_map(|artifact| &artifact.parts)
-                .filter(|part| is_file(part))
-                .map(part_out),
-        );
+        let stored = self.contents_of(given).await?;
+        let inline = delivered
+            .state()
+            .artifacts
+            .iter()
+            .flat_map(|artifact| &artifact.parts)
+            .filter(|part| is_file(part));
+        parts.extend(inline.chain(&stored).map(|part| part_out(part, &FileLinks::default())));
         Ok(self.message("task", parts))
     }
 
-    pub(super) fn answer(&self, task: &wire::Task) -> wire::Message {
+    pub(super) async fn answer(&self, task: &wire::Task) -> Result<wire::Message> {
         let turn = self.holding.delivery.handoff().dialogue.last().cloned().unwrap_or_default();
-        let message = self.message(
-            &format!("answer{}", turn.question_number),
-            turn.parts.iter().map(part_out).collect(),
-        );
-        wire::Message { context_id: Some(task.context_id.clone()), ..message }
+        let stored = self.contents_of(References::default().parts("", &turn.parts).files()).await?;
+        let inline =
+            turn.parts.iter().filter(|part| !matches!(part.content, Some(Content::File(_))));
+        let parts =
+            inline.chain(&stored).map(|part| part_out(part, &FileLinks::default())).collect();
+        let message = self.message(&format!("answer{}", turn.question_number), parts);
+        Ok(wire::Message { context_id: Some(task.context_id.clone()), ..message })
     }
 }

@@ -1,5 +1,6 @@
 //! One lease, carried out as a task of the remote agent.
 
+mod files;
 mod messages;
 mod outcome;
 
@@ -115,19 +116,22 @@ impl Relay<'_> {
         let mut refused: Option<(String, Refusal)> = None;
         loop {
             let repair = refused.as_ref().map(|(output, refusal)| Repair { output, refusal });
-            let (submission, output) =
-                match self.until_settled(repair).await.and_then(|task| self.submission(&task)) {
-                    Ok(outcome) => outcome,
-                    Err(error) if error.reason() == ErrorReason::LeaseLost => return Err(error),
-                    Err(error) => (
-                        Submission::Result(ResultPacket::failed(
-                            "remote_error",
-                            &error.to_string(),
-                            None,
-                        )),
-                        String::new(),
-                    ),
-                };
+            let settling = async {
+                let (submission, output) = self.submission(&self.until_settled(repair).await?)?;
+                Ok::<_, Error>((self.with_files_stored(submission).await?, output))
+            };
+            let (submission, output) = match settling.await {
+                Ok(outcome) => outcome,
+                Err(error) if error.reason() == ErrorReason::LeaseLost => return Err(error),
+                Err(error) => (
+                    Submission::Result(ResultPacket::failed(
+                        "remote_error",
+                        &error.to_string(),
+                        None,
+                    )),
+                    String::new(),
+                ),
+            };
             self.holding.reporter.flush().await;
             if self.place().question.is_some() && !self.place().is_answered {
                 self.cancel_if_never_answered();
@@ -159,7 +163,10 @@ impl Relay<'_> {
                 if !std::mem::take(&mut may_start) {
                     return Err(Error::local("the remote agent", "gave no task that it knows"));
                 }
-                match self.pass_on(self.remote.send(self.first_message(repair)?).await?).await? {
+                match self
+                    .pass_on(self.remote.send(self.first_message(repair).await?).await?)
+                    .await?
+                {
                     Some(answered_at_once) => return Ok(answered_at_once),
                     None => continue,
                 }
@@ -181,7 +188,7 @@ impl Relay<'_> {
             }
             self.pass_note(&task.status).await;
             if asks(&task.status.state) && !is_answered {
-                let events = self.remote.send(self.answer(&task)).await?;
+                let events = self.remote.send(self.answer(&task).await?).await?;
                 self.place().is_answered = true;
                 self.save().await?;
                 self.pass_on(events).await?;

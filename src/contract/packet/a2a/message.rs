@@ -14,7 +14,7 @@ use crate::contract::{
 };
 
 /// The artifact that holds a message's files.
-pub(super) const ATTACHMENTS: &str = "message";
+pub const ATTACHMENTS: &str = "message";
 
 /// The same for the same message id with the same content, and otherwise not.
 pub fn message_key(message_id: &str, content: &impl Message) -> String {

@@ -7,7 +7,7 @@ use ::a2a as wire;
 use serde_json::Value;
 
 pub use self::{
-    message::{answer_in, message_key, send_in},
+    message::{ATTACHMENTS, answer_in, message_key, send_in},
     task::{Snapshot, Updates, state_of},
 };
 use crate::contract::{
@@ -79,13 +79,29 @@ pub fn part_in(part: &wire::Part, path: &str) -> Result<Part> {
     })
 }
 
-pub fn part_out(part: &Part) -> wire::Part {
+/// Where A2A clients download a handoff's files, with their own credentials.
+#[derive(Clone, Default)]
+pub struct FileLinks {
+    /// The URL of the HTTP port.
+    pub site: String,
+    pub handoff_id: String,
+}
+
+pub fn part_out(part: &Part, links: &FileLinks) -> wire::Part {
     let plain = match &part.content {
         Some(Content::Json(text)) => json_part(text),
         Some(Content::Text(text)) => wire::Part::text(text),
         Some(Content::Data(bytes)) => wire::Part::raw(bytes.clone()),
         Some(Content::Uri(uri)) => wire::Part::url(uri),
-        Some(Content::File(file)) => json_part(&crate::contract::files::write(file).to_string()),
+        Some(Content::File(file)) => {
+            let url =
+                format!("{}/v1/files/{}?handoff={}", links.site, file.sha256, links.handoff_id);
+            return wire::Part {
+                filename: given(&file.name),
+                media_type: given(&file.media_type),
+                ..wire::Part::url(url)
+            };
+        }
         None => wire::Part::text(""),
     };
     wire::Part {

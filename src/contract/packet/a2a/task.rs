@@ -6,7 +6,7 @@ use ::a2a::{self as wire, StreamResponse, TaskState};
 use serde_json::Value;
 
 use super::{
-    EXTENSION, OUTPUT, artifact_out, json_part,
+    EXTENSION, FileLinks, OUTPUT, artifact_out, json_part,
     message::{ATTACHMENTS, message_id_in},
     part_out,
 };
@@ -27,6 +27,7 @@ pub struct Snapshot {
     pub streamed_in: u32,
     /// Later chunks were left out, for their size.
     pub is_cut: bool,
+    pub links: FileLinks,
 }
 
 pub fn state_of(handoff: &Handoff) -> TaskState {
@@ -65,7 +66,7 @@ impl Handoff {
             .then(|| self.message(id, wire::Role::Agent, vec![wire::Part::text(text)]))
     }
 
-    fn turn(&self, turn: &DialogueTurn) -> wire::Message {
+    fn turn(&self, turn: &DialogueTurn, links: &FileLinks) -> wire::Message {
         let (role, kind) = if turn.is_answer {
             (wire::Role::User, "answer")
         } else {
@@ -74,7 +75,7 @@ impl Handoff {
         self.message(
             format!("{}.{kind}.{}", self.id, turn.question_number),
             role,
-            turn.parts.iter().map(part_out).collect(),
+            turn.parts.iter().map(|part| part_out(part, links)).collect(),
         )
     }
 }
@@ -91,8 +92,12 @@ fn ours(value: Value) -> Option<HashMap<String, Value>> {
     Some(HashMap::from([(EXTENSION.to_owned(), value)]))
 }
 
-fn whole(artifact: &Artifact) -> wire::Artifact {
-    artifact_out(&artifact.id, &artifact.name, artifact.parts.iter().map(part_out).collect())
+fn whole(artifact: &Artifact, links: &FileLinks) -> wire::Artifact {
+    artifact_out(
+        &artifact.id,
+        &artifact.name,
+        artifact.parts.iter().map(|part| part_out(part, links)).collect(),
+    )
 }
 
 impl Snapshot {
@@ -102,7 +107,7 @@ impl Snapshot {
         let mut history: Vec<_> = self
             .request()
             .into_iter()
-            .chain(handoff.dialogue.iter().map(|turn| handoff.turn(turn)))
+            .chain(handoff.dialogue.iter().map(|turn| handoff.turn(turn, &self.links)))
             .collect();
         history.drain(
             ..history_length
@@ -115,7 +120,7 @@ impl Snapshot {
             .filter(|artifact| results.iter().all(|result| result.artifact_id != artifact.id));
         let marked = |artifact| wire::Artifact {
             metadata: self.is_cut.then(|| HashMap::from([("truncated".to_owned(), true.into())])),
-            ..whole(artifact)
+            ..whole(artifact, &self.links)
         };
         let artifacts: Vec<_> = results.iter().cloned().chain(streamed.map(marked)).collect();
         Ok(wire::Task {
@@ -139,7 +144,9 @@ impl Snapshot {
         let parts: Vec<_> = goal
             .into_iter()
             .chain(payload)
-            .chain(files.flat_map(|files| files.parts.iter().map(part_out)))
+            .chain(
+                files.flat_map(|files| files.parts.iter().map(|part| part_out(part, &self.links))),
+            )
             .collect();
         let id = message_id_in(&handoff.idempotency_key).unwrap_or(&handoff.id).to_owned();
         (!parts.is_empty()).then(|| handoff.message(id, wire::Role::User, parts))
@@ -149,7 +156,7 @@ impl Snapshot {
         let handoff = &self.handoff;
         let message = match handoff.state() {
             HandoffState::NeedsInput => {
-                handoff.dialogue.last().map(|question| handoff.turn(question))
+                handoff.dialogue.last().map(|question| handoff.turn(question, &self.links))
             }
             state if state.is_final() => {
                 let result = packet::result_of(handoff);
@@ -173,10 +180,11 @@ impl Snapshot {
         });
         let others = result.artifacts.iter().enumerate().map(|(index, artifact)| {
             match artifact.id.as_str() {
-                "" | OUTPUT => {
-                    wire::Artifact { artifact_id: format!("artifact-{index}"), ..whole(artifact) }
-                }
-                _ => whole(artifact),
+                "" | OUTPUT => wire::Artifact {
+                    artifact_id: format!("artifact-{index}"),
+                    ..whole(artifact, &self.links)
+                },
+                _ => whole(artifact, &self.links),
             }
         });
         output.chain(others).collect()
@@ -203,6 +211,7 @@ pub struct Updates {
     handoff: Handoff,
     state: TaskState,
     begun: BTreeSet<String>,
+    links: FileLinks,
     attempt: u32,
 }
 
@@ -218,6 +227,7 @@ impl Updates {
             state: state_of(&snapshot.handoff),
             begun: snapshot.streamed.iter().map(|artifact| artifact.id.clone()).collect(),
             attempt: snapshot.streamed_in,
+            links: snapshot.links.clone(),
         }
     }
 
@@ -234,7 +244,7 @@ impl Updates {
                 .turns
                 .iter()
                 .find(|turn| !turn.is_answer)
-                .map(|question| self.handoff.turn(question)),
+                .map(|question| self.handoff.turn(question, &self.links)),
         };
         if std::mem::replace(&mut self.state, now.clone()) != now
             || message.is_some()
@@ -251,7 +261,7 @@ impl Updates {
                 self.begun.clear();
             }
             let append = !self.begun.insert(artifact.id.clone()) && !starts_anew;
-            updates.push(self.artifact_update(whole(&artifact), append, is_last));
+            updates.push(self.artifact_update(whole(&artifact, &self.links), append, is_last));
         }
         updates
     }
