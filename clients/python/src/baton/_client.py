@@ -4,7 +4,7 @@ from typing import Self, TypedDict, Unpack
 
 from ._confinement import variable
 from ._connection import Connection
-from ._credentials import File, TokenFile
+from ._credentials import FilePath, TokenFile
 from ._link import Link
 from ._loop import block_on, on_network_loop
 from ._sender import AsyncSender, Sender
@@ -12,12 +12,12 @@ from ._sender import AsyncSender, Sender
 
 class ClientOptions(TypedDict, total=False):
     token: str
-    token_file: File
+    token_file: FilePath
     agent: str
     namespace: str
-    ca_cert: File
-    client_cert: File
-    client_key: File
+    ca_cert: FilePath
+    client_cert: FilePath
+    client_key: FilePath
     patience: float
 
 

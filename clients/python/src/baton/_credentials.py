@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-File = str | os.PathLike[str] | None
+FilePath = str | os.PathLike[str] | None
 
 _log = logging.getLogger("baton")
 # More than a server takes in a call's headers.

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import grpc
 
 from ._address import parse_address
-from ._credentials import File, PemFiles, check_authorities, check_pair
+from ._credentials import FilePath, PemFiles, check_authorities, check_pair
 
 _OPTIONS = [
     # The server bounds its responses, by a limit that its operator may raise.
@@ -27,7 +27,9 @@ Pems = tuple[bytes | None, ...]
 class Link:
     """Once it is made, it is only for the network loop, to which channels are bound."""
 
-    def __init__(self, address: str, ca_cert: File, client_cert: File, client_key: File) -> None:
+    def __init__(
+        self, address: str, ca_cert: FilePath, client_cert: FilePath, client_key: FilePath
+    ) -> None:
         self.address, self._is_secure = parse_address(address)
         if not self._is_secure and (ca_cert or client_cert):
             raise ValueError("certificates need an https address")
