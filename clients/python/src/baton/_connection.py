@@ -23,6 +23,7 @@ from ._credentials import TokenFile
 from ._errors import BatonError, InvalidRequestError, Stopped, UnavailableError
 from ._link import Link, Pems
 from ._loop import next_or_none, on_network_loop, until
+from ._resuming import METHODS, Resumable, advance
 from ._retry import Backoff, from_elsewhere, from_server, is_unauthenticated
 from ._secrets import Secrets
 from ._tracing import current_trace
@@ -93,20 +94,22 @@ class Connection:
         request.wait.FromTimedelta(timedelta(seconds=sum(int(n) * _SECONDS[u] for n, u in parts)))
         return await self.call(request)
 
-    async def events(self, handoff_id: str, after: int) -> AsyncGenerator[v1.HandoffEvent, None]:
-        events = self._follow(v1.StreamProgressRequest(handoff_id=handoff_id, after_sequence=after))
-        while event := await on_network_loop(self._next_until_stopped(events)):
-            yield event
+    def events(self, handoff_id: str, after: int) -> AsyncGenerator[v1.HandoffEvent, None]:
+        return self.follow(v1.StreamProgressRequest(handoff_id=handoff_id, after_sequence=after))
 
-    async def _next_until_stopped(
-        self, events: AsyncGenerator[v1.HandoffEvent, None]
-    ) -> v1.HandoffEvent | None:
+    async def follow(self, request: Resumable) -> AsyncGenerator[Any, None]:
+        """What a stream brings, without gap or repeat."""
+        items = self._follow(request)
+        while (item := await on_network_loop(self._next_until_stopped(items))) is not None:
+            yield item
+
+    async def _next_until_stopped(self, items: AsyncGenerator[T, None]) -> T | None:
         if self.stop is None:
-            return await next_or_none(events)
-        event = await _while_leased(self.stop, next_or_none(events))
+            return await next_or_none(items)
+        item = await _while_leased(self.stop, next_or_none(items))
         if self.stop.is_set():
             raise Stopped
-        return event
+        return item
 
     async def _call_until_stopped(self, request: Message) -> Any:
         if self.stop is None:
@@ -145,9 +148,7 @@ class Connection:
             if wait:
                 request.wait.FromTimedelta(timedelta(seconds=max(0, wait_end - time.monotonic())))
 
-    async def _follow(
-        self, request: v1.StreamProgressRequest
-    ) -> AsyncGenerator[v1.HandoffEvent, None]:
+    async def _follow(self, request: Resumable) -> AsyncGenerator[Any, None]:
         backoff = Backoff()
         while True:
             used, opened = self._credentials(), math.inf
@@ -160,12 +161,11 @@ class Connection:
                     while True:
                         async with asyncio.timeout(2 * _SILENCE):
                             message = await stream.read()
-                        if not isinstance(message, v1.StreamProgressResponse):
+                        if not isinstance(message, Message):
                             return
                         self.link.has_answered, backoff = True, Backoff()
-                        if message.HasField("event"):
-                            request.after_sequence = message.event.sequence
-                            yield message.event
+                        if (item := advance(request, message)) is not None:
+                            yield item
             except grpc.aio.AioRpcError as failure:
                 # A quiet stream can be ended again and again before its first keepalive.
                 if time.monotonic() >= opened + _IDLE:
@@ -175,15 +175,13 @@ class Connection:
                 await self._pause(backoff, UnavailableError("the stream fell silent"))
 
     @asynccontextmanager
-    async def _stream(
-        self, request: v1.StreamProgressRequest, credentials: _Credentials
-    ) -> AsyncIterator[Any]:
+    async def _stream(self, request: Resumable, credentials: _Credentials) -> AsyncIterator[Any]:
+        path, response = METHODS[type(request)]
         async with self.link.channel(credentials.pems) as channel:
-            stream: Any = channel.unary_stream(
-                "/baton.v1.HandoffService/StreamProgress",
-                v1.StreamProgressRequest.SerializeToString,
-                v1.StreamProgressResponse.FromString,
-            )(request, metadata=credentials.headers)
+            rpc: Any = channel.unary_stream(
+                path, type(request).SerializeToString, response.FromString
+            )
+            stream = rpc(request, metadata=credentials.headers)
             try:
                 yield stream
             finally:
