@@ -105,7 +105,7 @@ class Server:
         )
         for line in self.process.stdout:
             if found := re.search(r'"serving".*"address":"([^"]+)"', line):
-                self.address = found[1]
+                self.address, self.http = found[1], re.search(r'"http":"([^"]+)"', line)[1]
                 threading.Thread(target=self.process.stdout.read, daemon=True).start()
                 return
         raise RuntimeError("the server did not start")

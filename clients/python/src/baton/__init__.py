@@ -19,7 +19,7 @@ from ._errors import (
     TaskError,
     UnavailableError,
 )
-from ._handoff import AsyncHandoff, Handoff
+from ._handoff import AsyncHandoff, Handoff, TextPiece
 from ._job import AsyncJob, Job
 from ._worker import Worker, worker
 
@@ -44,6 +44,7 @@ __all__ = [
     "PartialError",
     "Stopped",
     "TaskError",
+    "TextPiece",
     "UnavailableError",
     "Worker",
     "v1",

@@ -53,6 +53,7 @@ class Attempt:
                 self._lease.stop.set()
             # A `once` that is still under way has been paid for.
             await until(overdue, self._while_held(self._lease.settled))
+            await self._while_held(self._lease.text.flush)
             if self._lease.ended.is_set():
                 return None
             if not run.outcome.done():

@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import suppress
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, Generic
 
 from pydantic import ValidationError
@@ -25,6 +27,17 @@ from ._reading import decode
 from ._writing import encode
 
 T = TypeVar("T", default=Any)
+
+
+@dataclass(frozen=True)
+class TextPiece:
+    """A piece of what a handler streams."""
+
+    text: str
+    # The first piece of a run. Any text before it is void.
+    starts_text: bool
+    # As `after`, it resumes behind this piece.
+    sequence: int
 
 
 class AsyncHandoff(Generic[T]):
@@ -62,6 +75,32 @@ class AsyncHandoff(Generic[T]):
     def events(self, after: int = 0) -> AsyncGenerator[v1.HandoffEvent, None]:
         """Its events up to the one that ends it, without gap or repeat."""
         return self._connection.events(self.id, after)
+
+    async def text(self, after: int = 0) -> AsyncGenerator[TextPiece, None]:
+        """The text that its holders stream, until it has ended or has an open question."""
+        async with aclosing(self.events(after)) as events:
+            async for event in events:
+                if event.content.text:
+                    yield TextPiece(event.content.text, event.content.starts_text, event.sequence)
+                # The reader may be the one who has to answer.
+                is_asking = event.state == v1.HANDOFF_STATE_NEEDS_INPUT
+                if (
+                    is_asking
+                    and (await self._get(event.handoff_id)).last_sequence == event.sequence
+                ):
+                    return
+
+    def tree(self, after: str = "") -> AsyncGenerator[v1.StreamTreeResponse, None]:
+        """Its events and its descendants', until all have ended. `after` is an item's cursor."""
+        return self._connection.follow(v1.StreamTreeRequest(handoff_id=self.id, after_cursor=after))
+
+    async def watch_token(self, lifetime: float | None = None) -> str:
+        """A token with which a web page follows this tree, and can do nothing else."""
+        request = v1.CreateWatchTokenRequest(handoff_id=self.id)
+        if lifetime is not None:
+            request.lifetime.FromTimedelta(timedelta(seconds=lifetime))
+        response: v1.CreateWatchTokenResponse = await self._connection.call(request)
+        return response.token
 
     async def answer(self, text: str) -> None:
         """Answers the question that this handle saw last, or else the open one."""
@@ -135,6 +174,15 @@ class Handoff(Generic[T]):
 
     def events(self, after: int = 0) -> Iterator[v1.HandoffEvent]:
         return iterate(self._async.events(after))
+
+    def text(self, after: int = 0) -> Iterator[TextPiece]:
+        return iterate(self._async.text(after))
+
+    def tree(self, after: str = "") -> Iterator[v1.StreamTreeResponse]:
+        return iterate(self._async.tree(after))
+
+    def watch_token(self, lifetime: float | None = None) -> str:
+        return block_on(self._async.watch_token(lifetime))
 
     def answer(self, text: str) -> None:
         block_on(self._async.answer(text))

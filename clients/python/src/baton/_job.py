@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, overload
 
+from google.protobuf.message import Message
+
 from baton import v1
 
 from . import _amounts, _tools
@@ -21,6 +23,7 @@ from ._writing import encode
 
 # The server refuses a longer note.
 _NOTE_BYTES = 16 * 1024
+_ENDS_THE_LEASE = (v1.TransferHandoffRequest, v1.ReleaseHandoffRequest, v1.SubmitResultRequest)
 
 
 class _Facts:
@@ -30,6 +33,14 @@ class _Facts:
         self.goal = lease.delivery.envelope.task.goal
         self.attempt = lease.delivery.handoff.attempt
         self.refusal = refusal
+
+    def stream(self, text: str) -> None:
+        """Adds to the text that the sender reads as it is written. It never waits."""
+        if not isinstance(text, str):
+            raise TypeError(f"stream takes a string, not {type(text).__name__}")
+        if self._lease.ended.is_set():
+            raise Stopped
+        self._lease.text.write(text)
 
 
 class AsyncJob(_Facts, AsyncSender):
@@ -155,6 +166,13 @@ class AsyncJob(_Facts, AsyncSender):
         """Pauses, and raises Stopped as soon as the work is to stop."""
         await on_network_loop(until(self._lease.stop, asyncio.sleep(seconds)))
         self._raise_if_stopped()
+
+    async def call(self, request: Message) -> Any:
+        if isinstance(request, _ENDS_THE_LEASE):
+            # A cancellation would leave a gap in the text.
+            flushing = until(self._lease.ended, self._lease.text.flush())
+            await asyncio.shield(on_network_loop(flushing))
+        return await super().call(request)
 
     async def _save(self, checkpoint: str) -> None:
         if self._lease.secrets.are_in(checkpoint):

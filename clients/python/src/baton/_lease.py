@@ -19,6 +19,7 @@ from ._errors import BatonError, ConflictError, DeniedError, InvalidRequestError
 from ._loop import done, network_loop
 from ._scopes import Scopes
 from ._secrets import Secrets
+from ._text import TextStream
 
 log = logging.getLogger("baton")
 
@@ -38,6 +39,7 @@ class Lease:
         self.holder = agent.with_patience(math.inf).under_lease(delivery.lease)
         self.interruptible = replace(self.holder, stop=self.stop)
         self.scopes = Scopes()
+        self.text = TextStream(delivery.handoff.id, self.secrets, self.note)
         # What `authorize` raised. A function that ends with one of these did not call that tool.
         self.authorize_errors: list[BaseException] = []
         self.was_stopped_at_approval = False
@@ -102,8 +104,10 @@ class Lease:
         except InvalidRequestError as error:
             if error.reason != "LIMIT_EXCEEDED":
                 raise
+            # A note and a piece of text can be refused at the same time.
+            if self._has_room_for_notes:
+                log.warning("%s records no more progress: %s", self.delivery.handoff.id, error)
             self._has_room_for_notes = False
-            log.warning("%s records no more progress: %s", self.delivery.handoff.id, error)
 
     async def renew(self) -> None:
         while not self.ended.is_set():

@@ -126,7 +126,8 @@ class Receiver:
             lease.stop.set()
 
         attempt = Attempt(lease, lambda why: self._start(lease, why))
-        chores = [asyncio.create_task(c) for c in (lease.renew(), lease.watch(), pass_on_stop())]
+        duties = (lease.renew(), lease.watch(), lease.text.keep_sending(), pass_on_stop())
+        chores = [asyncio.create_task(duty) for duty in duties]
         lending = asyncio.create_task(self._lend_slot(lease))
         try:
             await attempt.run(self._overdue)

@@ -30,6 +30,39 @@ class Secrets:
         """Redaction comes first, because a token that was cut would not be found."""
         return self.redacted(text).encode(errors="replace")[:limit_bytes].decode(errors="ignore")
 
+    def open_end(self, text: str) -> str:
+        """The longest end of the text with which a token begins."""
+        ends = (
+            text[start:]
+            for token in self._tokens
+            for start in range(max(0, len(text) - len(token)), len(text))
+            if text[start] == token[0] and token.startswith(text[start:])
+        )
+        return max(ends, key=len, default="")
+
+
+class StreamRedactor:
+    """Redacts a text that comes in pieces, where a token may lie across several."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
+        # What may be the start of a token, and how much of that has been dealt with.
+        self._open_end = ""
+        self._passed = 0
+
+    def passed(self, piece: str, is_last: bool) -> str:
+        """What can be shown now."""
+        text = self._secrets.redacted(self._open_end + piece)
+        start = self._passed if text.startswith(self._open_end[: self._passed]) else 0
+        self._open_end = self._secrets.open_end(text)
+        # A few letters give nothing away, and to hold them back would make words stutter.
+        if len(self._open_end) < _SHORTEST_PIECE:
+            self._passed = len(self._open_end)
+            return text[start:]
+        end = len(text) - len(self._open_end)
+        self._passed = len(self._open_end) if is_last else max(0, start - end)
+        return text[start:end] + (_MARK if is_last and start < len(text) else "")
+
 
 def _without_head(text: str, token: str) -> str:
     sizes = range(min(len(text), len(token)), _SHORTEST_PIECE - 1, -1)
