@@ -80,7 +80,7 @@ async def test_parts_and_metadata_reach_the_worker(caller, analyst):
     assert sent["metadata"]["extensions"]["a2a"]["metadata"] == {"team": "payments"}
     [files] = sent["state"]["artifacts"]
     [part] = files.get("parts", [files])
-    assert (files["id"], part["file_name"], part["base64"]) == ("message", "dump.bin", "AP8=")
+    assert (files["id"], part["file"]["name"], part["file"]["size"]) == ("message", "dump.bin", 2)
 
 
 @pytest.mark.parametrize("as_part", [new_data_part, json_text])
