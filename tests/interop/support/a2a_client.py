@@ -88,6 +88,12 @@ def text(holder):
     return "".join(get_text_parts(holder.parts))
 
 
+def raw_files(*holders: types.Message | types.Artifact) -> list[tuple[str, str, bytes]]:
+    """The name, media type and bytes of each raw part."""
+    parts = [part for holder in holders for part in holder.parts if part.HasField("raw")]
+    return [(part.filename, part.media_type, part.raw) for part in parts]
+
+
 def artifact(task, id="output"):
     [found] = [artifact for artifact in task.artifacts if artifact.artifact_id == id]
     return found

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from typing import Any
 
 import httpx
 
@@ -140,8 +141,23 @@ class Work:
         artifact = {"id": id, "parts": [{"content": text}]}
         await self.report(chunk={"artifact": artifact, "is_last": is_last})
 
+    async def upload(self, name: str, content: bytes, media_type: str) -> dict[str, Any]:
+        headers = {**bearer(self.lease), "Content-Type": media_type}
+        response = await self.server.door.post(
+            "/v1/files", params={"name": name}, headers=headers, content=content
+        )
+        return response.raise_for_status().json()
+
+    async def download(self, file: dict[str, Any]) -> bytes:
+        route = f"/v1/files/{file['baton_file']}"
+        response = await self.server.door.get(route, headers=bearer(self.lease))
+        return response.raise_for_status().content
+
     async def finish(self, output):
         await self.post("result", content=output)
+
+    async def finish_with_files(self, *files: dict[str, Any]) -> None:
+        await self.submit("completed", result={"artifacts": [{"file": file} for file in files]})
 
     async def submit(self, status, **rest):
         body = {"packet_schema": "handoff-result/v1", "status": status, **rest}
