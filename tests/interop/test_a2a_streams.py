@@ -51,6 +51,48 @@ async def test_a_retry_shows_no_end_and_replaces_the_chunks(caller, analyst):
     assert text(artifact(await caller.get(task.id), "report")) == "Right"
 
 
+async def test_streamed_text_arrives_as_updates_of_one_artifact(caller, analyst):
+    stream = caller.stream(message("Tell a story"))
+    await anext(stream)
+    work = await analyst.take()
+    await work.report(text="Once ")
+    await work.report(text="upon a time")
+    await work.report(note="thinking")
+    events = []
+    async for event in stream:
+        if text(event.status_update.status.message) == "thinking":
+            break
+        events.append(event)
+    await work.finish("Told")
+    await rest_of(stream)
+    assert chunks(events, "text") == [("Once ", False, False), ("upon a time", True, False)]
+
+
+async def test_text_that_starts_anew_is_not_appended(caller, analyst):
+    stream = caller.stream(message("Tell a story"))
+    await anext(stream)
+    work = await analyst.take()
+    await work.report(text="Wrong")
+    await work.fail("The disk is busy", retryable=True)
+    work = await analyst.take()
+    await work.report(text="Right")
+    await work.finish("Told")
+    events = await rest_of(stream)
+    assert chunks(events, "text") == [("Wrong", False, False), ("Right", False, False)]
+
+
+async def test_a_late_subscriber_gets_the_text_so_far_and_then_the_rest(caller, analyst):
+    task = await caller.start("Tell a story")
+    work = await analyst.take()
+    await work.report(text="Once ")
+    await work.report(text="upon ")
+    subscription = caller.subscribe(task.id)
+    assert text(artifact((await anext(subscription)).task, "text")) == "Once upon "
+    await work.report(text="a time")
+    await work.finish("Told")
+    assert chunks(await rest_of(subscription), "text") == [("a time", True, False)]
+
+
 async def test_a_question_ends_a_streamed_send_but_not_a_subscription(caller, analyst):
     stream = caller.stream(message("Count the errors"))
     task = (await anext(stream)).task
