@@ -9,10 +9,13 @@ import pytest
 from a2a.helpers import get_data_parts, new_data_part
 from a2a.types import Part
 
-from support.a2a_client import text
+from support.a2a_client import raw_files, text
 from support.remote_agent import RemoteAgent
 from support.server import BINARY, COUNT_SCHEMA, output_of, packet
 from support.web import serving
+
+# Too large for an envelope or a result.
+LARGE = os.urandom(2_000_000)
 
 
 @pytest.fixture(params=[("JSONRPC", True), ("HTTP+JSON", True), ("JSONRPC", False)], ids=str)
@@ -73,6 +76,42 @@ async def test_a_question_and_its_answer_are_relayed(remote, sender, analyst):
         assert (second.task_id, text(second.message)) == (first.task_id, "Tuesday")
         await second.finish("Three")
     assert output_of(await sender.outcome(id)) == "Three"
+
+
+async def test_a_handoffs_files_go_out_as_raw_parts(server, remote, sender, tmp_path):
+    scan, notes = tmp_path / "scan.pdf", tmp_path / "notes.txt"
+    scan.write_bytes(LARGE)
+    notes.write_bytes(b"Hallo")
+    files = ["--file", scan, "--file", notes]
+    server.run("send", "--to", "analyst", "--goal", "Translate", *files, token=sender.token)
+    async with remote.turn() as turn:
+        await turn.finish("Done")
+    assert raw_files(turn.message) == [
+        ("scan.pdf", "application/pdf", LARGE),
+        ("notes.txt", "text/plain", b"Hallo"),
+    ]
+
+
+async def test_a_remote_raw_part_is_a_file_to_save(server, remote, sender, analyst, tmp_path):
+    id = await sender.send(analyst)
+    async with remote.turn() as turn:
+        await turn.finish(Part(raw=LARGE, filename="scan.pdf", media_type="application/pdf"))
+    assert (await sender.outcome(id))["status"] == "completed"
+    server.run("wait", id, "--save", tmp_path / "saved", token=sender.token)
+    assert (tmp_path / "saved/scan.pdf").read_bytes() == LARGE
+
+
+async def test_a_file_in_an_answer_goes_out_as_a_raw_part(server, remote, sender, analyst):
+    id = await sender.send(analyst)
+    async with remote.turn() as first:
+        await first.requires_input(first.saying("Which text?"))
+    assert (await sender.outcome(id))["status"] == "needs_input"
+    route = "/v1/files?name=notes.txt"
+    file = await server.call(sender.token, "POST", route, content=b"Hallo")
+    await sender.post(f"/v1/handoff/{id}/input", {"parts": [{"file": file}]})
+    async with remote.turn() as second:
+        await second.finish("Hello")
+    assert raw_files(second.message) == [("notes.txt", "text/plain", b"Hallo")]
 
 
 async def test_a_cancel_is_relayed(remote, sender, analyst):
