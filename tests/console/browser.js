@@ -24,7 +24,8 @@ afterEach(async () => {
 });
 
 // Chromium reports a breach of the content security policy as a console error.
-export async function openTab(baseURL) {
+// A page may also call `otherOrigins`, and log the errors that `expected` matches.
+export async function openTab(baseURL, { otherOrigins = [], expected } = {}) {
   const context = await browser.newContext({ baseURL });
   const page = await context.newPage();
   const complaints = [];
@@ -32,10 +33,11 @@ export async function openTab(baseURL) {
   page.on("console", (message) => {
     // Tests assert the status of a page. That of an asset still counts here.
     const isPageStatus = message.text().startsWith("Failed to load resource") && !/\.(css|js|svg|ico)$/.test(message.location().url);
-    if (message.type() === "error" && !isPageStatus) complaints.push(message.text());
+    if (message.type() === "error" && !isPageStatus && !expected?.test(message.text())) complaints.push(message.text());
   });
   page.on("request", (request) => {
-    if (!request.url().startsWith(`${baseURL}/`)) complaints.push(`called ${request.url()}`);
+    const isAllowed = [baseURL, ...otherOrigins].some((origin) => request.url().startsWith(`${origin}/`));
+    if (!isAllowed) complaints.push(`called ${request.url()}`);
   });
   tabs.push({ context, complaints });
   return page;

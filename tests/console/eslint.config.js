@@ -6,9 +6,13 @@ const globals = (...names) => ({ globals: Object.fromEntries(names.map((name) =>
 export default defineConfig(
   js.configs.recommended,
   { languageOptions: globals("AbortSignal", "fetch") },
-  { ignores: ["assets/**"], languageOptions: globals("URL", "process") },
+  { ignores: ["assets/**", "page/**"], languageOptions: globals("URL", "URLSearchParams", "process") },
   {
     files: ["assets/**/*.js"],
     languageOptions: globals("DOMParser", "Node", "clearTimeout", "document", "location", "setTimeout"),
+  },
+  {
+    files: ["page/**/*.js"],
+    languageOptions: globals("EventSource", "URLSearchParams", "addEventListener", "document", "location", "setTimeout"),
   },
 );

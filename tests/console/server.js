@@ -3,6 +3,7 @@ import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { createInterface } from "node:readline";
@@ -34,10 +35,23 @@ export async function findLine(input, pattern) {
   throw new Error(`the output ended without ${pattern}`);
 }
 
-export async function startServer(test, ...flags) {
-  const { child, folder, stop } = start(test, "serve", "--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0", ...flags);
+// Serves HTTP on a free port until the test ends, and gives its origin.
+export async function listen(test, handler) {
+  const server = createServer(handler).listen(0, "127.0.0.1");
+  await once(server, "listening");
+  test.after(() => server.close().closeAllConnections());
+  return `http://127.0.0.1:${server.address().port}`;
+}
+
+async function serve(test, grpcAddress, httpAddress, flags) {
+  const { child, folder, stop } = start(test, "serve", "--listen", grpcAddress, "--http-listen", httpAddress, ...flags);
   const [, grpc, http] = await findLine(child.stderr, /serving address=(\S+) http=(\S+)/);
   child.stderr.resume();
+  return { folder, stop, grpc, http };
+}
+
+export async function startServer(test, ...flags) {
+  const { folder, stop, grpc, http } = await serve(test, "127.0.0.1:0", "127.0.0.1:0", flags);
   const url = `http://${http}`;
   const env = { BATON_DATA: folder, BATON_ADDR: `http://${grpc}` };
   const baton = async (...words) => (await promisify(execFile)(binary, words, { env })).stdout.trim();
@@ -64,6 +78,8 @@ export async function startServer(test, ...flags) {
       packet,
       report: (fields) => call("progress", JSON.stringify(fields)),
       delegate: (goal, more) => send(goal, more, lease.token),
+      upload: (name, bytes) => post(`/v1/files?${new URLSearchParams({ name })}`, lease.token, bytes),
+      give,
       finish: (text) => call("result", text),
       ask: (question) => give({ status: "needs_input", result: { question } }),
       fail: (message) =>
@@ -77,5 +93,7 @@ export async function startServer(test, ...flags) {
   const status = async (id) => JSON.parse(await baton("status", id, "--json")).handoff;
   const adminToken = readFileSync(join(folder, "admin.token"), "utf8").trim();
   const connection = ["--addr", env.BATON_ADDR, "--data", folder];
-  return { url, connection, folder, adminToken, baton, send, take, status, stop };
+  // After `stop`: the same data on the same ports.
+  const startAgain = () => serve(test, grpc, http, ["--data", folder, ...flags]);
+  return { url, connection, folder, adminToken, baton, send, take, status, stop, startAgain };
 }
