@@ -1,9 +1,9 @@
-"""Bare HTTP/1.1 and HTTP/2, for what a client library will not do, such as stop halfway."""
+"""Bare HTTP/1.1 and HTTP/2, for what a client library will not do: stop halfway, or cost little."""
 
 import asyncio
 import socket
 import struct
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
 
 from peers.process import HOST
@@ -59,19 +59,33 @@ async def sit(port: int, first: bytes) -> str:
     return "closed"
 
 
+class _Messages:
+    """Cuts a stream's bytes into gRPC's messages."""
+
+    def __init__(self, on_message: Callable[[bytes], None]) -> None:
+        self._on_message, self._rest = on_message, b""
+
+    def feed(self, payload: bytes) -> None:
+        self._rest += payload
+        while len(self._rest) >= (end := 5 + int.from_bytes(self._rest[1:5])):
+            self._on_message(self._rest[5:end])
+            self._rest = self._rest[end:]
+
+
 class Http2:
     """A live gRPC connection whose streams take one window of their replies, and never more."""
 
-    def __init__(self, writer: asyncio.StreamWriter) -> None:
+    def __init__(self, writer: asyncio.StreamWriter, reply_window_bytes: int) -> None:
         self._writer = writer
         self._last_stream = -1
         self._initial_window = _WINDOW_BYTES
         # By stream, what was granted beyond the initial window, less what was sent.
         self._credit = {0: 0}
         self._ended: dict[int, asyncio.Event] = {}
+        self._readers: dict[int, _Messages] = {}
         self._granted = asyncio.Event()
         writer.write(PREFACE)
-        self._write(_SETTINGS, 0, 0, b"")
+        self._write(_SETTINGS, 0, 0, struct.pack(">HI", _INITIAL_WINDOW_SIZE, reply_window_bytes))
         self._write(_WINDOW_UPDATE, 0, 0, struct.pack(">I", 1 << 30))
 
     async def call(self, method: str, token: str, message: bytes, withheld_bytes: int = 0) -> str:
@@ -96,6 +110,14 @@ class Http2:
         await ended.wait()
         return "gRPC ended"
 
+    async def ask(
+        self, method: str, token: str, message: bytes, on_reply: Callable[[bytes], None]
+    ) -> None:
+        """Passes each reply on as it comes, until the call ends. Its status is not read."""
+        self._readers[stream := self._last_stream + 2] = _Messages(on_reply)
+        await self.call(method, token, message)
+        del self._readers[stream]
+
     async def listen(self, reader: asyncio.StreamReader) -> None:
         with suppress(ConnectionError, asyncio.IncompleteReadError):
             while True:
@@ -107,6 +129,8 @@ class Http2:
         self._granted.set()
 
     def _take(self, kind: int, flags: int, stream: int, payload: bytes) -> None:
+        if kind == _DATA and stream in self._readers:
+            self._readers[stream].feed(payload)
         if kind == _SETTINGS and not flags & _ACK:
             settings = dict(struct.iter_unpack(">HI", payload))
             self._initial_window = settings.get(_INITIAL_WINDOW_SIZE, self._initial_window)
@@ -125,10 +149,10 @@ class Http2:
 
 
 @asynccontextmanager
-async def http2(port: int) -> AsyncIterator[Http2]:
+async def http2(port: int, reply_window_bytes: int = _WINDOW_BYTES) -> AsyncIterator[Http2]:
     reader, writer = await asyncio.open_connection(HOST, port)
     with closing(writer):
-        connection = Http2(writer)
+        connection = Http2(writer, reply_window_bytes)
         async with asyncio.TaskGroup() as group:
             listening = group.create_task(connection.listen(reader))
             yield connection
