@@ -14,6 +14,7 @@ from peers.process import interruptibly
 
 from . import (
     databases,
+    files,
     greedy,
     history,
     memory,
@@ -22,6 +23,7 @@ from . import (
     servers,
     soak,
     stalls,
+    streams,
     throughput,
     unrelated,
 )
@@ -40,9 +42,13 @@ _CHECKS: Mapping[str, Callable[[Plan, str], Awaitable[bool]]] = {
     "stalls": stalls.measure,
     "unrelated": unrelated.measure,
     "throughput": throughput.measure,
+    "streams": streams.measure,
 }
 # These say so too, but run once, on a server with its defaults.
-_DEFAULT_CHECKS: Mapping[str, Callable[[Plan], Awaitable[bool]]] = {"greedy": greedy.measure}
+_DEFAULT_CHECKS: Mapping[str, Callable[[Plan], Awaitable[bool]]] = {
+    "greedy": greedy.measure,
+    "files": files.measure,
+}
 _NAMES = (*_MEASURES, *_CHECKS, *_DEFAULT_CHECKS)
 _ON_POSTGRES = {"databases", "postgres-soak"}
 
@@ -52,7 +58,8 @@ def _arguments() -> argparse.Namespace:
         prog="bench/scale",
         description="Measures how Baton holds up as its load grows, and prints Markdown.",
         epilog="BATON_BIN names Baton's binary. Without it, a `dist` build is made. "
-        "The status is 1 if stalls, unrelated, throughput or greedy misses a target.",
+        "The status is 1 if stalls, unrelated, throughput, streams, greedy or files "
+        "misses a target.",
     )
     parser.add_argument(
         "--only",
@@ -74,7 +81,7 @@ def _arguments() -> argparse.Namespace:
         choices=servers.STARTS,
         default=list(servers.STARTS),
         metavar="NAME",
-        help="run stalls, unrelated and throughput only on these, of: %(choices)s",
+        help="run stalls, unrelated, throughput and streams only on these, of: %(choices)s",
     )
     parser.add_argument(
         "--against",
