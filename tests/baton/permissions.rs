@@ -8,6 +8,9 @@ use tonic::{Code, client::Grpc, codec::*};
 
 use crate::support::*;
 
+/// Of the file that each scene hands over.
+const SCAN_SHA256: &str = "59ad1b2fc74287ded1bba7af67765d23ad4a49f1ae51902cc2ed3f8ebee96cfa";
+
 const CALLERS: [&str; 10] = [
     "sender",
     "holder",
@@ -41,6 +44,9 @@ fn table(
         ("StreamProgress", "", named.clone(), READS),
         ("StreamTree", "", named.clone(), READS),
         ("WaitForHandoffs", "", json!({ "handoffIds": [id] }), READS),
+        ("UploadFile", "", json!({ "file": {} }), "++++++!+-+"),
+        ("UploadFile", "", and(json!({ "file": {} }), held.clone()), HOLDERS),
+        ("DownloadFile", "", json!({ "sha256": SCAN_SHA256 }), READS),
         ("ListHandoffs", "", json!({}), "++-+++!-++"),
         ("ListHandoffs", "", json!({ "parentId": id }), READS),
         (
@@ -180,7 +186,8 @@ async fn call(w: &World, rpc: &str, request: Value, token: &str) -> char {
 /// A handoff that `past` gave to the analyst, and the id of an approval that it waits for.
 async fn scene(w: &World, past: &Client, then: &str) -> (Held, String) {
     let policy = json!({ "allowedTools": { "values": ["pay"] }, "approvalRequired": ["pay"] });
-    let id = w.send(json!({ "route": { "agent": "past" }, "policy": policy })).await;
+    let scan = with_files(&[&w.supervisor.put("scan.txt", "scan").await.unwrap()]);
+    let id = w.send(and(json!({ "route": { "agent": "past" }, "policy": policy }), scan)).await;
     let take = async |agent: &Client, accept| {
         agent.receive(json!({ "handoffId": id, "accept": accept })).await.unwrap()
     };

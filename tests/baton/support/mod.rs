@@ -3,6 +3,7 @@
 mod calls;
 mod certificates;
 mod chat;
+mod files;
 mod issuer;
 mod postgres;
 mod process;
@@ -16,7 +17,8 @@ use prost_reflect::{DescriptorPool, DynamicMessage};
 pub use serde_json::{Value, json};
 
 pub use self::{
-    calls::*, certificates::*, chat::*, issuer::*, postgres::*, process::*, proxy::*, world::*,
+    calls::*, certificates::*, chat::*, files::*, issuer::*, postgres::*, process::*, proxy::*,
+    world::*,
 };
 
 pub static CONTRACT: LazyLock<DescriptorPool> =

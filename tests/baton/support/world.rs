@@ -34,6 +34,9 @@ impl World {
         let mut flags: Vec<_> = flags.iter().map(ToString::to_string).collect();
         flags.extend(["--data".into(), folder.path().display().to_string()]);
         flags.extend(database.iter().flat_map(|url| ["--database".into(), url.clone()]));
+        if database.is_some() {
+            flags.extend(["--files".into(), folder.path().join("files").display().to_string()]);
+        }
         let server = start(&flags, &own_address(), &clock).await;
         let (url, admin_token) = (server.url(), server.admin_token().to_owned());
         let admin = Client::new(&url, &admin_token).unwrap();
