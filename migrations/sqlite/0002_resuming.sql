@@ -83,6 +83,10 @@ CREATE TABLE files (
 CREATE UNIQUE INDEX files_by_name ON files (name) WHERE name IS NOT NULL;
 CREATE INDEX files_by_timer ON files (due_at) WHERE due_at IS NOT NULL;
 
+-- One row: the part of the file store that is this database's own.
+CREATE TABLE file_store (id TEXT NOT NULL) STRICT;
+INSERT INTO file_store (id) VALUES (lower(hex(randomblob(8))));
+
 -- The sum of the sizes in `files`.
 CREATE TABLE file_totals (
     namespace TEXT PRIMARY KEY,

@@ -13,7 +13,10 @@ use super::{
     secret_file::write_secret,
 };
 use crate::{
-    contract::error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        proto::v1::ErrorReason,
+    },
     storage::{self, FileStore},
 };
 
@@ -23,7 +26,7 @@ const SERVERS_FOLDER: &str = "servers";
 const DATABASE_FILE: &str = "baton.db";
 const FILES_FOLDER: &str = "files";
 /// While a backup has it locked, the server removes no file.
-pub const BACKUP_LOCK_FILE: &str = "backup.lock";
+const BACKUP_LOCK_FILE: &str = "backup.lock";
 /// Says that the folder's server last ran on PostgreSQL.
 const MOVED_FILE: &str = "on-postgresql";
 
@@ -125,6 +128,12 @@ impl DataFolder {
         touch(&self.path.join(MOVED_FILE)).map(drop).map_err(|error| self.unusable(error))
     }
 
+    /// The server makes the file, so that it can still open it after another user's backup.
+    pub fn backup_lock(&self) -> Result<PathBuf> {
+        let path = self.path.join(BACKUP_LOCK_FILE);
+        touch(&path).map(|_| path).map_err(|error| self.unusable(error))
+    }
+
     /// Shows that a server runs at an address, for as long as what this gives lives.
     pub fn list_server(&self, address: SocketAddr) -> Result<Lock> {
         let folder = Self::open(self.path.join(SERVERS_FOLDER))?;
@@ -161,16 +170,9 @@ pub async fn back_up(from: &Path, keyring: &Path, files: Option<&str>, to: &Path
     let _lock =
         lock.map_err(|error| Error::local(format!("cannot use {}", from.display()), error))?;
     storage::copy_sqlite(&source, copy.path()).await?;
-    let blobs = storage::files_in(copy.path())?;
-    if !blobs.is_empty() {
-        let (stored, copied) = (file_store(from, files)?, file_store(to, None)?);
-        for blob in &blobs {
-            stored
-                .copy_to(&copied, blob)
-                .await
-                .map_err(|error| error.within("cannot copy the files"))?;
-        }
-    }
+    let lost = copy_files(&file_store(from, files)?, copy.path(), to)
+        .await
+        .inspect_err(|_| _ = fs::remove_dir_all(to.join(FILES_FOLDER)))?;
     // Keys are only ever added, so a keyring that is read later has all that the copy needs.
     keys::write(&to.join(KEYRING_FILE), &keys::read(keyring)?)?;
     let finish = || -> io::Result<()> {
@@ -178,7 +180,32 @@ pub async fn back_up(from: &Path, keyring: &Path, files: Option<&str>, to: &Path
         copy.persist(to.join(DATABASE_FILE))?;
         File::open(to)?.sync_all()
     };
-    finish().map_err(|error| folder.unusable(error))
+    finish().map_err(|error| folder.unusable(error))?;
+    match lost {
+        0 => Ok(()),
+        _ => Err(Error::local(
+            "the backup is made, but is not whole",
+            format!("the store had lost {lost} of the files"),
+        )),
+    }
+}
+
+/// Gives how many the store has lost. Those must not keep the rest from being copied.
+async fn copy_files(store: &FileStore, database: &Path, to: &Path) -> Result<usize> {
+    let new_id = hex::encode(rand::random::<[u8; 8]>());
+    let (old_id, blobs) = storage::adopt_files(database, &new_id)?;
+    let (copied, mut lost) = (file_store(to, None)?.part_of(&new_id, false).await?, 0);
+    if blobs.is_empty() {
+        return Ok(0);
+    }
+    let stored = store.part_of(&old_id, true).await?;
+    for blob in &blobs {
+        match stored.copy_to(&copied, blob).await {
+            Err(error) if error.reason() == ErrorReason::Internal => lost += 1,
+            copied => copied?,
+        }
+    }
+    Ok(lost)
 }
 
 fn require_not_moved(folder: &Path, remedy: &str) -> Result<()> {

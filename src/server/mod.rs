@@ -105,7 +105,7 @@ impl Server {
         };
         let settings = Settings {
             file_store,
-            backup_lock: Some(folder.path.join(data::BACKUP_LOCK_FILE)),
+            backup_lock: (!store.is_shared()).then(|| folder.backup_lock()).transpose()?,
             limits: options.limits.clone(),
             destinations: options.webhook_allow.clone(),
             http_port: http_address.port(),

@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use tokio::sync::OnceCell;
 use tokio::sync::{Notify, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -125,9 +126,9 @@ pub async fn assemble(
     let records = wire!(Records: checker, engine, limits, store, waits, watchers);
     let identity = wire!(Identity: checker, clock, key_sets, keyring, records, registry, store);
     let views = wire!(Views: checker, events, identity, keyring, limits, registry, store);
-    let files_due = Arc::new(Notify::new());
+    let (files_due, own_part) = (Arc::new(Notify::new()), Arc::new(OnceCell::new()));
     let files = wire!(Files: admission, backup_lock, clock, draining, entropy, file_store, files_due,
-        identity, limits, records, registry, store, tasks, views);
+        identity, limits, own_part, records, registry, store, tasks, views);
     let services = Services {
         logins: wire!(Logins: clock, entropy, http_port, keyring, limits, records, registry, store),
         sending: wire!(Sending: admission, checker, destinations, engine, entropy, events, files, identity, limits, records, registry, store, views, waits, watchers),

@@ -21,12 +21,17 @@ use object_store::{
 use url::Url;
 
 use super::Blob;
-use crate::contract::error::{Error, Result};
+use crate::contract::{
+    error::{Error, Result},
+    proto::v1::ErrorReason,
+};
 
 /// It is part of the stored format.
 pub const SEGMENT_BYTES: u64 = 4 << 20;
 /// Files leave this much of a disk free, since the database may be on it too.
 const SPARE_BYTES: u64 = 256 << 20;
+
+const MARK: &str = "mark";
 
 pub struct FileStore {
     objects: Arc<dyn ObjectStore>,
@@ -94,6 +99,26 @@ impl FileStore {
         };
         let bucket = bucket.map_err(|error| refuse(&error.to_string()))?;
         Ok(Self { objects: Arc::new(PrefixStore::new(bucket, prefix)), folder: None })
+    }
+
+    /// The part of the store that belongs to the database with this id. It is marked before the first
+    /// file is written. So if the database has files and there is no mark, they are somewhere else, and
+    /// removing them here would only lose track of them.
+    pub async fn part_of(&self, id: &str, has_files: bool) -> Result<Self> {
+        let (objects, mark) = (PrefixStore::new(self.objects.clone(), id), ObjectPath::from(MARK));
+        match objects.head(&mark).await {
+        Err(object_store::Error::NotFound { .. }) if has_files => {
+            let cause = format!("the file store has no {id}/{MARK}, so this database's files are not in it: check --files");
+            return Err(Error::new(ErrorReason::NoFileStore, cause));
+        }
+        Err(object_store::Error::NotFound { .. }) => objects.put(&mark, Bytes::new().into()).await.map(drop),
+        found => found.map(drop),
+    }
+    .map_err(outage)?;
+        Ok(Self {
+            objects: Arc::new(objects),
+            folder: self.folder.as_ref().map(|folder| folder.join(id)),
+        })
     }
 
     pub fn check_room(&self, bytes: u64) -> Result<()> {
@@ -171,7 +196,7 @@ fn path_of(blob: &Blob, segment: u64) -> ObjectPath {
 fn fault(error: object_store::Error) -> Error {
     match error {
         object_store::Error::NotFound { path, .. } => {
-            Error::internal(format!("the file store has no {path}: check --files"))
+            Error::internal(format!("the file store has lost {path}"))
         }
         error => outage(error),
     }

@@ -83,6 +83,16 @@ impl Session {
         self.insert(&GRANTS, vec![params![name, owner, expires_at_ms]]).await.map(|()| true)
     }
 
+    /// The id of this database's part of the store, and whether it has anything there.
+    pub async fn file_store(&mut self) -> StorageResult<(String, bool)> {
+        let rows = self
+            .query("SELECT id, (SELECT location FROM files LIMIT 1) FROM file_store", params![])
+            .await?;
+        let row =
+            rows.first().ok_or_else(|| StorageError::rejected("the table file_store is empty"))?;
+        Ok((row.get(0)?, row.get::<Option<String>>(1)?.is_some()))
+    }
+
     pub async fn file(&mut self, name: &str) -> StorageResult<Option<Blob>> {
         let sql = "SELECT location, size FROM files WHERE name = ? AND name IS NOT NULL";
         self.query(sql, params![name]).await?.first().map(blob).transpose()

@@ -1,5 +1,6 @@
 //! Begins, loads, writes, commits and queries. It knows no rule of the lifecycle.
 
+mod backup;
 mod events;
 mod file_links;
 mod file_store;
@@ -26,6 +27,7 @@ mod transaction;
 use std::path::Path;
 
 pub use self::{
+    backup::{adopt_files, copy_sqlite},
     events::TreeEvent,
     file_store::{FileStore, SEGMENT_BYTES},
     files::Blob,
@@ -33,7 +35,6 @@ pub use self::{
     postgres::{Postgres, PostgresOptions},
     rollups::{PERIODS, start_of},
     session::Session,
-    sqlite::{copy as copy_sqlite, files_in},
 };
 use self::{session::Link, sqlite::Sqlite};
 use crate::{

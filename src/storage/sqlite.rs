@@ -16,7 +16,6 @@ use tokio::{
 };
 
 use super::{
-    Blob,
     reserve::Reserve,
     statement::{Param, Row, Table},
 };
@@ -311,37 +310,6 @@ impl ToSql for Param {
         };
         list.map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?.to_sql(place)
     }
-}
-
-/// The files that a copy of a database refers to.
-pub fn files_in(copy: &Path) -> Result<Vec<Blob>> {
-    let read = || {
-        let connection = Connection::open(copy)?;
-        // Format 1 had none.
-        if !connection.table_exists(None, "files")? {
-            return Ok(Vec::new());
-        }
-        let mut statement =
-            connection.prepare("SELECT location, size FROM files WHERE name IS NOT NULL")?;
-        let blob = |row: &rusqlite::Row<'_>| {
-            Ok(Blob { location: row.get(0)?, size: row.get::<_, i64>(1)?.unsigned_abs() })
-        };
-        statement.query_map([], blob)?.collect()
-    };
-    read().map_err(|cause: rusqlite::Error| {
-        Error::local(format!("cannot read {}", copy.display()), cause)
-    })
-}
-
-/// Copies a database, which may be in use, as it is at one moment.
-pub async fn copy(from: &Path, to: &Path) -> Result<()> {
-    let (source, target) = (from.to_owned(), to.to_string_lossy().into_owned());
-    let copying = spawn_blocking(|| {
-        Connection::open_with_flags(source, OpenFlags::SQLITE_OPEN_READ_ONLY)?
-            .execute("VACUUM INTO ?", [target])
-    });
-    let copied = copying.await.map_err(StorageError::rejected)?;
-    copied.map(drop).map_err(|cause| Error::local(format!("cannot copy {}", from.display()), cause))
 }
 
 /// Tells a database that cannot work now from a statement that is at fault.

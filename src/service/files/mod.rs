@@ -9,7 +9,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OnceCell};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::uploading::MAX_PIECE_BYTES;
@@ -44,6 +44,7 @@ pub struct Files {
     pub(super) files_due: Arc<Notify>,
     pub(super) identity: Arc<Identity>,
     pub(super) limits: Arc<Limits>,
+    pub(super) own_part: Arc<OnceCell<FileStore>>,
     pub(super) records: Arc<Records>,
     pub(super) registry: Arc<LiveRegistry>,
     pub(super) store: Arc<Store>,
@@ -58,9 +59,16 @@ pub struct Download {
 }
 
 impl Files {
-    fn file_store(&self) -> Result<&Arc<FileStore>> {
+    /// The store is first called when it is needed, so that a server starts while that is down.
+    async fn file_store(&self) -> Result<&FileStore> {
         let cause = "this server is a replica on PostgreSQL, and has no store for files that all replicas share: start each with --files";
-        self.file_store.as_ref().ok_or_else(|| Error::new(ErrorReason::NoFileStore, cause))
+        let whole =
+            self.file_store.as_ref().ok_or_else(|| Error::new(ErrorReason::NoFileStore, cause))?;
+        let finding = async || {
+            let (id, has_files) = self.store.reader().await?.file_store().await?;
+            whole.part_of(&id, has_files).await
+        };
+        self.own_part.get_or_try_init(finding).await
     }
 
     pub async fn download(
@@ -113,7 +121,7 @@ impl Files {
     ) -> Result<Bytes> {
         self.registry.check_standing(caller)?;
         self.draining
-            .run_until_cancelled(self.file_store()?.get(blob, range))
+            .run_until_cancelled(self.file_store().await?.get(blob, range))
             .await
             .ok_or_else(stopping)?
     }

@@ -1,8 +1,8 @@
 //! Removes the files that nothing refers to. It runs apart from the timers, which a slow store must not delay.
 
-use std::{fs::TryLockError, sync::Arc};
+use std::{fs::TryLockError, io::ErrorKind, sync::Arc};
 
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 
 use super::Files;
 use crate::{
@@ -44,9 +44,10 @@ impl Files {
 
     /// A backup that begins after this look copies a database in which the files are gone already.
     fn require_no_backup(&self) -> Result<()> {
-        let Some(lock) = self.backup_lock.as_ref().and_then(|path| std::fs::File::open(path).ok())
-        else {
-            return Ok(());
+        let lock = match self.backup_lock.as_ref().map(std::fs::File::open) {
+            Some(Err(error)) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            Some(lock) => lock.map_err(Error::internal)?,
+            None => return Ok(()),
         };
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => Err(Error::unavailable("a backup is under way")),
@@ -55,11 +56,14 @@ impl Files {
     }
 
     pub(super) async fn remove(&self, blobs: &[Blob]) -> Result<()> {
-        let file_store = self.file_store()?;
+        let file_store = self.file_store().await?;
         let removals: Vec<_> = blobs.iter().map(|blob| file_store.remove(blob)).collect();
-        stream::iter(removals).buffer_unordered(REMOVALS_AT_A_TIME).try_collect::<()>().await?;
+        let outcomes: Vec<_> = stream::iter(removals).buffered(REMOVALS_AT_A_TIME).collect().await;
+        // One that cannot be removed holds up no other.
+        let removed = blobs.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
         let mut session = self.store.begin().await?;
-        session.forget_files(blobs).await?;
-        Ok(session.commit().await?)
+        session.forget_files(&removed.map(|(blob, _)| blob.clone()).collect::<Vec<_>>()).await?;
+        session.commit().await?;
+        outcomes.into_iter().collect()
     }
 }

@@ -70,7 +70,7 @@ impl Files {
         if file.media_type.is_empty() {
             file.media_type = File::media_type_of(&file.name);
         }
-        self.file_store()?.check_room(file.size)?;
+        self.file_store().await?.check_room(file.size)?;
         // One segment fills while another is written.
         permit.resize(MAX_PIECE_BYTES + file.size.min(2 * SEGMENT_BYTES) as usize)?;
         let (files, caller) = (self.clone(), caller.clone());
@@ -118,7 +118,7 @@ impl Files {
         expected: &str,
     ) -> Result<String> {
         let (file_store, mut writing, mut postponed_at) =
-            (self.file_store()?, None, Instant::now());
+            (self.file_store().await?, None, Instant::now());
         for segment in 0.. {
             // Both are seen to their end, so that no write lands after the clean-up.
             let reading = self.draining.run_until_cancelled(source.segment(&self.limits));
@@ -145,7 +145,7 @@ impl Files {
     async fn finish(&self, caller: &Caller, blob: &Blob, name: &str) -> Result<()> {
         let mut intact = self.store.reader().await?.file(name).await?;
         if let Some(earlier) = &intact
-            && !self.file_store()?.has(earlier).await
+            && !self.file_store().await?.has(earlier).await
         {
             intact = None;
         }

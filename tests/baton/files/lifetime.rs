@@ -112,12 +112,54 @@ async fn a_backup_holds_the_files() {
 }
 
 #[tokio::test]
-async fn a_backup_that_cannot_find_the_files_leaves_no_database() {
-    let (w, copy) = (World::on(None, &[]).await, tempfile::tempdir().unwrap());
+async fn a_backup_of_the_wrong_store_leaves_nothing() {
+    let (w, copy, other) =
+        (World::on(None, &[]).await, tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     w.supervisor.put("a", "text").await.unwrap();
+    w.cli()
+        .run(&["backup", copy.path().to_str().unwrap(), "--files", other.path().to_str().unwrap()])
+        .await
+        .fails_with("check --files");
+    assert_eq!(std::fs::read_dir(copy.path()).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn a_file_that_was_lost_does_not_keep_a_backup_from_the_rest() {
+    let (w, copy) = (World::on(None, &[]).await, tempfile::tempdir().unwrap());
+    w.supervisor.put("a", "lost").await.unwrap();
     std::fs::remove_file(&w.stored_segments()[0]).unwrap();
-    w.cli().run(&["backup", copy.path().to_str().unwrap()]).await.fails_with("--files");
-    assert!(!copy.path().join("baton.db").exists());
+    let file = w.supervisor.put("b", "kept").await.unwrap();
+    w.cli()
+        .run(&["backup", copy.path().to_str().unwrap()])
+        .await
+        .fails_with("had lost 1 of the files");
+    let restored = baton::Server::builder(copy.path()).start().await.unwrap();
+    assert_eq!(
+        Client::new(&restored.url(), &w.admin_token)
+            .unwrap()
+            .acting_as("supervisor")
+            .unwrap()
+            .get(&file)
+            .await
+            .unwrap(),
+        b"kept"
+    );
+}
+
+#[tokio::test]
+async fn a_restored_copy_on_the_originals_store_removes_nothing_and_says_so() {
+    let (w, copy) = (World::on(None, &[]).await, tempfile::tempdir().unwrap());
+    let file = w.supervisor.put("a", "text").await.unwrap();
+    let id = ended_with(&w, &file).await;
+    let (data, files) =
+        (copy.path().display().to_string(), w.folder.path().join("files").display().to_string());
+    w.cli().run(&["backup", &data]).await.ok();
+    let flags = ["--data", &data, "--files", &files, "--listen", "127.0.0.1:0"];
+    let server = baton::testing::start(&flags, Default::default()).await.unwrap();
+    let restored = Client::new(&server.url(), &w.admin_token).unwrap();
+    refused(restored.get(&file).await, NoFileStore, "check --files");
+    assert!(restored.erase_handoffs(msg! { "handoffId": id }).await.unwrap().has_copy_left);
+    assert_eq!(w.supervisor.get(&file).await.unwrap(), b"text");
 }
 
 #[tokio::test]

@@ -85,7 +85,11 @@ async fn segments_under(folder: url::Url) -> usize {
     let (listing, mut count) = (serde_json::from_str::<Value>(&listing).unwrap_or_default(), 0);
     for entry in listing["Entries"].as_array().into_iter().flatten() {
         let inner = folder.join(&format!("{}/", entry["FullPath"].as_str().unwrap())).unwrap();
-        count += if entry["FileSize"] == 0 { Box::pin(segments_under(inner)).await } else { 1 };
+        count += match entry["FileSize"].as_u64() {
+            _ if inner.path().ends_with("/mark/") => 0,
+            Some(0) => Box::pin(segments_under(inner)).await,
+            _ => 1,
+        };
     }
     count
 }

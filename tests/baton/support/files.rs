@@ -55,7 +55,9 @@ pub fn files_under(folder: &Path) -> Vec<PathBuf> {
 
 impl World {
     pub fn stored_segments(&self) -> Vec<PathBuf> {
-        files_under(&self.folder.path().join("files"))
+        let mut segments = files_under(&self.folder.path().join("files"));
+        segments.retain(|path| !path.ends_with("mark"));
+        segments
     }
 
     /// Waits until neither the store nor the database holds anything of any file.
