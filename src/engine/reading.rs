@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     bounds::MAX_JOBS,
-    storage::{Lock, Requests, StorageResult, Transaction},
+    storage::{Lock, Requests, StorageResult, Transaction, lock_on_file},
 };
 use crate::domain::{
     lifecycle::{Action, Command, Env, WorkingSet},
@@ -21,7 +21,8 @@ pub async fn for_commands(
     keys.extend(commands.iter().filter_map(|command| command.request_key.clone()));
     let tasks: Vec<_> = commands.iter().filter_map(|command| command.task_needed()).collect();
     let files: Vec<_> = commands.iter().flat_map(|command| command.files_needed()).collect();
-    transaction.lock(Lock::Name, [&keys[..], &tasks, &files].concat()).await?;
+    let file_locks: Vec<_> = files.iter().map(|file| lock_on_file(file)).collect();
+    transaction.lock(Lock::Name, [&keys[..], &tasks, &file_locks].concat()).await?;
     working_set.stored_files = transaction.stored_files(files).await?;
     let requests = transaction.requests(keys).await?;
     let claims = transaction.task_claims(tasks).await?;

@@ -41,6 +41,12 @@ pub enum Lock {
     Agent,
 }
 
+/// The name of the lock on a file, which is given with its namespace. Files share 256 locks, since
+/// PostgreSQL has room for only a few thousand in all.
+pub fn lock_on_file(file: &str) -> String {
+    format!("file/{}", file.get(..file.len().saturating_sub(62)).unwrap_or_default())
+}
+
 /// When a transaction runs.
 pub struct Moment {
     /// Set where the database has a clock, which is then the one that all replicas use.

@@ -7,7 +7,7 @@ use super::{
     Session,
     statement::{Row, Table, params},
 };
-use crate::engine::{Lock, StorageError, StorageResult};
+use crate::engine::{Lock, StorageError, StorageResult, lock_on_file};
 
 const FILES_PER_SWEEP: usize = 128;
 
@@ -67,7 +67,7 @@ impl Session {
         owner: &str,
         expires_at_ms: i64,
     ) -> StorageResult<bool> {
-        self.lock(Lock::Name, vec![name.to_owned()]).await?;
+        self.lock(Lock::Name, vec![lock_on_file(name)]).await?;
         if !self.postpone_upload(blob, 0).await? {
             return Ok(false);
         }
@@ -125,7 +125,8 @@ impl Session {
             locations.push(row.get(0)?);
             names.extend(row.get::<Option<String>>(1)?);
         }
-        self.lock(Lock::Name, names.clone()).await?;
+        self.lock(Lock::Name, names.iter().map(|name: &String| lock_on_file(name)).collect())
+            .await?;
         // This waits for any transaction that is removing a link, so the links are read after it.
         let sql = "UPDATE files SET due_at = 0 WHERE location IN ? AND due_at + 0 <= ? RETURNING location, size, name";
         let due = self.query(sql, params![locations.clone(), now_ms]).await?;

@@ -1,6 +1,8 @@
 //! Who may read a file: whoever uploaded it, and whoever may read a handoff that refers to it. To
 //! anyone else it does not exist.
 
+use std::collections::BTreeMap;
+
 use super::Files;
 use crate::{
     contract::{
@@ -38,12 +40,15 @@ impl Files {
         lease: Option<&LeaseId>,
         references: References,
     ) -> Result<Digests> {
-        let mut digests = Digests::new();
+        let mut sizes = BTreeMap::new();
         let references = references.finish()?;
         if let Some((path, _)) = references.get(self.limits.max_files) {
             return Err(Error::limit(path, "max_files", self.limits.max_files));
         }
         for (path, file) in references {
+            if sizes.get(&file.sha256) == Some(&file.size) {
+                continue;
+            }
             let blob = Box::pin(self.passable(caller, lease, &file.sha256)).await?;
             let blob = blob.ok_or_else(|| {
                 Error::invalid(path, format!("{}: upload it first", unknown(&file.sha256)))
@@ -54,9 +59,9 @@ impl Files {
                     format!("the file {} has {} bytes, not {}", file.sha256, blob.size, file.size),
                 ));
             }
-            digests.insert(file.sha256);
+            sizes.insert(file.sha256, file.size);
         }
-        Ok(digests)
+        Ok(sizes.into_keys().collect())
     }
 
     async fn passable(
