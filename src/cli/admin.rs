@@ -48,6 +48,9 @@ enum TokenCommand {
         /// How long it works [default: 15m]
         #[arg(long, value_name = "TIME")]
         lifetime: Option<Period>,
+        /// Also show notes of progress, such as a command's stderr
+        #[arg(long)]
+        show_notes: bool,
     },
     /// List tokens, without their secrets
     List {
@@ -74,11 +77,15 @@ impl Tokens {
                     .await?
                     .secret,
             ),
-            TokenCommand::Watch { id, lifetime } => {
+            TokenCommand::Watch { id, lifetime, show_notes } => {
                 let lifetime = lifetime.map(|period| duration(millis(period)));
                 print(
                     client
-                        .create_watch_token(CreateWatchTokenRequest { handoff_id: id, lifetime })
+                        .create_watch_token(CreateWatchTokenRequest {
+                            handoff_id: id,
+                            lifetime,
+                            show_notes,
+                        })
                         .await?
                         .token,
                 )

@@ -86,6 +86,7 @@ impl Logins {
         let expires_at_ms = ends_at_ms.min(self.clock.now_ms() + lifetime_ms);
         let pass = Pass {
             watched_id: record.id().to_owned(),
+            shows_notes: request.show_notes,
             ..Pass::of(caller, expires_at_ms, String::new())?
         };
         Ok(CreateWatchTokenResponse {

@@ -28,7 +28,10 @@ async fn it_shows_text_and_the_result_and_no_other_content() {
         w.family(json!({ "task": { "goal": "hidden" }, "payloadJson": r#""hidden""# })).await;
     root.child("hidden", json!({})).await.unwrap();
     let child = clerk.take().await;
-    child.report(json!({ "text": "Dear Ana", "checkpointJson": r#""hidden""# })).await.unwrap();
+    child
+        .report(json!({ "text": "Dear Ana", "note": "hidden", "checkpointJson": r#""hidden""# }))
+        .await
+        .unwrap();
     child.save("hidden", r#""hidden""#).await;
     child.authorize("hidden", r#""hidden""#, "1").await;
     child.submit("hidden").await.unwrap();
@@ -39,6 +42,16 @@ async fn it_shows_text_and_the_result_and_no_other_content() {
         seen.contains("Dear Ana") && seen.contains("The letter") && !seen.contains("hidden"),
         "{seen}"
     );
+}
+
+#[tokio::test]
+async fn it_shows_notes_if_it_is_made_to() {
+    let w = World::new().await;
+    let held = w.begin(json!({})).await;
+    held.report(json!({ "note": "Reading page 2" })).await.unwrap();
+    held.submit("done").await.unwrap();
+    let token = w.cli().run(&["token", "watch", &held.id, "--show-notes"]).await.ok();
+    assert!(tree(&w, &held.id, &token, &[]).await.text().await.unwrap().contains("Reading page 2"));
 }
 
 #[tokio::test]

@@ -35,6 +35,7 @@ pub struct Caller {
 
 #[derive(Debug, Clone)]
 pub struct Watching {
+    pub shows_notes: bool,
     pub handoff_id: String,
     pub expires_at_ms: i64,
 }

@@ -32,6 +32,7 @@ impl Pass {
             link_id,
             nonce: 0,
             watched_id: String::new(),
+            shows_notes: false,
         })
     }
 
@@ -43,7 +44,11 @@ impl Pass {
             pass::Proof::JwtExpiresAtMs(expires_at_ms) => Proof::Jwt(expires_at_ms),
             pass::Proof::SpiffeId(id) => Proof::Spiffe(id),
         };
-        let watching = Watching { handoff_id: self.watched_id, expires_at_ms: self.expires_at_ms };
+        let watching = Watching {
+            handoff_id: self.watched_id,
+            shows_notes: self.shows_notes,
+            expires_at_ms: self.expires_at_ms,
+        };
         Some(Caller {
             administrator: self.administrator,
             watching: Some(watching).filter(|it| !it.handoff_id.is_empty()),

@@ -170,14 +170,14 @@ impl Following {
         let mut event = event_in(self.view, &event);
         // Another replica may have erased what this one still remembers.
         event.content.take_if(|_| entry.is_erased);
-        if self.caller.watching.is_some() {
+        if let Some(watching) = &self.caller.watching {
             let mut result = None;
             // A draft that is taken or approved ends its handoff in an event that does not hold it.
             if event.state().is_final() && entry.handoff_id == self.top_id {
                 let top = self.queries.records.record(&self.top_id).await?;
                 result = self.queries.views.status(&top, View::Unspecified).await?.result;
             }
-            event = for_watcher(event, result);
+            event = for_watcher(event, result, watching.shows_notes);
         }
         Ok(Some(StreamTreeResponse {
             event: Some(event),

@@ -5,10 +5,15 @@ use crate::contract::proto::v1::{
 };
 
 /// `result` is given with the event that ends the top of the tree.
-pub fn for_watcher(event: HandoffEvent, result: Option<ResultPacket>) -> HandoffEvent {
+pub fn for_watcher(
+    event: HandoffEvent,
+    result: Option<ResultPacket>,
+    shows_notes: bool,
+) -> HandoffEvent {
     let is_progress = event.reason() == EventReason::Progress;
     let EventContent { note, fraction, chunk, text, starts_text, .. } =
         event.content.filter(|_| is_progress).unwrap_or_default();
+    let note = if shows_notes { note } else { String::new() };
     let result =
         result.map(|ResultPacket { status, output, summary, artifacts, failure, .. }| {
             // A failure's message may quote a command's log.
