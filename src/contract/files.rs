@@ -12,7 +12,7 @@ use super::{
 };
 
 /// The key that makes an object a reference. Its value is the file's digest.
-const KEY: &str = "baton_file";
+pub const KEY: &str = "baton_file";
 const MAX_NAME_BYTES: usize = 256;
 /// No limit on nesting can be higher.
 const MAX_DEPTH: usize = 256;

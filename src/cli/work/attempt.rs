@@ -35,7 +35,7 @@ pub async fn work(
     let mut refused = None::<(String, Refusal)>;
     loop {
         holding.refresh().await?;
-        match holding.unless_interrupted(workspace.fill(holding)).await {
+        match holding.unless_interrupted(workspace.fill(holding, program.max_input_bytes)).await {
             Err(interruption) => return holding.leave(interruption, refused.is_some()).await,
             Ok(Err(error)) => return holding.fail_for_input(error).await.map(|()| None),
             Ok(Ok(())) => {}
@@ -47,7 +47,9 @@ pub async fn work(
                 repair,
             )?
         } else {
-            format!("{}\n", packet::write_delivery(&holding.delivery, repair)?)
+            let mut packet = packet::write_delivery(&holding.delivery, repair)?;
+            workspace.rename_in(&mut packet);
+            format!("{packet}\n")
         };
         let ending = match run_command(
             holding,
@@ -157,6 +159,10 @@ async fn run_command(
     let stop = &holding.worker.stop;
     if stop.is_cancelled() {
         return Ok(Ending::Interrupted(Interruption::WorkerStops));
+    }
+    // A command that only repairs the text leaves the files as they were made.
+    if is_repair && program.repair_command.is_none() {
+        workspace.clear_outputs()?;
     }
     let (mut command, _schema) = command(holding, program, is_repair)?;
     command.env("BATON_INPUTS", workspace.inputs()).env("BATON_OUTPUTS", workspace.outputs());

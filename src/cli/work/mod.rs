@@ -49,6 +49,9 @@ pub struct Program {
     /// The program whose JSON output COMMAND prints, for the answer, usage and error to be taken from it
     #[arg(long, value_name = "PROGRAM")]
     from: Option<Source>,
+    /// Bytes in all the files of a handoff, which are put in $BATON_INPUTS
+    #[arg(long, env = "BATON_MAX_INPUT_BYTES", value_name = "N", default_value_t = 4 << 30)]
+    max_input_bytes: u64,
     /// How long COMMAND has between SIGTERM and SIGKILL
     #[arg(long, env = "BATON_GRACE", value_name = "TIME", default_value = "5s")]
     grace: Period,

@@ -11,6 +11,7 @@ use crate::{
     contract::{
         error::{Error, Result},
         files,
+        json::Json,
         proto::v1::{File, part::Content},
     },
 };
@@ -43,8 +44,15 @@ impl Workspace {
     }
 
     /// Downloads the files that are not there yet, as a repair may follow a new checkpoint.
-    pub async fn fill(&mut self, holding: &Holding<'_>) -> Result<()> {
-        for file in files::given_in(&holding.delivery) {
+    pub async fn fill(&mut self, holding: &Holding<'_>, max_bytes: u64) -> Result<()> {
+        let given = files::given_in(&holding.delivery);
+        if given.iter().map(|file| file.size).sum::<u64>() > max_bytes {
+            return Err(Error::invalid(
+                "",
+                format!("the files are past --max-input-bytes of {max_bytes}"),
+            ));
+        }
+        for file in given {
             if self.inputs.iter().all(|(known, _)| *known != file) {
                 let id = &holding.delivery.handoff().id;
                 let path = attachments::save(
@@ -67,6 +75,29 @@ impl Workspace {
             Some((file.clone(), Content::Uri(url::Url::from_file_path(path).ok()?.into())))
         };
         self.inputs.iter().filter_map(located).collect()
+    }
+
+    /// Has each reference in a packet name its file as it lies in the inputs, since two files may
+    /// have one name.
+    pub fn rename_in(&self, value: &mut Json) {
+        let file = value.get(files::KEY).and_then(|_| files::read(value, "").ok());
+        let path = self.inputs.iter().find(|(known, _)| Some(known) == file.as_ref());
+        match (path.and_then(|(_, path)| path.strip_prefix(self.inputs()).ok()), value) {
+            (Some(name), reference) => {
+                *reference.entry("name") = name.to_string_lossy().as_ref().into()
+            }
+            (None, Json::Array(items)) => items.iter_mut().for_each(|item| self.rename_in(item)),
+            (None, Json::Object(members)) => {
+                members.iter_mut().for_each(|(_, member)| self.rename_in(member))
+            }
+            _ => {}
+        }
+    }
+
+    /// Drops what a run has left whose result was refused.
+    pub fn clear_outputs(&self) -> Result<()> {
+        _ = std::fs::remove_dir_all(self.outputs());
+        std::fs::create_dir(self.outputs()).map_err(|error| cannot("empty $BATON_OUTPUTS", &error))
     }
 
     /// Uploads what the command has left. A link is refused, since it could lead anywhere.

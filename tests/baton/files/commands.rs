@@ -70,6 +70,41 @@ async fn a_link_in_the_outputs_is_not_followed() {
 }
 
 #[tokio::test]
+async fn the_packet_names_each_file_as_it_lies_in_the_inputs() {
+    let w = World::new().await;
+    let (old, new) = (
+        w.supervisor.put("r.txt", "old").await.unwrap(),
+        w.supervisor.put("r.txt", "new").await.unwrap(),
+    );
+    let id = w.send(and(with_files(&[&old]), json!({ "payloadJson": referring_to(&new) }))).await;
+    work_once(&w, &[], r#"cat > "$HOME/packet"; cat "$BATON_INPUTS/r (2).txt""#).await.ok();
+    let packet: Value =
+        serde_json::from_slice(&fs::read(w.folder.path().join("packet")).unwrap()).unwrap();
+    assert_eq!(
+        (output(&w.ready(&id).await), &packet["payload"]["scans"][0]["name"]),
+        ("new", &json!("r (2).txt"))
+    );
+}
+
+#[tokio::test]
+async fn a_run_that_was_refused_leaves_no_file_in_the_result() {
+    let w = World::new().await;
+    let id = w.send(with_schema()).await;
+    let script = r#"cd "$BATON_OUTPUTS"
+        if mkdir "$HOME/ran"; then printf 1 > refused; echo no; else printf 2 > good; echo '{"n":1}'; fi"#;
+    work_once(&w, &[], script).await.ok();
+    assert_eq!(save(&w, &id).await, pairs([("out/good", "2")]));
+}
+
+#[tokio::test]
+async fn a_worker_takes_no_more_files_than_it_has_room_for() {
+    let w = World::new().await;
+    let id = send_file(&w, &w.file("a", "12345")).await;
+    work_once(&w, &["--max-input-bytes", "4"], "echo done").await;
+    assert!(w.ready(&id).await.failures[0].message.contains("--max-input-bytes"));
+}
+
+#[tokio::test]
 async fn no_name_leads_out_of_the_inputs() {
     let w = World::new().await;
     let file = File { name: "../../x".into(), ..w.supervisor.put("a", "text").await.unwrap() };
