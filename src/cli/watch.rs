@@ -47,8 +47,10 @@ impl Watch {
             true => self.follow_tree(&client).await?,
             false => self.follow(&client).await?,
         }
+        let status =
+            client.get_status(GetStatusRequest { handoff_id: self.id, ..Default::default() });
         Ok(Exit::done_if(
-            client.wait_until_ready(&self.id).await?.state() == HandoffState::Completed,
+            status.await?.handoff.unwrap_or_default().state() == HandoffState::Completed,
         ))
     }
 
