@@ -22,7 +22,8 @@ use crate::{
 };
 
 const SECTIONS: [&str; 3] = ["schemas", "roles", "agents"];
-const SETTINGS: [&str; 4] = ["warnings_are_errors", "webhook_url", "agent_issuer", "user_issuer"];
+const SETTINGS: [&str; 5] =
+    ["warnings_are_errors", "file_quota_bytes", "webhook_url", "agent_issuer", "user_issuer"];
 
 /// Parsed, TOML takes up to a hundred times its size.
 const MAX_BYTES: usize = 2 << 20;
