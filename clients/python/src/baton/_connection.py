@@ -6,7 +6,7 @@ import math
 import re
 import time
 import uuid
-from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
@@ -19,6 +19,7 @@ from google.protobuf.message_factory import GetMessageClass
 from baton import v1
 from baton.v1 import admin_service_pb2, agent_service_pb2, handoff_service_pb2
 
+from ._client_stream import reply_to
 from ._credentials import TokenFile
 from ._errors import BatonError, InvalidRequestError, Stopped, UnavailableError
 from ._link import Link, Pems
@@ -39,6 +40,8 @@ _PATIENCE_WITH_STRANGERS = 2.0
 _SECONDS = {"ms": 0.001, "s": 1}
 
 T = TypeVar("T")
+# Gives the messages of an upload from their start, once for each try.
+Upload = Callable[[], AsyncGenerator[v1.UploadFileRequest, None]]
 
 _UNARY_METHODS = {
     method.input_type.full_name: method
@@ -79,7 +82,7 @@ class Connection:
             request.MergeFrom(v1.SendHandoffRequest(trace=current_trace()))
         if self.secrets and hasattr(request, "note"):
             request.note = self.secrets.redacted(request.note)
-        return await on_network_loop(self._call_until_stopped(request))
+        return await on_network_loop(self._until_stopped(self._call, request))
 
     async def long_poll(self, request: v1.GetStatusRequest | v1.ReceiveHandoffRequest) -> Any:
         """Makes a call with a long wait, or with the longest that the server allows."""
@@ -103,6 +106,9 @@ class Connection:
         while (item := await on_network_loop(self._next_until_stopped(items))) is not None:
             yield item
 
+    async def upload(self, messages: Upload) -> None:
+        await on_network_loop(self._until_stopped(self._upload, messages))
+
     async def _next_until_stopped(self, items: AsyncGenerator[T, None]) -> T | None:
         if self.stop is None:
             return await next_or_none(items)
@@ -111,10 +117,12 @@ class Connection:
             raise Stopped
         return item
 
-    async def _call_until_stopped(self, request: Message) -> Any:
+    async def _until_stopped(
+        self, call: Callable[[T], Coroutine[Any, Any, Any]], request: T
+    ) -> Any:
         if self.stop is None:
-            return await self._call(request)
-        if (response := await _while_leased(self.stop, self._call(request))) is None:
+            return await call(request)
+        if (response := await _while_leased(self.stop, call(request))) is None:
             raise Stopped
         return response
 
@@ -147,6 +155,23 @@ class Connection:
                 return response
             if wait:
                 request.wait.FromTimedelta(timedelta(seconds=max(0, wait_end - time.monotonic())))
+
+    async def _upload(self, messages: Upload) -> Any:
+        backoff = Backoff()
+        while True:
+            used = self._credentials()
+            try:
+                async with self.link.channel(used.pems) as channel:
+                    rpc: Any = channel.stream_unary(
+                        "/baton.v1.FileService/UploadFile",
+                        v1.UploadFileRequest.SerializeToString,
+                        v1.UploadFileResponse.FromString,
+                    )
+                    return await reply_to(rpc(metadata=used.headers), messages(), 2 * _SILENCE)
+            except grpc.aio.AioRpcError as failure:
+                await self._recover(backoff, failure, used)
+            except TimeoutError:
+                await self._pause(backoff, UnavailableError("the upload stood still"))
 
     async def _follow(self, request: Resumable) -> AsyncGenerator[Any, None]:
         backoff = Backoff()
