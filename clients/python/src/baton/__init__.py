@@ -19,6 +19,7 @@ from ._errors import (
     TaskError,
     UnavailableError,
 )
+from ._file import File
 from ._handoff import AsyncHandoff, Handoff, TextPiece
 from ._job import AsyncJob, Job
 from ._worker import Worker, worker
@@ -33,6 +34,7 @@ __all__ = [
     "ConflictError",
     "DeniedError",
     "FailedError",
+    "File",
     "Handoff",
     "HandoffError",
     "InvalidRequestError",
