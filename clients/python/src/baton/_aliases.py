@@ -1,6 +1,6 @@
 """Lets a field be read under the name that it is written under, where Pydantic has two."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -8,16 +8,18 @@ from pydantic_core import SchemaValidator
 
 _WITH_FIELDS = ("model-fields", "typed-dict", "dataclass-args")
 # These parts of a core schema hold the user's values, or have no part in reading.
-_OPAQUE = ("default", "expected", "members", "metadata", "serialization")
+OPAQUE = ("default", "expected", "members", "metadata", "serialization")
 
 Paths = list[list[str | int]]
 
 
-def reader(adapter: TypeAdapter[Any]) -> TypeAdapter[Any] | SchemaValidator:
-    """Reads all that the adapter reads, and what it writes."""
+def reader(
+    adapter: TypeAdapter[Any], change: Callable[[Any], Any] | None = None
+) -> TypeAdapter[Any] | SchemaValidator:
+    """Reads all that the adapter reads, and what it writes. `change` is applied to its schema."""
     if not adapter.pydantic_complete:
         adapter.rebuild()
-    schema = _widened(adapter.core_schema)
+    schema = _widened(change(adapter.core_schema) if change else adapter.core_schema)
     if schema == adapter.core_schema:
         return adapter
     # Pydantic would otherwise use each model's own validator, whatever the schema says.
@@ -44,7 +46,7 @@ def _widened(node: Any) -> Any:
         return type(node)(map(_widened, node))
     if not isinstance(node, dict):
         return node
-    opaque = _OPAQUE if isinstance(node.get("type"), str) else ()
+    opaque = OPAQUE if isinstance(node.get("type"), str) else ()
     copy = {key: part if key in opaque else _widened(part) for key, part in node.items()}
     if node.get("type") in _WITH_FIELDS:
         fields = _fields(node)

@@ -2,13 +2,14 @@
 
 import asyncio
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from datetime import timedelta
 
 from baton import v1
 
 from ._endings import Asked, Waiting, decisive, is_childs_question, is_lasting
-from ._errors import InvalidRequestError, Stopped, TaskError
+from ._errors import BatonError, InvalidRequestError, Stopped, TaskError
+from ._file import File
 from ._lease import Lease, log
 from ._loop import until
 from ._run import Run
@@ -61,14 +62,40 @@ class Attempt:
             if (raised := run.outcome.exception()) is not None:
                 return await self._end_for(raised, was_stopped)
             submission = run.outcome.result()
-            submission.restarts_for_repair = not self._is_at_most_once
-            if (refusal := await self._submit(submission)) is None:
+            if submission.files and not await self._store(submission.files, overdue):
+                return None
+            submission.request.restarts_for_repair = not self._is_at_most_once
+            if (refusal := await self._submit(submission.request)) is None:
                 return None
             if self._is_at_most_once:
                 return await self._fail(TaskError(refusal.repair_text, code="result_refused"))
 
     async def _while_held(self, wait: Callable[[], Awaitable[None]]) -> None:
         await until(self._lease.ended, wait())
+
+    async def _store(self, files: Collection[File], overdue: asyncio.Event) -> bool:
+        """Says whether a result's files are stored. If not, the attempt has been ended."""
+
+        async def upload() -> bool:
+            await self._lease.upload(files)
+            return True
+
+        try:
+            if await until(overdue, upload()):
+                return True
+        except Stopped:
+            pass
+        except Exception as error:
+            # Another attempt would do the work again, and meet the same limit or the same mistake.
+            is_passing = isinstance(error, BatonError) and error.reason == "INTERNAL"
+            cause, retryable = (
+                f"a file of the result cannot be uploaded: {error}",
+                None if is_passing else False,
+            )
+            await self._fail(TaskError(cause, code="result_not_taken", retryable=retryable))
+            return False
+        await self._give_back()
+        return False
 
     async def _end_for(self, raised: BaseException, was_stopped: bool) -> None:
         handoff = self._lease.delivery.handoff

@@ -7,12 +7,14 @@ from typing import Any, TypedDict
 from baton import v1
 
 from ._amounts import money
+from ._file import File, collect
 from ._schema import json_schema
 from ._writing import encode
 
 
 class SendOptions(TypedDict, total=False):
     goal: str
+    files: Sequence[File]
     key: str
     timeout: float
     align: bool
@@ -38,6 +40,8 @@ def send_request(
         envelope.route.MergeFrom(v1.Route(agent=to) if isinstance(to, str) else to)
     if payload is not None:
         envelope.payload_json = encode(payload)
+    for file in map(collect, options.get("files", ())):
+        envelope.state.artifacts.add(name=file.name, parts=[v1.Part(file=file)])
     if returns not in (None, str):
         envelope.return_contract.output_schema_json = encode(json_schema(returns))
     if options.get("align"):

@@ -121,7 +121,8 @@ class Stopped(BaseException):
 
 
 def text_of(turn: v1.DialogueTurn) -> str:
-    return "\n".join(part.text or part.json or part.uri for part in turn.parts)
+    parts = (part for part in turn.parts if not part.HasField("file"))
+    return "\n".join(part.text or part.json or part.uri for part in parts)
 
 
 def word(enum: type[v1.EventReason] | type[v1.DenialReason], number: int) -> str:

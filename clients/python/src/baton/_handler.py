@@ -12,11 +12,13 @@ from . import _output, _tracing
 from ._callables import body_of, resolved
 from ._confinement import confined
 from ._errors import Stopped
+from ._file import received_from
 from ._job import AsyncJob, Job
 from ._lease import Lease
 from ._loop import network_loop
 from ._reading import adapter, decode
 from ._run import Run
+from ._sources import Origin
 
 
 class Handler:
@@ -38,9 +40,10 @@ class Handler:
         # A type that Pydantic cannot read is refused now, and not at the first delivery.
         adapter(self._payload_type)
 
-    def read_payload(self, delivery: v1.Delivery) -> Any:
+    def read_payload(self, delivery: v1.Delivery, origin: Origin) -> Any:
         text = delivery.transfer.payload_json or delivery.envelope.payload_json
-        return decode(text or "null", self._payload_type)
+        with received_from(origin):
+            return decode(text or "null", self._payload_type)
 
     def start(
         self, lease: Lease, refusal: v1.Refusal | None, loop: asyncio.AbstractEventLoop
@@ -50,20 +53,20 @@ class Handler:
         So does the writing of its output, which can run the user's serializers and iterators.
         """
         run = Run(loop if self._is_async else None)
-        outcome = run.outcome
+        outcome, trace = run.outcome, lease.delivery.handoff.trace
 
         def call(job: Job | AsyncJob) -> Any:
             lease.scopes.enter_handler()
-            arguments = (self.read_payload(lease.delivery), job)
+            arguments = (self.read_payload(lease.delivery, lease.origin), job)
             return self._function(*arguments[: len(self._parameters)])
 
         def run_blocking() -> None:
             run.begin()
             try:
                 # This thread can outlive its worker, and still start commands.
-                with confined(), _tracing.within(lease.delivery.handoff.trace):
-                    output = call(Job(lease, refusal))
-                    outcome.set_result(_output.submission(output, lease.delivery))
+                with confined(), _tracing.within(trace), received_from(lease.origin):
+                    output = call(job := Job(lease, refusal))
+                    outcome.set_result(_output.submission(output, job._attached, lease.delivery))
             except BaseException as error:
                 outcome.set_exception(error)
 
@@ -73,9 +76,9 @@ class Handler:
             stopping = asyncio.wrap_future(waiting)
             stopping.add_done_callback(lambda _: run.task and run.task.cancel())
             try:
-                with _tracing.within(lease.delivery.handoff.trace):
-                    output = await call(AsyncJob(lease, refusal))
-                    outcome.set_result(_output.submission(output, lease.delivery))
+                with _tracing.within(trace), received_from(lease.origin):
+                    output = await call(job := AsyncJob(lease, refusal))
+                    outcome.set_result(_output.submission(output, job._attached, lease.delivery))
             except asyncio.CancelledError:
                 outcome.set_exception(Stopped())
             except BaseException as error:

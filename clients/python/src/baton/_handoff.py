@@ -1,7 +1,7 @@
 """A sender's handle on one handoff."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -12,6 +12,7 @@ from typing_extensions import TypeVar
 
 from baton import v1
 
+from ._attachments import in_result
 from ._connection import Connection
 from ._errors import (
     CanceledError,
@@ -22,8 +23,11 @@ from ._errors import (
     PartialError,
     word,
 )
+from ._file import File, collect, collecting, received_from
 from ._loop import block_on, iterate
 from ._reading import decode
+from ._sources import Origin
+from ._uploading import upload
 from ._writing import encode
 
 T = TypeVar("T", default=Any)
@@ -43,10 +47,18 @@ class TextPiece:
 class AsyncHandoff(Generic[T]):
     """A handoff that was sent. Get one from `start` or `handoff`."""
 
-    def __init__(self, connection: Connection, handoff_id: str, returns: type[T] | None) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        handoff_id: str,
+        returns: type[T] | None,
+        downloads: Connection,
+    ) -> None:
         self.id = handoff_id
         self._connection = connection
         self._returns = returns
+        # In a job, this one outlasts a stop of the worker.
+        self._downloads = downloads
         self._question_seen = 0
 
     async def status(self) -> v1.Handoff:
@@ -59,18 +71,14 @@ class AsyncHandoff(Generic[T]):
         After `wait` seconds it raises TimeoutError, and the handoff goes on. 0 asks once.
         The handle moves on to the newest redrive.
         """
-        asks_once = wait is not None and wait <= 0
-        async with asyncio.timeout(None if asks_once else wait):
-            status = v1.Handoff() if wait is None else await self._newest()
-            request = v1.GetStatusRequest(handoff_id=self.id)
-            while not status.is_final and status.state != v1.HANDOFF_STATE_NEEDS_INPUT:
-                if asks_once:
-                    raise TimeoutError
-                status = (await self._connection.long_poll(request)).handoff
-                self.id = status.id
-        advice = await self._advice(status)
-        output: T = _output(self._seen(status), self._returns, advice)
-        return output
+        return self._output(*await self._outcome(wait))
+
+    async def files(self, wait: float | None = None) -> list[File]:
+        """Waits and raises as `result` does. Gives the result's files, even if it is partial."""
+        status, advice = await self._outcome(wait)
+        if status.state != v1.HANDOFF_STATE_PARTIAL or status.is_erased:
+            _require_output(status, advice)
+        return in_result(status.result, Origin(self._downloads, status.id))
 
     def events(self, after: int = 0) -> AsyncGenerator[v1.HandoffEvent, None]:
         """Its events up to the one that ends it, without gap or repeat."""
@@ -102,9 +110,12 @@ class AsyncHandoff(Generic[T]):
         response: v1.CreateWatchTokenResponse = await self._connection.call(request)
         return response.token
 
-    async def answer(self, text: str) -> None:
+    async def answer(self, text: str, files: Sequence[File] = ()) -> None:
         """Answers the question that this handle saw last, or else the open one."""
-        await self._provide(v1.ProvideInputRequest(parts=[v1.Part(text=text)]))
+        with collecting() as collected:
+            parts = [v1.Part(text=text), *(v1.Part(file=collect(file)) for file in files)]
+        await upload(self._connection, collected.values())
+        await self._provide(v1.ProvideInputRequest(parts=parts))
 
     async def accept_draft(self) -> None:
         """Takes the draft as the result, in place of answering."""
@@ -118,7 +129,27 @@ class AsyncHandoff(Generic[T]):
         """Takes failed work up again as a new handoff, with what was finished unless `fresh`."""
         request = v1.RedriveHandoffRequest(handoff_id=self.id, fresh=fresh)
         response: v1.RedriveHandoffResponse = await self._connection.call(request)
-        return AsyncHandoff(self._connection, response.handoff.id, self._returns)
+        return AsyncHandoff(self._connection, response.handoff.id, self._returns, self._downloads)
+
+    async def _outcome(self, wait: float | None) -> tuple[v1.Handoff, str]:
+        """The status once it has ended or asks, and advice for its error."""
+        asks_once = wait is not None and wait <= 0
+        async with asyncio.timeout(None if asks_once else wait):
+            status = v1.Handoff() if wait is None else await self._newest()
+            request = v1.GetStatusRequest(handoff_id=self.id)
+            while not status.is_final and status.state != v1.HANDOFF_STATE_NEEDS_INPUT:
+                if asks_once:
+                    raise TimeoutError
+                status = (await self._connection.long_poll(request)).handoff
+                self.id = status.id
+        advice = await self._advice(status)
+        return self._seen(status), advice
+
+    def _output(self, status: v1.Handoff, advice: str) -> T:
+        _require_output(status, advice)
+        with received_from(Origin(self._downloads, status.id)):
+            output: T = _read(status, self._returns)
+        return output
 
     async def _newest(self) -> v1.Handoff:
         """A wait follows redrives too, but one that times out does not say where it got to."""
@@ -170,7 +201,11 @@ class Handoff(Generic[T]):
         return block_on(self._async.status())
 
     def result(self, wait: float | None = None) -> T:
-        return block_on(self._async.result(wait))
+        # Reading runs the user's validators, which must not hold up the network loop.
+        return self._async._output(*block_on(self._async._outcome(wait)))
+
+    def files(self, wait: float | None = None) -> list[File]:
+        return block_on(self._async.files(wait))
 
     def events(self, after: int = 0) -> Iterator[v1.HandoffEvent]:
         return iterate(self._async.events(after))
@@ -184,8 +219,8 @@ class Handoff(Generic[T]):
     def watch_token(self, lifetime: float | None = None) -> str:
         return block_on(self._async.watch_token(lifetime))
 
-    def answer(self, text: str) -> None:
-        block_on(self._async.answer(text))
+    def answer(self, text: str, files: Sequence[File] = ()) -> None:
+        block_on(self._async.answer(text, files))
 
     def accept_draft(self) -> None:
         block_on(self._async.accept_draft())
@@ -197,10 +232,12 @@ class Handoff(Generic[T]):
         return Handoff(block_on(self._async.redrive(fresh)))
 
 
-def _output(status: v1.Handoff, returns: Any, advice: str) -> Any:
+def _require_output(status: v1.Handoff, advice: str) -> None:
     match status.state:
+        case v1.HANDOFF_STATE_COMPLETED if status.is_erased:
+            raise OutputError("was erased", status)
         case v1.HANDOFF_STATE_COMPLETED:
-            return _read(status, returns)
+            return
         case v1.HANDOFF_STATE_NEEDS_INPUT:
             raise NeedsInputError("needs input", status)
         case v1.HANDOFF_STATE_PARTIAL:
@@ -213,8 +250,6 @@ def _output(status: v1.Handoff, returns: Any, advice: str) -> Any:
 
 def _read(status: v1.Handoff, returns: Any) -> Any:
     text, json = status.result.output_text, status.result.output_json
-    if status.is_erased:
-        raise OutputError("was erased", status)
     if returns is str and json.startswith('"'):
         return decode(json)
     if returns is str or (returns is None and not json):

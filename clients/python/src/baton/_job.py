@@ -1,7 +1,7 @@
 """What a handler knows of its handoff, and can do with it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any, overload
 
 from google.protobuf.message import Message
@@ -9,8 +9,10 @@ from google.protobuf.message import Message
 from baton import v1
 
 from . import _amounts, _tools
+from ._attachments import given_in
 from ._endings import Asked, Waiting
 from ._errors import DeniedError, Stopped
+from ._file import File, collect, collecting, received_from
 from ._handoff import T
 from ._keys import Keys
 from ._lease import Lease
@@ -19,6 +21,7 @@ from ._once import Once
 from ._questions import answer_to
 from ._reading import decode
 from ._sender import AsyncSender, Sender
+from ._sources import Origin
 from ._writing import encode
 
 # The server refuses a longer note.
@@ -33,6 +36,17 @@ class _Facts:
         self.goal = lease.delivery.envelope.task.goal
         self.attempt = lease.delivery.handoff.attempt
         self.refusal = refusal
+        self._attached: list[File] = []
+
+    @property
+    def files(self) -> list[File]:
+        """Those in its artifacts, its payload, the last step's result and the answers."""
+        return given_in(self._lease.delivery, self._lease.origin)
+
+    def attach(self, file: File) -> None:
+        """Adds a file to the result of this run, beside its output."""
+        collect(file)
+        self._attached.append(file)
 
     def stream(self, text: str) -> None:
         """Adds to the text that the sender reads as it is written. It never waits."""
@@ -65,7 +79,8 @@ class AsyncJob(_Facts, AsyncSender):
     def restore(self, kind: type[T] | None = None) -> T | None:
         """The last checkpoint, or None."""
         saved = self.delivery.handoff.checkpoint_json
-        return decode(saved, kind or Any) if saved else None
+        with received_from(self._lease.origin):
+            return decode(saved, kind or Any) if saved else None
 
     async def progress(self, note: str = "", fraction: float | None = None) -> None:
         """Tells the sender how far the work is, for as long as the history has room."""
@@ -76,7 +91,7 @@ class AsyncJob(_Facts, AsyncSender):
 
     async def checkpoint(self, value: Any) -> None:
         """Saves where a later run can resume, even if the worker is stopping."""
-        await self._save(encode(value))
+        await self._save(*_written(value))
 
     @overload
     async def once(
@@ -174,14 +189,21 @@ class AsyncJob(_Facts, AsyncSender):
             await asyncio.shield(on_network_loop(flushing))
         return await super().call(request)
 
-    async def _save(self, checkpoint: str) -> None:
+    async def _save(self, checkpoint: str, files: Collection[File]) -> None:
         if self._lease.secrets.are_in(checkpoint):
             raise ValueError("the checkpoint holds the lease token or the end user's, a secret")
+        await self._lease.upload(files)
         request = v1.ReportProgressRequest(checkpoint_json=checkpoint)
         await on_network_loop(self._lease.report(request))
         self._raise_if_stopped()
         self._lease.delivery.handoff.checkpoint_json = checkpoint
         self._inherited = 0
+
+    async def _upload(self, file: File) -> None:
+        await self._lease.upload([file])
+
+    def _origin(self) -> Origin:
+        return self._lease.origin
 
     def _raise_if_stopped(self) -> None:
         if self._lease.stop.is_set():
@@ -212,7 +234,7 @@ class Job(_Facts, Sender):
         block_on(self._async.progress(note, fraction))
 
     def checkpoint(self, value: Any) -> None:
-        block_on(self._async._save(encode(value)))
+        block_on(self._async._save(*_written(value)))
 
     @overload
     def once(
@@ -273,3 +295,8 @@ class Job(_Facts, Sender):
 
     def sleep(self, seconds: float) -> None:
         block_on(self._async.sleep(seconds))
+
+
+def _written(value: Any) -> tuple[str, Collection[File]]:
+    with collecting() as files:
+        return encode(value), files.values()

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import Future
 from contextlib import aclosing, contextmanager
 from dataclasses import replace
@@ -15,11 +15,24 @@ from baton import v1
 
 from ._connection import Connection
 from ._endings import Asked, Waiting
-from ._errors import BatonError, ConflictError, DeniedError, InvalidRequestError, Stopped
+from ._errors import (
+    BatonError,
+    ConflictError,
+    DeniedError,
+    InvalidRequestError,
+    Stopped,
+    UnavailableError,
+)
+from ._file import File
 from ._loop import done, network_loop
 from ._scopes import Scopes
 from ._secrets import Secrets
+from ._sources import Origin
 from ._text import TextStream
+from ._uploading import upload
+
+# How long an upload fails before the log says so.
+_QUIET_OUTAGE = 5.0
 
 log = logging.getLogger("baton")
 
@@ -38,6 +51,8 @@ class Lease:
         # They outlive the agent's token as well, so no call for this work may use that.
         self.holder = agent.with_patience(math.inf).under_lease(delivery.lease)
         self.interruptible = replace(self.holder, stop=self.stop)
+        # What is under way at a worker's stop may still read and store files.
+        self.origin = Origin(replace(self.holder, stop=self.ended), delivery.handoff.id)
         self.scopes = Scopes()
         self.text = TextStream(delivery.handoff.id, self.secrets, self.note)
         # What `authorize` raised. A function that ends with one of these did not call that tool.
@@ -72,6 +87,18 @@ class Lease:
         call = asyncio.run_coroutine_threadsafe(self._call_while_held(request), network_loop())
         self._keep_for(call)
         return await asyncio.shield(asyncio.wrap_future(call))
+
+    async def upload(self, files: Collection[File]) -> None:
+        """Waits out an outage, since the files may have been paid for. For any loop."""
+        connection = self.origin.connection.with_patience(_QUIET_OUTAGE)
+        while True:
+            try:
+                return await upload(connection, files)
+            except UnavailableError as error:
+                log.warning("%s is still trying to upload: %s", self.delivery.handoff.id, error)
+            except Stopped:
+                network_loop().call_soon_threadsafe(self.stop.set)
+                raise
 
     async def settled(self) -> None:
         """Waits for all that `kept` and `record` have under way."""

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 from baton import v1
 
@@ -16,6 +16,7 @@ from ._callables import body_of, return_type
 from ._confinement import confined
 from ._endings import leaves, says_nothing_happened
 from ._errors import BatonError, InvalidRequestError, Stopped, TaskError
+from ._file import File, collecting, received_from
 from ._lease import Lease
 from ._loop import block_on, done, network_loop, on_network_loop, until
 from ._reading import adapter
@@ -36,6 +37,7 @@ class Once:
         # A type that Pydantic cannot read is refused before anything is paid for.
         adapter(self._kind)
         self._is_at_most_once = at_most_once
+        self._files: dict[str, File] = {}
         self._is_interrupted = False
         self._awaited: asyncio.Future[Any] | None = None
 
@@ -51,7 +53,7 @@ class Once:
                     block_on(self._give_up(error))
                     raise
                 block_on(self._save(text))
-            return _saving.read(self._scope.name, text, self._kind)
+            return self._read(text)
 
     async def run_async(self) -> Any:
         """A cancellation reaches only the function, and never the calls that record it."""
@@ -94,7 +96,7 @@ class Once:
                     await self._give_up(error)
                     raise
                 await self._save(text)
-            return _saving.read(self._scope.name, text, self._kind)
+            return self._read(text)
 
     async def _await(self, awaitable: Awaitable[Any]) -> Any:
         self._awaited = asyncio.ensure_future(awaitable)
@@ -113,9 +115,14 @@ class Once:
             raise self._not_saved(error) from None
         return response.value_json
 
+    def _read(self, text: str) -> Any:
+        with received_from(self._lease.origin):
+            return _saving.read(self._scope.name, text, self._kind)
+
     def _written(self, value: Any) -> str:
         try:
-            text = _saving.written(value, self._kind)
+            with collecting() as self._files:
+                text = _saving.written(value, self._kind)
         except UnwritableError as error:
             raise self._not_saved(error) from None
         if self._lease.secrets.are_in(text):
@@ -124,12 +131,19 @@ class Once:
 
     async def _save(self, text: str) -> None:
         try:
+            await self._lease.upload(self._files.values())
+        except (BatonError, OSError) as refusal:
+            await self._refuse(refusal)
+        try:
             await self._lease.record(v1.FinishOnceRequest(name=self._scope.name, value_json=text))
         except InvalidRequestError as refusal:
-            error = self._not_saved(refusal)
-            await self._give_up(error)
-            raise error from None
+            await self._refuse(refusal)
         self._scope.is_saved = True
+
+    async def _refuse(self, cause: Exception) -> NoReturn:
+        error = self._not_saved(cause)
+        await self._give_up(error)
+        raise error from None
 
     async def _give_up(self, error: BaseException) -> None:
         if not self._is_at_most_once or all(map(self._did_nothing, leaves(error))):

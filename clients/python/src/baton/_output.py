@@ -1,16 +1,33 @@
 """Turns what a handler returned into a submission."""
 
 import json
+from collections.abc import Collection
+from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
 from baton import v1
 
 from ._errors import TaskError
+from ._file import File, collect, collecting
 from ._writing import UnwritableError, encode
 
 
-def submission(output: Any, delivery: v1.Delivery) -> v1.SubmitResultRequest:
+@dataclass(frozen=True)
+class Submission:
+    request: v1.SubmitResultRequest
+    # Those that the request refers to.
+    files: Collection[File]
+
+
+def submission(output: Any, attached: list[File], delivery: v1.Delivery) -> Submission:
+    with collecting() as files:
+        request = _request(output, delivery)
+        request.files.extend(map(collect, attached))
+    return Submission(request, files.values())
+
+
+def _request(output: Any, delivery: v1.Delivery) -> v1.SubmitResultRequest:
     if isinstance(output, v1.ResultPacket):
         return v1.SubmitResultRequest(result=output)
     if isinstance(output, str) and not _is_the_value(output, delivery):

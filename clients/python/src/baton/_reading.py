@@ -1,6 +1,7 @@
 """Reads JSON as a type, without rounding a number."""
 
 import json
+import re
 from decimal import Decimal
 from functools import lru_cache
 from typing import Any
@@ -9,6 +10,11 @@ from pydantic import TypeAdapter
 from pydantic_core import SchemaValidator
 
 from . import _aliases
+from ._references import KEY
+from ._untyped import reading_files
+
+# The key can also be written with escapes.
+_MAY_HOLD_FILES = re.compile(rf"{KEY}|\\u00[567]")
 
 
 @lru_cache(maxsize=256)
@@ -17,8 +23,8 @@ def adapter(kind: Any) -> TypeAdapter[Any]:
 
 
 @lru_cache(maxsize=256)
-def _reader(kind: Any) -> TypeAdapter[Any] | SchemaValidator:
-    return _aliases.reader(adapter(kind))
+def _reader(kind: Any, may_hold_files: bool) -> TypeAdapter[Any] | SchemaValidator:
+    return _aliases.reader(adapter(kind), reading_files if may_hold_files else None)
 
 
 class _WrittenFloat(float):
@@ -46,7 +52,8 @@ def decode(text: str, kind: Any = Any) -> Any:
         return kept
 
     value = json.loads(text, parse_float=number)
+    reader = _reader(kind, bool(_MAY_HOLD_FILES.search(text)))
     if floats_suffice:
-        return _reader(kind).validate_json(text)
+        return reader.validate_json(text)
     # Pydantic's own parser would round. Strict mode would refuse a date that is given as text.
-    return _reader(kind).validate_python(value, strict=False)
+    return reader.validate_python(value, strict=False)

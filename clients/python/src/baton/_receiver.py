@@ -17,6 +17,7 @@ from ._loop import until
 from ._retry import is_unauthenticated
 from ._run import Run
 from ._secrets import Secrets
+from ._sources import Origin
 from ._stuck import StuckHandlers
 
 _PATIENCE = 10.0
@@ -109,12 +110,13 @@ class Receiver:
 
     async def _accept(self, offer: v1.Delivery) -> bool:
         answer = v1.Acknowledgment(accept=v1.Acceptance())
+        holder = self.connection.with_patience(_PATIENCE).under_lease(offer.lease)
         try:
-            await asyncio.to_thread(self.handler.read_payload, offer)
+            origin = Origin(holder, offer.handoff.id)
+            await asyncio.to_thread(self.handler.read_payload, offer, origin)
         except Exception as error:
             answer.reject.reason = v1.REJECTION_REASON_INVALID_PAYLOAD
             answer.reject.message = Secrets(offer.lease).clipped(_faults(error), MESSAGE_BYTES)
-        holder = self.connection.with_patience(_PATIENCE).under_lease(offer.lease)
         response = await holder.call(v1.AcknowledgeHandoffRequest(acknowledgment=answer))
         offer.lease.MergeFrom(response.lease)
         offer.lease.period.CopyFrom(response.lease.period)

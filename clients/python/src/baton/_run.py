@@ -8,9 +8,8 @@ from concurrent.futures import Future
 from types import FrameType
 from typing import Any
 
-from baton import v1
-
 from ._loop import done
+from ._output import Submission
 
 
 class Run:
@@ -19,7 +18,7 @@ class Run:
         self.loop = loop
         self.task: asyncio.Task[Any] | None = None
         self.thread_id = 0
-        self.outcome: Future[v1.SubmitResultRequest] = Future()
+        self.outcome: Future[Submission] = Future()
         self.outcome.set_running_or_notify_cancel()
 
     def begin(self) -> None:

@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from ._attachments import in_json
 from ._comparing import difference, parts
 from ._errors import TaskError
 from ._reading import decode
@@ -21,13 +22,15 @@ def written(value: Any, kind: Any) -> str:
         # It has been paid for, and a mended type can still read it.
         return text
     if difference(value, arrived, ()) or (kind is Any and not _keeps_its_types(value, arrived)):
-        return encode({"baton.changed_by": repr(kind), "json": text})
+        # The server keeps no file that only a string refers to.
+        files = {"files": found} if (found := in_json(text)) else {}
+        return encode({"baton.changed_by": repr(kind), "json": text, **files})
     return text
 
 
 def read(name: str, text: str, kind: Any) -> Any:
     if text.startswith(_CHANGED):
-        refused_kind, text = decode(text).values()
+        refused_kind, text, *_ = decode(text).values()
         if refused_kind == repr(kind):
             raise _unreadable(name, f"would not come back equal as {refused_kind}")
     try:
