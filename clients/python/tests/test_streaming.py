@@ -5,7 +5,7 @@ import threading
 import time
 
 import pytest
-from support import Proxy, attempts, logged
+from support import Proxy, attempts, documented, logged
 
 import baton
 from baton import v1
@@ -23,6 +23,11 @@ def runs_of(handoff):
             runs.append("")
         runs[-1] += piece.text
     return runs
+
+
+def test_the_manuals_example_prints_the_text(spawn):
+    spawn("writer", "-c", documented("writer.py"))
+    assert spawn("sender", "-c", documented("reader.py")).stdout.read() == "All about owls\ndone\n"
 
 
 def test_text_arrives_while_the_handler_runs(sender, serve):
