@@ -8,6 +8,7 @@ mod people;
 mod workers;
 
 use std::{
+    collections::HashMap,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -58,6 +59,20 @@ async fn all(actors: Vec<LocalBoxFuture<'_, ()>>) {
         if actors.is_empty() { Poll::Ready(()) } else { Poll::Pending }
     })
     .await
+}
+
+/// The events of the tree of the handoff that `violation` names, a line each.
+fn history_of_tree(
+    violation: &str,
+    events: &[&HandoffEvent],
+    roots: &HashMap<String, String>,
+) -> String {
+    let root = violation.split(' ').find_map(|word| roots.get(word));
+    let lines = events.iter().filter(|it| roots.get(&it.handoff_id) == root).map(|it| {
+        let time = it.time.unwrap_or_default();
+        format!("{time} {} {:?} {:?} {}", it.handoff_id, it.reason(), it.state(), it.actor)
+    });
+    lines.collect::<Vec<_>>().join("\n")
 }
 
 /// Gives how many handoffs there were.
@@ -113,6 +128,8 @@ async fn round(seed: u64, digest: &mut Context) -> usize {
     let mut violations = net.violations.take();
     violations.extend(net.cluster.excesses());
     violations.extend(invariants::check(&handoffs, &events));
+    let root_of = |it: &Handoff| if it.root_id.is_empty() { &it.id } else { &it.root_id }.clone();
+    let roots = handoffs.iter().map(|it| (it.id.clone(), root_of(it))).collect();
     let history = History::new(
         net.seen.take(),
         handoffs,
@@ -121,8 +138,18 @@ async fn round(seed: u64, digest: &mut Context) -> usize {
     );
     violations.extend(check(&history));
     violations.truncate(10);
-    assert!(violations.is_empty(), "in the round with the seed {seed}: {violations:#?}");
+    if let Some(first) = violations.first() {
+        let named = history_of_tree(first, &events, &roots);
+        panic!("BATON_SIMULATE_ROUND={seed} repeats this: {violations:#?}\n{named}");
+    }
     count
+}
+
+fn run_round(seed: u64, digest: &mut Context) -> usize {
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    // Without tokio's budget, a transaction is never interrupted.
+    runtime.unwrap().block_on(Box::pin(tokio::task::unconstrained(round(seed, digest))))
 }
 
 /// Gives how many handoffs there were, and the digest of all their events.
@@ -132,11 +159,7 @@ fn simulate(handoffs: usize, seed: u64) -> (usize, String) {
         if count >= handoffs {
             break;
         }
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-        // Without tokio's budget, a transaction is never interrupted.
-        let round = tokio::task::unconstrained(round(seed << 32 | number, &mut digest));
-        count += runtime.unwrap().block_on(Box::pin(round));
+        count += run_round(seed << 32 | number, &mut digest);
     }
     (count, hex::encode(digest.finish()))
 }
@@ -144,6 +167,10 @@ fn simulate(handoffs: usize, seed: u64) -> (usize, String) {
 #[test]
 fn the_promises_hold() {
     let setting = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().unwrap());
+    if let Some(seed) = setting("BATON_SIMULATE_ROUND") {
+        run_round(seed, &mut Context::new(&SHA256));
+        return;
+    }
     let handoffs = setting("BATON_SIMULATE_HANDOFFS").unwrap_or(1) as usize;
     for seed in setting("BATON_SIMULATE_SEED").map_or(1..=3, |seed| seed..=seed) {
         let (count, digest) = simulate(handoffs, seed);

@@ -136,6 +136,8 @@ async fn list(net: &Network) -> Vec<Handoff> {
 
 /// Cancels the trees whose sender left a question open. All others must end by themselves.
 pub async fn end_what_waits(net: &Network) -> Vec<Handoff> {
+    // A send may still be on its way, from an actor that was stopped.
+    tokio::time::sleep(seconds(5)).await;
     for root in list(net).await.into_iter().filter(|it| !it.is_final && it.parent_id.is_empty()) {
         let request = CancelHandoffRequest { handoff_id: root.id, ..Default::default() };
         _ = net.call(Who::Agent("admin"), request).await;
