@@ -92,8 +92,15 @@ pub async fn download(call: Call) -> Result<Response> {
         handoff_id: handoff_id.unwrap_or_default(),
         offset,
     };
-    let Download { size, pieces } = call.services.files.download(&call.caller, request).await?;
-    if offset == size && offset > 0 {
+    let download = |request| call.services.files.download(&call.caller, request);
+    let Download { size, pieces } = match download(request.clone()).await {
+        // The answer to a range past the end gives the size.
+        Err(error) if error.fields().any(|(field, _)| field == "offset") => {
+            download(DownloadFileRequest { offset: 0, ..request }).await?
+        }
+        found => found?,
+    };
+    if offset >= size && offset > 0 {
         return Ok((
             StatusCode::RANGE_NOT_SATISFIABLE,
             [(header::CONTENT_RANGE, format!("bytes */{size}"))],

@@ -65,6 +65,16 @@ async fn a_range_resumes_a_download() {
 }
 
 #[tokio::test]
+async fn a_range_past_the_end_is_told_the_size() {
+    let w = World::new().await;
+    for range in ["bytes=25-", "bytes=26-"] {
+        let response = download(&w, "", range).await;
+        assert_eq!(response.status(), 416);
+        assert_eq!(response.headers()["content-range"], "bytes */25");
+    }
+}
+
+#[tokio::test]
 async fn a_bad_upload_names_its_fault() {
     let w = World::with(&["--max-file-bytes", "100"]).await;
     for (request, status, cause) in [
