@@ -99,8 +99,8 @@ impl Audit {
                 match still_live {
                     0 if has_copy_left => Err(Error::new(
                         ErrorReason::WrongState,
-                        "a reader, such as a backup, still holds a copy in the write-ahead log: the server \
-                         removes it when that ends, and erasing again shows whether it has",
+                        "a copy is left for now, since a backup is reading it or the file store is down: the \
+                         server removes it when it can, and erasing again shows whether it has",
                     )),
                     0 => Ok(()),
                     _ => Err(Error::new(

@@ -107,14 +107,18 @@ impl FileStore {
     pub async fn part_of(&self, id: &str, has_files: bool) -> Result<Self> {
         let (objects, mark) = (PrefixStore::new(self.objects.clone(), id), ObjectPath::from(MARK));
         match objects.head(&mark).await {
-        Err(object_store::Error::NotFound { .. }) if has_files => {
-            let cause = format!("the file store has no {id}/{MARK}, so this database's files are not in it: check --files");
-            return Err(Error::new(ErrorReason::NoFileStore, cause));
+            Err(object_store::Error::NotFound { .. }) if has_files => {
+                let cause = format!(
+                    "the file store has no {id}/{MARK}, so this database's files are not in it: \
+                     check --files"
+                );
+                return Err(Error::new(ErrorReason::NoFileStore, cause));
+            }
+            Err(object_store::Error::NotFound { .. }) => {
+                objects.put(&mark, Bytes::new().into()).await.map_err(outage)?;
+            }
+            found => _ = found.map_err(outage)?,
         }
-        Err(object_store::Error::NotFound { .. }) => objects.put(&mark, Bytes::new().into()).await.map(drop),
-        found => found.map(drop),
-    }
-    .map_err(outage)?;
         Ok(Self {
             objects: Arc::new(objects),
             folder: self.folder.as_ref().map(|folder| folder.join(id)),
