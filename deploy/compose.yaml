@@ -9,10 +9,11 @@ x-replica: &replica
   command: [serve, --allow-plaintext]
   environment:
     BATON_DATABASE: postgres://baton:${POSTGRES_PASSWORD:?choose a password of letters and digits}@postgres/baton?sslmode=disable
+    BATON_FILES: /var/lib/baton/files
     # The names under which other containers reach the HTTP port.
     BATON_ALLOW_HOST: baton-1,baton-2
   volumes:
-    # The first replica to start makes the keyring here, and the other reads it.
+    # The first replica to start makes the keyring here, and the other reads it. Both keep files here.
     - keyring:/var/lib/baton
   read_only: true
   cap_drop: [ALL]
