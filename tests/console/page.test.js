@@ -24,7 +24,7 @@ async function startRun(t, goal = "Tell a story", more = {}) {
   const allowed = await startSite(t);
   const server = await startServer(t, "--allow-origin", allowed);
   const id = await server.send(goal, more);
-  const watch = (...flags) => server.baton("token", "watch", "--as", "supervisor", id, ...flags);
+  const watch = (...flags) => server.baton("token", "watch", "--as", "supervisor", "--show-notes", id, ...flags);
   async function open({ site = allowed, token, expected, prepare } = {}) {
     const page = await openTab(site, { otherOrigins: [server.url], expected });
     await prepare?.(page);

@@ -58,6 +58,17 @@ def test_a_watch_token_follows_its_tree(server, family):
         assert b'"two"' in page.getresponse().read()
 
 
+@pytest.mark.parametrize("show_notes", [False, True])
+def test_a_watch_token_shows_notes_only_when_asked(server, sender, show_notes):
+    handoff = sender.start("sender", goal="Report")
+    lease = sender.call(baton.v1.ReceiveHandoffRequest(accept=True)).delivery.lease.token
+    sender.call(baton.v1.ReportProgressRequest(lease_token=lease, note="halfway"))
+    handoff.cancel()
+    with closing(HTTPConnection(server.http)) as page:
+        page.request("GET", f"/v1/handoff/{handoff.id}/tree?token={handoff.watch_token(show_notes=show_notes)}")
+        assert (b"halfway" in page.getresponse().read()) == show_notes
+
+
 def test_a_watch_token_cannot_last_past_the_limit(family):
     with pytest.raises(baton.InvalidRequestError, match="max_watch_lifetime"):
         family.watch_token(7200)

@@ -102,9 +102,9 @@ class AsyncHandoff(Generic[T]):
         """Its events and its descendants', until all have ended. `after` is an item's cursor."""
         return self._connection.follow(v1.StreamTreeRequest(handoff_id=self.id, after_cursor=after))
 
-    async def watch_token(self, lifetime: float | None = None) -> str:
+    async def watch_token(self, lifetime: float | None = None, *, show_notes: bool = False) -> str:
         """A token with which a web page follows this tree, and can do nothing else."""
-        request = v1.CreateWatchTokenRequest(handoff_id=self.id)
+        request = v1.CreateWatchTokenRequest(handoff_id=self.id, show_notes=show_notes)
         if lifetime is not None:
             request.lifetime.FromTimedelta(timedelta(seconds=lifetime))
         response: v1.CreateWatchTokenResponse = await self._connection.call(request)
@@ -216,8 +216,8 @@ class Handoff(Generic[T]):
     def tree(self, after: str = "") -> Iterator[v1.StreamTreeResponse]:
         return iterate(self._async.tree(after))
 
-    def watch_token(self, lifetime: float | None = None) -> str:
-        return block_on(self._async.watch_token(lifetime))
+    def watch_token(self, lifetime: float | None = None, *, show_notes: bool = False) -> str:
+        return block_on(self._async.watch_token(lifetime, show_notes=show_notes))
 
     def answer(self, text: str, files: Sequence[File] = ()) -> None:
         block_on(self._async.answer(text, files))
