@@ -111,3 +111,15 @@ CREATE TABLE file_links (
     PRIMARY KEY (handoff_id, name)
 );
 CREATE INDEX file_links_by_name ON file_links (name, work_id);
+
+-- Agents that have failed since their last success.
+CREATE TABLE breakers (
+    agent   TEXT COLLATE "C" PRIMARY KEY,
+    breaker BYTEA NOT NULL
+);
+
+-- When each agent last asked for work. It is kept up only while a breaker is tripped.
+CREATE TABLE listeners (
+    agent   TEXT COLLATE "C" PRIMARY KEY,
+    seen_at BIGINT NOT NULL
+);

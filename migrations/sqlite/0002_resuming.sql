@@ -110,3 +110,15 @@ CREATE TABLE file_links (
     PRIMARY KEY (handoff_id, name)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX file_links_by_name ON file_links (name, work_id);
+
+-- Agents that have failed since their last success.
+CREATE TABLE breakers (
+    agent   TEXT PRIMARY KEY,
+    breaker BLOB NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- When each agent last asked for work. It is kept up only while a breaker is tripped.
+CREATE TABLE listeners (
+    agent   TEXT PRIMARY KEY,
+    seen_at INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;

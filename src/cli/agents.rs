@@ -1,5 +1,6 @@
 //! `baton agent` and `baton role`.
 
+use super::output::say;
 use clap::{Args, Subcommand};
 
 use super::{
@@ -55,6 +56,17 @@ enum AgentCommand {
         #[arg(long)]
         json: bool,
     },
+    /// Give an agent no new work. Sends to it are still taken, and what it holds goes on
+    Pause {
+        name: String,
+        /// Why
+        #[arg(long, value_name = "TEXT")]
+        note: Option<String>,
+    },
+    /// Give a paused agent work again
+    Resume { name: String },
+    /// Close an agent's breaker, without waiting for a probe
+    ResetBreaker { name: String },
     /// Remove an agent, and revoke its tokens
     Remove { name: String },
 }
@@ -192,12 +204,47 @@ impl Agents {
                     all.agents.iter().map(agent_row),
                 )
             }
+            AgentCommand::Pause { name, note } => {
+                let request = PauseAgentRequest {
+                    name,
+                    note: note.unwrap_or_default(),
+                    ..Default::default()
+                };
+                say_unless(client.pause_agent(request).await?.changed, "it was paused already")
+            }
+            AgentCommand::Resume { name } => {
+                let request = ResumeAgentRequest { name, ..Default::default() };
+                say_unless(client.resume_agent(request).await?.changed, "it was not paused")
+            }
+            AgentCommand::ResetBreaker { name } => {
+                let request = ResetBreakerRequest { name, ..Default::default() };
+                say_unless(
+                    client.reset_breaker(request).await?.changed,
+                    "it had no failure to forget",
+                )
+            }
             AgentCommand::Remove { name } => client
                 .delete_agent(DeleteAgentRequest { name, ..Default::default() })
                 .await
                 .map(drop),
         }
     }
+}
+
+fn say_unless(changed: bool, otherwise: &str) -> Result<()> {
+    (!changed).then(|| say(otherwise));
+    Ok(())
+}
+
+/// The breaker, and whatever else keeps work from the agent.
+fn health(status: &AgentStatus) -> String {
+    let restraints = [
+        status.probe_time.map(|at| format!("next probe {}", time(Some(at)))),
+        status.throttle_end_time.map(|at| format!("throttled until {}", time(Some(at)))),
+        status.pause.as_ref().map(|pause| format!("paused by {}", pause.actor)),
+    ];
+    Vec::from_iter([status.breaker().word()].into_iter().chain(restraints.into_iter().flatten()))
+        .join(", ")
 }
 
 fn agent_row(agent: &Agent) -> [String; 7] {
@@ -210,10 +257,7 @@ fn agent_row(agent: &Agent) -> [String; 7] {
         format!("{}{limit}", status.load),
         status.queued.to_string(),
         status.waiting_receivers.to_string(),
-        match status.throttle_end_time {
-            None => status.breaker().word(),
-            end => format!("{}, throttled until {}", status.breaker().word(), time(end)),
-        },
+        health(status),
         agent.capabilities.join(", "),
     ]
 }

@@ -53,7 +53,7 @@ enum Command {
     Demo(demo::Demo),
     /// Run the server
     Serve(Box<serve::Serve>),
-    /// Register, describe, list and remove agents
+    /// Register, describe, list, pause and remove agents
     Agent(agents::Agents),
     /// Make, list and remove roles
     Role(agents::Roles),

@@ -73,7 +73,7 @@ limits! {
     max_tree_handoffs: u32 = 10_000, "BATON_MAX_TREE_HANDOFFS";
     /// Failed attempts in a row, on different handoffs, that open an agent's breaker; 0 for never
     breaker_failures: u32 = 5, "BATON_BREAKER_FAILURES";
-    /// How long a breaker stays open before a probe; each failed probe doubles it, up to 8 times
+    /// How long a breaker stays open before a probe; it doubles, up to 8 times, once every sender has had a probe
     breaker_cooldown: Period = seconds(30), "BATON_BREAKER_COOLDOWN";
     /// How long a release with a time to retry can keep other work from its agent
     max_throttle: Period = seconds(3600), "BATON_MAX_THROTTLE";

@@ -4,12 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     contract::proto::v1::HandoffEvent,
-    domain::{
-        lifecycle::WorkingSet,
-        registry::Registry,
-        routing::{Breakers, routes_of},
-        stored::Record,
-    },
+    domain::{lifecycle::WorkingSet, registry::Registry, routing::routes_of, stored::Record},
 };
 
 pub struct Committed {
@@ -17,8 +12,7 @@ pub struct Committed {
     /// Each event comes with its stored size.
     pub events: Vec<(Arc<HandoffEvent>, usize)>,
     pub registry: Arc<Registry>,
-    /// The breakers as they are after these events.
-    pub breakers: Arc<Breakers>,
+
     /// Whether it added to the outbox.
     pub has_messages: bool,
 }

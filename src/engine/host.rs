@@ -12,6 +12,7 @@ use crate::{
         auth::Keyring,
         lifecycle::Sampler,
         registry::{Entry, Registry},
+        routing::Outlooks,
     },
 };
 
@@ -30,6 +31,7 @@ pub trait Host: Send + Sync {
     fn seed(&self) -> [u8; 32];
 
     fn registry(&self) -> Arc<Registry>;
+    fn outlooks(&self) -> Arc<Outlooks>;
 
     /// Takes in registry entries that another replica has stored.
     fn learn(&self, entries: Vec<(i64, Entry)>) -> StorageResult<Arc<Registry>>;

@@ -35,7 +35,6 @@ use crate::{
     domain::{
         auth::Proof,
         lifecycle::{Action, Command, Outcome},
-        routing::Breakers,
     },
 };
 
@@ -84,7 +83,7 @@ pub struct Engine<S, H> {
     host: H,
     bounds: Bounds,
     waiters: Waiters,
-    breakers: Arc<Breakers>,
+
     report: Report,
     /// When the waiters need another look, if they do.
     retry_in: Option<Duration>,
@@ -92,8 +91,8 @@ pub struct Engine<S, H> {
 
 impl<S: Storage, H: Host> Engine<S, H> {
     pub fn new(storage: S, host: H, bounds: Bounds) -> Self {
-        let (waiters, breakers, report) = Default::default();
-        Self { storage, host, bounds, waiters, breakers, report, retry_in: None }
+        let (waiters, report) = Default::default();
+        Self { storage, host, bounds, waiters, report, retry_in: None }
     }
 
     /// Carries the jobs out, and sends their replies.
@@ -186,7 +185,7 @@ impl<S: Storage, H: Host> Engine<S, H> {
             let batch = Batch {
                 commands: commands.iter().map(|(command, _)| command).collect(),
                 waiters: with_waiters.then_some(&self.waiters),
-                breakers: &self.breakers,
+
                 bounds: self.bounds,
                 involved: &mut involved,
             };
@@ -210,7 +209,7 @@ impl<S: Storage, H: Host> Engine<S, H> {
 
     fn announce(&mut self, done: transaction::Done, commands: Vec<(Command, Reply)>) {
         let transaction::Done { committed, outcomes, served, findings } = done;
-        self.breakers = committed.breakers.clone();
+
         self.host.on_committed(&committed);
         self.report.committed += outcomes.len() + served.len();
         let receivers = served.into_iter().filter_map(|(id, outcome)| {

@@ -11,6 +11,9 @@ use crate::domain::{
     routing::qualified,
 };
 
+/// How long a breaker that another replica has locked is taken to hold.
+const CONTENTION_MS: i64 = 50;
+
 /// Locks and loads the handoffs that the commands name or repeat. Gives the requests that are known.
 pub async fn for_commands(
     transaction: &mut impl Transaction,
@@ -38,8 +41,8 @@ pub async fn for_commands(
     Ok(requests)
 }
 
-/// Reads the loads and throttles of the agents that ask for a handoff by its id.
-pub async fn for_named_receives(
+/// Reads what limits the agents that ask for a handoff by its id, or send at a bounded rate.
+pub async fn for_callers(
     transaction: &mut impl Transaction,
     working_set: &mut WorkingSet,
     commands: &[&Command],
@@ -53,9 +56,62 @@ pub async fn for_named_receives(
         limited.extend(env.is_limited(&caller.namespace, &caller.name).then(|| agent.clone()));
         receivers.push(agent);
     }
-    transaction.lock(Lock::Agent, limited.clone()).await?;
+    let rated = commands.iter().filter(|command| command.counts_as_send());
+    let senders: Vec<_> =
+        rated.map(|it| qualified(&it.caller.namespace, &it.caller.name)).collect();
+    transaction.lock(Lock::Agent, [&limited[..], &senders].concat()).await?;
     loads(transaction, working_set, limited, env).await?;
-    working_set.stored_throttles = transaction.throttles(receivers).await?;
+    receivers.extend(senders);
+    restraints(transaction, working_set, receivers, env).await
+}
+
+/// Reads what may keep work from agents. Only one replica at a time may send an agent's probe.
+pub async fn restraints(
+    transaction: &mut impl Transaction,
+    working_set: &mut WorkingSet,
+    agents: Vec<String>,
+    env: Env<'_>,
+) -> StorageResult<()> {
+    read_restraints(transaction, working_set, agents.clone(), env).await?;
+    let wants_probe =
+        |agent: &String| working_set.breaker(agent).is_some_and(|it| it.wants_probe(env.now_ms));
+    let probed: Vec<_> = agents.into_iter().filter(wants_probe).collect();
+    let locked = transaction.try_lock(Lock::Breaker, probed.clone(), usize::MAX).await?;
+    for agent in probed.iter().filter(|agent| !locked.contains(agent)) {
+        working_set.stored_breakers.entry(agent.clone()).and_modify(|breaker| {
+            (breaker.changed_at_ms, breaker.open_until_ms) =
+                (env.now_ms, env.now_ms + CONTENTION_MS);
+        });
+    }
+    read_restraints(transaction, working_set, locked, env).await
+}
+
+/// Locks and reads the breakers that the attempts which have ended will change.
+pub async fn for_verdicts(
+    transaction: &mut impl Transaction,
+    working_set: &mut WorkingSet,
+    env: Env<'_>,
+) -> StorageResult<()> {
+    let mut judged = working_set.judged_agents();
+    read_restraints(transaction, working_set, judged.keys().cloned().collect(), env).await?;
+    // An agent that keeps succeeding has no breaker, and takes no lock.
+    judged.retain(|agent, has_failed| *has_failed || working_set.breaker(agent).is_some());
+    transaction.lock(Lock::Breaker, judged.keys().cloned().collect()).await?;
+    read_restraints(transaction, working_set, judged.into_keys().collect(), env).await
+}
+
+async fn read_restraints(
+    transaction: &mut impl Transaction,
+    working_set: &mut WorkingSet,
+    agents: Vec<String>,
+    env: Env<'_>,
+) -> StorageResult<()> {
+    agents.iter().for_each(|agent| _ = working_set.stored_breakers.remove(agent));
+    let stored = transaction.restraints(agents).await?;
+    working_set.stored_throttles.extend(stored.throttles);
+    if env.limits.breaker_failures > 0 {
+        working_set.stored_breakers.extend(stored.breakers);
+    }
     Ok(())
 }
 

@@ -14,8 +14,8 @@ use crate::{
         lifecycle::{Digests, TaskClaim},
         outbox::OutboxMessage,
         registry::Entry,
-        routing::{QueueEntry, QueueId, Throttle},
-        stored::{Audience, Once, Record},
+        routing::{QueueEntry, QueueId, Throttle, Turns},
+        stored::{Audience, Breaker, Once, Record},
     },
 };
 
@@ -39,6 +39,8 @@ pub enum Lock {
     Tree,
     /// The count of an agent's leases, and its rate.
     Agent,
+    /// An agent's breaker.
+    Breaker,
 }
 
 /// The name of the lock on a file, which is given with its namespace. Files share 256 locks, since
@@ -85,12 +87,18 @@ pub struct Front {
     pub queue: QueueId,
     /// Enough is read to hand out this many in turn.
     pub wanted: usize,
-    /// The senders take turns from the one after this.
-    pub last_sender: String,
+    pub turns: Turns,
     /// The highest priority in the queue.
     pub first_rank: i64,
     /// As many are wanted of every priority.
     pub is_of_each_rank: bool,
+}
+
+/// What may keep work from some agents. One that has neither is left out.
+#[derive(Default)]
+pub struct Restraints {
+    pub throttles: BTreeMap<String, Throttle>,
+    pub breakers: BTreeMap<String, Breaker>,
 }
 
 /// A stretch of a handoff's children, from the newest.
@@ -108,6 +116,8 @@ pub struct WriteSet<'a> {
     pub events: Vec<EventRow>,
     pub task_claims: &'a BTreeMap<String, TaskClaim>,
     pub throttles: &'a BTreeMap<String, Throttle>,
+    /// `None` for one that has closed.
+    pub breakers: &'a BTreeMap<String, Option<Breaker>>,
     pub onces: &'a BTreeMap<String, Once>,
     /// The files that these of its records have come to refer to.
     pub file_links: &'a BTreeMap<String, Digests>,
@@ -169,7 +179,7 @@ pub trait Transaction: Send {
     fn loads(&mut self, agents: Vec<String>, at_most: usize)
     -> impl Pending<BTreeMap<String, u32>>;
 
-    fn throttles(&mut self, agents: Vec<String>) -> impl Pending<BTreeMap<String, Throttle>>;
+    fn restraints(&mut self, agents: Vec<String>) -> impl Pending<Restraints>;
 
     /// The queues on these routes. They are whole if they have no more than `max_entries` in all.
     fn queues(&mut self, routes: Vec<String>, max_entries: usize) -> impl Pending<Vec<Queue>>;

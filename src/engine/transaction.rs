@@ -20,7 +20,6 @@ use crate::{
         lifecycle::{Action, Appended, Command, Env, Outcome, WorkingSet},
         outbox,
         registry::Registry,
-        routing::Breakers,
     },
 };
 
@@ -28,7 +27,7 @@ pub struct Batch<'a> {
     pub commands: Vec<&'a Command>,
     /// Set if the batch also hands out work.
     pub waiters: Option<&'a Waiters>,
-    pub breakers: &'a Arc<Breakers>,
+
     pub bounds: Bounds,
     /// Gets the waiters that may have been served, if the commit fails.
     pub involved: &'a mut Vec<WaiterId>,
@@ -45,7 +44,8 @@ pub struct Done {
 
 impl Batch<'_> {
     pub async fn run(self, storage: &impl Storage, host: &impl Host) -> StorageResult<Done> {
-        let Self { commands, waiters, breakers, bounds, involved } = self;
+        let Self { commands, waiters, bounds, involved } = self;
+        let outlooks = host.outlooks();
         let arrivals =
             waiters.iter().flat_map(|all| all.arrivals.iter().filter_map(|id| all.get(id)));
         let arrivals: Vec<_> = arrivals
@@ -65,9 +65,9 @@ impl Batch<'_> {
             limits: host.limits(),
             key_id: &host.keyring().active().id,
             registry: &registry,
-            breakers,
+            outlooks: &outlooks,
         };
-        reading::for_named_receives(&mut transaction, &mut working_set, &commands, env).await?;
+        reading::for_callers(&mut transaction, &mut working_set, &commands, env).await?;
 
         let mut outcomes = Vec::new();
         for command in &commands {
@@ -79,6 +79,10 @@ impl Batch<'_> {
         let ticked = commands.iter().filter(|command| matches!(command.action, Action::Tick));
         working_set.changed_parents.extend(ticked.map(|command| command.handoff_id.clone()));
         Slice::new(bounds).run(&mut transaction, &mut working_set, env).await?;
+        if env.limits.breaker_failures > 0 {
+            reading::for_verdicts(&mut transaction, &mut working_set, env).await?;
+            working_set.update_breakers(env);
+        }
         let mut served = Vec::new();
         for (id, key) in arrivals {
             if let Some(first) = requests.get(&key) {
@@ -104,15 +108,7 @@ impl Batch<'_> {
         let has_messages = !writes.messages.is_empty();
         transaction.commit(writes).await?;
 
-        let mut breakers = breakers.clone();
-        for (event, _) in &events {
-            if let Some(record) =
-                working_set.get(&event.handoff_id).filter(|_| breakers.is_affected_by(event))
-            {
-                Arc::make_mut(&mut breakers).observe(&record.namespace, event, host.limits());
-            }
-        }
-        let committed = Committed { working_set, events, registry, breakers, has_messages };
+        let committed = Committed { working_set, events, registry, has_messages };
         Ok(Done { committed, outcomes, served, findings })
     }
 }
@@ -194,6 +190,7 @@ fn write_set<'a>(
         events,
         task_claims: &working_set.claimed,
         throttles: &working_set.throttled,
+        breakers: &working_set.changed_breakers,
         onces: &working_set.changed_onces,
         file_links: &working_set.file_links,
         messages,

@@ -10,25 +10,19 @@ use super::{
 };
 use crate::{
     contract::error::Result,
-    domain::{
-        lifecycle::{Command, Outcome},
-        routing::Breakers,
-    },
+    domain::lifecycle::{Command, Outcome},
     engine::{Job, Reservation},
 };
 
 pub struct EngineHandle {
     jobs: mpsc::UnboundedSender<Job>,
-    breakers: watch::Receiver<Arc<Breakers>>,
 }
 
 impl EngineHandle {
     /// Also gives the engine's inbox, which admission keeps from growing without bound.
-    pub fn new(
-        breakers: watch::Receiver<Arc<Breakers>>,
-    ) -> (Arc<Self>, mpsc::UnboundedReceiver<Job>) {
+    pub fn new() -> (Arc<Self>, mpsc::UnboundedReceiver<Job>) {
         let (jobs, inbox) = mpsc::unbounded_channel();
-        (Arc::new(Self { jobs, breakers }), inbox)
+        (Arc::new(Self { jobs }), inbox)
     }
 
     /// The outcome is on disk.
@@ -48,9 +42,5 @@ impl EngineHandle {
     pub fn enqueue(&self, job: Job) {
         // Once the engine has stopped the job is dropped, which its caller hears.
         _ = self.jobs.send(job);
-    }
-
-    pub fn breakers(&self) -> Arc<Breakers> {
-        self.breakers.borrow().clone()
     }
 }

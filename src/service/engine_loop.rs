@@ -23,7 +23,7 @@ use crate::{
         auth::Keyring,
         lifecycle::Sampler,
         registry::{Entry, Registry},
-        routing::Breakers,
+        routing::Outlooks,
     },
     engine::{
         Bounds, Committed, Engine, Host, Job, MAX_JOBS, Storage, StorageError, StorageResult,
@@ -38,7 +38,7 @@ pub struct EngineLoop {
 }
 
 pub struct EngineHost {
-    pub(super) breakers: watch::Sender<Arc<Breakers>>,
+    pub(super) outlooks: watch::Sender<Arc<Outlooks>>,
     pub(super) clock: Clock,
     pub(super) entropy: Arc<dyn Entropy>,
     pub(super) events: Arc<EventLog>,
@@ -117,6 +117,10 @@ impl Host for Arc<EngineHost> {
         self.registry.current()
     }
 
+    fn outlooks(&self) -> Arc<Outlooks> {
+        self.outlooks.borrow().clone()
+    }
+
     fn learn(&self, entries: Vec<(i64, Entry)>) -> StorageResult<Arc<Registry>> {
         self.registry.learn(entries).map_err(StorageError::rejected)
     }
@@ -142,7 +146,7 @@ impl Host for Arc<EngineHost> {
             }
             self.events.insert(event.clone(), *bytes);
         }
-        self.breakers.send_replace(committed.breakers.clone());
+
         let changed = || working_set.changes().map(|(_, record)| record);
         self.watchers.publish(changed());
         self.trees.nudge(committed.with_new_events().map(|record| record.root_id()));

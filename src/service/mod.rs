@@ -18,6 +18,7 @@ mod holding;
 mod identity;
 mod log;
 mod logins;
+mod lookout;
 mod monitoring;
 mod observer;
 pub mod outbound;

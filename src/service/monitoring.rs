@@ -9,6 +9,7 @@ use super::{
 use crate::{
     contract::{
         error::{Error, Result},
+        limits::Limits,
         proto::{
             time::{duration, duration_ms, timestamp},
             v1::*,
@@ -29,8 +30,9 @@ const DEFAULT_WINDOW_MS: i64 = 24 * 3_600_000;
 
 pub struct Monitoring {
     pub(super) clock: Clock,
-    pub(super) engine: Arc<EngineHandle>,
+
     pub(super) health: Arc<Health>,
+    pub(super) limits: Arc<Limits>,
     pub(super) metrics: Arc<Metrics>,
     pub(super) registry: Arc<LiveRegistry>,
     pub(super) store: Arc<Store>,
@@ -97,8 +99,7 @@ impl Monitoring {
     }
 
     async fn standings(&self, only: Option<&str>) -> Result<(Vec<Standing>, Vec<RouteDepth>)> {
-        let (registry, breakers, now_ms) =
-            (self.registry.current(), self.engine.breakers(), self.clock.now_ms());
+        let (registry, now_ms) = (self.registry.current(), self.clock.now_ms());
         let (mut reader, mut standings, mut depths) =
             (self.store.reader().await?, Vec::new(), Vec::new());
         for (namespace, state) in
@@ -116,8 +117,11 @@ impl Monitoring {
                 depths.push(RouteDepth { namespace: namespace.clone(), route, length });
                 queues.entry(id.route).or_default().push((audience, length, age_ms));
             }
-            let names = state.agents.keys().map(|name| qualified(namespace, name));
-            let loads = reader.loads(names.collect(), usize::MAX).await?;
+            let names: Vec<_> =
+                state.agents.keys().map(|name| qualified(namespace, name)).collect();
+            let loads = reader.loads(names.clone(), usize::MAX).await?;
+            let mut breakers = reader.restraints(names).await?.breakers;
+            breakers.retain(|_, _| self.limits.breaker_failures > 0);
             for (name, agent) in &state.agents {
                 let on_routes =
                     routes_of(namespace, agent).into_iter().filter_map(|route| queues.get(&route));
@@ -131,7 +135,11 @@ impl Monitoring {
                     queued: own.iter().map(|(_, length, _)| length).sum(),
                     oldest_ms: own.iter().map(|(.., age_ms)| *age_ms).max().unwrap_or(0),
                     load: loads.get(&qualified(namespace, name)).copied().unwrap_or(0),
-                    breaker: breakers.state(namespace, name, now_ms),
+                    breaker: breakers
+                        .remove(&qualified(namespace, name))
+                        .unwrap_or_default()
+                        .state(now_ms),
+                    is_paused: state.pauses.contains_key(name),
                 });
             }
         }

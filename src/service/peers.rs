@@ -57,7 +57,7 @@ impl Peers {
     pub async fn poll(&self) {
         loop {
             sleep(POLL).await;
-            _ = self.look_for_work(self.presence.waiting()).await;
+            _ = self.look_for_work(self.presence.seen_within(Duration::ZERO)).await;
             _ = self.look_for_changes(self.watchers.watched()).await;
             self.trees.nudge_all();
         }

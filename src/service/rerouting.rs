@@ -40,7 +40,8 @@ impl Rerouting {
                 let namespaces = registry.borrow_and_update().namespaces.clone();
                 for (name, state) in namespaces {
                     let routes = done.get(&name).map(|old| changed_routes(&name, old, &state));
-                    while self.reroute(&name, &state, routes.clone()).await.is_err() {
+                    let astray = |record: &Record| is_astray(record, &state);
+                    while self.reroute(&name, routes.clone(), &astray).await.is_err() {
                         tokio::time::sleep(Duration::from_secs(1)).await;
                     }
                     done.insert(name, state);
@@ -52,11 +53,11 @@ impl Rerouting {
     }
 
     /// At a start there are no `routes` and all are read, since the last run may not have finished.
-    async fn reroute(
+    pub(super) async fn reroute(
         &self,
         namespace: &str,
-        state: &NamespaceState,
         routes: Option<Vec<String>>,
+        is_astray: &(impl Fn(&Record) -> bool + Sync),
     ) -> Result<()> {
         if routes.as_ref().is_some_and(Vec::is_empty) {
             return Ok(());
@@ -69,12 +70,16 @@ impl Rerouting {
         };
         let queues = self.store.reader().await?.queues(routes, 0).await?;
         for queue in queues {
-            self.reroute_queue(&queue.id, state).await?;
+            self.reroute_queue(&queue.id, is_astray).await?;
         }
         Ok(())
     }
 
-    async fn reroute_queue(&self, queue: &QueueId, state: &NamespaceState) -> Result<()> {
+    async fn reroute_queue(
+        &self,
+        queue: &QueueId,
+        is_astray: &(impl Fn(&Record) -> bool + Sync),
+    ) -> Result<()> {
         let mut last = None;
         loop {
             let mut reader = self.store.reader().await?;
@@ -83,7 +88,7 @@ impl Rerouting {
                 .records(entries.iter().map(|entry| entry.handoff_id.clone()).collect())
                 .await?;
             drop(reader);
-            let astray = records.iter().filter(|record| is_astray(record, state));
+            let astray = records.iter().filter(|record| is_astray(record));
             let tick = |record: &Record| {
                 self.engine.carry_out(Command::by_system(record.id().to_owned(), Action::Tick))
             };

@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use super::lookout::Lookout;
 use tokio::sync::OnceCell;
 use tokio::sync::{Notify, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -68,6 +69,7 @@ pub struct Background {
     pub engine: EngineLoop,
     pub sweeper: Arc<Sweeper>,
     pub rerouting: Arc<Rerouting>,
+    pub lookout: Arc<Lookout>,
     pub peers: Arc<Peers>,
     /// Ends waits and streams. Changes still go through.
     pub draining: CancellationToken,
@@ -106,7 +108,7 @@ pub async fn assemble(
     let (tasks, watchers, trees) = (TaskTracker::new(), Watchers::default(), Watchers::default());
     let (metrics, presence) = (Arc::new(Metrics::default()), Arc::new(Presence::default()));
     let (key_sets, messages_posted) = (Arc::new(KeySets::default()), Arc::new(Notify::new()));
-    let (latest, breakers) = (watch::Sender::default(), watch::Sender::default());
+    let (latest, outlooks) = (watch::Sender::default(), watch::Sender::default());
 
     let now_ms = clock.adjust(store.reader().await?.moment().await?.database_ms);
     let health = Arc::new(Health::new(now_ms, clock.alarm.clone()));
@@ -119,9 +121,9 @@ pub async fn assemble(
         Arc::new(Checker::new(limits.clone(), registry.clone(), entropy.clone(), has_threads));
     let waits = wire!(Waits: admission, draining, limits, registry);
     let observer = wire!(Observer: health, metrics, tracer);
-    let (engine, inbox) = EngineHandle::new(breakers.subscribe());
-    let host = wire!(EngineHost: breakers, clock, entropy, events, health, hints, keyring, limits,
-        messages_posted, observer, registry, trees, watchers);
+    let (engine, inbox) = EngineHandle::new();
+    let host = wire!(EngineHost: clock, entropy, events, health, hints, keyring, limits,
+        messages_posted, observer, outlooks, registry, trees, watchers);
 
     let records = wire!(Records: checker, engine, limits, store, waits, watchers);
     let identity = wire!(Identity: checker, clock, key_sets, keyring, records, registry, store);
@@ -141,7 +143,7 @@ pub async fn assemble(
         administration: wire!(Administration: checker, clock, destinations, engine, entropy, keyring,
             limits, presence, records, registry, store),
         auditing: wire!(Auditing: admission, engine, files, health, keyring, limits, records, registry, store, waits),
-        monitoring: wire!(Monitoring: clock, engine, health, metrics, registry, store),
+        monitoring: wire!(Monitoring: clock, health, limits, metrics, registry, store),
         outbox: wire!(Outbox: clock, closing, destinations, events, keyring, limits, messages_posted,
             metrics, records, store, views),
         limits: limits.clone(),
@@ -152,10 +154,12 @@ pub async fn assemble(
         files,
         identity,
     };
+    let rerouting = wire!(Rerouting: draining, engine, registry, store);
     let background = Background {
         engine: EngineLoop { host, inbox, metrics, closing: closing.clone() },
         sweeper: wire!(Sweeper: clock, draining, engine, events, files_due, health, limits, registry, store),
-        rerouting: wire!(Rerouting: draining, engine, registry, store),
+        lookout: wire!(Lookout: clock, draining, limits, outlooks, presence, registry, rerouting, store),
+        rerouting,
         peers: wire!(Peers: closing, engine, entropy, hints, presence, registry, store, trees, watchers),
         draining,
         closing,

@@ -14,6 +14,7 @@ fn key_of(lock: Lock) -> &'static str {
         }
         Lock::Name => "hashtextextended(wanted.id, 2)",
         Lock::Agent => "hashtextextended(wanted.id, 3)",
+        Lock::Breaker => "hashtextextended(wanted.id, 4)",
     }
 }
 

@@ -1,6 +1,7 @@
 //! Begins, loads, writes, commits and queries. It knows no rule of the lifecycle.
 
 mod backup;
+mod breakers;
 mod events;
 mod file_links;
 mod file_store;

@@ -48,6 +48,8 @@ impl Session {
         let removed =
             entries.iter().filter(|entry| entry.kind == kind::AGENT && entry.body.is_none());
         for agent in removed.map(|entry| qualified(&entry.namespace, &entry.name)) {
+            self.remove_breaker(agent.clone()).await?;
+            self.execute("DELETE FROM listeners WHERE agent = ?", params![agent.as_str()]).await?;
             self.execute("DELETE FROM throttles WHERE agent = ?", params![agent]).await?;
         }
         let row =

@@ -6,7 +6,10 @@ use super::{
     Session,
     statement::{Row, Table, params},
 };
-use crate::{domain::routing::Throttle, engine::StorageResult};
+use crate::{
+    domain::routing::Throttle,
+    engine::{Restraints, StorageResult},
+};
 
 const THROTTLES: Table = Table {
     target: "throttles (agent, asked_until, delivered_at)",
@@ -16,21 +19,28 @@ const THROTTLES: Table = Table {
 };
 
 impl Session {
-    pub async fn throttles(
-        &mut self,
-        agents: Vec<String>,
-    ) -> StorageResult<BTreeMap<String, Throttle>> {
+    /// Throttles and breakers come in one statement, since every delivery needs both.
+    pub async fn restraints(&mut self, agents: Vec<String>) -> StorageResult<Restraints> {
+        let mut found = Restraints::default();
         if agents.is_empty() {
-            return Ok(BTreeMap::new());
+            return Ok(found);
         }
-        let sql = "SELECT agent, asked_until, delivered_at FROM throttles WHERE agent IN ?";
-        let read = |row: &Row| {
-            Ok((
-                row.get(0)?,
-                Throttle { asked_until_ms: row.get(1)?, delivered_at_ms: row.get(2)? },
-            ))
-        };
-        self.query(sql, params![agents]).await?.iter().map(read).collect()
+        let sql = "SELECT value, asked_until, delivered_at, sends_until, breaker FROM EACH ?
+        LEFT JOIN throttles t ON t.agent = value LEFT JOIN breakers b ON b.agent = value";
+        for row in self.query(sql, params![agents]).await? {
+            if let Some(asked_until_ms) = row.get(1)? {
+                let throttle = Throttle {
+                    asked_until_ms,
+                    delivered_at_ms: row.get(2)?,
+                    sends_until_us: row.get(3)?,
+                };
+                found.throttles.insert(row.get(0)?, throttle);
+            }
+            if row.get::<Option<Vec<u8>>>(4)?.is_some() {
+                found.breakers.insert(row.get(0)?, row.message(4)?);
+            }
+        }
+        Ok(found)
     }
 
     /// After the clock has stepped back, so that no agent waits until it has caught up.

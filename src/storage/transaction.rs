@@ -53,7 +53,7 @@ impl Transaction for Session {
         onces(names: Vec<String>) -> BTreeMap<String, Once>;
         stored_files(files: Vec<String>) -> BTreeSet<String>;
         loads(agents: Vec<String>, at_most: usize) -> BTreeMap<String, u32>;
-        throttles(agents: Vec<String>) -> BTreeMap<String, Throttle>;
+        restraints(agents: Vec<String>) -> Restraints;
         queues(routes: Vec<String>, max_entries: usize) -> Vec<Queue>;
         front(front: &Front) -> Vec<QueueEntry>;
         descendants_in(queue: &QueueId, ancestries: Vec<String>) -> BTreeMap<String, String>;
@@ -67,6 +67,7 @@ impl Transaction for Session {
         self.roll_up(&writes.records, writes.now_ms).await?;
         self.put_task_claims(writes.task_claims).await?;
         self.extend_throttles(writes.throttles).await?;
+        self.put_breakers(writes.breakers).await?;
         self.put_onces(writes.onces).await?;
         self.append(writes.events).await?;
         Session::commit(self).await

@@ -116,7 +116,7 @@ impl Cluster {
     async fn run(
         &self,
         index: usize,
-        Background { engine, sweeper, rerouting, peers, .. }: Background,
+        Background { engine, sweeper, rerouting, lookout, peers, .. }: Background,
     ) {
         let mailboxes = || self.mailboxes.lock().unwrap_or_else(PoisonError::into_inner);
         let speaking = async {
@@ -152,6 +152,7 @@ impl Cluster {
             engine.run(storage, self.bounds),
             sweeper.run(),
             rerouting.run(),
+            lookout.run(),
             with_peers
         );
     }

@@ -1,6 +1,7 @@
 //! The state machine: (state, command, now, seed) to new state and events. It does no I/O and reads
 //! no clock, so a test of a day-long deadline takes microseconds.
 
+mod breaking;
 mod contract;
 mod deadline;
 mod delegation;
@@ -56,7 +57,7 @@ use crate::{
     domain::{
         auth::{Caller, LeaseId},
         registry::Registry,
-        routing::{Breakers, qualified},
+        routing::{Outlooks, qualified},
         stored::{EndUser, PushTarget},
     },
 };
@@ -71,7 +72,7 @@ pub struct Env<'a> {
     /// The key with which this server signs lease tokens.
     pub key_id: &'a str,
     pub registry: &'a Registry,
-    pub breakers: &'a Breakers,
+    pub outlooks: &'a Outlooks,
     /// Set if this server exports traces.
     pub sampler: Option<&'a dyn Sampler>,
 }
@@ -86,15 +87,22 @@ impl Env<'_> {
         self.lease_limit(namespace, agent).is_some() || self.has_rate(namespace, agent)
     }
 
+    /// The agent's name comes with its namespace.
+    pub fn is_paused(&self, agent: &str) -> bool {
+        agent.split_once('/').is_some_and(|(namespace, name)| {
+            self.registry
+                .namespaces
+                .get(namespace)
+                .is_some_and(|state| state.pauses.contains_key(name))
+        })
+    }
+
     fn has_rate(&self, namespace: &str, agent: &str) -> bool {
         self.agent(namespace, agent).is_some_and(|agent| agent.max_rate.is_some())
     }
 
     /// How many leases an agent may hold, if that is bounded.
     pub fn lease_limit(&self, namespace: &str, agent: &str) -> Option<u32> {
-        if self.breakers.state(namespace, agent, self.now_ms) != BreakerState::Closed {
-            return Some(1);
-        }
         Some(self.agent(namespace, agent)?.max_concurrent).filter(|limit| *limit > 0)
     }
 }

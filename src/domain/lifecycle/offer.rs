@@ -19,7 +19,7 @@ use crate::{
         },
     },
     domain::{
-        routing::{Throttle, qualified},
+        routing::{QueueEntry, Throttle, qualified},
         stored::LeaseState,
     },
 };
@@ -44,6 +44,9 @@ pub enum Obstacle {
     /// It has just gone to its next route, or asks for a fresh token.
     Moved,
     Delayed,
+    Paused,
+    /// Its breaker holds its work for this long.
+    BreakerOpen(Duration),
     Throttled(Duration),
     AtLimit(u32),
 }
@@ -63,6 +66,12 @@ impl Transition<'_> {
             Obstacle::Moved => self.wrong_state("it is no longer for this agent to take"),
             Obstacle::Delayed => {
                 self.wrong_state("it waits for a backoff or for its earliest start")
+            }
+            Obstacle::Paused => {
+                Error::overloaded(format!("{agent} is paused"), Duration::from_secs(5))
+            }
+            Obstacle::BreakerOpen(left) => {
+                Error::overloaded(format!("the breaker of {agent} is open"), left)
             }
             Obstacle::Throttled(left) => Error::overloaded(
                 format!("{agent} has asked to retry later, or has reached its rate"),
@@ -87,6 +96,7 @@ impl Transition<'_> {
             is_first_work: !self.record.work_began(),
             ..LeaseState::default()
         });
+        self.count_as_probe();
         if self.env.has_rate(&self.record.namespace, &agent) {
             self.throttle(Throttle { delivered_at_ms: now, ..Throttle::default() });
         }
@@ -125,6 +135,15 @@ impl Transition<'_> {
             return Err(Obstacle::Delayed);
         }
         let key = qualified(&self.record.namespace, agent);
+        // What it holds could not end without its descendants.
+        if self.ancestors_held_by(agent) == 0 {
+            if self.env.is_paused(&key) {
+                return Err(Obstacle::Paused);
+            }
+            if let Some(left) = self.working_set.breaker(&key).and_then(|it| it.holds_for(now)) {
+                return Err(Obstacle::BreakerOpen(left));
+            }
+        }
         if let Some(left) = self.working_set.throttled_for(self.env, &key) {
             return Err(Obstacle::Throttled(left));
         }
@@ -132,6 +151,17 @@ impl Transition<'_> {
         match self.env.lease_limit(&self.record.namespace, agent) {
             Some(limit) if load >= limit.into() => Err(Obstacle::AtLimit(limit)),
             _ => Ok(()),
+        }
+    }
+
+    fn count_as_probe(&mut self) {
+        let (now, agent) = (self.env.now_ms, qualified(&self.record.namespace, &self.caller.name));
+        let breaker = self.working_set.breaker(&agent).filter(|breaker| breaker.wants_probe(now));
+        if let Some(mut breaker) =
+            breaker.filter(|_| self.ancestors_held_by(&self.caller.name) == 0).cloned()
+        {
+            breaker.note_probe(QueueEntry::of(&self.record), now, self.env.limits);
+            self.effects.breaker = Some((agent, breaker));
         }
     }
 

@@ -24,17 +24,17 @@ impl Transition<'_> {
             return;
         }
         let now = self.env.now_ms;
-        while self.record.has_next_route() && !self.has_healthy_candidate() {
-            let reason = match self.candidates().next() {
-                None => EventReason::NoCandidate,
-                Some(_) => EventReason::BreakerOpen,
-            };
-            self.next_route(reason, EventContent::default());
+        while self.record.has_next_route() && self.candidates().next().is_none() {
+            self.next_route(EventReason::NoCandidate, EventContent::default());
         }
-        for (agent, until_ms) in self.env.breakers.open(&self.record.namespace.clone(), now) {
-            if self.has_healthy_candidate() && self.is_candidate(&agent) {
-                self.hold(&agent, until_ms);
-            }
+        if let Some(route) = self.way_round() {
+            self.count_fallback();
+            self.move_to(
+                self.record.position().step,
+                route,
+                EventReason::BreakerOpen,
+                EventContent::default(),
+            );
         }
         for hold in self.record.position_mut().holds.values_mut() {
             hold.until_ms = hold.until_ms.filter(|until| *until > now);
@@ -48,10 +48,9 @@ impl Transition<'_> {
         }
     }
 
-    fn has_healthy_candidate(&self) -> bool {
-        let Env { breakers, now_ms, .. } = self.env;
-        self.candidates()
-            .any(|agent| breakers.open_until_ms(&self.record.namespace, agent, now_ms).is_none())
+    fn way_round(&self) -> Option<u32> {
+        let outlook = self.env.outlooks.get(&self.record.namespace)?;
+        outlook.way_round(&self.record, self.namespace().ok()?, self.env.now_ms)
     }
 
     pub(super) fn is_candidate(&self, agent: &String) -> bool {

@@ -58,6 +58,8 @@ pub struct Effects {
     pub claim: Option<(String, TaskClaim)>,
     pub once: Option<(String, Once)>,
     pub throttle: Option<(String, Throttle)>,
+    /// The breaker that has let this delivery through as its probe.
+    pub breaker: Option<(String, Breaker)>,
     /// What was spent, which also counts against the ancestors' budgets.
     pub spent: Spend,
     /// What joins the run of every ancestor, also beyond a review.

@@ -91,6 +91,10 @@ pub struct WorkingSet {
     pub stored_throttles: BTreeMap<String, Throttle>,
     /// What the transaction has added to them.
     pub throttled: BTreeMap<String, Throttle>,
+    /// Of the agents that may be given work, or whose attempts have ended.
+    pub stored_breakers: BTreeMap<String, Breaker>,
+    /// `None` for one that has closed.
+    pub changed_breakers: BTreeMap<String, Option<Breaker>>,
     /// What the transaction has added to each agent's leases.
     load_changes: BTreeMap<String, i64>,
     pub(super) follow_ups: VecDeque<Command>,
@@ -114,6 +118,8 @@ impl WorkingSet {
             stored_loads: BTreeMap::new(),
             stored_throttles: BTreeMap::new(),
             throttled: BTreeMap::new(),
+            stored_breakers: BTreeMap::new(),
+            changed_breakers: BTreeMap::new(),
             load_changes: BTreeMap::new(),
             follow_ups: VecDeque::new(),
             changed_parents: VecDeque::new(),
@@ -331,7 +337,10 @@ impl WorkingSet {
         let Change {
             mut record,
             events,
-            effects: Effects { claim, throttle, once, spent, consumed, follow_ups, passes_down, .. },
+            effects:
+                Effects {
+                    claim, throttle, breaker, once, spent, consumed, follow_ups, passes_down, ..
+                },
         } = change;
         let root = record.family().ancestors.first().and_then(|id| self.get(id));
         let root = root.map(|root| (root.id().to_owned(), root.handoff().last_sequence));
@@ -349,6 +358,7 @@ impl WorkingSet {
         if let Some((agent, throttle)) = throttle {
             self.throttled.entry(agent).or_default().extend(throttle);
         }
+        self.changed_breakers.extend(breaker.map(|(agent, breaker)| (agent, Some(breaker))));
         self.onces.extend(once.clone());
         self.changed_onces.extend(once);
         self.follow_ups.extend(follow_ups);

@@ -34,6 +34,7 @@ pub mod kind {
     pub const NAMESPACE: &str = "namespace";
     pub const AGENT: &str = "agent";
     pub const GENERATION: &str = "generation";
+    pub const PAUSE: &str = "pause";
     pub const ROLE: &str = "role";
     pub const TOKEN: &str = "token";
     pub const SCHEMA: &str = "schema";
@@ -93,6 +94,8 @@ pub struct NamespaceState {
     /// The names of agents that were removed, and are not in use.
     removed: OrdSet<String>,
     generations: OrdMap<String, Arc<Generation>>,
+    /// By agent. They are apart from the agents, so that replacing an agent ends no pause.
+    pub pauses: OrdMap<String, Arc<Pause>>,
     pub roles: OrdMap<String, Arc<Role>>,
     pub schemas: OrdMap<String, Arc<NamedSchema>>,
     pub credentials: OrdMap<String, Arc<Credential>>,
@@ -131,6 +134,7 @@ impl Registry {
                 };
             }
             kind::GENERATION => _ = replace(&mut namespace_state.generations, entry)?,
+            kind::PAUSE => _ = replace(&mut namespace_state.pauses, entry)?,
             kind::ROLE => _ = replace(&mut namespace_state.roles, entry)?,
             kind::SCHEMA => _ = replace(&mut namespace_state.schemas, entry)?,
             kind::TOKEN => {
@@ -185,11 +189,12 @@ impl NamespaceState {
         self.index.names_with(identity).filter_map(|name| self.agents.get(name).map(Arc::as_ref))
     }
 
-    /// The names of the agents that were added, removed or changed since `old`, or whose roles were.
+    /// The names of the agents that were added, removed, paused or changed since `old`, or whose roles were.
     pub fn changed_agents<'a>(&'a self, old: &'a Self) -> BTreeSet<&'a String> {
         let roles: BTreeSet<_> =
             changed_keys(&old.roles, &self.roles).map(String::as_str).collect();
         let mut names: BTreeSet<_> = changed_keys(&old.agents, &self.agents).collect();
+        names.extend(changed_keys(&old.pauses, &self.pauses));
         if !roles.is_empty() {
             let concerned =
                 self.agents.values().filter(|agent| roles.contains(role_name(&agent.role)));

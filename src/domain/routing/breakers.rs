@@ -1,98 +1,89 @@
-//! A circuit breaker for each agent. Each replica keeps its own, from the events that it commits.
+//! An agent's circuit breaker, which all replicas share. Once it has tripped it holds the agent's
+//! work, and lets one probe through for each cooldown.
 
-use std::collections::BTreeMap;
+use std::time::Duration;
 
-use super::qualified;
-use crate::contract::{
-    limits::{Limits, millis},
-    proto::{
-        time::timestamp_ms,
-        v1::{BreakerState, EventReason, HandoffEvent},
+use super::QueueEntry;
+use crate::{
+    contract::{
+        limits::{Limits, millis},
+        proto::v1::*,
     },
+    domain::stored::Breaker,
 };
 
-/// With no failure for this long, an agent starts afresh. Its success may have gone to another replica.
+/// With no failure and no probe for this long after its cooldown, an agent starts afresh.
 const MEMORY_MS: i64 = 600_000;
 
-#[derive(Debug, Clone, Default)]
-pub struct Breakers(BTreeMap<String, Streak>);
-
-/// An agent's failures since its last success.
-#[derive(Debug, Clone, Default)]
-struct Streak {
-    /// One task that nobody could do says little about an agent, so each counts once.
-    handoffs: Vec<String>,
-    openings: u32,
-    open_until_ms: i64,
-    forgotten_at_ms: i64,
-}
-
-impl Breakers {
-    fn streak(&self, namespace: &str, agent: &str, now_ms: i64) -> Option<&Streak> {
-        if self.0.is_empty() {
-            return None;
-        }
-        self.0
-            .get(&qualified(namespace, agent))
-            .filter(|streak| streak.openings > 0 && now_ms < streak.forgotten_at_ms)
+impl Breaker {
+    pub fn is_remembered(&self, now_ms: i64) -> bool {
+        now_ms < self.open_until_ms.max(self.changed_at_ms) + MEMORY_MS
     }
 
-    pub fn state(&self, namespace: &str, agent: &str, now_ms: i64) -> BreakerState {
-        match self.streak(namespace, agent, now_ms) {
-            None => BreakerState::Closed,
-            Some(streak) if now_ms < streak.open_until_ms => BreakerState::Open,
-            Some(_) => BreakerState::Probing,
+    pub fn state(&self, now_ms: i64) -> BreakerState {
+        match self.holds_for(now_ms) {
+            _ if !self.is_tripped || !self.is_remembered(now_ms) => BreakerState::Closed,
+            Some(_) if !self.is_probing => BreakerState::Open,
+            _ => BreakerState::Probing,
         }
     }
 
-    pub fn open_until_ms(&self, namespace: &str, agent: &str, now_ms: i64) -> Option<i64> {
-        self.streak(namespace, agent, now_ms)
-            .map(|streak| streak.open_until_ms)
-            .filter(|until| now_ms < *until)
+    /// The time until the next probe. A clock that has stepped back ends the cooldown.
+    pub fn holds_for(&self, now_ms: i64) -> Option<Duration> {
+        let holds = (self.changed_at_ms..self.open_until_ms).contains(&now_ms);
+        holds.then(|| Duration::from_millis((self.open_until_ms - now_ms).unsigned_abs()))
     }
 
-    /// The agents of a namespace whose breakers are open, each with the time until which it is.
-    pub fn open(&self, namespace: &str, now_ms: i64) -> impl Iterator<Item = (String, i64)> {
-        let prefix = qualified(namespace, "");
-        let streaks = self.0.range(prefix.clone()..);
-        let own =
-            streaks.map_while(move |(agent, streak)| Some((agent.strip_prefix(&prefix)?, streak)));
-        own.filter(move |(_, streak)| now_ms < streak.open_until_ms)
-            .map(|(name, streak)| (name.to_owned(), streak.open_until_ms))
+    pub fn wants_probe(&self, now_ms: i64) -> bool {
+        self.state(now_ms) != BreakerState::Closed && self.holds_for(now_ms).is_none()
     }
 
-    /// Whether an event could change a breaker.
-    pub fn is_affected_by(&self, event: &HandoffEvent) -> bool {
-        went_well(event).is_some_and(|went_well| !went_well || !self.0.is_empty())
+    /// Senders take turns whatever their priorities, so that none can use up all the probes.
+    pub fn order_probes(&self, entries: &mut [QueueEntry]) {
+        entries.sort_by_cached_key(|entry| {
+            let sender = (entry.sender <= self.last_sender, entry.sender.clone());
+            let lane = (entry.lane <= self.last_lane, entry.lane.clone());
+            (sender, entry.has_failed, lane, entry.rank, entry.handoff_id.clone())
+        });
     }
 
-    pub fn observe(&mut self, namespace: &str, event: &HandoffEvent, limits: &Limits) {
-        let (agent, now_ms) =
-            (qualified(namespace, &event.agent), event.time.map_or(0, timestamp_ms));
-        self.0.retain(|_, streak| now_ms < streak.forgotten_at_ms);
-        match went_well(event) {
-            Some(true) => _ = self.0.remove(&agent),
-            Some(false) if limits.breaker_failures > 0 => {
-                let streak = self.0.entry(agent).or_default();
-                if streak.openings == 0 && !streak.handoffs.contains(&event.handoff_id) {
-                    streak.handoffs.push(event.handoff_id.clone());
-                }
-                if streak.handoffs.len() >= limits.breaker_failures as usize
-                    && now_ms >= streak.open_until_ms
-                {
-                    streak.open_until_ms =
-                        now_ms + (millis(limits.breaker_cooldown) << streak.openings.min(3));
-                    streak.openings += 1;
-                }
-                streak.forgotten_at_ms = streak.open_until_ms.max(now_ms) + MEMORY_MS;
+    pub fn note_probe(&mut self, entry: QueueEntry, now_ms: i64, limits: &Limits) {
+        self.rounds += u32::from(entry.sender <= self.last_sender);
+        self.is_probing = true;
+        (self.last_sender, self.last_lane) = (entry.sender, entry.lane);
+        self.hold(now_ms, limits);
+    }
+
+    pub fn note_failure(&mut self, entry: QueueEntry, now_ms: i64, limits: &Limits) {
+        if !self.is_remembered(now_ms) {
+            *self = Self::default();
+        }
+        if self.is_tripped {
+            // Work that was under way when it tripped says nothing new.
+            if std::mem::take(&mut self.is_probing) {
+                self.hold(now_ms, limits);
             }
-            _ => {}
+            return;
         }
+        self.changed_at_ms = now_ms;
+        if !self.failed_ids.contains(&entry.handoff_id) {
+            self.failed_ids.push(entry.handoff_id);
+        }
+        if self.failed_ids.len() >= limits.breaker_failures as usize {
+            let (last_sender, last_lane) = (entry.sender, entry.lane);
+            *self = Self { is_tripped: true, last_sender, last_lane, ..Self::default() };
+            self.hold(now_ms, limits);
+        }
+    }
+
+    fn hold(&mut self, now_ms: i64, limits: &Limits) {
+        self.changed_at_ms = now_ms;
+        self.open_until_ms = now_ms + (millis(limits.breaker_cooldown) << self.rounds.min(3));
     }
 }
 
 /// What an event says of the agent that held the work, if anything.
-fn went_well(event: &HandoffEvent) -> Option<bool> {
+pub fn went_well(event: &HandoffEvent) -> Option<bool> {
     use EventReason::*;
     let failure = event.content().result.as_ref().and_then(|result| result.failure.as_ref());
     match event.reason() {

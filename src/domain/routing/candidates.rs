@@ -99,7 +99,11 @@ impl<'a> Needs<'a> {
         }
     }
 
-    fn able(self, route: &'a Route, state: &'a NamespaceState) -> impl Iterator<Item = &'a String> {
+    pub(super) fn able(
+        self,
+        route: &'a Route,
+        state: &'a NamespaceState,
+    ) -> impl Iterator<Item = &'a String> {
         let kinds = addressed(route, self.task_type, state);
         let fit = kinds.filter(move |(agent, _)| self.lack(agent, state).is_none());
         fit.flat_map(|(_, names)| names).filter(move |name| self.bar(name).is_none())

@@ -3,15 +3,17 @@
 mod audience;
 mod breakers;
 mod candidates;
+mod outlook;
 mod throttle;
 mod turns;
 
 pub use self::{
     audience::{QueueId, ancestry, routes_of},
-    breakers::Breakers,
+    breakers::went_well,
     candidates::{InputViolations, Needs, addressed, candidates, is_candidate},
+    outlook::{Outlook, Outlooks},
     throttle::Throttle,
-    turns::{QueueEntry, in_turn},
+    turns::{QueueEntry, Turns, in_turn},
 };
 
 /// A name within a namespace, as columns and maps hold it.

@@ -168,7 +168,8 @@ pub async fn capable(call: Call) -> Result<Response> {
     };
     let mut agents = call.services.administration.list_agents(&call.caller, request).await?.agents;
     agents.sort_by_key(|agent| {
-        (agent.status().breaker() != BreakerState::Closed, agent.status().load)
+        let status = agent.status();
+        (status.pause.is_some(), status.breaker() != BreakerState::Closed, status.load)
     });
     ok(&Json::object([("agents", Json::Array(agents.iter().map(json_views::agent).collect()))]))
 }

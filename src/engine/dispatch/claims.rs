@@ -9,7 +9,7 @@ use super::{
 use crate::{
     domain::lifecycle::WorkingSet,
     engine::{
-        reading,
+        Queue, reading,
         storage::{Lock, StorageResult, Transaction},
         waiters::Waiter,
     },
@@ -23,6 +23,7 @@ impl Dispatch<'_> {
         &self,
         transaction: &mut impl Transaction,
         working_set: &mut WorkingSet,
+        queues: &[Queue],
         lines: &mut Vec<Line<'_>>,
         findings: &mut Findings,
     ) -> StorageResult<()> {
@@ -35,12 +36,15 @@ impl Dispatch<'_> {
         });
 
         let agents: BTreeSet<_> = lines.iter().map(|line| line.agent).collect();
-        working_set.stored_throttles.extend(transaction.throttles(owned(&agents)).await?);
+        reading::restraints(transaction, working_set, owned(&agents), self.env).await?;
         lines.retain(|line| {
             let left = working_set.throttled_for(self.env, line.agent);
             findings.blocked.extend(left.map(|left| (line.agent.to_owned(), Some(left))));
             left.is_none()
         });
+        for line in lines.iter_mut() {
+            self.hold_back(line, transaction, working_set, queues, findings).await?;
+        }
         let weighed = rivals(lines).into_iter().chain(limited).collect();
         reading::loads(transaction, working_set, owned(&weighed), self.env).await?;
         lines.iter_mut().for_each(|line| line.load = working_set.load_of(line.agent));

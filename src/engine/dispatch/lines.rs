@@ -85,7 +85,7 @@ impl<'a> Dispatch<'a> {
     }
 
     /// How many ancestors of a queue's work an agent holds, if it may take that work.
-    fn standing(&self, agent: &str, queue: &Queue) -> Option<u32> {
+    pub(super) fn standing(&self, agent: &str, queue: &Queue) -> Option<u32> {
         let (namespace, name) = agent.split_once('/')?;
         let state = self.env.registry.namespaces.get(namespace)?;
         let is_own = queue.id.route.split_once('/')?.0 == namespace;

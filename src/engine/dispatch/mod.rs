@@ -4,6 +4,7 @@
 mod claims;
 mod fairness;
 mod lines;
+mod probes;
 #[cfg(test)]
 mod tests;
 
@@ -33,7 +34,7 @@ pub struct Dispatch<'a> {
 #[derive(Default)]
 pub struct Findings {
     pub served: Vec<(WaiterId, Outcome)>,
-    /// The agents that a limit kept from work, each with the time left if that is a throttle.
+    /// The agents that a limit kept from work, each with the time left if that is known.
     pub blocked: BTreeMap<String, Option<Duration>>,
     /// For each agent, the last sender whose turn went to work that had to leave the queue.
     spent_turns: BTreeMap<String, String>,
@@ -55,7 +56,7 @@ impl Dispatch<'_> {
     ) -> StorageResult<Findings> {
         let mut findings = Findings::default();
         let (queues, mut lines) = self.read_lines(transaction, working_set, &mut findings).await?;
-        self.claim(transaction, working_set, &mut lines, &mut findings).await?;
+        self.claim(transaction, working_set, &queues, &mut lines, &mut findings).await?;
         self.decide(working_set, &mut lines, &mut findings);
         findings.note_leftovers(&queues, working_set);
         Ok(findings)
@@ -93,8 +94,8 @@ impl Dispatch<'_> {
                     findings.served.push((waiter.id.clone(), outcome));
                     return Verdict::Taken;
                 }
-                Err(Obstacle::Throttled(left)) => Some(left),
-                Err(Obstacle::AtLimit(_)) => None,
+                Err(Obstacle::Throttled(left) | Obstacle::BreakerOpen(left)) => Some(left),
+                Err(Obstacle::AtLimit(_) | Obstacle::Paused) => None,
                 Err(_) => {
                     // A tick moves it to its right queue, or off it, so it blocks nothing behind it.
                     _ = working_set.apply(env, &Command::by_system(id.clone(), Action::Tick));

@@ -17,6 +17,7 @@ use crate::{
         registry::{Entry, kind},
         routing::{qualified, routes_of},
     },
+    engine::Restraints,
     service::{handler::serves, paging::Page, registry::Update},
 };
 
@@ -100,8 +101,9 @@ impl Administration {
     async fn add_status(&self, namespace: &str, agents: &mut [Agent]) -> Result<()> {
         let mut reader = self.store.reader().await?;
         let names: Vec<_> = agents.iter().map(|agent| qualified(namespace, &agent.name)).collect();
-        let (loads, throttles) =
-            (reader.loads(names.clone(), usize::MAX).await?, reader.throttles(names).await?);
+        let loads = reader.loads(names.clone(), usize::MAX).await?;
+        let Restraints { throttles, mut breakers } = reader.restraints(names).await?;
+        let now_ms = self.clock.now_ms();
         let (registry, mut lengths) = (self.registry.current(), Vec::new());
         let routes: BTreeSet<_> =
             agents.iter().flat_map(|agent| routes_of(namespace, agent)).collect();
@@ -117,18 +119,18 @@ impl Administration {
             let own = lengths.iter().filter(|(_, audience)| audience.admits(&agent.name, state));
             let queued = own.map(|(length, _)| length).sum::<u32>().min(MAX_QUEUE_COUNTED);
             let throttle_end_ms = throttles.get(&key).map(|throttle| throttle.ends_at_ms(agent));
+            let breaker = breakers
+                .remove(&key)
+                .filter(|_| self.limits.breaker_failures > 0)
+                .unwrap_or_default();
             agent.status = Some(AgentStatus {
-                throttle_end_time: throttle_end_ms
-                    .filter(|at| *at > self.clock.now_ms())
-                    .map(timestamp),
+                throttle_end_time: throttle_end_ms.filter(|at| *at > now_ms).map(timestamp),
                 load: loads.get(&key).copied().unwrap_or(0),
                 queued,
                 waiting_receivers: self.presence.count(&key),
-                breaker: self
-                    .engine
-                    .breakers()
-                    .state(namespace, &agent.name, self.clock.now_ms())
-                    .into(),
+                breaker: breaker.state(now_ms).into(),
+                probe_time: breaker.holds_for(now_ms).map(|_| timestamp(breaker.open_until_ms)),
+                pause: state.pauses.get(&agent.name).map(|pause| Pause::clone(pause)),
             });
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! Namespaces, agents and tokens.
 
 mod agents;
+mod controls;
 mod keys;
 mod roles;
 mod schemas;
@@ -223,7 +224,9 @@ impl Administration {
                 namespace_state.agent(&name, "name")?;
                 let tokens = namespace_state.tokens().filter(|token| token.agent == name);
                 let revoked = tokens.map(|token| Entry::delete(&namespace, kind::TOKEN, &token.id));
-                Ok(revoked.chain([Entry::delete(&namespace, kind::AGENT, &name)]).collect())
+                let pause = namespace_state.pauses.get(&name).map(|_| kind::PAUSE);
+                let own = pause.into_iter().chain([kind::AGENT]);
+                Ok(revoked.chain(own.map(|kind| Entry::delete(&namespace, kind, &name))).collect())
             })
             .await?;
         Ok(DeleteAgentResponse {})

@@ -133,6 +133,20 @@ impl LiveRegistry {
         transaction.await.map_err(Error::internal)?
     }
 
+    /// A transaction for an act that changes no entry, unless its request is a repeat.
+    pub async fn begin_act(&self, act: &Act) -> Result<Option<Session>> {
+        let mut session = self.store.begin().await?;
+        session.lock_registry().await?;
+        let is_new = session.requests(act.request_key.iter().cloned().collect()).await?.is_empty();
+        Ok(is_new.then_some(session))
+    }
+
+    pub async fn commit_act(&self, mut session: Session, caller: &Caller, act: &Act) -> Result<()> {
+        let now_ms = self.now_ms_in(&mut session).await?;
+        record(&mut session, caller, act, now_ms, self.keyring.active()).await?;
+        Ok(session.commit().await?)
+    }
+
     pub async fn now_ms_in(&self, session: &mut Session) -> Result<i64> {
         Ok(self.clock.adjust(session.moment().await?.database_ms))
     }

@@ -67,6 +67,7 @@ pub struct Standing {
     pub oldest_ms: i64,
     pub load: u32,
     pub breaker: BreakerState,
+    pub is_paused: bool,
 }
 
 /// The length of one of a route's queues.
@@ -307,12 +308,13 @@ impl Metrics {
             Gauge::<i64>::default(),
         )
         .set(is_ready.into());
-        let [route_depths, depths, ages, loads, breakers] = [
+        let [route_depths, depths, ages, loads, breakers, pauses] = [
             ("route_queue_depth", "Handoffs that wait for a receiver, each counted once"),
             ("queue_depth", "Handoffs that an agent may take now"),
             ("queue_age_seconds", "Time since the oldest of them was sent"),
             ("leases", "Leases that an agent holds"),
-            ("breaker_open", "Whether an agent's breaker is open or probing on this replica"),
+            ("breaker_open", "Whether an agent's breaker is open or probing"),
+            ("agent_paused", "Whether an agent is paused"),
         ]
         .map(|(name, help)| {
             registered(&mut now, name, help, Family::<Labels<2>, Gauge<f64, AtomicU64>>::default())
@@ -324,6 +326,7 @@ impl Metrics {
             breakers
                 .get_or_create(&labels)
                 .inc_by(u8::from(standing.breaker != BreakerState::Closed).into());
+            pauses.get_or_create(&labels).inc_by(u8::from(standing.is_paused).into());
             let age = ages.get_or_create_owned(&labels);
             age.set(age.get().max(standing.oldest_ms as f64 / 1000.0));
         }

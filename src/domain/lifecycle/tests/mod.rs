@@ -124,7 +124,7 @@ impl Model {
             resumed_at_ms: 0,
             limits: &self.limits,
             registry: &self.registry,
-            breakers: &Breakers::default(),
+            outlooks: &Outlooks::default(),
         };
         let (before, events) = (self.working_set.get(id).cloned(), self.working_set.appended.len());
         let command =
@@ -337,7 +337,7 @@ fn backoffs_grow_and_are_spread_over_their_whole_range() {
         resumed_at_ms: 0,
         limits: &model.limits,
         registry: &model.registry,
-        breakers: &Breakers::default(),
+        outlooks: &Outlooks::default(),
     };
     let mut step =
         transition::Transition::new(env, &model.working_set, &caller, Record::default(), 1);
