@@ -15,11 +15,13 @@ CREATE TABLE onces (
 );
 CREATE INDEX onces_by_handoff ON onces (handoff_id);
 
--- What keeps work from an agent for a while: its own request, and its rate.
+-- What holds an agent back for a while: its own request, and its rates.
 CREATE TABLE throttles (
     agent        TEXT COLLATE "C" PRIMARY KEY,
     asked_until  BIGINT NOT NULL,
-    delivered_at BIGINT NOT NULL
+    delivered_at BIGINT NOT NULL,
+    -- In microseconds.
+    sends_until  BIGINT NOT NULL
 );
 
 -- The queue had a row for each candidate. A timer that is due brings each queued handoff back, most urgent first.
@@ -34,12 +36,15 @@ CREATE TABLE queue (
     audience   TEXT COLLATE "C" NOT NULL,
     rank       BIGINT NOT NULL,
     sender     TEXT COLLATE "C" NOT NULL,
+    -- Stands for the fairness key.
+    lane       TEXT COLLATE "C" NOT NULL,
     handoff_id TEXT COLLATE "C" NOT NULL,
+    has_failed BIGINT NOT NULL,
     -- How many ancestors the handoff has, and which.
     depth      BIGINT NOT NULL,
     ancestry   TEXT COLLATE "C" NOT NULL,
     definition BYTEA NOT NULL,
-    PRIMARY KEY (route, audience, rank, sender, handoff_id)
+    PRIMARY KEY (route, audience, rank, sender, lane, handoff_id)
 );
 CREATE INDEX queue_by_handoff ON queue (handoff_id);
 CREATE INDEX queue_by_depth ON queue (route, audience, depth, handoff_id) WHERE depth > 0;

@@ -15,11 +15,13 @@ CREATE TABLE onces (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX onces_by_handoff ON onces (handoff_id);
 
--- What keeps work from an agent for a while: its own request, and its rate.
+-- What holds an agent back for a while: its own request, and its rates.
 CREATE TABLE throttles (
     agent        TEXT PRIMARY KEY,
     asked_until  INTEGER NOT NULL,
-    delivered_at INTEGER NOT NULL
+    delivered_at INTEGER NOT NULL,
+    -- In microseconds.
+    sends_until  INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 
 -- The queue had a row for each candidate. A timer that is due brings each queued handoff back, most urgent first.
@@ -34,12 +36,15 @@ CREATE TABLE queue (
     audience   TEXT NOT NULL,
     rank       INTEGER NOT NULL,
     sender     TEXT NOT NULL,
+    -- Stands for the fairness key.
+    lane       TEXT NOT NULL,
     handoff_id TEXT NOT NULL,
+    has_failed INTEGER NOT NULL,
     -- How many ancestors the handoff has, and which.
     depth      INTEGER NOT NULL,
     ancestry   TEXT NOT NULL,
     definition BLOB NOT NULL,
-    PRIMARY KEY (route, audience, rank, sender, handoff_id)
+    PRIMARY KEY (route, audience, rank, sender, lane, handoff_id)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX queue_by_handoff ON queue (handoff_id);
 CREATE INDEX queue_by_depth ON queue (route, audience, depth, handoff_id) WHERE depth > 0;

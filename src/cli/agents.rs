@@ -14,7 +14,7 @@ use super::{
 use crate::{
     contract::{
         error::Result,
-        proto::{Word, v1::*},
+        proto::{Word, v1::*, wording},
     },
     domain::registry::DEFAULT_ROLE,
 };
@@ -291,6 +291,15 @@ enum RoleCommand {
         /// public, internal, confidential or restricted [default: internal]
         #[arg(long, value_parser = word::<Classification>)]
         clearance: Option<Classification>,
+        /// The highest priority that its sends get: low, normal, high or critical [default: any]
+        #[arg(long, value_name = "PRIORITY", value_parser = word::<Priority>)]
+        max_priority: Option<Priority>,
+        /// The most live trees that each of its agents may have sent [default: the server's]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+        max_backlog: Option<u32>,
+        /// The most sends of each of its agents in a time, such as `600/m` [default: any number]
+        #[arg(long, value_name = "RATE", value_parser = crate::contract::period::rate)]
+        max_send_rate: Option<Rate>,
         #[command(flatten)]
         replace: Replace,
     },
@@ -308,13 +317,27 @@ impl Roles {
     pub async fn run(self) -> Result<()> {
         let client = self.connection.client()?;
         match self.command {
-            RoleCommand::Add { name, rights, tools, scopes, send_to, clearance, replace } => {
+            RoleCommand::Add {
+                name,
+                rights,
+                tools,
+                scopes,
+                send_to,
+                clearance,
+                max_priority,
+                max_backlog,
+                max_send_rate,
+                replace,
+            } => {
                 let update_mask = replace.mask(&[
                     ("rights", !rights.is_empty()),
                     ("tools", !tools.is_empty()),
                     ("scopes", !scopes.is_empty()),
                     ("send_to", !send_to.is_empty()),
                     ("clearance", clearance.is_some()),
+                    ("max_priority", max_priority.is_some()),
+                    ("max_backlog", max_backlog.is_some()),
+                    ("max_send_rate", max_send_rate.is_some()),
                 ]);
                 let rights = rights.into_iter().map(i32::from).collect();
                 let role = Role {
@@ -324,6 +347,9 @@ impl Roles {
                     tools: if_any(tools),
                     send_to: if_any(send_to),
                     clearance: clearance.unwrap_or_default().into(),
+                    max_priority: max_priority.unwrap_or_default().into(),
+                    max_backlog: max_backlog.unwrap_or(0),
+                    max_send_rate,
                 };
                 let request =
                     PutRoleRequest { role: Some(role), update_mask, ..Default::default() };
@@ -334,7 +360,7 @@ impl Roles {
                 print_list(
                     json,
                     &all,
-                    ["NAME", "RIGHTS", "CLEARANCE", "TOOLS", "SENDS TO", "SCOPES"],
+                    ["NAME", "RIGHTS", "CLEARANCE", "TOOLS", "SENDS TO", "SCOPES", "BOUNDS"],
                     all.roles.iter().map(role_row),
                 )
             }
@@ -345,7 +371,13 @@ impl Roles {
     }
 }
 
-fn role_row(role: &Role) -> [String; 6] {
+fn role_row(role: &Role) -> [String; 7] {
+    let bounds = [
+        (role.max_priority > 0).then(|| format!("priority {}", role.max_priority().word())),
+        (role.max_backlog > 0).then(|| format!("backlog {}", role.max_backlog)),
+        role.max_send_rate
+            .map(|rate| format!("{} sends in {}", rate.count, wording::elapsed(rate.period))),
+    ];
     let list = |list: &Option<StringList>| {
         list.as_ref().map_or("any".to_owned(), |list| list.values.join(","))
     };
@@ -358,5 +390,6 @@ fn role_row(role: &Role) -> [String; 6] {
         list(&role.tools),
         list(&role.send_to),
         role.scopes.join(","),
+        Vec::from_iter(bounds.into_iter().flatten()).join(", "),
     ]
 }

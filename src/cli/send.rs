@@ -76,6 +76,9 @@ pub struct Send {
     /// low, normal, high or critical
     #[arg(long, value_parser = word::<Priority>)]
     priority: Option<Priority>,
+    /// Whom the work is for, such as a tenant. A sender's keys take turns
+    #[arg(long, value_name = "KEY")]
+    fairness_key: Option<String>,
     /// May be repeated
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     labels: Vec<(String, String)>,
@@ -157,6 +160,9 @@ impl Send {
         }
         if let Some(priority) = self.priority {
             envelope.metadata_mut().set_priority(priority);
+        }
+        if let Some(key) = &self.fairness_key {
+            envelope.metadata_mut().fairness_key.clone_from(key);
         }
         for (key, value) in &self.labels {
             envelope.metadata_mut().labels.insert(key.clone(), value.clone());

@@ -20,6 +20,7 @@ pub fn facts(handoff: &Handoff) -> Vec<[String; 2]> {
         ("state", format!("{} ({})", handoff.state().word(), handoff.reason().word())),
         ("task", handoff.title.clone()),
         ("from", handoff.sender.clone()),
+        ("fairness key", handoff.fairness_key.clone()),
         ("to", handoff.agent.clone()),
         ("attempt", number(handoff.attempt)),
         (

@@ -14,7 +14,7 @@ use crate::{
         auth::Caller,
         lifecycle::{Outcome, Terms},
         registry::Registry,
-        routing::{qualified, routes_of},
+        routing::{QueueEntry, Turns, qualified, routes_of},
         stored::Record,
     },
 };
@@ -56,7 +56,7 @@ pub struct AgentWaiters {
     pub is_blocked: bool,
     /// A timer will end its throttle.
     pub has_timer: bool,
-    pub last_sender: String,
+    pub turns: Turns,
     /// When it was last served, so that agents with equal loads take turns.
     pub turn: u64,
 }
@@ -201,10 +201,13 @@ impl Waiters {
     }
 
     /// Sends an agent that was served to the back.
-    pub fn note_turn(&mut self, agent: &str, sender: String) {
+    pub fn note_turn(&mut self, agent: &str, served: QueueEntry) {
         self.ticks += 1;
         let turn = self.ticks;
-        self.edit(agent, |own| (own.turn, own.last_sender) = (turn, sender));
+        self.edit(agent, |own| {
+            own.turn = turn;
+            own.turns.note(served.sender, served.lane);
+        });
     }
 
     /// Agents may have gained or lost routes, rights and room.

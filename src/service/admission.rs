@@ -11,6 +11,7 @@ use std::{
 
 use futures_util::FutureExt;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock as _};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::Instant,
@@ -75,6 +76,8 @@ pub struct Intake {
 struct Backlog {
     /// Sends that may still be made on the strength of the last count, and when to count again.
     headroom: tokio::sync::Mutex<(u32, Option<Instant>)>,
+    /// The limit under which that was counted.
+    maximum: AtomicU32,
     /// Each send that is on its way to the database holds a clone.
     in_flight: Arc<()>,
 }
@@ -203,8 +206,11 @@ impl Admission {
 
     /// Makes room for one more tree. Keep what it gives until the send has been carried out.
     pub async fn reserve_backlog(&self, caller: &Caller) -> Result<Arc<()>> {
-        let (sender, maximum) =
-            (qualified(&caller.namespace, &caller.name), self.limits.max_backlog);
+        let sender = qualified(&caller.namespace, &caller.name);
+        let maximum = match caller.role.max_backlog {
+            0 => self.limits.max_backlog,
+            own => own.min(self.limits.max_backlog),
+        };
         let backlog = self
             .backlogs
             .lock()
@@ -213,6 +219,9 @@ impl Admission {
             .or_default()
             .clone();
         let (headroom, count_at) = &mut *backlog.headroom.lock().await;
+        if backlog.maximum.swap(maximum, Relaxed) != maximum {
+            (*headroom, *count_at) = (0, None);
+        }
         if *headroom == 0 && count_at.is_none_or(|at| at <= Instant::now()) {
             self.health.outage().map_or(Ok(()), Err)?;
             let (started, in_flight) =

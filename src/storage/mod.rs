@@ -6,6 +6,7 @@ mod events;
 mod file_links;
 mod file_store;
 mod files;
+mod fronts;
 mod handoffs;
 mod list;
 mod locks;

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 
+use super::statement::Row;
 use prost::Message;
 
 use super::{
@@ -15,7 +16,7 @@ use crate::{
 };
 
 const QUEUE: Table = Table {
-    target: "queue (route, audience, rank, sender, handoff_id, depth, ancestry, definition)",
+    target: "queue (route, audience, rank, sender, lane, handoff_id, has_failed, depth, ancestry, definition)",
     on_conflict: "",
 };
 
@@ -25,7 +26,7 @@ const FIRST_ROWS: &str = "WITH RECURSIVE found (route, audience) AS (
         UNION ALL
         SELECT route, (SELECT q.audience FROM queue q WHERE q.route = found.route AND q.audience > found.audience ORDER BY q.audience LIMIT 1)
         FROM found WHERE audience IS NOT NULL
-    ) SELECT route, audience, {definition}, {rank}, {sender}, {handoff_id} FROM found WHERE audience IS NOT NULL";
+    ) SELECT route, audience, {definition}, {rank}, {sender}, {lane}, {handoff_id}, {has_failed} FROM found WHERE audience IS NOT NULL";
 
 impl Session {
     pub(super) async fn mirror_queue(&mut self, changes: &[Change<'_>]) -> StorageResult<()> {
@@ -39,13 +40,16 @@ impl Session {
             fresh.extend(record.audience.iter().map(|audience| {
                 let (queue, ancestors) =
                     (audience.queue(&record.namespace), &record.family().ancestors);
-                let QueueEntry { rank, sender, handoff_id } = QueueEntry::of(record);
+                let QueueEntry { rank, sender, lane, handoff_id, has_failed } =
+                    QueueEntry::of(record);
                 params![
                     queue.route,
                     queue.audience,
                     rank,
                     sender,
+                    lane,
                     handoff_id,
+                    i64::from(has_failed),
                     ancestors.len(),
                     ancestry(ancestors.iter()),
                     audience.encode_to_vec()
@@ -66,18 +70,18 @@ impl Session {
         if routes.is_empty() {
             return Ok(Vec::new());
         }
-        let sql = "SELECT route, audience, definition, rank, sender, handoff_id FROM queue WHERE route IN ? LIMIT ?";
+        let sql = "SELECT route, audience, definition, rank, sender, lane, handoff_id, has_failed FROM queue WHERE route IN ? LIMIT ?";
         let mut rows = self.query(sql, params![routes.clone(), max_entries + 1]).await?;
         let is_whole = rows.len() <= max_entries;
         if !is_whole {
             let first = |sql: String, column: &str| {
                 let own = "q.route = found.route AND q.audience = found.audience";
                 let value = format!(
-                    "(SELECT {column} FROM queue q WHERE {own} ORDER BY rank, sender, handoff_id LIMIT 1)"
+                    "(SELECT {column} FROM queue q WHERE {own} ORDER BY rank, sender, lane, handoff_id LIMIT 1)"
                 );
                 sql.replace(&format!("{{{column}}}"), &value)
             };
-            let sql = ["definition", "rank", "sender", "handoff_id"]
+            let sql = ["definition", "rank", "sender", "lane", "handoff_id", "has_failed"]
                 .into_iter()
                 .fold(FIRST_ROWS.to_owned(), first);
             rows = self.query(&sql, params![routes]).await?;
@@ -94,81 +98,10 @@ impl Session {
                 };
                 queues.insert(id.clone(), queue);
             }
-            let entry =
-                QueueEntry { rank: row.get(3)?, sender: row.get(4)?, handoff_id: row.get(5)? };
+            let entry = entry_at(&row, 3)?;
             queues.entry(id).and_modify(|queue| queue.entries.push(entry));
         }
         Ok(queues.into_values().collect())
-    }
-
-    pub async fn front(&mut self, front: &Front) -> StorageResult<Vec<QueueEntry>> {
-        let mut entries = Vec::new();
-        for rank in front.first_rank..=QueueEntry::LAST_RANK {
-            let wanted =
-                front.wanted.saturating_sub(if front.is_of_each_rank { 0 } else { entries.len() });
-            entries.extend(self.in_turn(front, rank, wanted).await?);
-        }
-        Ok(entries)
-    }
-
-    /// Hops from sender to sender within one priority, starting after the last one served and
-    /// wrapping round once. Of each it reads as much as could be among the first `wanted` turns.
-    async fn in_turn(
-        &mut self,
-        front: &Front,
-        rank: i64,
-        wanted: usize,
-    ) -> StorageResult<Vec<QueueEntry>> {
-        let Front { queue, last_sender, .. } = front;
-        let sql = "SELECT sender, handoff_id FROM queue WHERE route = ? AND audience = ? AND rank = ? AND sender > ?
-            ORDER BY sender, handoff_id LIMIT ?";
-        let (mut lanes, mut after) = (BTreeMap::<String, Vec<String>>::new(), last_sender.clone());
-        let mut has_wrapped = false;
-        loop {
-            let ahead =
-                |rounds: usize| lanes.values().map(|lane| lane.len().min(rounds)).sum::<usize>();
-            let limit = (1..=wanted).take_while(|rounds| rounds + ahead(*rounds) <= wanted).count();
-            if limit == 0 || (has_wrapped && after >= *last_sender) {
-                break;
-            }
-            let rows = self
-                .query(
-                    sql,
-                    params![
-                        queue.route.as_str(),
-                        queue.audience.as_str(),
-                        rank,
-                        after.as_str(),
-                        limit
-                    ],
-                )
-                .await?;
-            let mut page = BTreeMap::<String, Vec<String>>::new();
-            for row in &rows {
-                page.entry(row.get(0)?).or_default().push(row.get(1)?);
-            }
-            // The last sender on a full page may be cut short, and is read again.
-            if rows.len() == limit && page.len() > 1 {
-                page.pop_last();
-            }
-            after = page.keys().next_back().cloned().unwrap_or_default();
-            page.append(&mut lanes);
-            lanes = page;
-            if rows.len() < limit {
-                if std::mem::replace(&mut has_wrapped, true) {
-                    break;
-                }
-                after.clear();
-            }
-        }
-        let entries = lanes.into_iter().flat_map(|(sender, ids)| {
-            ids.into_iter().map(move |handoff_id| QueueEntry {
-                rank,
-                sender: sender.clone(),
-                handoff_id,
-            })
-        });
-        Ok(entries.collect())
     }
 
     pub async fn descendants_in(
@@ -246,20 +179,30 @@ impl Session {
         last: Option<QueueEntry>,
         limit: usize,
     ) -> StorageResult<Vec<QueueEntry>> {
-        let sql = "SELECT rank, sender, handoff_id FROM queue WHERE route = ? AND audience = ? AND (rank, sender, handoff_id) > (?, ?, ?)
-            ORDER BY rank, sender, handoff_id LIMIT ?";
-        let (rank, sender, id) = last
-            .map_or((-1, String::new(), String::new()), |it| (it.rank, it.sender, it.handoff_id));
-        let rows = self
-            .query(
-                sql,
-                params![queue.route.as_str(), queue.audience.as_str(), rank, sender, id, limit],
-            )
-            .await?;
-        rows.iter()
-            .map(|row| {
-                Ok(QueueEntry { rank: row.get(0)?, sender: row.get(1)?, handoff_id: row.get(2)? })
-            })
-            .collect()
+        let sql = "SELECT rank, sender, lane, handoff_id, has_failed FROM queue
+            WHERE route = ? AND audience = ? AND (rank, sender, lane, handoff_id) > (?, ?, ?, ?)
+            ORDER BY rank, sender, lane, handoff_id LIMIT ?";
+        let QueueEntry { rank, sender, lane, handoff_id, .. } = last.unwrap_or_default();
+        let params = params![
+            queue.route.as_str(),
+            queue.audience.as_str(),
+            rank,
+            sender,
+            lane,
+            handoff_id,
+            limit
+        ];
+        self.query(sql, params).await?.iter().map(|row| entry_at(row, 0)).collect()
     }
+}
+
+/// The entry in the five columns from `first`.
+pub(super) fn entry_at(row: &Row, first: usize) -> StorageResult<QueueEntry> {
+    Ok(QueueEntry {
+        rank: row.get(first)?,
+        sender: row.get(first + 1)?,
+        lane: row.get(first + 2)?,
+        handoff_id: row.get(first + 3)?,
+        has_failed: row.count(first + 4)? > 0,
+    })
 }

@@ -1,4 +1,5 @@
-//! Agents' throttles. Their times only move forward, so two replicas may write one at once.
+//! Agents' throttles. Each time only moves forward or is written under a lock, so two replicas may
+//! write one row at once.
 
 use std::collections::BTreeMap;
 
@@ -12,10 +13,11 @@ use crate::{
 };
 
 const THROTTLES: Table = Table {
-    target: "throttles (agent, asked_until, delivered_at)",
+    target: "throttles (agent, asked_until, delivered_at, sends_until)",
     on_conflict: "ON CONFLICT (agent) DO UPDATE SET \
         asked_until = CASE WHEN excluded.asked_until > throttles.asked_until THEN excluded.asked_until ELSE throttles.asked_until END, \
-        delivered_at = CASE WHEN excluded.delivered_at > throttles.delivered_at THEN excluded.delivered_at ELSE throttles.delivered_at END",
+        delivered_at = CASE WHEN excluded.delivered_at > throttles.delivered_at THEN excluded.delivered_at ELSE throttles.delivered_at END, \
+        sends_until = CASE WHEN excluded.sends_until > 0 THEN excluded.sends_until ELSE throttles.sends_until END",
 };
 
 impl Session {
@@ -60,7 +62,12 @@ impl Session {
         throttles: &BTreeMap<String, Throttle>,
     ) -> StorageResult<()> {
         let rows = throttles.iter().map(|(agent, throttle)| {
-            params![agent.as_str(), throttle.asked_until_ms, throttle.delivered_at_ms]
+            params![
+                agent.as_str(),
+                throttle.asked_until_ms,
+                throttle.delivered_at_ms,
+                throttle.sends_until_us
+            ]
         });
         self.insert(&THROTTLES, rows.collect()).await
     }

@@ -10,7 +10,7 @@ use crate::contract::{
     limits::{Limits, MAX_PERIOD_MS},
     proto::{
         time::duration_ms,
-        v1::{Artifact, Part, part::Content},
+        v1::{Artifact, Part, Rate, part::Content},
     },
     text::is_uri,
 };
@@ -124,6 +124,13 @@ impl<'a> Checks<'a> {
 
     pub fn period(&mut self, path: &str, value: Option<Duration>) {
         self.duration(path, value, 1..=MAX_PERIOD_MS);
+    }
+
+    pub fn rate(&mut self, path: &str, rate: Option<Rate>) {
+        if let Some(Rate { count, period }) = rate {
+            self.require(count > 0 && period.is_some(), path, "needs a count and a period");
+            self.period(&format!("{path}.period"), period);
+        }
     }
 
     /// One JSON value as text, or nothing.

@@ -276,6 +276,7 @@ fn check_delivery(envelope: &Envelope, checks: &mut Checks<'_>) {
 
 fn check_metadata(metadata: &EnvelopeMetadata, checks: &mut Checks<'_>) {
     checks.key("envelope.metadata.conversation_id", &metadata.conversation_id);
+    checks.key("envelope.metadata.fairness_key", &metadata.fairness_key);
     check_labels("envelope.metadata.labels", &metadata.labels, checks);
     for (index, entry) in metadata.unverified_lineage.iter().enumerate() {
         let path = format!("envelope.metadata.unverified_lineage[{index}]");

@@ -53,6 +53,7 @@ pub const KEYS: &[Key] = &[
     key("metadata.protocol_version", "envelope.metadata.protocol_version"),
     key("metadata.conversation_id", "envelope.metadata.conversation_id"),
     key("metadata.priority", "envelope.metadata.priority"),
+    key("metadata.fairness_key", "envelope.metadata.fairness_key"),
     key("metadata.reason", "envelope.metadata.reason"),
     key("metadata.labels", "envelope.metadata.labels"),
     key("metadata.unverified_lineage", "envelope.metadata.unverified_lineage"),

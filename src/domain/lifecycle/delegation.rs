@@ -162,6 +162,9 @@ impl Transition<'_> {
         if envelope.metadata().priority() == Priority::Unspecified {
             own.priority = held.priority;
         }
+        if own.fairness_key.is_empty() {
+            own.fairness_key.clone_from(&held.fairness_key);
+        }
         if own.conversation_id.is_empty() {
             own.conversation_id.clone_from(&held.conversation_id);
         }

@@ -37,6 +37,7 @@ impl Transition<'_> {
             idempotency_key: String::new(),
             task_id: String::new(),
             conversation_id: String::new(),
+            fairness_key: String::new(),
             labels: Default::default(),
             trace: None,
             policy_checksum: String::new(),

@@ -260,6 +260,12 @@ impl Command {
         files.into_iter().flatten()
     }
 
+    /// Whether it is held to its caller's rate of sends, whose throttle must then be in the working set.
+    pub fn counts_as_send(&self) -> bool {
+        matches!(self.action, Action::Send(_) | Action::Redrive(_))
+            && self.caller.role.max_send_rate.is_some()
+    }
+
     /// The name whose standing must be in the working set before this is applied.
     pub fn once_needed(&self) -> Option<String> {
         let Action::Held(_, action, _) = &self.action else { return None };

@@ -22,7 +22,7 @@ use crate::{
     domain::{
         auth::LeaseId,
         policy,
-        routing::{InputViolations, Needs},
+        routing::{InputViolations, Needs, qualified},
         stored::{EndUser, Plan, Record},
     },
 };
@@ -135,6 +135,8 @@ impl Transition<'_> {
         if let Some(key) = new.task_key(&self.record.namespace) {
             self.claim_task(key, expected_revision)?;
         }
+        self.bound_priority(new);
+        self.count_send()?;
         self.readdress();
         self.open_span();
         content.envelope = Some(envelope.clone());
@@ -144,6 +146,31 @@ impl Transition<'_> {
         self.emit(HandoffState::Queued, EventReason::Sent, content);
         self.check_carried("envelope")?;
         Ok(self.finish())
+    }
+
+    /// What a child has from its parent, or a redrive from before, was bounded when it was given.
+    fn bound_priority(&mut self, new: &NewHandoff) {
+        let redriven = new.inheritance().filter(|inherited| inherited.lease.is_none());
+        let granted = self.parent().map_or(0, |parent| parent.handoff().priority);
+        let handoff = self.record.handoff_mut();
+        match (redriven, self.caller.role.max_priority) {
+            (Some(inherited), _) => handoff.priority = inherited.from.handoff().priority,
+            (None, 0) => {}
+            (None, highest) => handoff.priority = handoff.priority.min(highest.max(granted)),
+        }
+    }
+
+    fn count_send(&mut self) -> Result<()> {
+        let Some(rate) = self.caller.role.max_send_rate else { return Ok(()) };
+        let throttle =
+            self.working_set.throttle_of(&qualified(&self.record.namespace, &self.caller.name));
+        self.throttle(throttle.after_send(rate, self.env.now_ms).map_err(|left| {
+            let cause = "the sender has reached its role's max_send_rate: try again later";
+            Error::overloaded(cause, left)
+                .with("limit", "max_send_rate")
+                .with("maximum", rate.count)
+        })?);
+        Ok(())
     }
 
     fn join_tree(&mut self, parent: &Record, new: &NewHandoff) -> Result<()> {
@@ -237,6 +264,7 @@ impl Transition<'_> {
             task_type: task.r#type.clone(),
             conversation_id: metadata.conversation_id.clone(),
             labels: metadata.labels.clone(),
+            fairness_key: metadata.fairness_key.clone(),
             priority: priority.into(),
             trace: send.trace().cloned(),
             create_time: Some(timestamp(now)),

@@ -165,12 +165,16 @@ impl WorkingSet {
             + self.load_changes.get(agent).unwrap_or(&0)
     }
 
-    /// How long an agent must wait for work, if it must. Its stored throttle must have been given.
-    pub fn throttled_for(&self, env: Env<'_>, agent: &str) -> Option<Duration> {
+    pub(super) fn throttle_of(&self, agent: &str) -> Throttle {
         let mut throttle = self.stored_throttles.get(agent).copied().unwrap_or_default();
         self.throttled.get(agent).into_iter().for_each(|more| throttle.extend(*more));
+        throttle
+    }
+
+    /// How long an agent must wait for work, if it must. Its stored throttle must have been given.
+    pub fn throttled_for(&self, env: Env<'_>, agent: &str) -> Option<Duration> {
         let (namespace, name) = agent.split_once('/')?;
-        let left_ms = throttle.ends_at_ms(env.agent(namespace, name)?) - env.now_ms;
+        let left_ms = self.throttle_of(agent).ends_at_ms(env.agent(namespace, name)?) - env.now_ms;
         (left_ms > 0).then(|| Duration::from_millis(left_ms.unsigned_abs()))
     }
 

@@ -1,6 +1,10 @@
-//! When an agent may next be given work. All replicas share this.
+//! When an agent may next be given work, or send some. All replicas share this.
 
-use crate::contract::proto::{time::duration_ms, v1::Agent};
+use crate::contract::proto::{
+    time::duration_ms,
+    v1::{Agent, Rate},
+};
+use std::time::Duration;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Throttle {
@@ -8,6 +12,8 @@ pub struct Throttle {
     pub asked_until_ms: i64,
     /// Its last delivery. Kept only for an agent that has a rate.
     pub delivered_at_ms: i64,
+    /// When its sends so far would have been made, had they been evenly spaced. In microseconds.
+    pub sends_until_us: i64,
 }
 
 impl Throttle {
@@ -23,7 +29,23 @@ impl Throttle {
         })
     }
 
+    /// The same with one more send, or else how long that must wait.
+    pub fn after_send(self, rate: Rate, now_ms: i64) -> Result<Self, Duration> {
+        let (now_us, period_us) = (now_ms * 1000, rate.period.map_or(0, duration_ms) * 1000);
+        // It is further ahead only if the rate was changed, or the clock has stepped back.
+        let is_current = (now_us..=now_us + period_us).contains(&self.sends_until_us);
+        let from_us = if is_current { self.sends_until_us } else { now_us };
+        let sends_until_us = from_us + period_us / i64::from(rate.count.max(1));
+        match sends_until_us - now_us - period_us {
+            ..=0 => Ok(Self { sends_until_us, ..Self::default() }),
+            early_us => Err(Duration::from_millis(early_us.unsigned_abs().div_ceil(1000))),
+        }
+    }
+
     pub fn extend(&mut self, other: Self) {
+        if other.sends_until_us > 0 {
+            self.sends_until_us = other.sends_until_us;
+        }
         self.asked_until_ms = self.asked_until_ms.max(other.asked_until_ms);
         self.delivered_at_ms = self.delivered_at_ms.max(other.delivered_at_ms);
     }

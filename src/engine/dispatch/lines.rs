@@ -152,7 +152,7 @@ impl<'a> Dispatch<'a> {
             let front = Front {
                 queue: queue.id.clone(),
                 wanted,
-                last_sender: own.last_sender.clone(),
+                turns: own.turns.clone(),
                 first_rank: queue.entries.first().map_or(0, |first| first.rank),
                 is_of_each_rank: held > 0,
             };
@@ -167,7 +167,7 @@ impl<'a> Dispatch<'a> {
                     .map(|entry| entry.clone().for_holder_of(held)),
             );
         }
-        line.entries = in_turn(entries, &own.last_sender).into_iter().take(wanted).collect();
+        line.entries = in_turn(entries, &own.turns).into_iter().take(wanted).collect();
         Ok(())
     }
 
@@ -220,7 +220,7 @@ impl<'a> Dispatch<'a> {
             .collect();
         let line = |(waiter, _): (&'a Waiter, _)| {
             let entry =
-                |(_, handoff_id)| QueueEntry { rank: -1, sender: String::new(), handoff_id };
+                |(_, handoff_id)| QueueEntry { rank: -1, handoff_id, ..QueueEntry::default() };
             let entries = found.remove(&waiter.id)?.into_iter().map(entry).collect();
             let turn = self.waiters.agents.get(&waiter.id.agent)?.turn;
             Some(Line {

@@ -19,7 +19,10 @@ use super::{
     storage::{Queue, StorageResult, Transaction},
     waiters::{WaiterId, Waiters},
 };
-use crate::domain::lifecycle::{Action, Command, Env, Obstacle, Outcome, WorkingSet};
+use crate::domain::{
+    lifecycle::{Action, Command, Env, Obstacle, Outcome, WorkingSet},
+    routing::QueueEntry,
+};
 
 pub struct Dispatch<'a> {
     pub waiters: &'a Waiters,
@@ -36,8 +39,8 @@ pub struct Findings {
     pub served: Vec<(WaiterId, Outcome)>,
     /// The agents that a limit kept from work, each with the time left if that is known.
     pub blocked: BTreeMap<String, Option<Duration>>,
-    /// For each agent, the last sender whose turn went to work that had to leave the queue.
-    spent_turns: BTreeMap<String, String>,
+    /// For each agent, the last work that took a turn and had to leave the queue.
+    spent_turns: BTreeMap<String, QueueEntry>,
     /// Waiters whose requests must be looked up again.
     doubtful: BTreeSet<WaiterId>,
     /// Every route that was looked at, with whether anything is left on it.
@@ -101,8 +104,8 @@ impl Dispatch<'_> {
                     _ = working_set.apply(env, &Command::by_system(id.clone(), Action::Tick));
                     // The sender may have thousands more, such as the rest of a canceled tree.
                     let moved = working_set.get(id).filter(|record| record.audience.is_none());
-                    let sender = moved.map(|record| record.handoff().sender.clone());
-                    findings.spent_turns.extend(Some(waiter.id.agent.clone()).zip(sender));
+                    let spent = moved.map(|record| QueueEntry::of(record));
+                    findings.spent_turns.extend(Some(waiter.id.agent.clone()).zip(spent));
                     findings.is_unsettled = true;
                     return Verdict::Gone;
                 }
@@ -138,11 +141,11 @@ impl Findings {
         let has_changed =
             self.is_unsettled || !self.served.is_empty() || self.blocked.keys().any(is_news);
         waiters.arrivals = self.doubtful;
-        for (agent, sender) in self.spent_turns {
-            waiters.agents.entry(agent).and_modify(|own| own.last_sender = sender);
+        for (agent, spent) in self.spent_turns {
+            waiters.agents.entry(agent).and_modify(|own| own.turns.note(spent.sender, spent.lane));
         }
         for (id, outcome) in self.served {
-            waiters.note_turn(&id.agent, outcome.record.handoff().sender.clone());
+            waiters.note_turn(&id.agent, QueueEntry::of(&outcome.record));
         }
         self.blocked.keys().for_each(|agent| waiters.block(agent));
         for (route, has_leftovers) in self.routes {

@@ -200,14 +200,7 @@ impl Administration {
             "must start with spiffe://",
         );
         checks.names("agent.capabilities", &agent.capabilities);
-        if let Some(Rate { count, period }) = agent.max_rate {
-            checks.require(
-                count > 0 && period.is_some(),
-                "agent.max_rate",
-                "needs a count and a period",
-            );
-            checks.period("agent.max_rate.period", period);
-        }
+        checks.rate("agent.max_rate", agent.max_rate);
         checks.finish().map(|()| agent)
     }
 

@@ -30,6 +30,7 @@ impl Administration {
         checks.names("role.tools.values", StringList::entries(&role.tools));
         checks.names("role.scopes", &role.scopes);
         checks.names("role.send_to.values", StringList::entries(&role.send_to));
+        checks.rate("role.max_send_rate", role.max_send_rate);
         checks.require(role.rights.len() <= 16, "role.rights", "has over 16 entries");
         checks.finish()?;
         let act = self.registry.act(caller, "put role", &role.name, &request.request_id)?;
