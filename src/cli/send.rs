@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::arguments::moment;
 use super::attachments::{self, Place};
 use clap::Args;
 
@@ -67,7 +68,13 @@ pub struct Send {
     /// The idempotency key: a second send with it gets the first handoff
     #[arg(long)]
     key: Option<String>,
-    /// The time allowed, such as `90s` or `2h`
+    /// Start it no sooner than this long from now, such as `1h`
+    #[arg(long, value_name = "TIME")]
+    delay: Option<Period>,
+    /// Start it no sooner than this, such as `2027-03-01T09:00+01:00`
+    #[arg(long, value_name = "TIME", value_parser = moment, conflicts_with = "delay")]
+    at: Option<prost_types::Timestamp>,
+    /// The time allowed from its start, such as `90s` or `2h`
     #[arg(long, value_name = "TIME")]
     timeout: Option<Period>,
     /// The most that the work and its children may cost, in millionths: 2500000 is 2.50
@@ -145,6 +152,11 @@ impl Send {
         }
         if let Some(goal) = &self.goal {
             envelope.task_mut().goal.clone_from(goal);
+        }
+        if self.delay.is_some() || self.at.is_some() {
+            let task = envelope.task_mut();
+            (task.delay, task.earliest_start) =
+                (self.delay.map(|delay| duration(millis(delay))), self.at);
         }
         if let Some(timeout) = self.timeout {
             envelope.task_mut().due = Some(Due::Timeout(duration(millis(timeout))));

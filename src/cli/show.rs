@@ -28,6 +28,7 @@ pub fn facts(handoff: &Handoff) -> Vec<[String; 2]> {
             handoff.fraction.filter(|_| !handoff.is_final).map(percent).unwrap_or_default(),
         ),
         ("sent", time(handoff.create_time)),
+        ("earliest start", time(handoff.earliest_start)),
         ("deadline", time(handoff.deadline.filter(|_| !handoff.is_final))),
         ("ended", time(handoff.end_time)),
         ("parent", handoff.parent_id.clone()),

@@ -31,10 +31,7 @@ impl Rollup {
     fn count_here(&mut self, record: &Record) {
         let (handoff, telemetry) = (record.handoff(), record.handoff().telemetry());
         let ended_as = |state| u64::from(record.state() == state);
-        let took_ms = handoff
-            .end_time
-            .zip(handoff.create_time)
-            .map(|(end, start)| timestamp_ms(end) - timestamp_ms(start));
+        let took_ms = handoff.end_time.map(|end| timestamp_ms(end) - handoff.due_from_ms());
         let took_ms = took_ms
             .filter(|_| record.state() != HandoffState::Canceled)
             .map(|ms| rounded(ms.max(0).unsigned_abs()));

@@ -109,7 +109,8 @@ impl Monitoring {
                 (reader.routes_in(namespace).await?, BTreeMap::<_, Vec<_>>::new());
             for Queue { id, audience, .. } in reader.queues(routes, 0).await? {
                 let (length, oldest) = reader.queue_length(&id, usize::MAX).await?;
-                let age_ms = oldest.and_then(|id| sent_at_ms(&id)).map_or(0, |at| now_ms - at);
+                let oldest = reader.records(Vec::from_iter(oldest)).await?.pop();
+                let age_ms = oldest.map_or(0, |record| now_ms - record.handoff().due_from_ms());
                 let route = match audience.agent.as_str() {
                     "" => format!("capability:{}", audience.capabilities.join("+")),
                     agent => format!("agent:{agent}"),
@@ -145,9 +146,4 @@ impl Monitoring {
         }
         Ok((standings, depths))
     }
-}
-
-/// An id starts with the time of its send.
-fn sent_at_ms(id: &str) -> Option<i64> {
-    (uuid::Uuid::try_parse(id).ok()?.as_u128() >> 80).try_into().ok()
 }

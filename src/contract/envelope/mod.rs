@@ -224,6 +224,12 @@ fn check_task(task: &Task, checks: &mut Checks<'_>) {
     }
     checks.time("envelope.task.accept_by", task.accept_by);
     checks.time("envelope.task.earliest_start", task.earliest_start);
+    checks.duration("envelope.task.delay", task.delay, 0..=MAX_PERIOD_MS);
+    checks.require(
+        task.delay.is_none() || task.earliest_start.is_none(),
+        "envelope.task.delay",
+        "cannot stand beside an earliest start",
+    );
 }
 
 fn check_contract(contract: &ReturnContract, checks: &mut Checks<'_>) {

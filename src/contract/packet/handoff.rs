@@ -22,6 +22,7 @@ pub const KEYS: &[Key] = &[
     key("task.timeout", "envelope.task.timeout"),
     key("task.accept_by", "envelope.task.accept_by"),
     key("task.earliest_start", "envelope.task.earliest_start"),
+    key("task.delay", "envelope.task.delay"),
     key("task.scope_boundary", "envelope.task.in_scope"),
     key("task.out_of_scope", "envelope.task.out_of_scope"),
     key("task.required_tools", "envelope.task.required_tools"),
@@ -104,6 +105,7 @@ pub fn as_delivered(delivery: &Delivery) -> SendHandoffRequest {
     let (handoff, mut envelope) = (delivery.handoff(), delivery.envelope().clone());
     envelope.policy.clone_from(&handoff.policy);
     envelope.task_mut().due = handoff.deadline.map(Due::Deadline);
+    envelope.task_mut().delay = None;
     if !delivery.output_schema().is_empty() {
         envelope.return_contract_mut().output_schema_json = delivery.output_schema().to_owned();
     }

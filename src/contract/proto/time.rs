@@ -18,6 +18,20 @@ pub fn duration_ms(duration: Duration) -> i64 {
     millis(duration.seconds, duration.nanos)
 }
 
+#[cfg(feature = "server")]
+impl super::v1::Handoff {
+    /// When it could first be offered. Its timeout and its times count from then.
+    pub(crate) fn due_from_ms(&self) -> i64 {
+        self.earliest_start.or(self.create_time).map_or(0, timestamp_ms)
+    }
+
+    /// How long it has been in its state, without the wait for its earliest start.
+    pub(crate) fn stay_ms(&self, now_ms: i64) -> i64 {
+        let start_ms = self.earliest_start.map_or(i64::MIN, timestamp_ms);
+        self.state_time.map_or(0, |since| (now_ms - timestamp_ms(since).max(start_ms)).max(0))
+    }
+}
+
 fn millis(seconds: i64, nanos: i32) -> i64 {
     seconds.saturating_mul(1000).saturating_add(i64::from(nanos / 1_000_000))
 }

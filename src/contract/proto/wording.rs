@@ -123,7 +123,7 @@ pub fn elapsed(time: Option<prost_types::Duration>) -> String {
 
 /// The time that a handoff has been queued and worked on, with the stay that it is in.
 pub fn times(handoff: &Handoff, now_ms: i64) -> [String; 2] {
-    let stay_ms = handoff.state_time.map_or(0, |since| now_ms - timestamp_ms(since));
+    let stay_ms = handoff.stay_ms(now_ms);
     let clocks = [
         (
             handoff.telemetry().time_queued,

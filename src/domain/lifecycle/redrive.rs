@@ -189,9 +189,9 @@ impl Transition<'_> {
     }
 
     fn renew_deadline(&mut self, Inheritance { from, timeout_ms, .. }: &Inheritance) {
-        let now = self.env.now_ms;
+        let now = self.env.now_ms.max(self.record.ready_at_ms);
         let is_default = from.plan().has_default_deadline && timeout_ms.is_none();
-        let allowed_ms = from.deadline_ms() - from.handoff().create_time.map_or(0, timestamp_ms);
+        let allowed_ms = from.deadline_ms() - from.handoff().due_from_ms();
         let deadline_ms = match timeout_ms {
             Some(timeout_ms) => now + timeout_ms,
             None if is_default => now + millis(self.env.limits.default_timeout),

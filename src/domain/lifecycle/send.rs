@@ -97,12 +97,14 @@ impl NewHandoff {
 impl Transition<'_> {
     pub(super) fn send(mut self, new: &NewHandoff) -> Result<Change> {
         let envelope = new.send.envelope();
+        let handoff = self.describe(new);
         self.record = Record {
-            handoff: Some(self.describe(&new.id, &new.send)),
+            ready_at_ms: handoff.earliest_start.map_or(0, timestamp_ms),
+            handoff: Some(handoff),
             namespace: self.caller.namespace.clone(),
             plan: Some(plan(new, &self.caller.role)),
             envelope_digest: new.fingerprint.clone(),
-            ready_at_ms: envelope.task().earliest_start.map_or(0, timestamp_ms),
+
             end_user: new.end_user.clone(),
             ..Record::default()
         };
@@ -242,13 +244,21 @@ impl Transition<'_> {
         Ok(())
     }
 
-    fn describe(&self, id: &str, send: &ValidSend) -> Handoff {
+    fn describe(&self, new: &NewHandoff) -> Handoff {
+        let (id, send) = (&new.id, &new.send);
         let (envelope, now) = (send.envelope(), self.env.now_ms);
         let (task, metadata) = (envelope.task(), envelope.metadata());
+        // A redrive does not wait out the delay again.
+        let delayed_ms = match new.inheritance() {
+            Some(inherited) => inherited.from.handoff().earliest_start.map(timestamp_ms),
+            None => task.delay.map(|delay| now + duration_ms(delay)),
+        };
+        let later_ms = task.earliest_start.map(timestamp_ms).or(delayed_ms).filter(|at| *at > now);
+        let start_ms = later_ms.unwrap_or(now);
         let deadline_ms = match task.due {
             Some(Due::Deadline(time)) => timestamp_ms(time),
-            Some(Due::Timeout(period)) => now + duration_ms(period),
-            None => now + millis(self.env.limits.default_timeout),
+            Some(Due::Timeout(period)) => start_ms + duration_ms(period),
+            None => start_ms + millis(self.env.limits.default_timeout),
         };
         let title = [&task.goal, &task.r#type, &task.id].into_iter().find(|text| !text.is_empty());
         let priority = match metadata.priority() {
@@ -268,6 +278,7 @@ impl Transition<'_> {
             priority: priority.into(),
             trace: send.trace().cloned(),
             create_time: Some(timestamp(now)),
+            earliest_start: later_ms.map(timestamp),
             deadline: Some(timestamp(deadline_ms)),
             budget: envelope.budget,
             telemetry: Some(Telemetry {
@@ -289,14 +300,9 @@ impl Transition<'_> {
         }
         let last_start = record.deadline_ms().min(record.accept_by_ms().unwrap_or(i64::MAX));
         if record.ready_at_ms >= last_start {
-            let default = self.env.limits.default_timeout;
-            let cause = match envelope.task().due {
-                None => format!(
-                    "is not before the accept-by time or the default deadline, {default} from now"
-                ),
-                Some(_) => "is not before the deadline or the accept-by time".to_owned(),
-            };
-            return Err(Error::invalid("envelope.task.earliest_start", cause));
+            let field = if envelope.task().delay.is_some() { "delay" } else { "earliest_start" };
+            let cause = "puts the start at or past the deadline or the accept-by time";
+            return Err(Error::invalid(&format!("envelope.task.{field}"), cause));
         }
         Ok(())
     }

@@ -26,7 +26,7 @@ impl Transition<'_> {
         content: &EventContent,
     ) {
         let (left, handoff) = (self.record.state(), self.record.handoff_mut());
-        let stay_ms = handoff.state_time.map_or(0, |since| self.env.now_ms - timestamp_ms(since));
+        let stay_ms = handoff.stay_ms(self.env.now_ms);
         // Steps before the last have no contract.
         let has_schema = !handoff.telemetry().output_schema.is_empty() && handoff.steps_left == 0;
         let telemetry = handoff.telemetry_mut();
@@ -37,7 +37,7 @@ impl Transition<'_> {
             _ => None,
         };
         if let Some(clock) = clock {
-            *clock = Some(duration(clock.map_or(0, duration_ms) + stay_ms.max(0)));
+            *clock = Some(duration(clock.map_or(0, duration_ms) + stay_ms));
         }
         if let Some(result) = content.result.as_ref().filter(|_| left == HandoffState::Working) {
             let is_refused = content.refusal.is_some();

@@ -9,7 +9,7 @@ use crate::contract::{
     error::Result,
     json::Json,
     packet,
-    proto::{Word, v1::*},
+    proto::{Word, time, v1::*},
 };
 
 pub fn reply(status: StatusCode, body: &Json) -> Response {
@@ -38,6 +38,9 @@ pub fn status(handoff: &Handoff) -> Result<Json> {
     put("receiver_agent_id", handoff.agent.as_str().into());
     put("attempt", Json::number(handoff.attempt));
     handoff.fraction.into_iter().for_each(|fraction| put("fraction", Json::number(fraction)));
+    if let Some(start) = handoff.earliest_start {
+        put("earliest_start", Json::String(time::format(start)));
+    }
     if handoff.open_question > 0 {
         put("question_number", Json::number(handoff.open_question));
     }

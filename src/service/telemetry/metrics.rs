@@ -311,7 +311,10 @@ impl Metrics {
         let [route_depths, depths, ages, loads, breakers, pauses] = [
             ("route_queue_depth", "Handoffs that wait for a receiver, each counted once"),
             ("queue_depth", "Handoffs that an agent may take now"),
-            ("queue_age_seconds", "Time since the oldest of them was sent"),
+            (
+                "queue_age_seconds",
+                "Time since the oldest of them was sent, or since its earliest start",
+            ),
             ("leases", "Leases that an agent holds"),
             ("breaker_open", "Whether an agent's breaker is open or probing"),
             ("agent_paused", "Whether an agent is paused"),
