@@ -22,6 +22,7 @@ pub fn facts(handoff: &Handoff) -> Vec<[String; 2]> {
         ("from", handoff.sender.clone()),
         ("fairness key", handoff.fairness_key.clone()),
         ("to", handoff.agent.clone()),
+        ("receiver", wording::receiver(&handoff.build, &handoff.instance)),
         ("attempt", number(handoff.attempt)),
         (
             "progress",

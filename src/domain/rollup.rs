@@ -68,6 +68,7 @@ impl Rollup {
             |counts: &mut Counts| add(counts, true, record.fell_back, telemetry.usage());
         add_whole(self.total.get_or_insert_default());
         add_whole(group(&mut self.task_types, &handoff.task_type));
+        add_whole(group(&mut self.senders, &handoff.sender));
         if !telemetry.output_schema.is_empty() {
             add_whole(group(
                 &mut self.schemas,
@@ -76,6 +77,23 @@ impl Rollup {
         }
         for model in &telemetry.models {
             add(group(&mut self.models, &model.model), false, false, *model.usage());
+        }
+        for (name, build) in &telemetry.builds {
+            let mut own = Counts::default();
+            add(
+                &mut own,
+                record.build_name().as_ref() == Some(name),
+                false,
+                build.usage.unwrap_or_default(),
+            );
+            own.sums = own.sums.map(|sums| Statistics {
+                deliveries: build.deliveries.into(),
+                failed_attempts: build.failed_attempts.into(),
+                results_checked: build.results_checked.into(),
+                results_refused: build.results_refused.into(),
+                ..sums
+            });
+            group(&mut self.builds, name).add(&own);
         }
         let mut agents: Vec<_> = telemetry
             .usage_by_agent
@@ -103,6 +121,8 @@ impl Rollup {
             (&mut self.schemas, &more.schemas),
             (&mut self.task_types, &more.task_types),
             (&mut self.models, &more.models),
+            (&mut self.senders, &more.senders),
+            (&mut self.builds, &more.builds),
         ];
         kinds.into_iter().for_each(|(groups, more)| merge(groups, more));
         for (classification, more) in &more.by_classification {
@@ -139,7 +159,7 @@ impl Counts {
         }
         add!(handoffs, completed, partial, failed, canceled, fallbacks, retries);
         add!(results_checked, results_refused, input_tokens, output_tokens, tool_calls);
-        add!(cost_micros, run_cost_micros);
+        add!(cost_micros, run_cost_micros, deliveries, failed_attempts);
     }
 
     pub fn statistics(&self) -> Statistics {

@@ -81,6 +81,8 @@ impl Monitoring {
             schemas: by_name(whole.schemas, true),
             task_types: by_name(whole.task_types, false),
             models: by_name(whole.models, false),
+            senders: by_name(whole.senders, false),
+            builds: by_name(whole.builds, false),
             trend: trend.into_iter().map(point).collect(),
         })
     }

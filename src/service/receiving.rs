@@ -93,9 +93,11 @@ impl Receiving {
         let mut checks = self.checker.checks(&request.request_id);
         let period_ms = lease_period(request.lease_period, &mut checks)
             .unwrap_or(millis(self.limits.default_lease));
+        checks.key("instance", &request.instance);
+        checks.key("build", &request.build);
         checks.finish()?;
-        let terms =
-            Terms { accept: request.accept, period_ms, minor_version: request.minor_version };
+        let ReceiveHandoffRequest { accept, minor_version, instance, build, .. } = request;
+        let terms = Terms { accept, period_ms, minor_version, instance, build };
         let request_key = caller_key(caller, "receive", "", &request.request_id);
 
         let _waiting = self.presence.enter(qualified(&caller.namespace, &caller.name));

@@ -37,6 +37,12 @@ pub struct Intake {
     /// How long after this process dies its work is offered again [default: the server's]
     #[arg(long, env = "BATON_LEASE", value_name = "TIME")]
     lease: Option<Period>,
+    /// A name for this process, such as its pod's, which events and lists show
+    #[arg(long, env = "BATON_INSTANCE", value_name = "NAME")]
+    instance: Option<String>,
+    /// A name for this version of the agent, such as a commit, by which statistics are kept
+    #[arg(long, env = "BATON_BUILD", value_name = "NAME")]
+    build: Option<String>,
     #[command(flatten)]
     pub connection: Connection,
 }
@@ -147,6 +153,8 @@ impl Worker {
                     wait,
                     lease_period,
                     ancestor_id: ancestor_id.to_owned(),
+                    instance: self.options.instance.clone().unwrap_or_default(),
+                    build: self.options.build.clone().unwrap_or_default(),
                     include_deeper: !ancestor_id.is_empty() && !self.options.once,
                     ..Default::default()
                 })

@@ -15,7 +15,16 @@ pub fn spaced(value: &impl Word) -> String {
 
 /// What happened, without the time or the state.
 pub fn event(event: &HandoffEvent) -> String {
-    sentence([spaced(&event.reason()), details(event)], ": ")
+    let is_taken = matches!(event.reason(), EventReason::Offered | EventReason::Accepted);
+    let receiver = if is_taken { receiver(&event.build, &event.instance) } else { String::new() };
+    sentence([spaced(&event.reason()), receiver, details(event)], ": ")
+}
+
+/// What a receiver has said of itself.
+pub fn receiver(build: &str, instance: &str) -> String {
+    let named =
+        [("build", build), ("instance", instance)].into_iter().filter(|(_, name)| !name.is_empty());
+    sentence(named.map(|(kind, name)| format!("{kind} {name}")), ", ")
 }
 
 /// What an event carries, on one line.
@@ -153,7 +162,7 @@ pub fn retries(telemetry: &Telemetry) -> String {
 }
 
 /// The statistics as tables, each with its title and then its heading.
-pub fn statistics(all: &GetStatisticsResponse) -> [(&'static str, Vec<Vec<String>>); 4] {
+pub fn statistics(all: &GetStatisticsResponse) -> [(&'static str, Vec<Vec<String>>); 6] {
     type Column = (&'static str, fn(&Statistics) -> String);
     const HANDOFFS: Column = ("Handoffs", |group| group.handoffs.to_string());
     const FAILED: Column = ("Failed", |group| group.failed.to_string());
@@ -190,9 +199,22 @@ pub fn statistics(all: &GetStatisticsResponse) -> [(&'static str, Vec<Vec<String
         ("Refused", |group| group.results_refused.to_string()),
         ("Failure rate", |group| rate(group.schema_failure_rate)),
     ];
+    let builds: [Column; 9] = [
+        HANDOFFS,
+        ("Completed", |group| group.completed.to_string()),
+        ("Deliveries", |group| group.deliveries.to_string()),
+        ("Failed attempts", |group| group.failed_attempts.to_string()),
+        ("Refused", |group| group.results_refused.to_string()),
+        ("p50", |group| elapsed(group.p50)),
+        ("p95", |group| elapsed(group.p95)),
+        TOKENS,
+        COST,
+    ];
     let retries: Column = ("Mean retries", |group| format!("{:.2}", group.mean_retries));
     [
         ("By agent", table(&all.agents, "Agent", &agents)),
+        ("By build", table(&all.builds, "Build", &builds)),
+        ("By sender", table(&all.senders, "Sender", &agents)),
         ("By schema", table(&all.schemas, "Schema", &schemas)),
         (
             "By task type",

@@ -145,6 +145,7 @@ impl Transition<'_> {
         let steps_left =
             self.record.plan().steps.len().saturating_sub(self.record.position().step as usize + 1);
         let handoff = self.record.handoff_mut();
+        (handoff.instance, handoff.build) = Default::default();
         (handoff.agent, handoff.steps_left) = (addressee.unwrap_or_default(), steps_left as u32);
     }
 

@@ -28,11 +28,13 @@ const MIN_HOLD_MS: i64 = 250;
 const MAX_HOLD_MS: i64 = 30_000;
 
 /// How a receiver wants its work.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Default)]
 pub struct Terms {
     pub accept: bool,
     pub period_ms: i64,
     pub minor_version: u32,
+    pub instance: String,
+    pub build: String,
 }
 
 /// Why an agent cannot be given a handoff now.
@@ -104,7 +106,9 @@ impl Transition<'_> {
             self.record.holders.push(agent.clone());
         }
         self.record.set_generation(&agent, self.caller.generation);
-        self.record.handoff_mut().agent = agent;
+        let handoff = self.record.handoff_mut();
+        (handoff.agent, handoff.instance, handoff.build) =
+            (agent, terms.instance.clone(), terms.build.clone());
         let content =
             EventContent { receiver_minor_version: terms.minor_version, ..Default::default() };
         if terms.accept {

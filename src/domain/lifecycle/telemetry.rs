@@ -3,14 +3,19 @@
 use rand::RngExt;
 
 use super::transition::Transition;
-use crate::contract::{
-    envelope::Traceparent,
-    proto::{
-        Word,
-        time::{duration, duration_ms, timestamp_ms},
-        v1::{EventContent, EventReason, HandoffState, ResultStatus},
+use crate::{
+    contract::{
+        envelope::Traceparent,
+        proto::{
+            Word,
+            time::{duration, duration_ms, timestamp_ms},
+            v1::{EventContent, EventReason, HandoffState, ResultStatus},
+        },
     },
+    domain::routing::went_well,
 };
+
+const MAX_BUILDS: usize = 16;
 
 pub trait Sampler: Sync {
     /// Says whether a trace is recorded, given its id and the span that it is entered from, if any.
@@ -29,6 +34,7 @@ impl Transition<'_> {
         let stay_ms = handoff.stay_ms(self.env.now_ms);
         // Steps before the last have no contract.
         let has_schema = !handoff.telemetry().output_schema.is_empty() && handoff.steps_left == 0;
+        let mut results = (0, 0);
         let telemetry = handoff.telemetry_mut();
         let clock = match left {
             _ if state == left => None,
@@ -41,9 +47,10 @@ impl Transition<'_> {
         }
         if let Some(result) = content.result.as_ref().filter(|_| left == HandoffState::Working) {
             let is_refused = content.refusal.is_some();
-            telemetry.results_checked +=
-                u32::from(has_schema && (is_refused || result.status() == ResultStatus::Completed));
-            telemetry.results_refused += u32::from(has_schema && is_refused);
+            let is_checked = is_refused || result.status() == ResultStatus::Completed;
+            results = (u32::from(has_schema && is_checked), u32::from(has_schema && is_refused));
+            telemetry.results_checked += results.0;
+            telemetry.results_refused += results.1;
             telemetry.repairs += u32::from(reason == EventReason::ResultRefused);
             if !is_refused {
                 telemetry.confidence = result.confidence;
@@ -52,6 +59,28 @@ impl Transition<'_> {
         if let Some(review) = &content.review {
             telemetry.review_score = review.score;
         }
+        if let Some(build) = self.build_telemetry().filter(|_| results != (0, 0)) {
+            build.results_checked += results.0;
+            build.results_refused += results.1;
+        }
+    }
+
+    /// Takes note of what an event says of the build that held the work.
+    pub(super) fn measure_build(&mut self, event: &HandoffEvent) {
+        if let Some(build) = self.build_telemetry().filter(|_| !event.build.is_empty()) {
+            let has_failed =
+                event.reason() == EventReason::WorkFailed || went_well(event) == Some(false);
+            build.deliveries += u32::from(event.reason() == EventReason::Accepted);
+            build.failed_attempts += u32::from(has_failed);
+        }
+    }
+
+    /// That of the last holder's build, if it has named one.
+    pub(super) fn build_telemetry(&mut self) -> Option<&mut BuildTelemetry> {
+        let name = self.record.build_name()?;
+        let builds = &mut self.record.handoff_mut().telemetry_mut().builds;
+        (builds.len() < MAX_BUILDS || builds.contains_key(&name))
+            .then(|| builds.entry(name).or_default())
     }
 
     pub(super) fn count_retry(&mut self, reason: EventReason) {

@@ -170,7 +170,11 @@ impl<'a> Transition<'a> {
         if state != HandoffState::NeedsInput {
             (handoff.open_question, handoff.draft_fits) = (0, false);
         }
-        self.events.push(HandoffEvent {
+        let [instance, build] = [&handoff.instance, &handoff.build]
+            .map(|name| if agent.is_empty() { String::new() } else { name.clone() });
+        let event = HandoffEvent {
+            instance,
+            build,
             handoff_id: handoff.id.clone(),
             sequence,
             time,
@@ -182,7 +186,9 @@ impl<'a> Transition<'a> {
             attempt: handoff.attempt,
             agent,
             content: (content != EventContent::default()).then_some(content),
-        });
+        };
+        self.measure_build(&event);
+        self.events.push(event);
     }
 
     fn point_at(&mut self, sequence: u32, content: &EventContent) {

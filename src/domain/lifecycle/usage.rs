@@ -49,6 +49,9 @@ impl Transition<'_> {
         let own = telemetry.usage_by_agent.entry(agent).or_default();
         *own = own.plus(usage);
         consumed.add_to(&mut telemetry.models);
+        if let Some(build) = self.build_telemetry() {
+            build.usage = Some(build.usage.unwrap_or_default().plus(usage));
+        }
         self.effects.consumed.push(consumed);
     }
 

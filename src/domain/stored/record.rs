@@ -64,6 +64,12 @@ impl Record {
         self.lease_state.as_ref().map(|_| self.handoff().agent.as_str())
     }
 
+    /// The last holder's build, as telemetry and statistics name it.
+    pub fn build_name(&self) -> Option<String> {
+        let handoff = self.handoff();
+        (!handoff.build.is_empty()).then(|| format!("{} {}", handoff.agent, handoff.build))
+    }
+
     pub fn parent_id(&self) -> Option<&str> {
         self.family().ancestors.last().map(String::as_str)
     }

@@ -25,7 +25,8 @@ use crate::{
 };
 
 pub async fn receive(call: Call) -> Result<Response> {
-    let [wait, lease, accept] = call.parameters(["wait", "lease", "accept"])?;
+    let [wait, lease, accept, instance, build] =
+        call.parameters(["wait", "lease", "accept", "instance", "build"])?;
     if !["", "{}"].contains(&call.body.trim()) {
         return Err(Error::invalid(
             "",
@@ -34,6 +35,8 @@ pub async fn receive(call: Call) -> Result<Response> {
     }
     let request = ReceiveHandoffRequest {
         wait: period("wait", wait)?,
+        instance: instance.unwrap_or_default(),
+        build: build.unwrap_or_default(),
         lease_period: period("lease", lease)?,
         accept: accept
             .map_or(Ok(true), |text| text.parse())

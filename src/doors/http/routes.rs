@@ -131,6 +131,8 @@ fn for_receivers() -> Vec<Route> {
             .summary("Take the next handoff.")
             .parameter("query", "lease", "string", "How long each renewal of the lease lasts.")
             .parameter("query", "accept", "boolean", "False takes an offer, which is then to be acknowledged.")
+            .parameter("query", "instance", "string", "Which of the agent's processes this is.")
+            .parameter("query", "build", "string", "Which version of the agent this is.")
             .takes(&["wait", "key"])
             .answers(200, "Work.", in_json(object(work(named("State")), &["handoff_id", "status", "lease", "packet"])))
             .answers(204, "The wait ran out.", None),

@@ -15,7 +15,7 @@ fn check(given: &[Given], deliveries: usize, expected: &str) {
     let waiter = |agent: &str, serial| Waiter {
         id: WaiterId { agent: agent.into(), serial },
         caller: Arc::new(Caller::system()),
-        terms: Terms { accept: true, period_ms: 1, minor_version: 0 },
+        terms: Terms { accept: true, period_ms: 1, ..Terms::default() },
         request_key: None,
         lending: None,
         reply: tokio::sync::oneshot::channel().0,

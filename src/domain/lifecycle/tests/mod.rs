@@ -179,7 +179,7 @@ impl Model {
                 let record = self.apply(
                     "analyst",
                     &id,
-                    Action::Receive(Terms { accept, period_ms: 60_000, minor_version: 0 }),
+                    Action::Receive(Terms { accept, period_ms: 60_000, ..Terms::default() }),
                 );
                 return self.leases.extend(record.as_deref().and_then(LeaseId::of));
             }

@@ -79,7 +79,7 @@ impl Forest {
         let Some(record) = live.choose(&mut self.random) else { return self.send(Origin::Root) };
         let Some(lease) = LeaseId::of(record) else {
             self.model.jump(self.random.random_range(0..3), true);
-            let terms = Terms { accept: true, period_ms: 600_000, minor_version: 0 };
+            let terms = Terms { accept: true, period_ms: 600_000, ..Terms::default() };
             return drop(self.model.apply("analyst", record.id(), Action::Receive(terms)));
         };
         let action = match self.random.random_range(0..24) {
