@@ -128,3 +128,18 @@ CREATE TABLE listeners (
     agent   TEXT COLLATE "C" PRIMARY KEY,
     seen_at BIGINT NOT NULL
 );
+
+-- The handoffs whose terms have yet to be indexed, each with the event that called for it.
+CREATE TABLE unindexed (
+    handoff_id TEXT COLLATE "C" PRIMARY KEY,
+    sequence   BIGINT NOT NULL
+);
+ALTER TABLE unindexed SET (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 5000, vacuum_truncate = false);
+INSERT INTO unindexed SELECT id, last_sequence FROM handoffs;
+
+-- What handoffs are searched by. Every search reads the index's pending list whole, so that is short.
+CREATE TABLE search (
+    handoff_id TEXT COLLATE "C" PRIMARY KEY,
+    terms      TSVECTOR NOT NULL
+);
+CREATE INDEX search_by_term ON search USING GIN (terms) WITH (gin_pending_list_limit = 256);

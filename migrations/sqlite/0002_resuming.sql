@@ -127,3 +127,14 @@ CREATE TABLE listeners (
     agent   TEXT PRIMARY KEY,
     seen_at INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
+
+-- The handoffs whose terms have yet to be indexed, each with the event that called for it.
+CREATE TABLE unindexed (
+    handoff_id TEXT PRIMARY KEY,
+    sequence   INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+INSERT INTO unindexed SELECT id, last_sequence FROM handoffs;
+
+-- What handoffs are searched by. A row's number starts with the millisecond of its handoff's id.
+CREATE VIRTUAL TABLE search USING fts5 (terms, handoff_id UNINDEXED, tokenize = ascii, detail = none, columnsize = 0);
+INSERT INTO search (search, rank) VALUES ('secure-delete', 1);

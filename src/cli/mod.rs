@@ -17,6 +17,7 @@ mod files;
 mod gateway;
 mod handoffs;
 mod holder;
+mod list;
 mod observing;
 mod offline;
 mod once;
@@ -109,8 +110,8 @@ enum Command {
     Wait(send::Wait),
     /// Follow a handoff's events until it ends
     Watch(watch::Watch),
-    /// List handoffs, newest first
-    List(handoffs::List),
+    /// List or search handoffs, newest first
+    List(list::List),
     /// Show times, failure rates, retries and spend
     Stats(observing::Stats),
     /// Print a link that logs a browser in to the console

@@ -32,6 +32,7 @@ pub fn facts(handoff: &Handoff) -> Vec<[String; 2]> {
         ("earliest start", time(handoff.earliest_start)),
         ("deadline", time(handoff.deadline.filter(|_| !handoff.is_final))),
         ("ended", time(handoff.end_time)),
+        ("failure code", handoff.failure_code.clone()),
         ("parent", handoff.parent_id.clone()),
         ("live children", number(handoff.live_children)),
         ("steps left", number(handoff.steps_left)),

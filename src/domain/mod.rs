@@ -8,4 +8,5 @@ pub mod policy;
 pub mod registry;
 pub mod rollup;
 pub mod routing;
+pub mod search;
 pub mod stored;

@@ -29,8 +29,17 @@ impl Running {
     ) -> Result<(Arc<Services>, Self)> {
         let (store, tracer) = (Arc::new(store), settings.tracer.clone());
         let (services, background) = service::assemble(store.clone(), keyring, settings).await?;
-        let Background { engine, sweeper, rerouting, lookout, peers, draining, closing, tasks } =
-            background;
+        let Background {
+            engine,
+            sweeper,
+            rerouting,
+            lookout,
+            indexer,
+            peers,
+            draining,
+            closing,
+            tasks,
+        } = background;
         let engine = tasks.track_future(engine.run(store.clone(), Bounds::default()));
         if store.is_shared() {
             tokio::spawn(engine);
@@ -40,6 +49,7 @@ impl Running {
         tasks.spawn(sweeper.run());
         tasks.spawn(rerouting.run());
         tasks.spawn(lookout.run());
+        tasks.spawn(indexer.run());
         tasks.spawn(peers.run());
         tasks.spawn(services.files.clone().run());
         tasks.spawn(services.outbox.clone().run());

@@ -16,6 +16,7 @@ mod health;
 mod hints;
 mod holding;
 mod identity;
+mod indexer;
 mod log;
 mod logins;
 mod lookout;

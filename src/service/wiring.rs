@@ -2,7 +2,9 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use super::indexer::Indexer;
 use super::lookout::Lookout;
+use tokio::sync::Mutex;
 use tokio::sync::OnceCell;
 use tokio::sync::{Notify, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -70,6 +72,7 @@ pub struct Background {
     pub sweeper: Arc<Sweeper>,
     pub rerouting: Arc<Rerouting>,
     pub lookout: Arc<Lookout>,
+    pub indexer: Arc<Indexer>,
     pub peers: Arc<Peers>,
     /// Ends waits and streams. Changes still go through.
     pub draining: CancellationToken,
@@ -125,7 +128,9 @@ pub async fn assemble(
     let host = wire!(EngineHost: clock, entropy, events, health, hints, keyring, limits,
         messages_posted, observer, outlooks, registry, trees, watchers);
 
-    let records = wire!(Records: checker, engine, limits, store, waits, watchers);
+    let indexing = Arc::new(Mutex::new(()));
+    let indexer = wire!(Indexer: checker, draining, events, indexing, store);
+    let records = wire!(Records: checker, engine, indexer, limits, store, waits, watchers);
     let identity = wire!(Identity: checker, clock, key_sets, keyring, records, registry, store);
     let views = wire!(Views: checker, events, identity, keyring, limits, registry, store);
     let (files_due, own_part) = (Arc::new(Notify::new()), Arc::new(OnceCell::new()));
@@ -160,6 +165,7 @@ pub async fn assemble(
         sweeper: wire!(Sweeper: clock, draining, engine, events, files_due, health, limits, registry, store),
         lookout: wire!(Lookout: clock, draining, limits, outlooks, presence, registry, rerouting, store),
         rerouting,
+        indexer,
         peers: wire!(Peers: closing, engine, entropy, hints, presence, registry, store, trees, watchers),
         draining,
         closing,

@@ -62,6 +62,7 @@ impl Session {
         };
         self.insert(&HANDOFFS, changes.iter().map(row).collect()).await?;
         self.mirror_queue(changes).await?;
+        self.note_unindexed(changes).await?;
         for (before, record) in changes.iter().filter(|(_, record)| record.handoff().is_erased) {
             if let Some(before) = before.filter(|before| !before.handoff().is_erased) {
                 self.erase_content(record.id(), record.parent_id().is_some()).await?;

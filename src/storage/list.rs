@@ -8,7 +8,7 @@ use super::{
     statement::{Param, Table, params},
 };
 use crate::{
-    domain::stored::Record,
+    domain::{search::Terms, stored::Record},
     engine::{Change, Children, StorageResult},
 };
 
@@ -86,6 +86,10 @@ pub struct Filter<'a> {
     pub states: BTreeSet<i32>,
     /// Only ids below this one.
     pub before: Option<String>,
+    /// Only ids from this one on.
+    pub since: String,
+    /// All of these.
+    pub terms: Terms,
 }
 
 impl<'a> Filter<'a> {
@@ -159,9 +163,10 @@ impl Session {
         let tags: Vec<_> = filter.tags.iter().map(|tag| tag.text(filter.namespace)).collect();
         let mut found = Vec::new();
         loop {
-            let ids = self.sparsest(filter, &tags, &before, stretch).await?;
+            let mut ids = self.sparsest(filter, &tags, &before, stretch).await?;
+            ids.retain(|id| *id >= filter.since);
             let last = ids.last().filter(|_| ids.len() == stretch).cloned();
-            found.extend(self.matching(filter, &tags, ids, limit - found.len()).await?);
+            found.extend(self.matching(filter, ids, limit - found.len()).await?);
             match last.filter(|_| found.len() < limit) {
                 Some(last) => (before, stretch) = (last, (2 * stretch).min(MAX_STRETCH)),
                 None => return Ok(found),
@@ -186,6 +191,13 @@ impl Session {
             }
             stretches.push(ids);
         }
+        if !filter.terms.is_empty() {
+            let ids = self.search(&filter.terms, before, count).await?;
+            if ids.len() < count {
+                return Ok(ids);
+            }
+            stretches.push(ids);
+        }
         let mut in_states = Vec::new();
         for state in &filter.states {
             let sql = "SELECT id FROM handoffs WHERE namespace = ? AND state = ? AND id < ? ORDER BY id DESC LIMIT ?";
@@ -205,23 +217,28 @@ impl Session {
         }
     }
 
-    async fn ids(&mut self, sql: &str, params: Vec<Param>) -> StorageResult<Vec<String>> {
+    pub(super) async fn ids(
+        &mut self,
+        sql: &str,
+        params: Vec<Param>,
+    ) -> StorageResult<Vec<String>> {
         self.query(sql, params).await?.iter().map(|row| row.get(0)).collect()
     }
 
-    async fn matching(
+    /// The newest of these handoffs that have the filter's tags, terms and states.
+    pub async fn matching(
         &mut self,
         filter: &Filter<'_>,
-        tags: &[String],
         ids: Vec<String>,
         limit: usize,
     ) -> StorageResult<Vec<Record>> {
+        let ids = self.having(&filter.terms, ids).await?;
         let (mut sql, mut params) =
             ("SELECT record FROM handoffs h WHERE id IN ?".to_owned(), params![ids]);
-        for tag in tags {
+        for tag in &filter.tags {
             // As a value and not a join, so that no plan can walk the tag instead.
             sql += " AND (SELECT 1 FROM tags WHERE tag = ? AND handoff_id = h.id) IS NOT NULL";
-            params.push(tag.as_str().into());
+            params.push(tag.text(filter.namespace).into());
         }
         if !filter.states.is_empty() {
             sql += " AND state + 0 IN ?";

@@ -20,6 +20,7 @@ mod registry;
 mod reserve;
 mod retention;
 mod rollups;
+mod search;
 mod session;
 mod sqlite;
 mod statement;
@@ -36,6 +37,7 @@ pub use self::{
     list::{Filter, Tag},
     postgres::{Postgres, PostgresOptions},
     rollups::{PERIODS, start_of},
+    search::Indexed,
     session::Session,
 };
 use self::{session::Link, sqlite::Sqlite};

@@ -65,6 +65,7 @@ impl Session {
             "UPDATE handoffs SET retained_from = 0 WHERE id IN ? AND retained_from IS NOT NULL";
         self.execute(sql, params![earlier]).await?;
         self.remove_onces(ids.clone()).await?;
+        self.unindex(ids.clone()).await?;
         self.unlink_files(&Vec::from_iter(&doomed), Unlinking::Retention).await?;
         self.execute("DELETE FROM events WHERE log_id IN ?", params![ids.clone()]).await?;
         self.execute("DELETE FROM handoffs WHERE id IN ?", params![ids]).await?;

@@ -116,7 +116,7 @@ impl Cluster {
     async fn run(
         &self,
         index: usize,
-        Background { engine, sweeper, rerouting, lookout, peers, .. }: Background,
+        Background { engine, sweeper, rerouting, lookout, indexer, peers, .. }: Background,
     ) {
         let mailboxes = || self.mailboxes.lock().unwrap_or_else(PoisonError::into_inner);
         let speaking = async {
@@ -153,6 +153,7 @@ impl Cluster {
             sweeper.run(),
             rerouting.run(),
             lookout.run(),
+            indexer.run(),
             with_peers
         );
     }

@@ -32,6 +32,18 @@ impl super::v1::Handoff {
     }
 }
 
+/// A handoff's id starts with the time of its send.
+#[cfg(feature = "server")]
+pub fn ms_of_id(id: &str) -> Option<i64> {
+    (uuid::Uuid::try_parse(id).ok()?.as_u128() >> 80).try_into().ok()
+}
+
+/// The lowest id of that time.
+#[cfg(feature = "server")]
+pub fn first_id_at(time: Timestamp) -> String {
+    uuid::Uuid::from_u128(u128::from(timestamp_ms(time).unsigned_abs()) << 80).to_string()
+}
+
 fn millis(seconds: i64, nanos: i32) -> i64 {
     seconds.saturating_mul(1000).saturating_add(i64::from(nanos / 1_000_000))
 }

@@ -38,6 +38,7 @@ impl Transition<'_> {
             task_id: String::new(),
             conversation_id: String::new(),
             fairness_key: String::new(),
+            failure_code: String::new(),
             labels: Default::default(),
             trace: None,
             policy_checksum: String::new(),

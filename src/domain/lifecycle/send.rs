@@ -137,8 +137,10 @@ impl Transition<'_> {
         if let Some(key) = new.task_key(&self.record.namespace) {
             self.claim_task(key, expected_revision)?;
         }
-        self.bound_priority(new);
-        self.count_send()?;
+        if !matches!(new.origin, Origin::Review { .. }) {
+            self.bound_priority(new);
+            self.count_send()?;
+        }
         self.readdress();
         self.open_span();
         content.envelope = Some(envelope.clone());

@@ -258,6 +258,10 @@ impl<'a> Transition<'a> {
         }
         let fell_back = self.record.fell_back;
         let handoff = self.record.handoff_mut();
+        if matches!(state, HandoffState::Failed | HandoffState::Partial) {
+            handoff.failure_code =
+                content.failures.last().map(AttemptFailure::code_or_reason).unwrap_or_default();
+        }
         handoff.dead_letter = state == HandoffState::Failed && !handoff.is_review;
         handoff.set_disposition(match state {
             HandoffState::Completed if fell_back => Disposition::Fallback,

@@ -157,6 +157,7 @@ fn components() -> Value {
         "handoff_id": text, "status": named("State"), "is_final": flag, "reason": text,
         "sender_agent_id": text, "receiver_agent_id": text, "attempt": count,
         "fraction": { "type": "number" }, "question_number": count,
+        "earliest_start": { "type": "string", "format": "date-time" },
         "result": {
             "type": "object",
             "description": "Once it has ended or has a question: a handoff-result/v1 packet; its schema is schemas/handoff-result-v1.json.",

@@ -150,8 +150,10 @@ impl Queries {
         if !holds_parent {
             caller.require_own_token()?;
         }
-        let mut filter =
-            self.records.filter(caller, &request, holds_parent || caller.has(Right::Observe))?;
+        let mut filter = self
+            .records
+            .filter(caller, &request, holds_parent || caller.has(Right::Observe))
+            .await?;
         let mut page = Page::<Handoff>::new(request.page_size, &self.limits);
         while !page.has_more
             && let Some(records) = self.records.next_page(&mut filter).await?

@@ -75,7 +75,7 @@ impl Queries {
             conversation_id: context_id,
             ..Default::default()
         };
-        let mut filter = self.records.filter(caller, &request, caller.has(Right::Observe))?;
+        let mut filter = self.records.filter(caller, &request, caller.has(Right::Observe)).await?;
         let (mut tasks, mut read) = (Vec::new(), 0);
         while read < MAX_LISTED
             && let Some(records) = self.records.next_page(&mut filter).await?

@@ -1,5 +1,6 @@
 //! Reads handoffs for a caller, and follows them.
 
+mod listing;
 mod redrives;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
@@ -23,6 +24,7 @@ use crate::{
         lifecycle::{Action, Command},
         stored::Record,
     },
+    service::indexer::Indexer,
     storage::{Filter, Store, Tag},
 };
 
@@ -32,6 +34,7 @@ pub const RECORDS_PER_READ: usize = 128;
 pub struct Records {
     pub(super) checker: Arc<Checker>,
     pub(super) engine: Arc<EngineHandle>,
+    pub(super) indexer: Arc<Indexer>,
     pub(super) limits: Arc<Limits>,
     pub(super) store: Arc<Store>,
     pub(super) waits: Arc<Waits>,
@@ -39,54 +42,6 @@ pub struct Records {
 }
 
 impl Records {
-    pub fn filter<'a>(
-        &self,
-        caller: &'a Caller,
-        request: &'a ListHandoffsRequest,
-        sees_others: bool,
-    ) -> Result<Filter<'a>> {
-        let ListHandoffsRequest {
-            agent, conversation_id, idempotency_key, labels, page_token, ..
-        } = request;
-        let mut checks = Checks::new(&self.limits);
-        checks.key("agent", agent);
-        checks.key("conversation_id", conversation_id);
-        checks.key("idempotency_key", idempotency_key);
-        check_labels("labels", labels, &mut checks);
-        let before = uuid::Uuid::try_parse(page_token).ok().map(|id| id.to_string());
-        checks.require(
-            page_token.is_empty() || before.is_some(),
-            "page_token",
-            "is not from this list",
-        );
-        checks.finish()?;
-        let conditional = [
-            (!sees_others, Tag::Viewer(&caller.name)),
-            (!request.parent_id.is_empty(), Tag::Parent(&request.parent_id)),
-            (!agent.is_empty(), Tag::Agent(agent)),
-            (!conversation_id.is_empty(), Tag::Conversation(conversation_id)),
-            (!idempotency_key.is_empty(), Tag::Key(idempotency_key)),
-            (request.dead_letters, Tag::DeadLetter),
-        ];
-        let mut tags: BTreeSet<_> =
-            labels.iter().map(|(key, value)| Tag::Label(key, value)).collect();
-        tags.extend(conditional.into_iter().filter_map(|(applies, tag)| applies.then_some(tag)));
-        Ok(Filter {
-            namespace: &caller.namespace,
-            tags,
-            states: request.states.iter().copied().collect(),
-            before,
-        })
-    }
-
-    /// The next few records that a filter finds, if there are more. It moves the filter past them.
-    pub async fn next_page(&self, filter: &mut Filter<'_>) -> Result<Option<Vec<Record>>> {
-        let records = self.store.reader().await?.list(filter, RECORDS_PER_READ).await?;
-        let Some(last) = records.last() else { return Ok(None) };
-        filter.before = Some(last.id().to_owned());
-        Ok(Some(records))
-    }
-
     /// The parent is read only where the answer may turn on who holds it.
     pub async fn require_reading(&self, caller: &Caller, record: &Record) -> Result<()> {
         // A lease on a child ends with its ancestors, also before its record says so.
