@@ -1,4 +1,4 @@
-//! Commands on handoffs that exist: `status`, `list`, `cancel`, `answer`, `redrive` and `dismiss`.
+//! `baton status` and `baton answer`.
 
 use super::attachments;
 use std::path::PathBuf;
@@ -43,30 +43,6 @@ impl Status {
         } else {
             print_table(show::facts(&response.handoff.unwrap_or_default()))
         }
-    }
-}
-
-#[derive(Args)]
-pub struct Note {
-    id: String,
-    /// Why
-    #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
-    note: String,
-    #[command(flatten)]
-    connection: Connection,
-}
-
-impl Note {
-    pub async fn cancel(self) -> Result<()> {
-        let request =
-            CancelHandoffRequest { handoff_id: self.id, note: self.note, ..Default::default() };
-        self.connection.client()?.cancel_handoff(request).await.map(drop)
-    }
-
-    pub async fn dismiss(self) -> Result<()> {
-        let request =
-            DismissHandoffRequest { handoff_id: self.id, note: self.note, ..Default::default() };
-        self.connection.client()?.dismiss_handoff(request).await.map(drop)
     }
 }
 
@@ -120,45 +96,5 @@ impl Answer {
             ..Default::default()
         };
         client.provide_input(request).await.map(drop)
-    }
-}
-
-#[derive(Args)]
-pub struct Redrive {
-    id: String,
-    /// Start anew, with none of the finished work
-    #[arg(long)]
-    fresh: bool,
-    /// Another receiver
-    #[arg(long, value_name = "AGENT")]
-    to: Option<String>,
-    /// The time allowed, such as `90s` or `2h`
-    #[arg(long, value_name = "TIME")]
-    timeout: Option<Period>,
-    #[command(flatten)]
-    user_token: UserToken,
-    #[command(flatten)]
-    connection: Connection,
-}
-
-impl Redrive {
-    pub async fn run(self) -> Result<()> {
-        let request = RedriveHandoffRequest {
-            handoff_id: self.id,
-            route: self.to.map(Route::to),
-            fresh: self.fresh,
-            user_token: self.user_token.read()?.unwrap_or_default(),
-            timeout: self.timeout.map(|timeout| duration(millis(timeout))),
-            ..Default::default()
-        };
-        print(
-            self.connection
-                .client()?
-                .redrive_handoff(request)
-                .await?
-                .handoff
-                .unwrap_or_default()
-                .id,
-        )
     }
 }

@@ -10,6 +10,7 @@ mod attachments;
 mod audit;
 mod bench;
 mod bridge;
+mod changing;
 mod confinement;
 mod connection;
 mod demo;
@@ -38,7 +39,10 @@ use std::{io::IsTerminal, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::output::{print, say};
-use crate::contract::error::{Error, Result};
+use crate::contract::{
+    error::{Error, Result},
+    proto::v1::BulkAction,
+};
 
 /// Durable, contract-checked task handoffs between AI agents
 #[derive(Parser)]
@@ -116,14 +120,14 @@ enum Command {
     Stats(observing::Stats),
     /// Print a link that logs a browser in to the console
     Console(observing::Console),
-    /// Call a handoff off
-    Cancel(handoffs::Note),
+    /// Call a handoff off, or all that a filter finds
+    Cancel(changing::Close),
     /// Answer a handoff's question, or take its draft
     Answer(handoffs::Answer),
-    /// Take a failed or partial handoff up again, keeping the work that is finished
-    Redrive(handoffs::Redrive),
-    /// Close a dead letter without redriving it
-    Dismiss(handoffs::Note),
+    /// Take a failed or partial handoff up again, or all that a filter finds, keeping the work that is finished
+    Redrive(changing::Redrive),
+    /// Close a dead letter without redriving it, or all that a filter finds
+    Dismiss(changing::Close),
     /// Validate a packet offline, and print it as handoff/v1
     Check(offline::Check),
     /// Render a packet as a prompt for any model, offline
@@ -224,10 +228,10 @@ async fn run(command: Command) -> Result<Exit> {
         Command::Release(command) => command.run().await,
         Command::Status(command) => command.run().await,
         Command::List(command) => command.run().await,
-        Command::Cancel(command) => command.cancel().await,
+        Command::Cancel(command) => return command.run(BulkAction::Cancel).await,
         Command::Answer(command) => command.run().await,
-        Command::Redrive(command) => command.run().await,
-        Command::Dismiss(command) => command.dismiss().await,
+        Command::Redrive(command) => return command.run().await,
+        Command::Dismiss(command) => return command.run(BulkAction::Dismiss).await,
         Command::Check(command) => command.run(),
         Command::Bench(command) => command.run().await,
         Command::Completions { shell } => {

@@ -37,6 +37,7 @@ pub struct Inheritance {
     pub route: Option<Route>,
     pub timeout_ms: Option<i64>,
     pub is_fresh: bool,
+    pub includes_dismissed: bool,
     /// The newest redrive of its parent.
     pub parent: Option<Arc<Record>>,
     /// The lease on the parent, if its holder caused the redrive by sending the child again.
@@ -65,6 +66,9 @@ impl Inheritance {
 /// Whether a child that is sent again by the holder of `parent` is to run again. `failure` is what
 /// its receiver said.
 pub fn runs_again(child: &Record, parent: &Record, failure: Option<&TaskFailure>) -> bool {
+    if child.is_dismissed() && !parent.includes_dismissed {
+        return false;
+    }
     let at_most_once = child.plan().at_most_once;
     let may_retry = failure.is_none_or(|failure| failure.retryable != Some(false));
     if child.parent_id() != Some(parent.id()) {
@@ -87,6 +91,9 @@ impl Transition<'_> {
         let guardian = parent.map(|parent| self.working_set.live_or_root(parent));
         self.caller.require_sender(&self.record, guardian)?;
         self.require_redrivable(parent.map(Arc::as_ref))?;
+        if self.record.is_dismissed() && !inherited.includes_dismissed {
+            return Err(self.wrong_state("it was dismissed: to redrive it all the same, give --include-dismissed, or include_dismissed"));
+        }
         let successor =
             |parent: Option<&Arc<Record>>| parent.map(|it| it.handoff().redriven_as.clone());
         if inherited.from != self.record
@@ -152,6 +159,7 @@ impl Transition<'_> {
         handoff.redrive_of.clone_from(&old.id);
         handoff.idempotency_key.clone_from(&old.idempotency_key);
         handoff.run_usage = usage::run_usage(from);
+        self.record.includes_dismissed = inherited.includes_dismissed;
         self.record.earlier_cost_micros = old.run_usage().total().cost_micros;
         if inherited.lease.is_none() {
             self.record.handoff_mut().sender.clone_from(&old.sender);

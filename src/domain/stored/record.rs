@@ -55,6 +55,14 @@ impl Record {
         self.state() == HandoffState::NeedsInput || self.pending_approvals().next().is_some()
     }
 
+    /// Whether it was a dead letter, and was closed without a redrive.
+    pub fn is_dismissed(&self) -> bool {
+        let Handoff { dead_letter, redriven_as, is_review, is_erased, .. } = self.handoff();
+        self.state() == HandoffState::Failed
+            && redriven_as.is_empty()
+            && !(*dead_letter || *is_review || *is_erased)
+    }
+
     pub fn work_began(&self) -> bool {
         self.handoff().start_time.is_some()
     }

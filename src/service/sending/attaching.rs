@@ -60,6 +60,7 @@ impl Sending {
                 .map(|()| child);
         }
         let inheritance = Inheritance {
+            includes_dismissed: parent.includes_dismissed,
             parent: Some(parent),
             lease: Some(lease.clone()),
             ..self.inheritance(&child, false).await?

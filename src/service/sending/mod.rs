@@ -2,6 +2,7 @@
 
 mod answering;
 mod attaching;
+mod bulk;
 mod preparing;
 mod redriving;
 

@@ -50,6 +50,7 @@ impl Sending {
             timeout_ms: request.timeout.map(duration_ms),
             parent: self.records.newest_parent(&from).await?,
             stands_alone,
+            includes_dismissed: request.include_dismissed,
             ..self.inheritance(&from, request.fresh).await?
         };
         inheritance.content.routes = inheritance.route.iter().cloned().collect();
