@@ -212,7 +212,7 @@ async fn run(command: Command) -> Result<Exit> {
         Command::Approvals(command) => command.run().await,
         Command::Audit(command) => command.run().await,
         Command::Keyring(command) => command.run().await,
-        Command::Migrate(command) => command.run().await,
+        Command::Migrate(command) => return command.run().await,
         Command::Backup(command) => command.run().await,
         Command::WebhookSecret(command) => command.run().await,
         Command::Demo(command) => command.run().await,

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use super::Exit;
 use clap::{Args, Subcommand};
 
 use super::{
@@ -14,8 +15,8 @@ use crate::{
         proto::v1::RetireKeyRequest,
     },
     server::{
-        KEYRING_FILE, back_up, create_keyring, data_path, open_store, replace_operator_token,
-        retire_key, rotate_keys,
+        KEYRING_FILE, back_up, create_keyring, data_path, existing_database, open_store,
+        replace_operator_token, retire_key, rotate_keys,
     },
     storage::{PostgresOptions, Store},
 };
@@ -40,6 +41,9 @@ impl Files {
 
 #[derive(Args)]
 pub struct Migrate {
+    /// Say what is pending, and change nothing. The exit status is 1 if anything is
+    #[arg(long)]
+    check: bool,
     /// The folder of SQLite's database [default: the user's data folder]
     #[arg(long, env = "BATON_DATA", value_name = "DIR")]
     data: Option<PathBuf>,
@@ -48,12 +52,25 @@ pub struct Migrate {
 }
 
 impl Migrate {
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(self) -> Result<Exit> {
+        let mut pending = Vec::new();
         match self.postgres.database {
+            Some(_) if self.check => {
+                pending = Store::pending_migrations(Store::postgres_format(&self.postgres).await?)?
+            }
+            None if self.check => {
+                pending = Store::pending_migrations(Store::sqlite_format(&existing_database(
+                    &data_path(self.data)?,
+                )?)?)?
+            }
             Some(_) => Store::postgres(&self.postgres).await?.close().await,
             None => open_store(self.data, &self.postgres).await?.1.close().await,
         }
-        print(format!("the database is ready for format {}", Store::FORMAT))
+        pending.iter().try_for_each(|step| print(format!("pending: {step}")))?;
+        if pending.is_empty() {
+            print(format!("the database is ready for format {}", Store::FORMAT))?;
+        }
+        Ok(Exit::done_if(pending.is_empty()))
     }
 }
 

@@ -208,6 +208,11 @@ async fn copy_files(store: &FileStore, database: &Path, to: &Path) -> Result<usi
     Ok(lost)
 }
 
+/// SQLite's file in a folder, to be read and no more.
+pub fn existing_database(folder: &Path) -> Result<PathBuf> {
+    require_not_moved(folder, "give --database").map(|()| folder.join(DATABASE_FILE))
+}
+
 fn require_not_moved(folder: &Path, remedy: &str) -> Result<()> {
     let mark = folder.join(MOVED_FILE);
     match mark.exists() {

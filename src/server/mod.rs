@@ -15,7 +15,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::{data::DataFolder, running::Running};
 pub(crate) use self::{
-    data::{ADMIN_TOKEN_FILE, back_up, data_path, serves_at},
+    data::{ADMIN_TOKEN_FILE, back_up, data_path, existing_database, serves_at},
     keys::{KEYRING_FILE, create_keyring, replace_operator_token, retire_key, rotate_keys},
     options::Options,
 };
@@ -124,7 +124,7 @@ impl Server {
         }
         folder.write_admin_token(&keys.operator_token)?;
         let listed = folder.list_server(address)?;
-        tracing::info!(%address, http = %http_address, data = %folder.path.display(), "serving");
+        tracing::info!(version = env!("CARGO_PKG_VERSION"), %address, http = %http_address, data = %folder.path.display(), "serving");
 
         let (stop, closing) = (CancellationToken::new(), CancellationToken::new());
         let trust = Trust {

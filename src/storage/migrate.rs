@@ -1,12 +1,17 @@
 //! Brings a database to this release's format.
 
+use super::{Postgres, PostgresOptions};
 use super::{Session, Store, statement::params};
 use crate::{
     contract::error::{Error, Result},
     engine::StorageResult,
 };
+use rusqlite::{Connection, OpenFlags};
+use std::path::Path;
 
 struct Migration {
+    /// What it does, for whoever is about to run it.
+    summary: &'static str,
     sqlite: &'static str,
     postgres: &'static str,
     /// The oldest format whose binaries can still run on the result. While this stays put, a
@@ -17,20 +22,54 @@ struct Migration {
 /// A migration's version is its place in this list, from 1.
 const MIGRATIONS: &[Migration] = &[
     Migration {
+        summary: "makes the tables",
         sqlite: include_str!("../../migrations/sqlite/0001_initial.sql"),
         postgres: include_str!("../../migrations/postgres/0001_initial.sql"),
         oldest_reader: 1,
     },
     Migration {
+        summary: "adds saved results, files, breakers and search, and rebuilds the queue; 0.1.0 can then no longer run on it",
         sqlite: include_str!("../../migrations/sqlite/0002_resuming.sql"),
         postgres: include_str!("../../migrations/postgres/0002_resuming.sql"),
         oldest_reader: 2,
     },
 ];
 
+const FORMAT: &str = "SELECT version, oldest_reader FROM migrations ORDER BY version DESC LIMIT 1";
+
 impl Store {
     /// The format that this release writes.
     pub(crate) const FORMAT: usize = MIGRATIONS.len();
+
+    /// What a migration would do to a database of this format, a line for each step.
+    pub fn pending_migrations((version, oldest_reader): (usize, i64)) -> Result<Vec<String>> {
+        if let Some(cause) = too_new(oldest_reader) {
+            return Err(Error::local("the database is too new", cause));
+        }
+        let pending = MIGRATIONS.iter().zip(1..).skip(version);
+        Ok(pending
+            .map(|(migration, format)| format!("format {format}: {}", migration.summary))
+            .collect())
+    }
+
+    /// The format of a PostgreSQL database, which is left as it is.
+    pub async fn postgres_format(options: &PostgresOptions) -> Result<(usize, i64)> {
+        let store = Self::Postgres(Box::new(Postgres::open(options).await?));
+        let mut reader = store.reader().await?;
+        let tables =
+            reader.query("SELECT 1 WHERE to_regclass('migrations') IS NOT NULL", params![]).await?;
+        Ok(if tables.is_empty() { (0, 0) } else { reader.format().await? })
+    }
+
+    /// The same of SQLite's file, on which a server may be running.
+    pub fn sqlite_format(path: &Path) -> Result<(usize, i64)> {
+        let read = || {
+            let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+            connection
+                .query_row(FORMAT, [], |row| Ok((row.get::<_, u32>(0)? as usize, row.get(1)?)))
+        };
+        read().map_err(|cause| Error::local(format!("cannot read {}", path.display()), cause))
+    }
 
     pub(super) async fn migrated(self) -> Result<Self> {
         const VERSIONS: &str = "CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY, oldest_reader BIGINT NOT NULL)";
@@ -64,8 +103,7 @@ impl Store {
 impl Session {
     /// The stored version, and the oldest one whose binaries can run on it.
     pub(super) async fn format(&mut self) -> StorageResult<(usize, i64)> {
-        let sql = "SELECT version, oldest_reader FROM migrations ORDER BY version DESC LIMIT 1";
-        let latest = self.query(sql, params![]).await?.pop();
+        let latest = self.query(FORMAT, params![]).await?.pop();
         latest.map_or(Ok((0, 0)), |row| Ok((row.count(0)? as usize, row.get(1)?)))
     }
 }

@@ -308,6 +308,14 @@ impl Metrics {
             Gauge::<i64>::default(),
         )
         .set(is_ready.into());
+        registered(
+            &mut now,
+            "build_info",
+            "Baton's version, as a label",
+            Family::<Labels<1>, Gauge>::default(),
+        )
+        .get_or_create(&[("version", env!("CARGO_PKG_VERSION").to_owned())])
+        .set(1);
         let [route_depths, depths, ages, loads, breakers, pauses] = [
             ("route_queue_depth", "Handoffs that wait for a receiver, each counted once"),
             ("queue_depth", "Handoffs that an agent may take now"),
