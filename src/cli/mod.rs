@@ -207,7 +207,7 @@ async fn run(command: Command) -> Result<Exit> {
         Command::Authorize(command) => return command.run().await,
         Command::Upload(command) => command.run().await,
         Command::Role(command) => command.run().await,
-        Command::Apply(command) => command.run().await,
+        Command::Apply(command) => return command.run().await,
         Command::Transfer(command) => command.run().await,
         Command::Approvals(command) => command.run().await,
         Command::Audit(command) => command.run().await,

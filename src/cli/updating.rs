@@ -25,8 +25,10 @@ pub fn print_changes(changes: &[FieldChange]) -> Result<()> {
     if changes.is_empty() {
         say("nothing changed");
     }
+    changes.iter().try_for_each(|change| print(worded(change)))
+}
+
+pub fn worded(FieldChange { field, before_json, after_json }: &FieldChange) -> String {
     let shown = |json: &String| printable(if json.is_empty() { "(default)" } else { json });
-    changes.iter().try_for_each(|FieldChange { field, before_json, after_json }| {
-        print(format!("{field}: {} -> {}", shown(before_json), shown(after_json)))
-    })
+    format!("{field}: {} -> {}", shown(before_json), shown(after_json))
 }

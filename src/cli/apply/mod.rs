@@ -1,8 +1,13 @@
 //! `baton apply`: sets up namespaces, roles, agents and schemas from a TOML file.
 
+mod drift;
+
 use std::path::{Path, PathBuf};
 
+use super::Exit;
 use clap::Args;
+use prost_types::FieldMask;
+use std::collections::BTreeMap;
 
 use super::{
     admin::all_pages,
@@ -17,6 +22,7 @@ use crate::{
         json::Json,
         packet::{self, join, members, unknown_key},
         proto::v1::*,
+        results::schema::is_schema_name,
     },
     domain::registry::{DEFAULT_ROLE, unknown},
 };
@@ -32,6 +38,9 @@ const MAX_BYTES: usize = 2 << 20;
 pub struct Apply {
     /// A TOML file, or `-` for stdin. Each role and agent in it is replaced whole, and all else is left alone
     file: PathBuf,
+    /// Print what would change, and change nothing. The exit status is 1 if anything would
+    #[arg(long)]
+    diff: bool,
     #[command(flatten)]
     connection: Connection,
 }
@@ -46,10 +55,12 @@ struct Setup {
     schemas: Vec<NamedSchema>,
     roles: Vec<Role>,
     agents: Vec<Agent>,
+    /// By agent, for those whose input schemas the file gives.
+    input_schemas: BTreeMap<String, BTreeMap<String, String>>,
 }
 
 impl Apply {
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(self) -> Result<Exit> {
         // The whole file is read first, so that a typing mistake changes nothing.
         let mut setups = self.read().map_err(|error| error.within(files::name(&self.file)))?;
         let client = self.connection.client()?;
@@ -62,10 +73,14 @@ impl Apply {
                 .await
                 .map_err(|error| error.within(files::name(&self.file)))?;
         }
+        let mut has_drifted = false;
         for setup in setups {
-            setup.apply(&client).await?;
+            match self.diff {
+                true => has_drifted |= setup.print_drift(&client, &stored).await?,
+                false => setup.apply(&client).await?,
+            }
         }
-        Ok(())
+        Ok(Exit::done_if(!has_drifted))
     }
 
     fn read(&self) -> Result<Vec<Setup>> {
@@ -139,7 +154,13 @@ impl Setup {
                         return Err(Error::invalid(&join(&path, "role"), "is empty"));
                     }
                     ("agents", _) => {
-                        setup.agents.push(Agent { name, ..packet::read_message(value, &path)? })
+                        let mut grant = value.clone();
+                        if let Some(given) = grant.remove("input_schemas") {
+                            let schemas =
+                                input_schemas(&given, &join(&path, "input_schemas"), folder)?;
+                            setup.input_schemas.insert(name.clone(), schemas);
+                        }
+                        setup.agents.push(Agent { name, ..packet::read_message(&grant, &path)? })
                     }
                     (_, Json::String(file)) => setup.schemas.push(NamedSchema {
                         name,
@@ -220,15 +241,42 @@ impl Setup {
             warn_of_resets(&put?.changes);
         }
         for agent in self.agents {
-            let what = format!("agent {prefix}{}", agent.name);
+            let (what, name) = (format!("agent {prefix}{}", agent.name), agent.name.clone());
             let put = client
                 .put_agent(PutAgentRequest { agent: Some(agent), ..Default::default() })
                 .await;
-            report(what, put.clone().map(|response| response.changed))?;
+            report(what.clone(), put.clone().map(|response| response.changed))?;
             warn_of_resets(&put?.changes);
+            if let Some(input_schemas) = self.input_schemas.get(&name).cloned() {
+                let request = DescribeAgentRequest {
+                    description: Some(AgentDescription { input_schemas, ..Default::default() }),
+                    update_mask: Some(FieldMask { paths: vec!["input_schemas".into()] }),
+                    ..Default::default()
+                };
+                let described = client.acting_as(&name)?.describe_agent(request).await;
+                report(
+                    format!("input schemas of {what}"),
+                    described.map(|response| !response.changes.is_empty()),
+                )?;
+            }
         }
         Ok(())
     }
+}
+
+/// By task type. Each is a file, a named schema or a table.
+fn input_schemas(given: &Json, path: &str, folder: &Path) -> Result<BTreeMap<String, String>> {
+    let read = |(task_type, schema): (&str, &Json)| {
+        let text = match schema {
+            Json::String(name) if is_schema_name(name) && !folder.join(name).exists() => {
+                Json::object([("$ref", name.as_str().into())]).to_string()
+            }
+            Json::String(file) => files::read_json(&folder.join(file))?.to_string(),
+            inline => inline.to_string(),
+        };
+        Ok((task_type.to_owned(), text))
+    };
+    members(given, path)?.map(read).collect()
 }
 
 fn report(what: String, changed: Result<bool>) -> Result<()> {

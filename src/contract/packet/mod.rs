@@ -27,6 +27,7 @@ pub use self::{
 use crate::contract::{
     error::{Error, Result},
     json::{Json, Parser},
+    proto::v1::FieldChange,
     reflection::{descriptor, dynamic},
 };
 
@@ -51,4 +52,17 @@ pub fn read_message<M: prost::Name + Default>(value: &Json, path: &str) -> Resul
 /// Writes any message of the contract as packets do.
 pub fn write_message(message: &impl prost::Name) -> Result<Json> {
     field::write_message(&dynamic(message)?)
+}
+
+/// The fields in which two messages differ.
+pub fn changes<M: prost::Name>(before: &M, after: &M) -> Result<Vec<FieldChange>> {
+    let before = write_message(before)?;
+    let after = write_message(after)?;
+    let fields = after.keys().chain(before.keys().filter(|field| after.get(field).is_none()));
+    let change = |field: &str| {
+        let [before_json, after_json] = [&before, &after]
+            .map(|json| json.get(field).map(ToString::to_string).unwrap_or_default());
+        FieldChange { field: field.to_owned(), before_json, after_json }
+    };
+    Ok(fields.map(change).filter(|change| change.before_json != change.after_json).collect())
 }

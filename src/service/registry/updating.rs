@@ -47,15 +47,7 @@ impl<M: Name + Default + Clone> Update<M> {
     }
 
     pub fn changes(&self) -> Result<Vec<FieldChange>> {
-        let before = packet::write_message(&self.before.clone().unwrap_or_default())?;
-        let after = packet::write_message(&self.after)?;
-        let fields = after.keys().chain(before.keys().filter(|field| after.get(field).is_none()));
-        let change = |field: &str| {
-            let [before_json, after_json] = [&before, &after]
-                .map(|json| json.get(field).map(ToString::to_string).unwrap_or_default());
-            FieldChange { field: field.to_owned(), before_json, after_json }
-        };
-        Ok(fields.map(change).filter(|change| change.before_json != change.after_json).collect())
+        packet::changes(&self.before.clone().unwrap_or_default(), &self.after)
     }
 }
 
