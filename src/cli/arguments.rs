@@ -31,7 +31,9 @@ pub fn if_any(values: Vec<String>) -> Option<StringList> {
 
 /// A time that says where on earth it is meant.
 pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
-    let time = text.parse().or_else(|_| text.parse::<jiff::Zoned>().map(|zoned| zoned.timestamp()));
+    let time = text
+        .parse()
+        .or_else(|_| text.parse::<jiff::ZonedDateTime>().map(|zoned| zoned.timestamp()));
     time.map(|time| timestamp(time.as_millisecond()))
         .map_err(|_| "expected a time with its zone, such as 2027-03-01T09:00Z, 2027-03-01T09:00+01:00 or 2027-03-01T09:00[Europe/Berlin]")
 }

@@ -6,10 +6,9 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::{
-    arguments::{label, word},
     connection::Connection,
     files,
-    output::{print, print_json, print_list, print_table, say, time},
+    output::{print_json, print_table},
     send::UserToken,
     show,
 };
@@ -17,7 +16,7 @@ use crate::contract::{
     error::Result,
     limits::millis,
     period::Period,
-    proto::{Word, time::duration, v1::*},
+    proto::{time::duration, v1::*},
 };
 
 #[derive(Args)]

@@ -14,7 +14,7 @@ mod storage;
 mod transaction;
 mod waiters;
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{collections::VecDeque, time::Duration};
 
 use tokio::sync::oneshot;
 

@@ -3,8 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
-    clock::Clock, engine::EngineHandle, handler::serves, health::Health, registry::LiveRegistry,
-    telemetry::Metrics,
+    clock::Clock, handler::serves, health::Health, registry::LiveRegistry, telemetry::Metrics,
 };
 use crate::{
     contract::{

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     domain::routing::{QueueEntry, QueueId, ancestry},
-    engine::{Change, Front, Queue, StorageResult},
+    engine::{Change, Queue, StorageResult},
 };
 
 const QUEUE: Table = Table {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::{
     Session,
-    statement::{Row, Table, params},
+    statement::{Table, params},
 };
 use crate::{
     domain::routing::Throttle,

@@ -10,12 +10,12 @@ use crate::{
     domain::{
         lifecycle::TaskClaim,
         registry::Entry,
-        routing::{QueueEntry, QueueId, Throttle},
+        routing::{QueueEntry, QueueId},
         stored::{Once, Record},
     },
     engine::{
-        Children, Front, Lock, Moment, Pending, Queue, Requests, Storage, StorageResult,
-        Transaction, WriteSet,
+        Children, Front, Lock, Moment, Pending, Queue, Requests, Restraints, Storage,
+        StorageResult, Transaction, WriteSet,
     },
 };
 

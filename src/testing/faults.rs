@@ -12,10 +12,10 @@ use crate::{
     domain::{
         lifecycle::TaskClaim,
         registry::Entry,
-        routing::{QueueEntry, QueueId, Throttle},
+        routing::{QueueEntry, QueueId},
         stored::{Once, Record},
     },
-    engine::*,
+    engine::{Restraints, *},
     storage::{Session, Store},
 };
 
@@ -119,7 +119,7 @@ impl Transaction for FaultyTransaction {
         onces(names: Vec<String>) -> BTreeMap<String, Once>;
         stored_files(files: Vec<String>) -> BTreeSet<String>;
         loads(agents: Vec<String>, at_most: usize) -> BTreeMap<String, u32>;
-        throttles(agents: Vec<String>) -> BTreeMap<String, Throttle>;
+        restraints(agents: Vec<String>) -> Restraints;
         queues(routes: Vec<String>, max_entries: usize) -> Vec<Queue>;
         front(front: &Front) -> Vec<QueueEntry>;
         descendants_in(queue: &QueueId, ancestries: Vec<String>) -> BTreeMap<String, String>;

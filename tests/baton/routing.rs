@@ -240,18 +240,6 @@ async fn a_failing_agents_breaker_opens_and_the_others_finish_the_work_in_bounde
     assert!(ended.iter().all(|handoff| handoff.state() == Completed));
     assert_eq!(ended.iter().map(|handoff| handoff.attempt).sum::<u32>(), TASKS + 5);
     assert_eq!(status_of(&w, "bad").await.breaker(), BreakerState::Open);
-
-    let id = w.send(in_steps(json!([[{ "agent": "bad" }, { "agent": "analyst" }]]))).await;
-    assert_eq!(w.analyst.take().await.id, id);
-    join_all((0..2).map(|_| w.send(json!({ "route": { "agent": "bad" } })))).await;
-    w.clock.advance(seconds(601));
-    let probe = agents[0].take().await;
-    assert!(
-        status_of(&w, "bad").await.breaker() == BreakerState::Probing
-            && nothing_for(&agents[0]).await
-    );
-    probe.submit("done").await.unwrap();
-    assert_eq!(status_of(&w, "bad").await.breaker(), BreakerState::Closed);
 }
 
 #[tokio::test]

@@ -51,6 +51,7 @@ words!(
     HandoffState "HANDOFF_STATE_",
     ApprovalState "APPROVAL_STATE_",
     BreakerState "BREAKER_STATE_",
+    BulkAction "BULK_ACTION_",
     Disposition "DISPOSITION_",
     Right "RIGHT_",
     ToolDecision "TOOL_DECISION_",

@@ -2,7 +2,7 @@
 
 use super::{
     Word,
-    time::{duration_ms, timestamp_ms},
+    time::duration_ms,
     v1::{acknowledgment::Answer, *},
 };
 use crate::contract::text::clip;

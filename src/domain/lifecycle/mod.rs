@@ -52,7 +52,7 @@ use crate::{
         error::Error,
         files::References,
         limits::Limits,
-        proto::v1::{Acknowledgment, Agent, BreakerState, EventContent, ModelUsage, Review},
+        proto::v1::{Acknowledgment, Agent, EventContent, ModelUsage, Review},
     },
     domain::{
         auth::{Caller, LeaseId},

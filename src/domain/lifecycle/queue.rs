@@ -1,6 +1,6 @@
 //! Who may take a queued handoff now.
 
-use super::{Env, transition::Transition};
+use super::transition::Transition;
 use crate::{
     contract::proto::{
         time::duration_ms,

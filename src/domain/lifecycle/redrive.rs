@@ -17,10 +17,7 @@ use crate::{
     contract::{
         error::{Error, Result},
         limits::millis,
-        proto::{
-            time::timestamp_ms,
-            v1::{EventContent, EventReason, HandoffState, Route, TaskFailure},
-        },
+        proto::v1::{EventContent, EventReason, HandoffState, Route, TaskFailure},
     },
     domain::{
         auth::LeaseId,

@@ -8,8 +8,10 @@ use crate::{
         envelope::Traceparent,
         proto::{
             Word,
-            time::{duration, duration_ms, timestamp_ms},
-            v1::{EventContent, EventReason, HandoffState, ResultStatus},
+            time::{duration, duration_ms},
+            v1::{
+                BuildTelemetry, EventContent, EventReason, HandoffEvent, HandoffState, ResultStatus,
+            },
         },
     },
     domain::routing::went_well,

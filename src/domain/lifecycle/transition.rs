@@ -13,8 +13,8 @@ use crate::{
             Word,
             time::timestamp,
             v1::{
-                Disposition, ErrorReason, EventContent, EventReason, HandoffEvent, HandoffState,
-                ModelUsage, Policy, Review, Spend,
+                AttemptFailure, Disposition, ErrorReason, EventContent, EventReason, HandoffEvent,
+                HandoffState, ModelUsage, Policy, Review, Spend,
             },
         },
     },
@@ -23,7 +23,7 @@ use crate::{
         policy,
         registry::NamespaceState,
         routing::{Throttle, qualified},
-        stored::{Chunks, EndUser, Once, Pointer, Record},
+        stored::{Breaker, Chunks, EndUser, Once, Pointer, Record},
     },
 };
 

@@ -27,7 +27,7 @@ use crate::{
         auth::Caller,
         policy::budget,
         routing::{Throttle, qualified},
-        stored::{Audience, Cursor, Once, Record},
+        stored::{Audience, Breaker, Cursor, Once, Record},
     },
 };
 

@@ -18,8 +18,8 @@ use crate::{
     contract::{
         error::{Error, Result},
         proto::v1::{
-            Agent, Classification, ErrorReason, NamedSchema, Namespace, Right, Role, StringList,
-            Token,
+            Agent, Classification, ErrorReason, NamedSchema, Namespace, Pause, Right, Role,
+            StringList, Token,
         },
         text::{clip, near_matches},
     },

@@ -11,7 +11,7 @@ pub use self::{
     audience::{QueueId, ancestry, routes_of},
     breakers::went_well,
     candidates::{InputViolations, Needs, addressed, candidates, is_candidate},
-    outlook::{Outlook, Outlooks},
+    outlook::Outlooks,
     throttle::Throttle,
     turns::{QueueEntry, Turns, in_turn},
 };

@@ -27,7 +27,7 @@ struct TrendsPage {
     is_empty: bool,
     figures: [(&'static str, String); 6],
     charts: [Chart; 6],
-    tables: [(&'static str, Vec<Vec<String>>); 4],
+    tables: [(&'static str, Vec<Vec<String>>); 6],
 }
 
 pub async fn show(Visit { services, caller, frame, fields, .. }: Visit) -> Result<Response> {

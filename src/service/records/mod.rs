@@ -3,7 +3,7 @@
 mod listing;
 mod redrives;
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use super::{
     checker::Checker,
@@ -14,10 +14,8 @@ use super::{
 };
 use crate::{
     contract::{
-        envelope::{Checks, check_labels},
         error::{Error, Result},
         limits::Limits,
-        proto::v1::*,
     },
     domain::{
         auth::{Caller, LeaseId},
@@ -25,7 +23,7 @@ use crate::{
         stored::Record,
     },
     service::indexer::Indexer,
-    storage::{Filter, Store, Tag},
+    storage::Store,
 };
 
 /// Records are read this many at a time, so that a page of large ones takes bounded memory.

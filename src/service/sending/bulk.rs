@@ -10,7 +10,7 @@ use super::Sending;
 use crate::{
     contract::{
         envelope::{self, Checks},
-        error::{Error, Result},
+        error::Result,
         packet,
         proto::{Word, time::duration_ms, v1::*},
         text::clip,
@@ -107,7 +107,7 @@ impl Sending {
         if request.action() == BulkAction::Dismiss || record.parent_id().is_none() {
             return Ok(true);
         }
-        let in_range = |id: &&String| **id >= filter.since && **id < *record.id();
+        let in_range = |id: &&String| **id >= filter.since && id.as_str() < record.id();
         let ancestors = record.family().ancestors.iter().filter(in_range).cloned().collect();
         let found = self.store.reader().await?.matching(filter, ancestors, usize::MAX).await?;
         for ancestor in found {

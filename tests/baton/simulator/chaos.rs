@@ -19,7 +19,7 @@ pub async fn register(net: &Network) {
         let request: PutRoleRequest = msg! { "role": role };
         net.call(Who::Agent("admin"), request).await.unwrap();
     }
-    for name in ["sender-0", "sender-1", "sender-2", "probe"] {
+    for name in ["sender-0", "sender-1", "sender-2", "probe", "tenants"] {
         put_agent(net, json!({ "name": name })).await;
     }
     put_agent(net, json!({ "name": "approver", "role": "approver" })).await;

@@ -4,6 +4,7 @@
 mod chaos;
 mod invariants;
 mod network;
+mod on_call;
 mod people;
 mod workers;
 
@@ -90,6 +91,8 @@ async fn round(seed: u64, digest: &mut Context) -> usize {
             people::approve(net).boxed_local(),
             people::probe(net).boxed_local(),
             chaos::run(net).boxed_local(),
+            on_call::run(net).boxed_local(),
+            on_call::flood(net).boxed_local(),
         ]);
         let senders =
             (0..10).map(|index| people::send(net, index, ROOTS_PER_ROUND / 10).boxed_local());
@@ -127,7 +130,7 @@ async fn round(seed: u64, digest: &mut Context) -> usize {
     }
     let mut violations = net.violations.take();
     violations.extend(net.cluster.excesses());
-    violations.extend(invariants::check(&handoffs, &events));
+    violations.extend(invariants::check(&handoffs, &events, &net.controls.take()));
     let root_of = |it: &Handoff| if it.root_id.is_empty() { &it.id } else { &it.root_id }.clone();
     let roots = handoffs.iter().map(|it| (it.id.clone(), root_of(it))).collect();
     let history = History::new(

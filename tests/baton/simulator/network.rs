@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use super::on_call::Control;
 use baton::{
     Error,
     testing::simulation::{Cluster, Replica, Request},
@@ -23,6 +24,10 @@ pub struct Network {
     pub violations: RefCell<Vec<String>>,
     /// The roots whose senders have been told that they are canceled.
     pub canceled: RefCell<BTreeSet<String>>,
+    /// The agent that fails all its work for now.
+    pub broken: Cell<&'static str>,
+    pub controls: RefCell<Vec<Control>>,
+    pub crashes: Cell<u32>,
     /// Each replica that is up, with what crashes it.
     replicas: RefCell<Vec<Option<(Replica, CancellationToken)>>>,
     flags: Vec<&'static str>,
@@ -46,8 +51,11 @@ impl Network {
             seen: RefCell::default(),
             violations: RefCell::default(),
             canceled: RefCell::default(),
+            broken: Cell::default(),
+            controls: RefCell::default(),
+            crashes: Cell::default(),
             replicas: RefCell::new(vec![None; count]),
-            flags: vec!["--breaker-cooldown", "2s"],
+            flags: vec!["--breaker-cooldown", "2s", "--breaker-failures", "3"],
             random: random.into(),
             fault_rate: 0.0.into(),
             serial: 0.into(),
@@ -61,6 +69,10 @@ impl Network {
     pub fn set_fault_rate(&self, rate: f64) {
         self.fault_rate.set(rate);
         self.cluster.set_fault_rate(rate);
+    }
+
+    pub fn has_faults(&self) -> bool {
+        self.fault_rate.get() > 0.0
     }
 
     pub fn chance(&self, chance: f64) -> bool {
@@ -106,6 +118,7 @@ impl Network {
     }
 
     pub fn crash_one(&self) {
+        self.crashes.update(|count| count + 1);
         let index = self.draw(0..self.replica_count() as u64) as usize;
         self.replicas.borrow_mut()[index].take().into_iter().for_each(|(_, crash)| crash.cancel());
     }

@@ -28,7 +28,7 @@ pub async fn send(net: &Network, index: u32, count: u32) {
             json!({
                 "policy": { "allowedTools": { "values": ["read", "write", "pay"] }, "approvalRequired": ["pay"] },
                 "budget": { "maxToolCalls": 6 },
-                "metadata": { "priority": net.draw(0..5) },
+                "metadata": { "priority": net.draw(0..5), "fairnessKey": net.pick(&["", "a", "b"]), "labels": { "kind": "root" } },
                 "delivery": { "retry": { "initialBackoff": "0.200s", "atMostOnce": depth == 0 && net.chance(0.1) } },
             }),
         );

@@ -76,6 +76,10 @@ impl Attempt<'_> {
             return Ok(());
         }
         net.pause(if net.chance(0.02) { 4000..9000 } else { 0..200 }).await;
+        if net.broken.get() == self.agent {
+            let result = json!({ "status": "RESULT_STATUS_FAILED" });
+            return self.change::<SubmitResultRequest>(json!({ "result": result })).await.map(drop);
+        }
         let note = format!("note {}", net.unique());
         self.wrote(&note, false);
         self.wrote(

@@ -58,9 +58,13 @@ impl World {
 
     /// Another server on the same database, with its own flags, and the operator's client for it.
     pub async fn replica(&self, flags: &[&str]) -> (Server, Client) {
+        self.replica_on(&Clock::default(), flags).await
+    }
+
+    pub async fn replica_on(&self, clock: &Clock, flags: &[&str]) -> (Server, Client) {
         let flags: Vec<_> =
             self.flags.iter().cloned().chain(flags.iter().map(ToString::to_string)).collect();
-        let server = start(&flags, &own_address(), &Clock::default()).await;
+        let server = start(&flags, &own_address(), clock).await;
         let admin = Client::new(&server.url(), &self.admin_token).unwrap();
         (server, admin)
     }
@@ -188,6 +192,22 @@ impl World {
 
     pub fn http_url(&self, path: &str) -> String {
         self.server.as_ref().unwrap().http_url() + path
+    }
+
+    pub async fn agent_status(&self, name: &str) -> AgentStatus {
+        self.admin.get_agent(msg! { "name": name }).await.unwrap().agent.unwrap().status.unwrap()
+    }
+
+    /// What the namespace's log says was done.
+    pub async fn administered(&self) -> String {
+        self.cli().run(&["audit", "export"]).await.ok()
+    }
+
+    /// Sends a handoff, which the analyst fails for good.
+    pub async fn dead_letter(&self, fields: Value) -> String {
+        let held = self.begin(fields).await;
+        held.give_up().await;
+        held.id
     }
 
     pub async fn token_of(&self, agent: &str) -> String {
