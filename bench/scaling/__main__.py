@@ -20,6 +20,7 @@ from . import (
     memory,
     payload,
     postgres,
+    search,
     servers,
     soak,
     stalls,
@@ -43,6 +44,7 @@ _CHECKS: Mapping[str, Callable[[Plan, str], Awaitable[bool]]] = {
     "unrelated": unrelated.measure,
     "throughput": throughput.measure,
     "streams": streams.measure,
+    "search": search.measure,
 }
 # These say so too, but run once, on a server with its defaults.
 _DEFAULT_CHECKS: Mapping[str, Callable[[Plan], Awaitable[bool]]] = {
@@ -58,7 +60,7 @@ def _arguments() -> argparse.Namespace:
         prog="bench/scale",
         description="Measures how Baton holds up as its load grows, and prints Markdown.",
         epilog="BATON_BIN names Baton's binary. Without it, a `dist` build is made. "
-        "The status is 1 if stalls, unrelated, throughput, streams, greedy or files "
+        "The status is 1 if stalls, unrelated, throughput, streams, search, greedy or files "
         "misses a target.",
     )
     parser.add_argument(
@@ -81,7 +83,7 @@ def _arguments() -> argparse.Namespace:
         choices=servers.STARTS,
         default=list(servers.STARTS),
         metavar="NAME",
-        help="run stalls, unrelated, throughput and streams only on these, of: %(choices)s",
+        help="run stalls, unrelated, throughput, streams and search only on these, of: %(choices)s",
     )
     parser.add_argument(
         "--against",
