@@ -158,6 +158,22 @@ tests:
             exp_annotations:
               summary: analyst keeps failing, and its breaker has not closed.
 
+  - name: a pause that is forgotten, and not one that ends
+    interval: 1m
+    input_series:
+      - series: 'baton_agent_paused{namespace="default", agent="analyst"}'
+        values: 1x70
+      - series: 'baton_agent_paused{namespace="default", agent="editor"}'
+        values: 1x50 0x20
+    alert_rule_test:
+      - {alertname: BatonAgentPaused, eval_time: 45m, exp_alerts: []}
+      - alertname: BatonAgentPaused
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: default, agent: analyst}
+            exp_annotations:
+              summary: analyst is still paused, and the deadlines of its work are running.
+
   - name: failures count only with enough handoffs
     interval: 1m
     input_series:

@@ -67,6 +67,13 @@ groups:
         annotations:
           summary: "{{ $labels.agent }} keeps failing, and its breaker has not closed."
 
+      - alert: BatonAgentPaused
+        expr: max by (namespace, agent) (baton_agent_paused) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.agent }} is still paused, and the deadlines of its work are running."
+
       - alert: BatonHandoffsFailing
         expr: |
           sum by (namespace, agent) (increase(baton_handoffs_ended_total{state="failed"}[15m]))
