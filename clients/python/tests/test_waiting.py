@@ -3,8 +3,10 @@
 import asyncio
 from contextlib import suppress
 from functools import partial
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator
 from support import AT_MOST_ONCE, attempts, failure_of, question_of, until_events, until_state
 
 import baton
@@ -168,6 +170,27 @@ def test_a_stop_withdraws_side_effects_that_wait_together(server, sender, serve)
         decide(server, handoff, number)
     handoff.result(wait=30)
     assert sorted(payments) == [5, 7]
+
+
+def test_an_approval_between_offer_and_acceptance_does_not_end_the_lease(server, sender, serve):
+    stop = serve(async_payer([]))
+    handoff = sender.start("analyst", [5, 7], tools=["pay"], envelope=CAREFUL_ONCE)
+    until_events(handoff, v1.EVENT_REASON_APPROVAL_REQUESTED, 2)
+    stop()
+    decide(server, handoff, 1)
+
+    # A payload is first read while it is on offer.
+    def approve(amounts):
+        if handoff.status().state == v1.HANDOFF_STATE_OFFERED:
+            decide(server, handoff, 2)
+        return amounts
+
+    def handler(amounts: Annotated[list[int], AfterValidator(approve)], job):
+        job.sleep(0.2)
+        return sum(amounts)
+
+    serve(handler)
+    assert handoff.result(wait=10) == 12
 
 
 def test_a_stop_after_a_saved_payment_fails_nothing(server, sender, serve):

@@ -33,6 +33,8 @@ from ._uploading import upload
 
 # How long an upload fails before the log says so.
 _QUIET_OUTAGE = 5.0
+# An event such as an approval can come between the offer and its acceptance.
+_HELD = (v1.HANDOFF_STATE_OFFERED, v1.HANDOFF_STATE_WORKING)
 
 log = logging.getLogger("baton")
 
@@ -152,7 +154,7 @@ class Lease:
                 async for event in events:
                     if event.reason == v1.EVENT_REASON_DELEGATED:
                         self.has_delegated.set()
-                    if event.state != v1.HANDOFF_STATE_WORKING:
+                    if event.state not in _HELD:
                         break
             self.end()
         except BatonError as error:
