@@ -1,7 +1,8 @@
 """Builds a send's request from its arguments."""
 
+import math
 from collections.abc import Mapping, Sequence, Set
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, TypedDict
 
 from baton import v1
@@ -17,6 +18,9 @@ class SendOptions(TypedDict, total=False):
     files: Sequence[File]
     key: str
     timeout: float
+    delay: float | timedelta
+    at: datetime
+    fairness_key: str
     align: bool
     tools: Sequence[str] | Set[str]
     labels: Mapping[str, str]
@@ -50,6 +54,16 @@ def send_request(
         envelope.task.goal = options["goal"]
     if "timeout" in options:
         envelope.task.timeout.FromTimedelta(timedelta(seconds=options["timeout"]))
+    if "delay" in options and "at" in options:
+        raise ValueError("give either delay or at, not both")
+    if "delay" in options:
+        envelope.task.ClearField("earliest_start")
+        envelope.task.delay.FromTimedelta(_delay(options["delay"]))
+    if "at" in options:
+        envelope.task.ClearField("delay")
+        envelope.task.earliest_start.FromDatetime(_moment(options["at"]))
+    if "fairness_key" in options:
+        envelope.metadata.fairness_key = options["fairness_key"]
     if "tools" in options:
         tools = [options["tools"]] if isinstance(options["tools"], str) else options["tools"]
         # A set has another order in each process, which would make this another send.
@@ -60,3 +74,20 @@ def send_request(
     if "max_cost" in options:
         envelope.budget.max_cost = money("max_cost", options["max_cost"])
     return request
+
+
+def _delay(delay: object) -> timedelta:
+    seconds = delay.total_seconds() if isinstance(delay, timedelta) else delay
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
+        raise TypeError(f"delay must be seconds or a timedelta, not {type(delay).__name__}")
+    if not 0 <= seconds < math.inf:
+        raise ValueError(f"delay must be finite and not negative, and is {seconds} seconds")
+    return timedelta(seconds=seconds)
+
+
+def _moment(at: object) -> datetime:
+    if not isinstance(at, datetime):
+        raise TypeError(f"at must be a datetime, not {type(at).__name__}")
+    if at.utcoffset() is None:
+        raise ValueError(f"at has no time zone: give {at} a tzinfo, such as datetime.UTC")
+    return at
