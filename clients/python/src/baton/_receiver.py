@@ -34,6 +34,8 @@ class Receiver:
     concurrency: int
     lease_period: float | None
     grace: float
+    instance: str
+    build: str
     stop: asyncio.Event = field(default_factory=asyncio.Event)
     # No more work is taken, though what is held may go on.
     _closed: asyncio.Event = field(default_factory=asyncio.Event)
@@ -85,7 +87,10 @@ class Receiver:
         """Work is offered first and accepted after, so that a lost delivery costs no attempt."""
         # Two workers that wait for each other's children can each do the other's in a lent slot.
         request = v1.ReceiveHandoffRequest(
-            ancestor_id=ancestor_id, include_deeper=bool(ancestor_id)
+            ancestor_id=ancestor_id,
+            include_deeper=bool(ancestor_id),
+            instance=self.instance,
+            build=self.build,
         )
         if self.lease_period is not None:
             request.lease_period.FromTimedelta(timedelta(seconds=self.lease_period))

@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from ._client import AsyncClient, Client
-from ._confinement import confined
+from ._confinement import confined, variable
 from ._exiting import exit_timer, guard_exit
 from ._handler import Handler
 from ._lease import log
@@ -23,7 +23,13 @@ class Worker(Generic[P, R]):
     """What `@worker` makes. Calling it calls the function, as a unit test would."""
 
     def __init__(
-        self, function: Callable[P, R], concurrency: int, lease: float | None, grace: float
+        self,
+        function: Callable[P, R],
+        concurrency: int,
+        lease: float | None,
+        grace: float,
+        instance: str | None = None,
+        build: str | None = None,
     ) -> None:
         if concurrency < 1:
             raise ValueError("concurrency must be at least 1")
@@ -32,6 +38,8 @@ class Worker(Generic[P, R]):
         self._concurrency = concurrency
         self._lease = lease
         self._grace = grace
+        self._instance = instance
+        self._build = build
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self._function(*args, **kwargs)
@@ -61,7 +69,14 @@ class Worker(Generic[P, R]):
             connection = (client._async if isinstance(client, Client) else client)._connection
             loop = asyncio.get_running_loop()
             receiver = Receiver(
-                connection, self._handler, loop, self._concurrency, self._lease, self._grace
+                connection,
+                self._handler,
+                loop,
+                self._concurrency,
+                self._lease,
+                self._grace,
+                instance=variable("BATON_INSTANCE") if self._instance is None else self._instance,
+                build=variable("BATON_BUILD") if self._build is None else self._build,
             )
             cleanup.callback(lambda: _leave_behind(list(receiver.running)))
 
@@ -94,7 +109,12 @@ def _leave_behind(runs: list[Run]) -> None:
 def worker(function: Callable[P, R], /) -> Worker[P, R]: ...
 @overload
 def worker(
-    *, concurrency: int = 1, lease: float | None = None, grace: float = 5
+    *,
+    concurrency: int = 1,
+    lease: float | None = None,
+    grace: float = 5,
+    instance: str | None = None,
+    build: str | None = None,
 ) -> Callable[[Callable[P, R]], Worker[P, R]]: ...
 def worker(
     function: Callable[..., Any] | None = None,
@@ -103,14 +123,17 @@ def worker(
     concurrency: int = 1,
     lease: float | None = None,
     grace: float = 5,
+    instance: str | None = None,
+    build: str | None = None,
 ) -> Any:
     """Decorates a function of `(payload)` or `(payload, job)`, plain or async.
 
     `lease` is how many seconds a dead worker keeps its work, and `grace` how many a handler has to
-    end once its lease is over or the worker is stopped.
+    end once its lease is over or the worker is stopped. `instance` and `build` name this process
+    and its version, by default as BATON_INSTANCE and BATON_BUILD do.
     """
 
     def decorate(function: Callable[P, R]) -> Worker[P, R]:
-        return Worker(function, concurrency, lease, grace)
+        return Worker(function, concurrency, lease, grace, instance, build)
 
     return decorate(function) if function else decorate
