@@ -27,6 +27,16 @@ def test_a_redrive_keeps_children_unless_it_is_fresh(sender, serve, counter, fre
     assert handoff.redrive(fresh=fresh).result() == expected
 
 
+def test_dismissed_work_is_redriven_only_when_that_is_asked_for(server, sender, serve):
+    serve(fails_once(lambda _: "done"))
+    handoff = sender.start("analyst", goal="Work")
+    failure_of(handoff)
+    server.admin.call(v1.DismissHandoffRequest(handoff_id=handoff.id))
+    with pytest.raises(baton.ConflictError, match="dismissed"):
+        handoff.redrive()
+    assert handoff.redrive(include_dismissed=True).result() == "done"
+
+
 @pytest.mark.parametrize("wait", [0, 30, None])
 def test_a_result_is_that_of_the_newest_redrive(sender, serve, wait):
     serve(fails_once(lambda _: "done"))

@@ -125,9 +125,16 @@ class AsyncHandoff(Generic[T]):
         """Calls it off, with its descendants."""
         await self._connection.call(v1.CancelHandoffRequest(handoff_id=self.id, note=note))
 
-    async def redrive(self, fresh: bool = False) -> "AsyncHandoff[T]":
-        """Takes failed work up again as a new handoff, with what was finished unless `fresh`."""
-        request = v1.RedriveHandoffRequest(handoff_id=self.id, fresh=fresh)
+    async def redrive(
+        self, fresh: bool = False, *, include_dismissed: bool = False
+    ) -> "AsyncHandoff[T]":
+        """Takes failed work up again as a new handoff, with what was finished unless `fresh`.
+
+        What was dismissed runs again only with `include_dismissed`.
+        """
+        request = v1.RedriveHandoffRequest(
+            handoff_id=self.id, fresh=fresh, include_dismissed=include_dismissed
+        )
         response: v1.RedriveHandoffResponse = await self._connection.call(request)
         return AsyncHandoff(self._connection, response.handoff.id, self._returns, self._downloads)
 
@@ -228,8 +235,8 @@ class Handoff(Generic[T]):
     def cancel(self, note: str = "") -> None:
         block_on(self._async.cancel(note))
 
-    def redrive(self, fresh: bool = False) -> "Handoff[T]":
-        return Handoff(block_on(self._async.redrive(fresh)))
+    def redrive(self, fresh: bool = False, *, include_dismissed: bool = False) -> "Handoff[T]":
+        return Handoff(block_on(self._async.redrive(fresh, include_dismissed=include_dismissed)))
 
 
 def _require_output(status: v1.Handoff, advice: str) -> None:
