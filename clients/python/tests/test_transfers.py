@@ -161,7 +161,8 @@ def test_a_broken_upload_is_repeated(server, monkeypatch):
 @pytest.fixture
 def damaged(server, sender):
     file = sender.upload(NOTE)
-    [stored] = [path for path in (server.data / "files").rglob("*") if path.is_file()]
+    paths = (server.data / "files").rglob("*")
+    [stored] = [path for path in paths if path.is_file() and path.read_bytes() == b"hello"]
     stored.write_bytes(b"jello")
     return file
 
