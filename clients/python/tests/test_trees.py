@@ -64,8 +64,9 @@ def test_a_watch_token_shows_notes_only_when_asked(server, sender, show_notes):
     lease = sender.call(baton.v1.ReceiveHandoffRequest(accept=True)).delivery.lease.token
     sender.call(baton.v1.ReportProgressRequest(lease_token=lease, note="halfway"))
     handoff.cancel()
+    token = handoff.watch_token(show_notes=show_notes)
     with closing(HTTPConnection(server.http)) as page:
-        page.request("GET", f"/v1/handoff/{handoff.id}/tree?token={handoff.watch_token(show_notes=show_notes)}")
+        page.request("GET", f"/v1/handoff/{handoff.id}/tree?token={token}")
         assert (b"halfway" in page.getresponse().read()) == show_notes
 
 
