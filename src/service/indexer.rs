@@ -8,7 +8,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{checker::Checker, log::EventLog, records::RECORDS_PER_READ};
+use super::{checker::Checker, log::EventLog};
 use crate::{
     contract::{
         error::{Error, Result},
@@ -25,6 +25,7 @@ const INTERVAL: Duration = Duration::from_millis(500);
 /// Leaves the writer to other work between two rounds.
 const PAUSE: Duration = Duration::from_millis(10);
 const HANDOFFS_PER_ROUND: usize = 512;
+const RECORDS_PER_READ: usize = 128;
 const TERMS_PER_ROUND: usize = 10_000;
 /// How long a list waits for an index that is far behind, as after an upgrade.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -39,8 +39,11 @@ pub struct Lookout {
 
 impl Lookout {
     pub async fn run(self: Arc<Self>) {
-        if self.limits.breaker_failures == 0 { return; }
-let looking = async { loop {
+        if self.limits.breaker_failures == 0 {
+            return;
+        }
+        let looking = async {
+            loop {
                 if let Ok(seen) = self.look().await {
                     self.outlooks.send_if_modified(|known| {
                         *std::mem::replace(known, Arc::new(seen)) != **known

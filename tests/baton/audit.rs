@@ -209,7 +209,7 @@ async fn an_erasure_beside_a_reader_says_that_a_copy_is_left_and_finishes_by_its
     w.supervisor.cancel(&id).await.unwrap();
     let reader = w.sql("BEGIN; SELECT COUNT(*) FROM events", "").await;
     let ran = w.cli().run(&["audit", "erase", &id]).await;
-    assert!(ran.code == Some(1) && ran.err.contains("still holds a copy"), "{ran:?}");
+    assert!(ran.code == Some(1) && ran.err.contains("a copy is left"), "{ran:?}");
     drop(reader);
     until(async || !w.stored_text().await.contains("diagnosis")).await;
     w.cli().run(&["audit", "erase", &id]).await.ok();

@@ -25,9 +25,7 @@ async fn without_yes_it_only_shows_what_it_would_touch() {
     let (id, other) = (w.send(batch("7")).await, w.send(batch("8")).await);
     let ran = run(&w, "cancel --label batch=7").await;
     assert!(
-        ran.stderr.contains("would cancel 1")
-            && ran.stdout.contains(&id)
-            && !ran.stdout.contains(&other)
+        ran.err.contains("would cancel 1") && ran.out.contains(&id) && !ran.out.contains(&other)
     );
     assert_eq!(count_in(&w, "QUEUED").await, 2);
 }
@@ -37,7 +35,7 @@ async fn it_goes_through_every_slice_and_is_safe_to_repeat() {
     let w = World::new().await;
     join_all((0..310).map(|number| w.send(batch(if number < 300 { "7" } else { "8" })))).await;
     assert_eq!(run(&w, "cancel --label batch=7 --yes").await.ok().trim(), "canceled 300");
-    assert!(run(&w, "cancel --label batch=7 --yes").await.stderr.contains("nothing to cancel"));
+    assert!(run(&w, "cancel --label batch=7 --yes").await.err.contains("nothing to cancel"));
     assert_eq!(count_in(&w, "QUEUED").await, 10);
 }
 
@@ -141,8 +139,8 @@ async fn one_that_is_refused_is_named_and_the_rest_go_on() {
     w.dead_letter(json!({})).await;
     w.send(json!({ "task": { "id": "t" } })).await;
     let ran = run(&w, "redrive --dead-letters --yes").await;
-    assert_eq!(ran.stdout.trim(), "redriven 1");
-    ran.fails_with(&format!("{blocked}: "));
+    assert_eq!((ran.code, ran.out.trim()), (Some(1), "redriven 1"));
+    assert!(ran.err.starts_with(&blocked));
 }
 
 #[tokio::test]
@@ -165,7 +163,7 @@ async fn bad_input_changes_nothing() {
         ("cancel --since 2020-01-01T00:00 --yes", "with its zone"),
     ] {
         let ran = run(&w, line).await;
-        assert!(ran.code != Some(0) && ran.stderr.contains(cause), "{line}: {}", ran.stderr);
+        assert!(ran.code != Some(0) && ran.err.contains(cause), "{line}: {}", ran.err);
     }
     let unfiltered =
         msg! { "action": "BULK_ACTION_CANCEL", "filter": { "pageSize": 5 }, "confirm": true };

@@ -68,7 +68,7 @@ async fn a_key_makes_it_safe_to_repeat() {
 async fn a_time_with_no_zone_is_refused() {
     let w = World::new().await;
     let ran = send(&w, &["--at", "2100-01-01T09:00"]).await;
-    assert!(ran.code == Some(2) && ran.stderr.contains("a time with its zone"), "{}", ran.stderr);
+    assert!(ran.code == Some(2) && ran.err.contains("a time with its zone"), "{}", ran.err);
 }
 
 #[tokio::test]

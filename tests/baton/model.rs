@@ -145,7 +145,7 @@ async fn only_a_whole_answer_is_a_result() {
     fn said() -> Value {
         delta(json!({ "content": ONE }))
     }
-    let w = World::new().await;
+    let w = World::with(&["--breaker-failures", "0"]).await;
     let replies: [(fn() -> _, &str); 11] = [
         (|| streamed(&[delta(json!({ "reasoning_content": ONE })), finished("stop")]), "no_answer"),
         (

@@ -29,7 +29,7 @@ async fn a_diff_says_what_would_change_and_changes_nothing() {
         "namespace staging: missing",
         "agent staging/tester: missing",
     ] {
-        assert!(ran.stdout.contains(line), "{line} is not in {}", ran.stdout);
+        assert!(ran.out.contains(line), "{line} is not in {}", ran.out);
     }
     assert_eq!(w.administered().await, before);
 }
@@ -43,7 +43,7 @@ async fn there_is_no_drift_until_something_that_the_file_names_is_changed() {
     assert_eq!(w.cli().run(&["apply", "--diff", &file]).await.ok(), "");
     w.cli().run(&["role", "set", "shop", "--max-backlog", "5"]).await.ok();
     assert_eq!(
-        w.cli().run(&["apply", "--diff", &file]).await.stdout,
+        w.cli().run(&["apply", "--diff", &file]).await.out,
         "role shop: max_backlog: 5 -> (default)\n"
     );
 }

@@ -28,6 +28,7 @@ fn check(given: &[Given], deliveries: usize, expected: &str) {
         rank: -i64::from(id.is_uppercase()),
         sender: String::new(),
         handoff_id: id.into(),
+        ..QueueEntry::default()
     };
     let mut lines: Vec<_> = given
         .iter()

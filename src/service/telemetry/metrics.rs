@@ -367,6 +367,7 @@ impl Metrics {
 #[test]
 fn agents_past_the_bound_share_a_label() {
     let standing = |number| Standing {
+        is_paused: false,
         namespace: "default".into(),
         agent: format!("agent{number}"),
         queued: 1,

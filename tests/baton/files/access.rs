@@ -71,7 +71,7 @@ async fn no_holder_can_refer_to_a_file_that_it_may_not_read() {
         w.family(json!({ "returnContract": { "outputSchemaJson": r#"{"type":"object"}"# } })).await,
     );
     let (text, part, lease) = (referring_to(&file), file_part(&file), &held.lease);
-    let packet = json!({ "packet_schema": "handoff-result/v1", "status": "completed", "result": { "output": {}, "artifacts": [{ "file": { "baton_file": file.sha256, "size": file.size } }] } });
+    let packet = json!({ "packet_schema": "handoff-result/v1", "status": "completed", "result": { "artifacts": [{ "content": {} }, { "file": { "baton_file": file.sha256, "size": file.size } }] } });
     held.once("a").await.unwrap();
     for outcome in [
         held.child("a", with_files(&[&file])).await.map(drop),

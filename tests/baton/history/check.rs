@@ -224,8 +224,10 @@ pub fn check(history: &History) -> BTreeSet<String> {
             id,
         );
         require(events.last().is_some_and(|event| event.is_final), "never ended", id);
-        let ends =
-            events.iter().filter(|event| event.is_final && event.reason != EventReason::Redriven);
+        let ends = events.iter().filter(|event| {
+            event.is_final
+                && !matches!(event.reason, EventReason::Redriven | EventReason::Dismissed)
+        });
         require(ends.count() < 2, "two outcomes", id);
         let (mut lease, mut is_offered) = (None, false);
         for event in events {
