@@ -66,16 +66,32 @@ fn terms<'a>(
     let facets = facets.into_iter().zip(1..).filter(|(value, _)| !value.is_empty());
     let mut terms: Terms = facets.map(|(value, kind)| term(kind, value)).collect();
     for text in texts {
-        let text = text.nfkc().collect::<String>().to_lowercase();
-        // Punctuation parts words first, so that `ORD_4711` has the number in it.
-        for word in text.split(|c: char| !c.is_alphanumeric()).flat_map(str::unicode_words) {
+        // By way of capitals, `ß` and `ss` become the same.
+        let text = text.nfkc().collect::<String>().to_uppercase().to_lowercase();
+        for word in text.split_whitespace().flat_map(words) {
             if terms.len() == MAX_TERMS {
                 return terms;
             }
-            terms.insert(term(0, word));
+            terms.insert(term(0, &word));
         }
     }
     terms
+}
+
+/// The words in a stretch without spaces, so that `ORD_4711` has the number in it. Neighbours whose
+/// order matters also come as a pair: the parts of `12.50`, and letters of a script without spaces.
+fn words(stretch: &str) -> impl Iterator<Item = String> {
+    let is_ordered = |word: &str| {
+        word.chars().all(char::is_numeric) || (!word.is_ascii() && word.chars().count() == 1)
+    };
+    let mut last = "";
+    let words = stretch.split(|c: char| !c.is_alphanumeric()).flat_map(str::unicode_words);
+    words.flat_map(move |word| {
+        let before = std::mem::replace(&mut last, word);
+        let pair = (!before.is_empty() && is_ordered(before) && is_ordered(word))
+            .then(|| format!("{before} {word}"));
+        pair.into_iter().chain([word.to_owned()])
+    })
 }
 
 impl AttemptFailure {

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use std::collections::BTreeSet;
 use tokio::{
     sync::Mutex,
     time::{sleep, timeout},
@@ -40,9 +41,8 @@ pub struct Indexer {
 
 #[derive(PartialEq)]
 enum Round {
-    Done,
-    /// Some handoffs had changed again, or another replica had them in hand.
-    Contended,
+    /// It took every note but those of these handoffs, which had changed again or were another replica's.
+    Left(BTreeSet<String>),
     Full,
 }
 
@@ -61,16 +61,16 @@ impl Indexer {
     /// Indexes what was committed before the call, so that a list misses none of it.
     pub async fn catch_up(&self) -> Result<()> {
         let catching_up = async {
-            let mut contended = 0;
-            while contended < 5 {
-                match self.round().await? {
-                    Round::Done => break,
-                    Round::Contended => contended += 1,
-                    Round::Full => {}
+            let mut missing = None;
+            loop {
+                if let Round::Left(mut left) = self.round().await? {
+                    missing.iter().for_each(|before| left = &left & before);
+                    if missing.insert(left).is_empty() {
+                        return Ok(());
+                    }
                 }
                 sleep(PAUSE).await;
             }
-            Ok(())
         };
         let behind = |_| Err(Error::unavailable("the search index is still being built"));
         timeout(PATIENCE, Box::pin(catching_up)).await.unwrap_or_else(behind)
@@ -80,7 +80,7 @@ impl Indexer {
         let _turn = self.indexing.lock().await;
         let notes = self.store.reader().await?.unindexed(HANDOFFS_PER_ROUND).await?;
         if notes.is_empty() {
-            return Ok(Round::Done);
+            return Ok(Round::Left(BTreeSet::new()));
         }
         let (mut indexed, mut term_count) = (Vec::new(), 0);
         'reading: for ids in Vec::from_iter(notes.keys().cloned()).rchunks(RECORDS_PER_READ) {
@@ -97,13 +97,10 @@ impl Indexer {
             }
         }
         let mut session = self.store.begin().await?;
-        let is_whole = session.index(indexed).await?;
+        let left = session.index(indexed).await?;
         session.commit().await?;
-        Ok(match is_whole {
-            _ if notes.len() == HANDOFFS_PER_ROUND || term_count >= TERMS_PER_ROUND => Round::Full,
-            true => Round::Done,
-            false => Round::Contended,
-        })
+        let is_full = notes.len() == HANDOFFS_PER_ROUND || term_count >= TERMS_PER_ROUND;
+        Ok(if is_full { Round::Full } else { Round::Left(left) })
     }
 
     async fn terms(&self, record: Record) -> Result<Terms> {

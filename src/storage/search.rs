@@ -29,6 +29,8 @@ const FTS_ROWS_AT: &str =
     "EACH ? CROSS JOIN search s ON s.rowid >= value AND s.rowid < value + 32768";
 /// GIN gives its matches in no order. So a common term is first looked for among this many of the newest.
 const NEWEST: usize = 2048;
+/// With this many matches among those, walking on costs the same however many handoffs there are.
+const MIN_HITS: usize = 8;
 
 /// The terms of a handoff as it was after an event.
 pub struct Indexed {
@@ -95,10 +97,9 @@ impl Session {
             .collect()
     }
 
-    /// Passes over the handoffs whose notes have changed, or are another replica's. Says whether there were none.
-    pub async fn index(&mut self, mut handoffs: Vec<Indexed>) -> StorageResult<bool> {
-        let (count, ids) =
-            (handoffs.len(), Vec::from_iter(handoffs.iter().map(|it| it.handoff_id.clone())));
+    /// Passes over the handoffs whose notes have changed, or are another replica's. Gives their ids.
+    pub async fn index(&mut self, mut handoffs: Vec<Indexed>) -> StorageResult<BTreeSet<String>> {
+        let ids = Vec::from_iter(handoffs.iter().map(|it| it.handoff_id.clone()));
         let locking = if self.has_fts5() { "" } else { "FOR UPDATE SKIP LOCKED" };
         let sql =
             format!("SELECT handoff_id, sequence FROM unindexed WHERE handoff_id IN ? {locking}");
@@ -107,7 +108,8 @@ impl Session {
             .iter()
             .map(|row| Ok((row.get(0)?, row.count(1)?)))
             .collect::<StorageResult<_>>()?;
-        handoffs.retain(|it| notes.get(&it.handoff_id) == Some(&it.sequence));
+        let changed = handoffs.extract_if(.., |it| notes.get(&it.handoff_id) != Some(&it.sequence));
+        let left = changed.map(|it| it.handoff_id).collect();
         handoffs.sort_unstable_by(|a, b| a.handoff_id.cmp(&b.handoff_id));
         let (ids, texts): (Vec<_>, Vec<_>) =
             handoffs.iter().map(|it| (it.handoff_id.clone(), joined(&it.terms, " "))).unzip();
@@ -118,7 +120,7 @@ impl Session {
             let sql = "INSERT INTO search SELECT id, CAST(terms AS tsvector) FROM unnest(?, ?) AS new (id, terms)";
             self.execute(sql, params![ids, texts]).await?;
         }
-        Ok(handoffs.len() == count)
+        Ok(left)
     }
 
     async fn insert_fts_rows(&mut self, ids: Vec<String>, texts: Vec<String>) -> StorageResult<()> {
@@ -150,7 +152,11 @@ impl Session {
         let query = joined(terms, " & ");
         let sql = "SELECT handoff_id FROM (SELECT * FROM search WHERE handoff_id < ? ORDER BY handoff_id DESC LIMIT ?) AS newest
             WHERE terms @@ CAST(? AS tsquery) ORDER BY handoff_id DESC LIMIT ?";
-        let ids = self.ids(sql, params![before, NEWEST, query.as_str(), count]).await?;
+        let mut ids = self.ids(sql, params![before, NEWEST, query.as_str(), count]).await?;
+        if (MIN_HITS..count).contains(&ids.len()) {
+            let enough = 2 * NEWEST * count / ids.len();
+            ids = self.ids(sql, params![before, enough, query.as_str(), count]).await?;
+        }
         if ids.len() == count {
             return Ok(ids);
         }

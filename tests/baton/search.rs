@@ -36,13 +36,21 @@ async fn a_word_is_found_in_each_place() {
 #[tokio::test]
 async fn words_are_found_as_people_type_them() {
     let w = World::new().await;
-    let id = w.send(goal("Rückerstattung für O'Brien: 订单4711已取消, ORD-88")).await;
-    for text in
-        ["RU\u{308}CKERSTATTUNG", "o’brien für", "订单", "４７１１", " ord 88 ", "\"ORD-88\"*"]
-    {
+    let id =
+        w.send(goal("Rückerstattung für O'Brien: 订单4711已取消, ORD-88, Straße, 12.50")).await;
+    for text in [
+        "RU\u{308}CKERSTATTUNG",
+        "o’brien für",
+        "订单",
+        "STRASSE",
+        "12.50",
+        "４７１１",
+        " ord 88 ",
+        "\"ORD-88\"*",
+    ] {
         assert_eq!(search(&w.admin, text).await, [id.as_str()], "{text}");
     }
-    for text in ["Rück", "für nobody", "für OR nobody"] {
+    for text in ["Rück", "für nobody", "50.12", "单订", "für OR nobody"] {
         assert_eq!(search(&w.admin, text).await, NONE, "{text}");
     }
 }
