@@ -88,7 +88,7 @@ async fn what_was_dismissed_is_redriven_only_when_that_is_asked_for() {
     run(&w, &format!("redrive {id}")).await.fails_with("it was dismissed");
     assert_eq!(run(&w, "redrive --label batch=7 --state failed --yes").await.ok(), "");
     assert_eq!(
-        run(&w, "redrive --label batch=7 --include-dismissed --yes").await.ok().trim(),
+        run(&w, "redrive --dead-letters --include-dismissed --yes").await.ok().trim(),
         "redriven 1"
     );
 }
@@ -173,4 +173,35 @@ async fn bad_input_changes_nothing() {
         "needs a condition",
     );
     assert_eq!(count_in(&w, "QUEUED").await, 1);
+}
+
+#[tokio::test]
+async fn a_second_run_leaves_the_child_of_a_redriven_parent_alone() {
+    let w = World::new().await;
+    let (parent, clerk) = w.family(json!({})).await;
+    parent.child("pay", at_most_once()).await.unwrap();
+    clerk.take().await.fail("it may have been paid").await;
+    parent.give_up().await;
+    run(&w, "redrive --dead-letters --yes").await.ok();
+    assert!(run(&w, "redrive --dead-letters --yes").await.err.contains("nothing to redrive"));
+}
+
+#[tokio::test]
+async fn its_tokens_say_nothing_of_what_the_caller_may_not_see() {
+    let w = World::new().await;
+    let observer = w
+        .admin
+        .with_role(
+            "observer",
+            json!({ "rights": ["RIGHT_OBSERVE"], "clearance": "CLASSIFICATION_PUBLIC" }),
+        )
+        .await;
+    w.send(json!({ "task": { "goal": "Merger" }, "policy": { "classification": "CLASSIFICATION_INTERNAL" } })).await;
+    let preview = async |word| {
+        observer
+            .change_handoffs(msg! { "action": "BULK_ACTION_CANCEL", "filter": { "search": word } })
+            .await
+            .unwrap()
+    };
+    assert_eq!(preview("merger").await, preview("absent").await);
 }

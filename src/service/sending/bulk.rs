@@ -58,7 +58,16 @@ impl Sending {
             }
             None => RECORDS_PER_READ,
         };
-        let records = self.store.reader().await?.list(&filter, size).await?;
+        // The tokens are ids, so they must come from what the caller may see.
+        let mut records = Vec::new();
+        while records.len() < size
+            && let Some(found) = self.records.next_page(&mut filter).await?
+        {
+            records.extend(
+                found.into_iter().filter(|record| caller.require_sight(record, None).is_ok()),
+            );
+        }
+        records.truncate(size);
         let mut response = ChangeHandoffsResponse {
             first_page_token: token_before(records.first().map(Record::id)),
             next_page_token: records
@@ -80,6 +89,10 @@ impl Sending {
         if !request.confirm {
             return Ok(ChangeHandoffsResponse { handoffs: targets, ..response });
         }
+        // It is logged first, since the caller may hang up at any point.
+        if !targets.is_empty() {
+            self.log_slice(caller, &request, &wanted, targets.len()).await?;
+        }
         Box::pin(self.change_all(
             caller,
             &request,
@@ -88,9 +101,7 @@ impl Sending {
             &mut response,
         ))
         .await?;
-        if !response.handoffs.is_empty() {
-            self.log_slice(caller, &request, &wanted, response.handoffs.len()).await?;
-        }
+
         Ok(response)
     }
 
@@ -106,6 +117,14 @@ impl Sending {
         }
         if request.action() == BulkAction::Dismiss || record.parent_id().is_none() {
             return Ok(true);
+        }
+        if request.action() == BulkAction::Redrive {
+            // An ancestor's redrive decides for itself which of its descendants run again.
+            let ancestors =
+                self.store.reader().await?.records(record.family().ancestors.clone()).await?;
+            if ancestors.iter().any(|ancestor| !ancestor.handoff().redriven_as.is_empty()) {
+                return Ok(false);
+            }
         }
         let in_range = |id: &&String| **id >= filter.since && id.as_str() < record.id();
         let ancestors = record.family().ancestors.iter().filter(in_range).cloned().collect();
@@ -263,10 +282,11 @@ fn check(
         let is_for_one = [&redrive.handoff_id, &redrive.request_id, &redrive.user_token]
             .iter()
             .any(|it| !it.is_empty());
+        checks.require(is_redrive, "redrive", "is for a redrive only");
         checks.require(
-            is_redrive && !is_for_one,
+            !is_for_one,
             "redrive",
-            "is for a redrive, and can have no id, request id or user token",
+            "a user token, an id or a request id is for one handoff, and not for many",
         );
         checks.period("redrive.timeout", redrive.timeout);
         redrive
@@ -302,6 +322,9 @@ fn narrow(filter: &mut Filter<'_>, request: &ChangeHandoffsRequest) -> bool {
     filter.states = if filter.states.is_empty() { states } else { &filter.states & &states };
     let includes_dismissed =
         request.redrive.as_ref().is_some_and(|redrive| redrive.include_dismissed);
+    if includes_dismissed && filter.tags.remove(&Tag::DeadLetter) {
+        filter.states.remove(&HandoffState::Partial.into());
+    }
     if request.action() != BulkAction::Cancel && !wants_partial && !includes_dismissed {
         filter.tags.insert(Tag::DeadLetter);
     }
