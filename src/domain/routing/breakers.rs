@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use super::QueueEntry;
+use super::{MAX_LOCK_WAIT_MS, Turns};
 use crate::{
     contract::{
         limits::{Limits, millis},
@@ -30,7 +31,7 @@ impl Breaker {
 
     /// The time until the next probe. A clock that has stepped back ends the cooldown.
     pub fn holds_for(&self, now_ms: i64) -> Option<Duration> {
-        let holds = (self.changed_at_ms..self.open_until_ms).contains(&now_ms);
+        let holds = (self.changed_at_ms - MAX_LOCK_WAIT_MS..self.open_until_ms).contains(&now_ms);
         holds.then(|| Duration::from_millis((self.open_until_ms - now_ms).unsigned_abs()))
     }
 
@@ -42,15 +43,22 @@ impl Breaker {
     pub fn order_probes(&self, entries: &mut [QueueEntry]) {
         entries.sort_by_cached_key(|entry| {
             let sender = (entry.sender <= self.last_sender, entry.sender.clone());
-            let lane = (entry.lane <= self.last_lane, entry.lane.clone());
+            let has_had_turn =
+                self.last_lanes.get(&entry.sender).is_some_and(|last| entry.lane <= *last);
+            let lane = (has_had_turn, entry.lane.clone());
             (sender, entry.has_failed, lane, entry.rank, entry.handoff_id.clone())
         });
+    }
+
+    pub fn turns(&self) -> Turns {
+        Turns { last_sender: self.last_sender.clone(), last_lanes: self.last_lanes.clone() }
     }
 
     pub fn note_probe(&mut self, entry: QueueEntry, now_ms: i64, limits: &Limits) {
         self.rounds += u32::from(entry.sender <= self.last_sender);
         self.is_probing = true;
-        (self.last_sender, self.last_lane) = (entry.sender, entry.lane);
+        self.last_lanes.insert(entry.sender.clone(), entry.lane);
+        self.last_sender = entry.sender;
         self.hold(now_ms, limits);
     }
 
@@ -70,8 +78,9 @@ impl Breaker {
             self.failed_ids.push(entry.handoff_id);
         }
         if self.failed_ids.len() >= limits.breaker_failures as usize {
-            let (last_sender, last_lane) = (entry.sender, entry.lane);
-            *self = Self { is_tripped: true, last_sender, last_lane, ..Self::default() };
+            let (last_lanes, last_sender) =
+                ([(entry.sender.clone(), entry.lane)].into(), entry.sender);
+            *self = Self { is_tripped: true, last_sender, last_lanes, ..Self::default() };
             self.hold(now_ms, limits);
         }
     }

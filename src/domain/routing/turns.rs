@@ -25,7 +25,7 @@ pub struct QueueEntry {
 pub struct Turns {
     pub last_sender: String,
     /// By sender, unless that lane was the common one.
-    last_lanes: BTreeMap<String, String>,
+    pub(super) last_lanes: BTreeMap<String, String>,
 }
 
 impl Turns {

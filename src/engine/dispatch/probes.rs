@@ -51,8 +51,6 @@ impl Dispatch<'_> {
         transaction: &mut impl Transaction,
         queues: &[Queue],
     ) -> StorageResult<Vec<QueueEntry>> {
-        let mut turns = Turns::default();
-        turns.note(breaker.last_sender.clone(), breaker.last_lane.clone());
         let own = queues.iter().filter(|queue| self.standing(agent, queue) == Some(0));
         let mut entries = Vec::new();
         for queue in own.take(MAX_QUEUES) {
@@ -62,7 +60,7 @@ impl Dispatch<'_> {
                     let front = Front {
                         queue: queue.id.clone(),
                         wanted: PROBES_WEIGHED,
-                        turns: turns.clone(),
+                        turns: breaker.turns(),
                         first_rank: 0,
                         is_of_each_rank: true,
                     };
