@@ -181,3 +181,16 @@ async fn two_replicas_send_one_probe_between_them() {
     .await;
     assert_eq!(taken.iter().flatten().count(), 1);
 }
+
+#[tokio::test]
+async fn work_for_later_keeps_its_route() {
+    let w = tripped().await;
+    let (spare, routes) = (
+        w.admin.register("spare").await,
+        in_steps(json!([[{ "agent": "analyst" }, { "agent": "spare" }]])),
+    );
+    w.send(routes.clone()).await;
+    let _held = spare.take().await;
+    let later = w.send(and(routes, json!({ "task": { "delay": "3600s" } }))).await;
+    assert_eq!(w.status(&later).await.agent, "analyst");
+}

@@ -77,3 +77,9 @@ async fn a_start_past_the_deadline_is_refused() {
     let late = json!({ "task": { "delay": "3153600000s", "deadline": "2100-01-01T00:00:00Z" } });
     refused(w.supervisor.send(late).await, ErrorReason::InvalidRequest, "task.delay");
 }
+
+#[tokio::test]
+async fn a_deadline_that_no_timestamp_can_hold_is_refused() {
+    let w = World::new().await;
+    send(&w, &["--at", "9999-12-30T12:00Z", "--timeout", "30d"]).await.fails_with("1970 to 9999");
+}

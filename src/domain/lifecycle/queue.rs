@@ -27,7 +27,10 @@ impl Transition<'_> {
         while self.record.has_next_route() && self.candidates().next().is_none() {
             self.next_route(EventReason::NoCandidate, EventContent::default());
         }
-        if let Some(route) = self.way_round() {
+        // Work that is for later may find the breaker closed by then.
+        if self.record.ready_at_ms <= now
+            && let Some(route) = self.way_round()
+        {
             self.count_fallback();
             self.move_to(
                 self.record.position().step,

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     contract::{
-        envelope::{self, ValidSend, review},
+        envelope::{self, Checks, ValidSend, review},
         error::{Error, Result},
         limits::millis,
         proto::{
@@ -297,6 +297,9 @@ impl Transition<'_> {
         if record.deadline_ms() <= now {
             return Err(Error::invalid("envelope.task.deadline", "has passed"));
         }
+        let mut checks = Checks::new(self.env.limits);
+        checks.time("envelope.task.deadline", record.handoff().deadline);
+        checks.finish()?;
         if record.accept_by_ms().is_some_and(|at| at <= now) {
             return Err(Error::invalid("envelope.task.accept_by", "has passed"));
         }
