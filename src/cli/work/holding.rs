@@ -125,7 +125,8 @@ impl Holding<'_> {
             if event.reason() == EventReason::Delegated {
                 self.has_delegated.cancel();
             }
-            if event.state() != HandoffState::Working {
+            // An event, such as an approval, can come between the offer and its acceptance.
+            if !matches!(event.state(), HandoffState::Offered | HandoffState::Working) {
                 return Ok(Box::new(event));
             }
         }
