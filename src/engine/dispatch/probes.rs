@@ -2,11 +2,7 @@
 
 use super::{Dispatch, Findings, fairness::Line};
 use crate::{
-    domain::{
-        lifecycle::WorkingSet,
-        routing::{QueueEntry, Turns},
-        stored::Breaker,
-    },
+    domain::{lifecycle::WorkingSet, routing::QueueEntry, stored::Breaker},
     engine::{Front, Queue, StorageResult, Transaction},
 };
 
