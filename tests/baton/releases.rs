@@ -127,6 +127,8 @@ async fn open_and_finish(recorded: &Path, change: &str) {
         states.insert(then["state"].as_str());
     }
     assert_eq!(states.len(), 10);
+    let indexed = json!({ "search": "errors", "failureCode": "work_failed", "states": ["HANDOFF_STATE_FAILED"] });
+    assert_eq!(cli.admin().list(indexed).await.len(), 1);
     Box::pin(finish_work(&cli, &work)).await;
 }
 
@@ -236,6 +238,17 @@ async fn what_every_release_stored_can_be_finished() {
 async fn work_that_had_no_candidate_in_the_first_release_is_delivered() {
     let recorded = root().join("releases/0.1.0").join(kind_of_database());
     Box::pin(open_and_finish(&recorded, "DELETE FROM queue;")).await;
+}
+
+#[tokio::test]
+async fn a_check_says_what_is_pending_and_changes_nothing() {
+    let (folder, recorded) =
+        (tempfile::tempdir().unwrap(), root().join("releases/0.1.0/sqlite/baton.db"));
+    let copy = folder.path().join("baton.db");
+    std::fs::copy(&recorded, &copy).unwrap();
+    let ran = Cli::new(folder.path(), "http://127.0.0.1:1").run(&["migrate", "--check"]).await;
+    assert!(ran.code == Some(1) && ran.out.starts_with("pending: format 2"), "{ran:?}");
+    assert_eq!(std::fs::read(copy).unwrap(), std::fs::read(recorded).unwrap());
 }
 
 #[tokio::test]
