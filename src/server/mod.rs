@@ -125,7 +125,7 @@ impl Server {
         folder.write_admin_token(&keys.operator_token)?;
         let listed = folder.list_server(address)?;
         let version = env!("CARGO_PKG_VERSION");
-tracing::info!(%address, http = %http_address, data = %folder.path.display(), version, "serving");
+        tracing::info!(%address, http = %http_address, data = %folder.path.display(), version, "serving");
 
         let (stop, closing) = (CancellationToken::new(), CancellationToken::new());
         let trust = Trust {
