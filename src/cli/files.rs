@@ -57,9 +57,15 @@ pub fn read_json(path: &Path) -> Result<Json> {
 
 /// A schema's text, from a file or from the name of a named schema.
 pub fn read_schema(path: &Path) -> Result<String> {
-    let schema = match path.to_str().filter(|name| is_schema_name(name) && !path.exists()) {
+    read_schema_in(Path::new(""), path)
+}
+
+/// The same, where a file is looked for in `folder`.
+pub fn read_schema_in(folder: &Path, given: &Path) -> Result<String> {
+    let path = folder.join(given);
+    let schema = match given.to_str().filter(|name| is_schema_name(name) && !path.exists()) {
         Some(name) => Json::object([("$ref", name.into())]),
-        None => read_json(path)?,
+        None => read_json(&path)?,
     };
     Ok(schema.to_string())
 }

@@ -22,7 +22,6 @@ use crate::{
         json::Json,
         packet::{self, join, members, unknown_key},
         proto::v1::*,
-        results::schema::is_schema_name,
     },
     domain::registry::{DEFAULT_ROLE, unknown},
 };
@@ -268,10 +267,7 @@ impl Setup {
 fn input_schemas(given: &Json, path: &str, folder: &Path) -> Result<BTreeMap<String, String>> {
     let read = |(task_type, schema): (&str, &Json)| {
         let text = match schema {
-            Json::String(name) if is_schema_name(name) && !folder.join(name).exists() => {
-                Json::object([("$ref", name.as_str().into())]).to_string()
-            }
-            Json::String(file) => files::read_json(&folder.join(file))?.to_string(),
+            Json::String(name) => files::read_schema_in(folder, name.as_ref())?,
             inline => inline.to_string(),
         };
         Ok((task_type.to_owned(), text))
