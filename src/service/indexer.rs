@@ -19,6 +19,7 @@ use crate::{
         search::{Terms, terms_of},
         stored::Record,
     },
+    service::paging::RECORDS_PER_READ,
     storage::{Indexed, Store},
 };
 
@@ -26,7 +27,6 @@ const INTERVAL: Duration = Duration::from_millis(500);
 /// Leaves the writer to other work between two rounds.
 const PAUSE: Duration = Duration::from_millis(10);
 const HANDOFFS_PER_ROUND: usize = 512;
-const RECORDS_PER_READ: usize = 128;
 const TERMS_PER_ROUND: usize = 10_000;
 /// How long a list waits for an index that is far behind, as after an upgrade.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -4,6 +4,8 @@ use prost::Message;
 
 use crate::contract::limits::Limits;
 
+/// Records are read this many at a time, so that a page of large ones takes bounded memory.
+pub const RECORDS_PER_READ: usize = 128;
 const DEFAULT_SIZE: usize = 100;
 const MAX_SIZE: usize = 1000;
 

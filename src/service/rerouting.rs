@@ -19,10 +19,9 @@ use crate::{
         routing::{self, QueueId, routes_of},
         stored::{Audience, Record},
     },
+    service::paging::RECORDS_PER_READ,
     storage::Store,
 };
-
-const RECORDS_PER_READ: usize = 128;
 
 pub struct Rerouting {
     pub(super) draining: CancellationToken,

@@ -15,16 +15,8 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::inspecting::Inspection;
 use super::{
-    admission::Admission,
-    checker::Checker,
-    handler::serves,
-    log::EventLog,
-    paging::Page,
-    records::{RECORDS_PER_READ, Records},
-    registry::LiveRegistry,
-    requests::handoff_id,
-    views::Views,
-    waits::Waits,
+    admission::Admission, checker::Checker, handler::serves, log::EventLog, paging::Page,
+    records::Records, registry::LiveRegistry, requests::handoff_id, views::Views, waits::Waits,
     watchers::Watchers,
 };
 use crate::{
@@ -34,6 +26,7 @@ use crate::{
         proto::v1::*,
     },
     domain::auth::{Caller, Keyring},
+    service::paging::RECORDS_PER_READ,
     storage::Store,
 };
 

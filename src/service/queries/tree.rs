@@ -18,8 +18,8 @@ use crate::{
     domain::{auth::Caller, stored::Record},
     service::{
         handler::serves,
+        paging::RECORDS_PER_READ,
         pool::Permit,
-        records::RECORDS_PER_READ,
         requests::{handoff_id, stopping},
         views::{event_in, for_watcher},
         watchers::Watch,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{RECORDS_PER_READ, Records};
+use super::Records;
 use crate::{
     contract::{
         envelope::{Checks, check_labels},
@@ -10,6 +10,7 @@ use crate::{
         proto::{time::first_id_at, v1::*},
     },
     domain::{auth::Caller, search, stored::Record},
+    service::paging::RECORDS_PER_READ,
     storage::{Filter, Tag},
 };
 

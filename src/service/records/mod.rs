@@ -26,9 +26,6 @@ use crate::{
     storage::Store,
 };
 
-/// Records are read this many at a time, so that a page of large ones takes bounded memory.
-pub const RECORDS_PER_READ: usize = 128;
-
 pub struct Records {
     pub(super) checker: Arc<Checker>,
     pub(super) engine: Arc<EngineHandle>,

@@ -16,7 +16,11 @@ use crate::{
         text::clip,
     },
     domain::{auth::Caller, stored::Record},
-    service::{handler::serves, paging::Page, records::RECORDS_PER_READ, requests::handoff_id},
+    service::{
+        handler::serves,
+        paging::{Page, RECORDS_PER_READ},
+        requests::handoff_id,
+    },
     storage::{Filter, Tag},
 };
 
