@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, Permissions},
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     pin::pin,
@@ -11,12 +11,12 @@ use std::{
 
 use clap::Args;
 use futures_util::TryStreamExt;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 use tokio::task::block_in_place;
 
 use super::{
     connection::Connection,
-    output::{print, printable},
+    output::{print, printable, progress_bar},
 };
 use crate::{
     client::{Client, measure},
@@ -55,14 +55,11 @@ pub enum Place {
 
 impl Place {
     fn bar(self, name: &str, size: u64) -> Result<ProgressBar> {
-        if self == Self::Workspace || !io::stderr().is_terminal() {
+        if self == Self::Workspace {
             return Ok(ProgressBar::hidden());
         }
-        let style =
-            ProgressStyle::with_template("[{bar:30}] {bytes}/{total_bytes} {eta} {wide_msg}");
-        let bar = ProgressBar::new(size)
-            .with_style(style.map_err(Error::internal)?.progress_chars("=> "));
-        Ok(bar.with_message(printable(name)).with_finish(ProgressFinish::AndClear))
+        let bar = progress_bar(size, "[{bar:30}] {bytes}/{total_bytes} {eta} {wide_msg}")?;
+        Ok(bar.with_message(printable(name)))
     }
 }
 

@@ -1,15 +1,12 @@
 //! `baton cancel`, `redrive` and `dismiss`, of one handoff or of all that a filter finds.
 
-use std::io::{IsTerminal, stderr};
-
 use clap::Args;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::{
     Exit,
     connection::Connection,
     list::{Filters, print_handoffs},
-    output::{print, say},
+    output::{print, progress_bar, say},
     send::UserToken,
 };
 use crate::{
@@ -151,7 +148,8 @@ impl Targets {
 
         request.confirm = true;
         request.filter.get_or_insert_default().page_token = start.unwrap_or_default();
-        let (bar, mut changed, mut refused) = (progress_bar(count)?, 0, 0);
+        let (bar, mut changed, mut refused) =
+            (progress_bar(count as u64, "[{bar:30}] {pos}/{len} {eta}")?, 0, 0);
         let done = match request.action() {
             BulkAction::Redrive => "redriven",
             BulkAction::Dismiss => "dismissed",
@@ -186,12 +184,4 @@ async fn each_slice(
         }
         request.filter.get_or_insert_default().page_token = next;
     }
-}
-
-fn progress_bar(count: usize) -> Result<ProgressBar> {
-    let bar =
-        if stderr().is_terminal() { ProgressBar::new(count as u64) } else { ProgressBar::hidden() };
-    let style =
-        ProgressStyle::with_template("[{bar:30}] {pos}/{len} {eta}").map_err(Error::internal)?;
-    Ok(bar.with_style(style.progress_chars("=> ")).with_finish(ProgressFinish::AndClear))
 }

@@ -5,6 +5,7 @@ use std::{
     io::{self, IsTerminal, Write},
 };
 
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use prost::Name;
 
 use crate::contract::{
@@ -102,4 +103,15 @@ pub fn time(time: Option<prost_types::Timestamp>) -> String {
         crate::contract::proto::time::format(prost_types::Timestamp { nanos: 0, ..time })
     })
     .unwrap_or_default()
+}
+
+/// A bar on stderr that is cleared at its end, and hidden unless that is a terminal.
+pub fn progress_bar(length: u64, template: &str) -> Result<ProgressBar> {
+    if !io::stderr().is_terminal() {
+        return Ok(ProgressBar::hidden());
+    }
+    let style = ProgressStyle::with_template(template).map_err(Error::internal)?;
+    Ok(ProgressBar::new(length)
+        .with_style(style.progress_chars("=> "))
+        .with_finish(ProgressFinish::AndClear))
 }
