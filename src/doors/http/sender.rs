@@ -117,14 +117,7 @@ pub async fn input(mut call: Call) -> Result<Response> {
         request.question_number = call.handoff(None).await?.open_question.max(1);
     }
     (request.handoff_id, request.request_id) = (call.id.clone(), call.idempotency_key()?);
-    let handoff = call
-        .services
-        .sending
-        .provide_input(&call.caller, request)
-        .await?
-        .handoff
-        .unwrap_or_default();
-    ok(&json_views::in_brief(&handoff.id, handoff.state()))
+    where_it_stands(call.services.sending.provide_input(&call.caller, request).await?.handoff)
 }
 
 pub async fn cancel(mut call: Call) -> Result<Response> {
@@ -133,14 +126,7 @@ pub async fn cancel(mut call: Call) -> Result<Response> {
         request_id: call.idempotency_key()?,
         ..call.request(|_| ())?
     };
-    let handoff = call
-        .services
-        .sending
-        .cancel_handoff(&call.caller, request)
-        .await?
-        .handoff
-        .unwrap_or_default();
-    ok(&json_views::in_brief(&handoff.id, handoff.state()))
+    where_it_stands(call.services.sending.cancel_handoff(&call.caller, request).await?.handoff)
 }
 
 pub async fn redrive(mut call: Call) -> Result<Response> {
@@ -149,13 +135,11 @@ pub async fn redrive(mut call: Call) -> Result<Response> {
         request_id: call.idempotency_key()?,
         ..call.request(|_| ())?
     };
-    let handoff = call
-        .services
-        .sending
-        .redrive_handoff(&call.caller, request)
-        .await?
-        .handoff
-        .unwrap_or_default();
+    where_it_stands(call.services.sending.redrive_handoff(&call.caller, request).await?.handoff)
+}
+
+fn where_it_stands(handoff: Option<Handoff>) -> Result<Response> {
+    let handoff = handoff.unwrap_or_default();
     ok(&json_views::in_brief(&handoff.id, handoff.state()))
 }
 
