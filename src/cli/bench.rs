@@ -23,6 +23,7 @@ use crate::{
 };
 
 const PAYLOAD_BYTES: usize = 1024;
+const NEXT_WAIT_MS: i64 = 200;
 const RESULT_BYTES: usize = 250;
 const SCHEMA: &str = r#"{"type":"object","required":["read","answer"],"additionalProperties":false,"properties":{"read":{"type":"integer","minimum":0},"answer":{"type":"string"}}}"#;
 
@@ -169,21 +170,20 @@ async fn round_trip(sender: Client, envelope: Envelope) -> Result<()> {
 }
 
 async fn work(worker: Client) -> Result<()> {
+    let asking = |wait| ReceiveHandoffRequest { wait, accept: true, ..Default::default() };
     loop {
-        let receive = |wait| {
-            worker.receive_handoff(ReceiveHandoffRequest {
-                wait,
-                accept: true,
+        let mut next = worker.waiting(|wait| worker.receive_handoff(asking(wait))).await?.delivery;
+        while let Some(delivery) = next {
+            let output =
+                Some(Output::OutputJson(answer_to(delivery.envelope().payload_json.len())));
+            let request = SubmitResultRequest {
+                lease_token: delivery.lease.unwrap_or_default().token,
+                submission: Some(Submission::Result(ResultPacket { output, ..Default::default() })),
+                next: Some(asking(Some(duration(NEXT_WAIT_MS)))),
                 ..Default::default()
-            })
-        };
-        let Some(delivery) = worker.waiting(receive).await?.delivery else { continue };
-        let output = Some(Output::OutputJson(answer_to(delivery.envelope().payload_json.len())));
-        let submission = Some(Submission::Result(ResultPacket { output, ..Default::default() }));
-        let lease_token = delivery.lease.unwrap_or_default().token;
-        worker
-            .submit_result(SubmitResultRequest { lease_token, submission, ..Default::default() })
-            .await?;
+            };
+            next = worker.submit_result(request).await?.next;
+        }
     }
 }
 

@@ -136,11 +136,13 @@ pub async fn assemble(
     let (files_due, own_part) = (Arc::new(Notify::new()), Arc::new(OnceCell::new()));
     let files = wire!(Files: admission, backup_lock, clock, draining, entropy, file_store, files_due,
         identity, limits, own_part, records, registry, store, tasks, views);
+    let receiving =
+        wire!(Receiving: admission, checker, engine, limits, presence, records, views, waits);
     let services = Services {
         logins: wire!(Logins: clock, entropy, http_port, keyring, limits, records, registry, store),
         sending: wire!(Sending: admission, checker, destinations, engine, entropy, events, files, identity, limits, records, registry, store, views, waits, watchers),
-        receiving: wire!(Receiving: admission, checker, engine, limits, presence, records, views, waits),
-        holding: wire!(Holding: checker, clock, engine, events, files, identity, keyring, limits, records,
+
+        holding: wire!(Holding: checker, clock, engine, events, files, identity, keyring, limits, receiving, records,
             registry, store, views),
         queries: wire!(Queries: admission, checker, draining, events, keyring, limits, records,
             registry, store, trees, views, waits, watchers),
@@ -158,6 +160,7 @@ pub async fn assemble(
         admission,
         files,
         identity,
+        receiving,
     };
     let rerouting = wire!(Rerouting: draining, engine, registry, store);
     let background = Background {

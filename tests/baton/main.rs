@@ -25,6 +25,7 @@ mod lifecycle;
 mod load;
 mod mesh;
 mod model;
+mod next_work;
 mod observing;
 mod once;
 mod packets;

@@ -36,7 +36,7 @@ use crate::{
         auth::{Caller, Keyring, LeaseId},
         lifecycle::{Action, Command, HolderAction, Outcome, Submitted},
     },
-    service::files::Files,
+    service::{files::Files, receiving::Receiving},
     storage::Store,
 };
 
@@ -49,6 +49,7 @@ pub struct Holding {
     pub(super) identity: Arc<Identity>,
     pub(super) keyring: Arc<Keyring>,
     pub(super) limits: Arc<Limits>,
+    pub(super) receiving: Arc<Receiving>,
     pub(super) records: Arc<Records>,
     pub(super) registry: Arc<LiveRegistry>,
     pub(super) store: Arc<Store>,
@@ -153,8 +154,29 @@ impl Holding {
     pub async fn submit_result(
         &self,
         caller: &Arc<Caller>,
-        request: SubmitResultRequest,
+        mut request: SubmitResultRequest,
     ) -> Result<SubmitResultResponse> {
+        let next = request.next.take();
+        let event = Box::pin(self.submit(caller, request)).await?;
+        let (state, refusal) = (event.state(), event.content().refusal.clone());
+        let mut response = SubmitResultResponse { state: state.into(), refusal, next: None };
+        if let Some(mut next) = next.filter(|_| state != HandoffState::Working) {
+            if next.request_id.is_empty() {
+                next.request_id = format!("after/{}/{}", event.handoff_id, event.sequence);
+            }
+            // The wait must not keep the result in memory.
+            drop(event);
+            let received = Box::pin(self.receiving.receive_handoff(caller, next)).await;
+            response.next = received.ok().and_then(|received| received.delivery);
+        }
+        Ok(response)
+    }
+
+    async fn submit(
+        &self,
+        caller: &Arc<Caller>,
+        request: SubmitResultRequest,
+    ) -> Result<Arc<HandoffEvent>> {
         let lease = self.identity.lease_in(caller, &request.lease_token, &request.request_id)?;
         self.identity.screen(&lease, &request).await?;
         let submission = request
@@ -204,9 +226,7 @@ impl Holding {
         let submitted =
             Submitted { checkpoint, review, restarts_for_repair, output_schema, judged };
         let action = HolderAction::Submit(Box::new(submitted));
-        let event =
-            self.event_of(self.hold(caller, &lease, &request.request_id, action).await?).await?;
-        Ok(SubmitResultResponse { state: event.state, refusal: event.content().refusal.clone() })
+        self.event_of(self.hold(caller, &lease, &request.request_id, action).await?).await
     }
 
     pub async fn hold(
