@@ -6,6 +6,7 @@ use heck::ToSnakeCase;
 use prost::Message;
 use prost_reflect::{DescriptorPool, MessageDescriptor, MethodDescriptor};
 use prost_types::FileDescriptorSet;
+use tonic_prost_build::Builder;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto");
@@ -39,15 +40,29 @@ fn main() -> Result<(), Box<dyn Error>> {
         .compile_fds_with_config(contract.clone(), messages)?;
 
     // Servers are generated apart from clients: they are private, and only they refuse unknown fields.
-    compile_private(contract, out.join("server"))?;
+    compile_private(contract, boxed_responses(&pool), out.join("server"))?;
     let storage =
         protox::compile(["src/domain/stored/storage.proto"], ["src/domain/stored", "proto"])?;
-    compile_private(storage, out.join("storage"))
+    compile_private(storage, tonic_prost_build::configure(), out.join("storage"))
 }
 
-fn compile_private(files: FileDescriptorSet, out: PathBuf) -> Result<(), Box<dyn Error>> {
+/// tonic moves a response many times on its way out, and most hold a whole handoff.
+fn boxed_responses(pool: &DescriptorPool) -> Builder {
+    let rpcs = pool.services().flat_map(|service| service.methods().collect::<Vec<_>>());
+    let unary = rpcs.filter(|rpc| !rpc.is_client_streaming() && !rpc.is_server_streaming());
+    unary.map(|rpc| rpc.output()).fold(tonic_prost_build::configure(), |builder, response| {
+        let boxed = format!("::std::boxed::Box<crate::contract::proto::v1::{}>", response.name());
+        builder.extern_path(format!(".{}", response.full_name()), boxed)
+    })
+}
+
+fn compile_private(
+    files: FileDescriptorSet,
+    builder: Builder,
+    out: PathBuf,
+) -> Result<(), Box<dyn Error>> {
     fs::create_dir_all(&out)?;
-    tonic_prost_build::configure()
+    builder
         .build_client(false)
         .codec_path("crate::doors::grpc::codec::StrictCodec")
         .extern_path(".baton.v1", "crate::contract::proto::v1")

@@ -35,9 +35,9 @@ macro_rules! implement {
     ) => {
         #[tonic::async_trait]
         impl $service for Binding {
-            $(async fn $method(&self, request: Request<$request>) -> Result<Response<$response>, Status> {
+            $(async fn $method(&self, request: Request<$request>) -> Result<Response<Box<$response>>, Status> {
                 let (caller, request) = open(request)?;
-                request.handle(&self.0, &caller).await.map(Response::new).map_err(status)
+                request.handle(&self.0, &caller).await.map(Box::new).map(Response::new).map_err(status)
             })*
 
             $(type $stream = BoxStream<'static, Result<$item, Status>>;
