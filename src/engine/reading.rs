@@ -72,7 +72,14 @@ pub async fn restraints(
     agents: Vec<String>,
     env: Env<'_>,
 ) -> StorageResult<()> {
-    read_restraints(transaction, working_set, agents.clone(), env).await?;
+    // What a limited agent's lock guards is read again, now that the lock is held.
+    let is_limited = |agent: &str| {
+        agent.split_once('/').is_some_and(|(namespace, name)| env.is_limited(namespace, name))
+    };
+    let unread = agents
+        .iter()
+        .filter(|agent| is_limited(agent) || !working_set.restraints_read.contains(*agent));
+    read_restraints(transaction, working_set, unread.cloned().collect(), env).await?;
     let wants_probe =
         |agent: &String| working_set.breaker(agent).is_some_and(|it| it.wants_probe(env.now_ms));
     let probed: Vec<_> = agents.into_iter().filter(wants_probe).collect();
@@ -107,6 +114,7 @@ async fn read_restraints(
     env: Env<'_>,
 ) -> StorageResult<()> {
     agents.iter().for_each(|agent| _ = working_set.stored_breakers.remove(agent));
+    working_set.restraints_read.extend(agents.clone());
     let stored = transaction.restraints(agents).await?;
     working_set.stored_throttles.extend(stored.throttles);
     if env.limits.breaker_failures > 0 {

@@ -93,6 +93,8 @@ pub struct WorkingSet {
     pub throttled: BTreeMap<String, Throttle>,
     /// Of the agents that may be given work, or whose attempts have ended.
     pub stored_breakers: BTreeMap<String, Breaker>,
+    /// The agents whose throttles and breakers were looked up.
+    pub restraints_read: BTreeSet<String>,
     /// `None` for one that has closed.
     pub changed_breakers: BTreeMap<String, Option<Breaker>>,
     /// What the transaction has added to each agent's leases.
@@ -119,6 +121,7 @@ impl WorkingSet {
             stored_throttles: BTreeMap::new(),
             throttled: BTreeMap::new(),
             stored_breakers: BTreeMap::new(),
+            restraints_read: BTreeSet::new(),
             changed_breakers: BTreeMap::new(),
             load_changes: BTreeMap::new(),
             follow_ups: VecDeque::new(),
