@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use tokio::runtime::Handle;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
@@ -40,12 +39,14 @@ impl Running {
             closing,
             tasks,
         } = background;
-        let engine = tasks.track_future(engine.run(store.clone(), Bounds::default()));
-        if store.is_shared() {
-            tokio::spawn(engine);
-        } else {
-            on_own_thread(engine, closing.clone())?;
-        }
+        let storage = store.clone();
+        let engine = tasks.track_future(async move {
+            engine.run(storage.clone(), Bounds::default()).await;
+            if let Some(database) = storage.as_postgres() {
+                database.close_for_engine().await;
+            }
+        });
+        on_own_thread(engine, closing.clone())?;
         tasks.spawn(sweeper.run());
         tasks.spawn(rerouting.run());
         tasks.spawn(lookout.run());
@@ -74,14 +75,19 @@ impl Running {
     }
 }
 
-/// SQLite works in its caller's thread, so there the engine gets one of its own.
+/// Every call waits for the engine, so it must not wait its turn behind them. SQLite also works in its
+/// caller's thread.
 fn on_own_thread(
     engine: impl Future<Output = ()> + Send + 'static,
     closing: CancellationToken,
 ) -> Result<()> {
     // A runtime that is dropped takes its tasks with it, and must end this thread too.
-    let (runtime, guard) = (Handle::current(), closing.clone().drop_guard());
-    runtime.spawn(async move { (closing.cancelled().await, guard) });
+    let guard = closing.clone().drop_guard();
+    tokio::spawn(async move { (closing.cancelled().await, guard) });
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Error::internal)?;
     let thread = std::thread::Builder::new().name("baton-writer".into());
     thread.spawn(move || runtime.block_on(engine)).map(drop).map_err(Error::internal)
 }

@@ -83,21 +83,21 @@ impl Store {
         self.begin_with(false).await
     }
 
-    /// The same for a caller which, on SQLite, has a thread to itself that statements may block.
+    /// The same for the engine, which has a thread to itself that statements may block.
     pub async fn begin_in_place(&self) -> StorageResult<Session> {
         self.begin_with(true).await
     }
 
     /// A later release may have migrated the database while this one runs.
-    async fn begin_with(&self, may_block: bool) -> StorageResult<Session> {
+    async fn begin_with(&self, is_engine: bool) -> StorageResult<Session> {
         let (session, oldest_reader) = match self {
             Self::Sqlite(sqlite) => {
-                let mut session = Session(Link::Sqlite(sqlite.begin(may_block).await?));
+                let mut session = Session(Link::Sqlite(sqlite.begin(is_engine).await?));
                 let (_, oldest_reader) = session.format().await?;
                 (session, oldest_reader)
             }
             Self::Postgres(postgres) => {
-                let (link, oldest_reader) = Box::pin(postgres.begin()).await?;
+                let (link, oldest_reader) = Box::pin(postgres.begin(is_engine)).await?;
                 (Session(Link::Postgres(link.into())), oldest_reader)
             }
         };

@@ -11,7 +11,7 @@ use sqlx::{
     AssertSqlSafe, PgPool, Postgres, pool::PoolConnection, postgres::PgArguments, query::Query,
 };
 
-use super::{DEADLINE, Shared};
+use super::{DEADLINE, Shared, inserts::Inserts};
 use crate::{
     engine::{StorageError, StorageResult},
     storage::statement::{Param, Row, Table},
@@ -33,7 +33,7 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
 /// The shared lock keeps a migration out until this transaction has ended. The next statement
 /// sees any migration that came before it.
 const READ_FORMAT: &str = "SELECT pg_advisory_xact_lock_shared(hashtextextended('format', 0));
-    SELECT MAX(oldest_reader) FROM migrations";
+    SELECT oldest_reader FROM migrations ORDER BY version DESC LIMIT 1";
 
 pub struct Link {
     /// Taken only when the link is dropped.
@@ -41,6 +41,7 @@ pub struct Link {
     shared: Arc<Shared>,
     is_in_transaction: bool,
     is_busy: bool,
+    inserts: Inserts,
 }
 
 impl Drop for Link {
@@ -62,6 +63,7 @@ impl Link {
             shared: shared.clone(),
             is_in_transaction: false,
             is_busy: false,
+            inserts: Inserts::default(),
         })
     }
 
@@ -83,6 +85,7 @@ impl Link {
     }
 
     pub async fn commit(mut self) -> StorageResult<()> {
+        self.flush().await?;
         if self.is_in_transaction {
             self.simple("COMMIT", DEADLINE).await?;
             self.is_in_transaction = false;
@@ -91,6 +94,7 @@ impl Link {
     }
 
     pub async fn script(&mut self, sql: &'static str) -> StorageResult<()> {
+        self.flush().await?;
         self.simple(sql, Duration::MAX).await
     }
 
@@ -122,6 +126,7 @@ impl Link {
         sql: &str,
         params: Vec<Param>,
     ) -> StorageResult<Vec<Row>> {
+        self.flush().await?;
         let mut numbered = String::new();
         let sql = sql.replace("IN ?", "= ANY(?)").replace("EACH ?", "unnest(?) AS each (value)");
         for (index, piece) in sql.split('?').enumerate() {
@@ -140,39 +145,28 @@ impl Link {
         self.run(query).await
     }
 
-    /// Each column goes as one array, so that one prepared statement serves any number of rows.
+    /// In a transaction it waits for the next statement, and goes in one round trip with its neighbours.
     pub(in crate::storage) async fn insert(
         &mut self,
         table: &Table,
-        mut rows: Vec<Vec<Param>>,
+        rows: Vec<Vec<Param>>,
     ) -> StorageResult<()> {
-        let Some(width) = rows.first().map(Vec::len) else { return Ok(()) };
-        let arrays: Vec<_> = (1..=width).map(|number| format!("${number}")).collect();
-        let mut query = sqlx::query(AssertSqlSafe(format!(
-            "INSERT INTO {} SELECT * FROM unnest({}) {}",
-            table.target,
-            arrays.join(","),
-            table.on_conflict
-        )));
-        for column in 0..width {
-            let (mut texts, mut numbers, mut blobs) = (Vec::new(), Vec::new(), Vec::new());
-            for cell in rows.iter_mut().filter_map(|row| row.get_mut(column)) {
-                match cell {
-                    Param::Text(text) => texts.push(text.take()),
-                    Param::Int(number) => numbers.push(*number),
-                    Param::Blob(bytes) => blobs.push(bytes.take()),
-                    Param::Texts(_) | Param::Ints(_) => {
-                        return Err(StorageError::rejected("a list in a row"));
-                    }
-                }
-            }
-            query = match (texts.is_empty(), numbers.is_empty()) {
-                (false, _) => query.bind(texts),
-                (_, false) => query.bind(numbers),
-                _ => query.bind(blobs),
-            };
+        if rows.is_empty() {
+            return Ok(());
         }
-        self.run(query).await.map(drop)
+        // One statement cannot see its own rows, nor change one twice.
+        if self.inserts.has(table) {
+            self.flush().await?;
+        }
+        self.inserts.add(table, rows)?;
+        if self.is_in_transaction { Ok(()) } else { self.flush().await }
+    }
+
+    async fn flush(&mut self) -> StorageResult<()> {
+        match std::mem::take(&mut self.inserts).into_query() {
+            Some(query) => self.run(query).await.map(drop),
+            None => Ok(()),
+        }
     }
 
     async fn run(&mut self, query: Query<'_, Postgres, PgArguments>) -> StorageResult<Vec<Row>> {

@@ -1,6 +1,7 @@
 //! PostgreSQL, which any number of replicas share.
 
 mod hints;
+mod inserts;
 mod link;
 mod options;
 mod tunnel;
@@ -22,13 +23,17 @@ use crate::{
     engine::StorageResult,
 };
 
-/// The batch loop, the sweeper, and two for administrators and hints.
-const WRITERS: u32 = 4;
+/// The sweeper, and two for administrators, the indexer and hints.
+const WRITERS: u32 = 3;
+/// One is checked on its way back to the pool, while the next batch has the other.
+const FOR_THE_ENGINE: u32 = 2;
 /// sqlx sets no TCP keepalive, so without this a database that has vanished would hang its callers.
 const DEADLINE: Duration = Duration::from_secs(5);
 const OLDEST_VERSION: i32 = 150_000;
 
 pub struct Postgres {
+    /// Its sockets belong to the engine's own runtime.
+    engine: PgPool,
     writers: PgPool,
     readers: PgPool,
     /// Where notifications can be listened for, if anywhere.
@@ -87,6 +92,7 @@ impl Postgres {
                 .connect_lazy_with(target.clone())
         };
         Ok(Self {
+            engine: pool(FOR_THE_ENGINE),
             writers: pool(WRITERS),
             readers: pool(options.database_readers.into()),
             hints,
@@ -99,12 +105,20 @@ impl Postgres {
         Link::new(&self.writers, &self.shared).await?.begin_unchecked().await
     }
 
-    pub async fn begin(&self) -> StorageResult<(Link, i64)> {
-        Link::new(&self.writers, &self.shared).await?.begin().await
+    pub async fn begin(&self, is_engine: bool) -> StorageResult<(Link, i64)> {
+        Link::new(if is_engine { &self.engine } else { &self.writers }, &self.shared)
+            .await?
+            .begin()
+            .await
     }
 
     pub async fn reader(&self) -> StorageResult<Link> {
         Link::new(&self.readers, &self.shared).await
+    }
+
+    /// For the engine's own thread, before its runtime ends.
+    pub async fn close_for_engine(&self) {
+        _ = tokio::time::timeout(Duration::from_secs(1), self.engine.close()).await;
     }
 
     pub async fn close(&self) {
