@@ -5,7 +5,7 @@ use clap::{Args, Subcommand};
 
 use super::{
     admin::all_pages,
-    arguments::{if_any, word},
+    arguments::if_any,
     connection::Connection,
     files,
     output::{print, print_json, print_list, time},
@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     contract::{
+        arguments::word,
         error::Result,
         proto::{Word, v1::*, wording},
     },

@@ -13,13 +13,13 @@ use prost_reflect::DynamicMessage;
 use serde_json::Value;
 
 use super::{
-    arguments::label,
     connection::Connection,
     files,
     output::{print, print_json},
 };
 use crate::{
     contract::{
+        arguments::label,
         error::{Error, Result},
         proto::v1::{audit_entry::Entry, *},
         reflection::{descriptor, dynamic},

@@ -4,7 +4,7 @@ use clap::Args;
 
 use super::{
     Exit,
-    arguments::{if_any, word},
+    arguments::if_any,
     connection::Connection,
     files,
     output::{print, print_json, say},
@@ -12,6 +12,7 @@ use super::{
 use crate::{
     client::Client,
     contract::{
+        arguments::word,
         error::{Error, Result},
         json::Json,
         limits::millis,

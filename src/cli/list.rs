@@ -4,11 +4,12 @@ use clap::Args;
 use prost_types::Timestamp;
 
 use super::{
-    arguments::{label, past_moment, word},
+    arguments::past_moment,
     connection::Connection,
     output::{print_columns, print_json, say, time},
 };
 use crate::contract::{
+    arguments::{label, word},
     error::Result,
     proto::{Word, v1::*},
 };

@@ -2,13 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::arguments::moment;
 use super::attachments::{self, Place};
 use clap::Args;
 
 use super::{
     Exit,
-    arguments::{label, word},
     connection::Connection,
     files, holder,
     offline::{read_packet, warn},
@@ -19,6 +17,7 @@ use super::{
 use crate::{
     client::Client,
     contract::{
+        arguments::{label, moment, word},
         error::{Error, Result},
         files::References,
         limits::millis,

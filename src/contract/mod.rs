@@ -1,6 +1,8 @@
 //! What clients and the server agree on: messages, errors, packets, and how results are read.
 
 #[cfg(feature = "server")]
+pub mod arguments;
+#[cfg(feature = "server")]
 pub mod envelope;
 pub mod error;
 #[cfg(feature = "server")]
