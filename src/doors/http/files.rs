@@ -1,13 +1,11 @@
 //! The routes for files, whose bodies are their bytes.
 
 use axum::{
-    body::Body,
     extract::{Request, State},
     http::{HeaderValue, StatusCode, header},
-    response::{IntoResponse, Response},
+    response::Response,
 };
 use futures_util::{StreamExt, TryStreamExt};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::call::Call;
 use crate::{
@@ -16,8 +14,7 @@ use crate::{
         files,
         proto::v1::{DownloadFileRequest, File},
     },
-    doors::ingress::{Door, http_errors, json_views::reply, peer_of},
-    service::Download,
+    doors::ingress::{Door, downloads, http_errors, json_views::reply, peer_of},
 };
 
 pub async fn upload(State(door): State<Door>, request: Request) -> Response {
@@ -87,46 +84,7 @@ pub async fn download(call: Call) -> Result<Response> {
         .and_then(|range| range.strip_suffix('-')?.parse().ok())
         .unwrap_or(0);
     let sha256 = call.path.rsplit('/').next().unwrap_or_default().to_owned();
-    let request = DownloadFileRequest {
-        sha256: sha256.clone(),
-        handoff_id: handoff_id.unwrap_or_default(),
-        offset,
-    };
-    let download = |request| call.services.files.download(&call.caller, request);
-    let Download { size, pieces } = match download(request.clone()).await {
-        // The answer to a range past the end gives the size.
-        Err(error) if error.fields().any(|(field, _)| field == "offset") => {
-            download(DownloadFileRequest { offset: 0, ..request }).await?
-        }
-        found => found?,
-    };
-    if offset >= size && offset > 0 {
-        return Ok((
-            StatusCode::RANGE_NOT_SATISFIABLE,
-            [(header::CONTENT_RANGE, format!("bytes */{size}"))],
-        )
-            .into_response());
-    }
-    let name = utf8_percent_encode(name.as_ref().unwrap_or(&sha256), NON_ALPHANUMERIC);
-    // Whatever the file says that it is, no browser may show it as a page of this site.
-    let headers = [
-        (header::CONTENT_TYPE, "application/octet-stream".to_owned()),
-        (header::CONTENT_DISPOSITION, format!("attachment; filename*=UTF-8''{name}")),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff".into()),
-        (header::CONTENT_SECURITY_POLICY, "sandbox; default-src 'none'".into()),
-        (header::CACHE_CONTROL, "no-store".into()),
-        (header::ETAG, format!("\"{sha256}\"")),
-        (header::CONTENT_LENGTH, (size - offset).to_string()),
-    ];
-    let body = Body::from_stream(pieces.map_err(Error::for_caller));
-    Ok(match offset {
-        0 => (headers, body).into_response(),
-        _ => (
-            StatusCode::PARTIAL_CONTENT,
-            [(header::CONTENT_RANGE, format!("bytes {offset}-{}/{size}", size - 1))],
-            headers,
-            body,
-        )
-            .into_response(),
-    })
+    let request =
+        DownloadFileRequest { sha256, handoff_id: handoff_id.unwrap_or_default(), offset };
+    downloads::respond(&call.services, &call.caller, request, name.as_deref()).await
 }

@@ -3,6 +3,7 @@
 mod certificates;
 mod connections;
 mod door;
+pub mod downloads;
 pub mod grpc_errors;
 pub mod http_errors;
 pub mod json_views;
