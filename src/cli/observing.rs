@@ -23,7 +23,7 @@ use crate::{
 #[derive(Args)]
 pub struct Stats {
     /// How far back to look, such as `1h` or `30d`
-    #[arg(long, value_name = "TIME", default_value = "24h")]
+    #[arg(long, value_name = "TIME", default_value = wording::DEFAULT_WINDOW)]
     window: Period,
     /// Print ProtoJSON, with the trend
     #[arg(long)]

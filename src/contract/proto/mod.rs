@@ -52,6 +52,7 @@ words!(
     ApprovalState "APPROVAL_STATE_",
     BreakerState "BREAKER_STATE_",
     BulkAction "BULK_ACTION_",
+    DenialReason "DENIAL_REASON_",
     Disposition "DISPOSITION_",
     Right "RIGHT_",
     ToolDecision "TOOL_DECISION_",

@@ -8,6 +8,8 @@ use super::{
 use crate::contract::text::clip;
 
 pub const MAX_CELL_BYTES: usize = 2000;
+/// How far statistics look back, unless that is given.
+pub const DEFAULT_WINDOW: &str = "24h";
 
 pub fn spaced(value: &impl Word) -> String {
     value.word().replace('_', " ")
@@ -18,6 +20,14 @@ pub fn event(event: &HandoffEvent) -> String {
     let is_taken = matches!(event.reason(), EventReason::Offered | EventReason::Accepted);
     let receiver = if is_taken { receiver(&event.build, &event.instance) } else { String::new() };
     sentence([spaced(&event.reason()), receiver, details(event)], ": ")
+}
+
+/// Who a route leads to.
+pub fn route(route: &Route) -> String {
+    match route.agent.as_str() {
+        "" => format!("any agent that can {}", route.capabilities.join(" and ")),
+        agent => agent.to_owned(),
+    }
 }
 
 /// What a receiver has said of itself.

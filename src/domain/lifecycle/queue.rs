@@ -4,7 +4,8 @@ use super::transition::Transition;
 use crate::{
     contract::proto::{
         time::duration_ms,
-        v1::{EventContent, EventReason, HandoffState},
+        v1::{EventContent, EventReason, HandoffState, Route},
+        wording,
     },
     domain::{routing, stored::Audience},
 };
@@ -31,12 +32,25 @@ impl Transition<'_> {
         if self.record.ready_at_ms <= now
             && let Some(route) = self.way_round()
         {
+            let step = self.record.position().step;
+            let name = |route: Option<&Route>| route.map(wording::route).unwrap_or_default();
+            let taken = self
+                .record
+                .plan()
+                .steps
+                .get(step as usize)
+                .and_then(|it| it.routes.get(route as usize));
+            let note = format!(
+                "the breaker of {} is open, so it goes to {}",
+                name(self.record.route()),
+                name(taken)
+            );
             self.count_fallback();
             self.move_to(
-                self.record.position().step,
+                step,
                 route,
                 EventReason::BreakerOpen,
-                EventContent::default(),
+                EventContent { note, ..EventContent::default() },
             );
         }
         for hold in self.record.position_mut().holds.values_mut() {
