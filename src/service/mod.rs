@@ -52,10 +52,11 @@ pub use self::{
     handler::Request,
     holding::check_acknowledgment,
     pool::{Owner, Permit},
-    queries::Inspection,
+    queries::{Highlights, Inspection, Matters, Members, Powers, Relatives},
     wiring::{Background, Settings, assemble},
 };
 use crate::contract::limits::Limits;
+pub use crate::storage::Pile;
 
 /// What the doors call.
 pub struct Services {

@@ -15,8 +15,6 @@ const LINKS: Table = Table {
     target: "file_links (handoff_id, name, work_id)",
     on_conflict: "ON CONFLICT DO NOTHING",
 };
-const TAGS: Table =
-    Table { target: "tags (tag, handoff_id)", on_conflict: "ON CONFLICT DO NOTHING" };
 
 /// Why a handoff lets go of its files.
 #[derive(PartialEq)]
@@ -44,7 +42,7 @@ impl Session {
             return Ok(());
         }
         self.insert(&LINKS, rows).await?;
-        self.insert(&TAGS, tags).await?;
+        self.add_tags(tags).await?;
         let sql = "UPDATE files SET due_at = NULL WHERE name IN ? AND name IS NOT NULL AND due_at + 0 IS NOT NULL";
         self.execute(sql, params![names]).await
     }

@@ -5,9 +5,11 @@ use std::collections::BTreeSet;
 use super::{
     Session,
     handoffs::records,
+    piles::Place,
     statement::{Param, Table, params},
 };
 use crate::{
+    contract::proto::v1::HandoffState,
     domain::{search::Terms, stored::Record},
     engine::{Change, Children, StorageResult},
 };
@@ -34,6 +36,7 @@ pub enum Tag<'a> {
     Label(&'a str, &'a str),
     Agent(&'a str),
     Viewer(&'a str),
+    Piled(Place<'a>),
 }
 
 impl Tag<'_> {
@@ -50,6 +53,7 @@ impl Tag<'_> {
             Self::Label(key, value) => format!("{namespace}/l/{key}={value}"),
             Self::Agent(name) => format!("{namespace}/a/{name}"),
             Self::Viewer(name) => format!("{namespace}/v/{name}"),
+            Self::Piled(place) => place.text(namespace),
         }
     }
 
@@ -61,6 +65,7 @@ impl Tag<'_> {
             parties.chain(routes.map(|route| &route.agent)).filter(|name| !name.is_empty());
         let mut tags: BTreeSet<_> = agents.map(|name| Tag::Agent(name)).collect();
         tags.extend(record.guardian_id().map(Tag::Parent));
+        tags.extend(Place::all_of(record).into_iter().map(Tag::Piled));
         tags.extend(record.granted_approvals().map(|approval| Tag::Approved(&approval.digest)));
         tags.extend(record.viewers().map(|name| Tag::Viewer(name)));
         tags.extend(handoff.labels.iter().map(|(key, value)| Tag::Label(key, value)));
@@ -120,10 +125,18 @@ impl Session {
         Ok(Children { live, last_id })
     }
 
-    /// The oldest handoffs under a root.
-    pub async fn descendants(&mut self, root_id: &str, limit: usize) -> StorageResult<Vec<Record>> {
-        let sql = "SELECT record FROM handoffs WHERE root_id = ? AND root_id IS NOT NULL ORDER BY id LIMIT ?";
-        records(&self.query(sql, params![root_id, limit]).await?)
+    /// The oldest handoffs under a root that follow an id, and are in one of these states if any is given.
+    pub async fn descendants(
+        &mut self,
+        root_id: &str,
+        states: &[HandoffState],
+        after_id: &str,
+        limit: usize,
+    ) -> StorageResult<Vec<Record>> {
+        let sql = "SELECT record FROM handoffs WHERE root_id = ? AND root_id IS NOT NULL AND id > ?
+            AND (? = 0 OR state + 0 IN ?) ORDER BY id LIMIT ?";
+        let states = Vec::from_iter(states.iter().map(|state| *state as i64));
+        records(&self.query(sql, params![root_id, after_id, states.len(), states, limit]).await?)
     }
 
     pub(super) async fn mirror_tags(&mut self, changes: &[Change<'_>]) -> StorageResult<()> {
@@ -136,6 +149,11 @@ impl Session {
             self.untag(record, old.difference(&new).copied().collect()).await?;
         }
         self.insert(&TAGS, added).await
+    }
+
+    /// Each row has a tag and a handoff's id, and may be there already.
+    pub(super) async fn add_tags(&mut self, rows: Vec<Vec<Param>>) -> StorageResult<()> {
+        self.insert(&Table { on_conflict: "ON CONFLICT DO NOTHING", ..TAGS }, rows).await
     }
 
     pub(super) async fn remove_tags(&mut self, record: &Record) -> StorageResult<()> {

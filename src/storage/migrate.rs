@@ -1,13 +1,19 @@
 //! Brings a database to this release's format.
 
-use super::{Postgres, PostgresOptions};
-use super::{Session, Store, statement::params};
+use std::path::Path;
+
+use rusqlite::{Connection, OpenFlags};
+
+use super::{
+    Filter, Postgres, PostgresOptions, Session, Store, Tag, piles::Place, statement::params,
+};
 use crate::{
-    contract::error::{Error, Result},
+    contract::{
+        error::{Error, Result},
+        proto::v1::HandoffState,
+    },
     engine::StorageResult,
 };
-use rusqlite::{Connection, OpenFlags};
-use std::path::Path;
 
 struct Migration {
     /// What it does, for whoever is about to run it.
@@ -95,12 +101,39 @@ impl Store {
             let record = "INSERT INTO migrations (version, oldest_reader) VALUES (?, ?)";
             session.execute(record, params![index + 1, migration.oldest_reader]).await?;
         }
+        if version == 1 {
+            session.fill_piles().await?;
+        }
         session.commit().await?;
         Ok(self)
     }
 }
 
 impl Session {
+    /// Format 1 had no piles. Their order is in the records, where SQL cannot read it.
+    async fn fill_piles(&mut self) -> StorageResult<()> {
+        for namespace in self.ids("SELECT DISTINCT namespace FROM handoffs", params![]).await? {
+            let asking = [HandoffState::NeedsInput.into()].into();
+            for mut filter in [
+                Filter::tagged(&namespace, [Tag::PendingApproval]),
+                Filter::tagged(&namespace, [Tag::DeadLetter]),
+                Filter { namespace: &namespace, states: asking, ..Filter::default() },
+            ] {
+                while let records = self.list(&filter, 128).await?
+                    && let Some(last) = records.last()
+                {
+                    filter.before = Some(last.id().to_owned());
+                    let places = records.iter().flat_map(|record| {
+                        let row = |place: Place<'_>| params![place.text(&namespace), record.id()];
+                        Place::all_of(record).into_iter().map(row).collect::<Vec<_>>()
+                    });
+                    self.add_tags(places.collect()).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// The stored version, and the oldest one whose binaries can run on it.
     pub(super) async fn format(&mut self) -> StorageResult<(usize, i64)> {
         let latest = self.query(FORMAT, params![]).await?.pop();

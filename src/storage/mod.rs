@@ -13,6 +13,7 @@ mod locks;
 mod migrate;
 mod onces;
 mod outbox;
+mod piles;
 mod postgres;
 mod queue;
 mod recovery;
@@ -35,6 +36,7 @@ pub use self::{
     file_store::{FileStore, SEGMENT_BYTES},
     files::Blob,
     list::{Filter, Tag},
+    piles::Pile,
     postgres::{Postgres, PostgresOptions},
     rollups::{PERIODS, start_of},
     search::Indexed,

@@ -97,7 +97,7 @@ async fn a_login_has_the_rights_of_its_token_and_ends_with_it() {
     }
     held.give(json!({ "status": "RESULT_STATUS_NEEDS_INPUT", "question": "Which day?" })).await;
     sender.shows("/console/waiting", 200, "Which day?").await;
-    assert_eq!(sender.press(&held.id, "action=answer&question=1&note=Monday").await, 303);
+    assert_eq!(sender.press(&held.id, "action=answer&question=1&note=Monday").await, 200);
     assert_eq!(w.status(&held.id).await.dialogue[1].parts, [Part::text("Monday")]);
     assert_eq!(sender.press(&held.id, "action=answer&question=1&note=Friday").await, 409);
 
@@ -175,12 +175,16 @@ async fn a_wrong_filter_or_id_gives_a_clear_page() {
     for (path, status, text) in [
         ("/console?state=queued&agent=analyst&label=team%3Dred", 200, "Count the errors"),
         ("/console?state=failed&agent=analyst", 200, "Nothing fits these filters"),
-        ("/console?state=done", 400, "must be one of queued, offered"),
+        ("/console?state=done", 400, "expected one of queued, offered"),
         ("/console?sate=failed", 400, "this page takes: state"),
-        ("/console?label=red", 400, "key=value"),
+        ("/console?label=red", 400, "expected KEY=VALUE"),
         ("/console?agent=%00", 400, "agent"),
         ("/console?page=x", 400, "is not from this list"),
-        ("/console?id=12", 400, "UUID"),
+        ("/console?since=yesterday", 400, "how long ago"),
+        ("/console?search=%2B%2B", 400, "has no word"),
+        ("/console/waiting?questions=%00", 400, "is not from this list"),
+        ("/console/all/cancel", 400, "needs a condition"),
+        ("/console/all/erase?state=failed", 404, "expected one of"),
         ("/console/handoffs/12", 404, "Not found"),
         ("/console/handoffs/00000000-0000-7000-8000-000000000000", 404, "Not found"),
         ("/console/trends?window=1y", 400, "must be 1h"),
@@ -221,4 +225,137 @@ async fn a_cookie_ends_at_its_logout_and_other_logins_go_on() {
     for (cookie, status) in cookies.into_iter().zip([401, 200]) {
         assert_eq!(Browser { w: &w, cookie }.get("/console").await.0, status);
     }
+}
+
+/// The ids of the cards of one kind, over all pages.
+async fn pile(browser: &Browser<'_>, card: &str, name: &str) -> Vec<String> {
+    let (mut ids, mut query) = (Vec::new(), String::new());
+    loop {
+        let page = browser.get(&format!("/console/waiting{query}")).await.1;
+        ids.extend(
+            page.split(&format!(r#" id="{card}-"#)).skip(1).map(|rest| rest[..36].to_owned()),
+        );
+        let Some((_, link)) = page.split_once(&format!(r#"id="later-{name}"><a href=""#)) else {
+            return ids;
+        };
+        query = link.split('#').next().unwrap().to_owned();
+    }
+}
+
+/// More than a page of handoffs, each held, the newest first.
+async fn many_held(w: &World, fields: Value) -> Vec<Held> {
+    let mut all = Vec::new();
+    for _ in 0..23 {
+        all.insert(0, w.begin(fields.clone()).await);
+    }
+    all
+}
+
+fn ids(all: &[Held]) -> Vec<String> {
+    all.iter().map(|held| held.id.clone()).collect()
+}
+
+#[tokio::test]
+async fn one_who_may_only_approve_pages_through_approvals_as_they_were_asked_for() {
+    let w = World::new().await;
+    w.admin.with_role("approver", json!({ "rights": ["RIGHT_APPROVE"] })).await;
+    let guarded =
+        json!({ "policy": { "allowedTools": { "values": ["pay"] }, "approvalRequired": ["pay"] } });
+    let all = many_held(&w, guarded).await;
+    for held in &all {
+        w.clock.advance(seconds(1));
+        held.authorize("pay", "{}", "1").await;
+    }
+    let browser = Browser::log_in(&w, &w.token_of("approver").await).await;
+    assert_eq!(pile(&browser, "approval", "approvals").await, ids(&all));
+}
+
+#[tokio::test]
+async fn a_sender_pages_through_questions_as_they_were_asked() {
+    let w = World::new().await;
+    let all = many_held(&w, json!({})).await;
+    for held in &all {
+        w.clock.advance(seconds(1));
+        held.ask("Which day?").await;
+    }
+    let browser = Browser::log_in(&w, &w.token_of("supervisor").await).await;
+    assert_eq!(pile(&browser, "question", "questions").await, ids(&all));
+}
+
+#[tokio::test]
+async fn dead_letters_are_paged_as_they_failed() {
+    let w = World::new().await;
+    let all = many_held(&w, json!({})).await;
+    for held in &all {
+        w.clock.advance(seconds(1));
+        held.give_up().await;
+    }
+    let browser = Browser::log_in(&w, &w.admin_token).await;
+    assert_eq!(pile(&browser, "dead", "dead_letters").await, ids(&all));
+}
+
+#[tokio::test]
+async fn a_pile_shows_nothing_above_the_viewers_clearance() {
+    let w = World::new().await;
+    w.admin
+        .with_role(
+            "watcher",
+            json!({ "rights": ["RIGHT_OBSERVE"], "clearance": "CLASSIFICATION_PUBLIC" }),
+        )
+        .await;
+    w.dead_letter(json!({})).await;
+    let open =
+        w.dead_letter(json!({ "policy": { "classification": "CLASSIFICATION_PUBLIC" } })).await;
+    let browser = Browser::log_in(&w, &w.token_of("watcher").await).await;
+    assert_eq!(pile(&browser, "dead", "dead_letters").await, [open]);
+}
+
+#[tokio::test]
+async fn the_same_press_again_gets_the_same_receipt() {
+    let w = World::new().await;
+    let id = w.dead_letter(json!({})).await;
+    let browser = Browser::log_in(&w, &w.admin_token).await;
+    for _ in 0..2 {
+        assert_eq!(browser.press(&id, "action=redrive").await, 200);
+    }
+    assert_eq!(w.admin.list(json!({})).await.len(), 2);
+}
+
+#[tokio::test]
+async fn a_dead_letter_whose_agent_is_gone_offers_no_redrive() {
+    let w = World::new().await;
+    w.dead_letter(json!({})).await;
+    w.admin.delete_agent(msg! { "name": "analyst" }).await.unwrap();
+    let page = Browser::log_in(&w, &w.admin_token).await.get("/console/waiting").await.1;
+    assert!(page.contains("there is no agent") && !page.contains(r#"value="redrive""#), "{page}");
+}
+
+#[tokio::test]
+async fn streamed_text_takes_no_room_among_the_events() {
+    let w = World::new().await;
+    let held = w.begin(json!({})).await;
+    for _ in 0..300 {
+        held.report(json!({ "text": "la " })).await.unwrap();
+    }
+    held.give_up().await;
+    let browser = Browser::log_in(&w, &w.admin_token).await;
+    browser
+        .shows(&format!("/console/handoffs/{}", held.id), 200, "analyst reported a failure")
+        .await;
+}
+
+#[tokio::test]
+async fn a_call_is_not_approved_from_a_page_that_lacks_its_warning() {
+    let w = World::new().await;
+    let guarded =
+        json!({ "policy": { "allowedTools": { "values": ["pay"] }, "approvalRequired": ["pay"] } });
+    let (browser, mut statuses) = (Browser::log_in(&w, &w.admin_token).await, Vec::new());
+    for _ in 0..2 {
+        let held = w.begin(guarded.clone()).await;
+        let approval = held.authorize("pay", "{}", "1").await.approval_id;
+        statuses.push(
+            browser.press(&held.id, &format!("action=approve&earlier=0&approval={approval}")).await,
+        );
+    }
+    assert_eq!(statuses, [200, 409]);
 }

@@ -117,7 +117,7 @@ async fn open_and_finish(recorded: &Path, change: &str) {
             .execute_batch(change)
             .unwrap();
     }
-    let _server = start(&flags, Clock::default()).await.unwrap();
+    let server = start(&flags, Clock::default()).await.unwrap();
     let work: Value =
         serde_json::from_slice(&std::fs::read(recorded.join("work.json")).unwrap()).unwrap();
     let mut states = std::collections::BTreeSet::new();
@@ -129,6 +129,18 @@ async fn open_and_finish(recorded: &Path, change: &str) {
     assert_eq!(states.len(), 10);
     let indexed = json!({ "search": "errors", "failureCode": "work_failed", "states": ["HANDOFF_STATE_FAILED"] });
     assert_eq!(cli.admin().list(indexed).await.len(), 1);
+    for token in [server.admin_token(), work["supervisor"].as_str().unwrap()] {
+        let page = web()
+            .get(server.http_url() + "/console/waiting")
+            .bearer_auth(token)
+            .send()
+            .await
+            .unwrap();
+        let page = page.text().await.unwrap();
+        let cards = ["approval", "question", "dead"]
+            .map(|kind| page.matches(&format!(r#" id="{kind}-"#)).count());
+        assert_eq!(cards, [usize::from(token == server.admin_token()), 1, 1]);
+    }
     Box::pin(finish_work(&cli, &work)).await;
 }
 

@@ -109,6 +109,11 @@ impl Caller {
         self.has(Right::Administer)
     }
 
+    /// Whether it acts as this agent, or is this agent acting as another.
+    pub fn is_behind(&self, agent: &str) -> bool {
+        self.name == agent || self.administrator.as_deref() == Some(agent)
+    }
+
     /// The lease whose token is the call's credential.
     pub fn lease(&self) -> Option<&LeaseId> {
         if let Proof::Lease(lease) = &self.proof { Some(lease) } else { None }

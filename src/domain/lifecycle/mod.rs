@@ -36,7 +36,7 @@ pub use self::{
     contract::NewSchema,
     offer::{Obstacle, Terms},
     once::{OnceAct, OnceCall},
-    redrive::{Inheritance, runs_again},
+    redrive::{Inheritance, misplacement, runs_again},
     release::Release,
     result::Submitted,
     send::{NewHandoff, Origin},

@@ -80,11 +80,33 @@ pub fn runs_again(child: &Record, parent: &Record, failure: Option<&TaskFailure>
         && may_retry
 }
 
+/// Why a redrive cannot stand under these ancestors, nearest first. Under ended ones that were
+/// themselves taken up again, it would join the wrong run.
+pub fn misplacement<'a>(upwards: impl Iterator<Item = &'a Record>) -> Option<String> {
+    let mut below: Option<&Record> = None;
+    for ended in upwards.take_while(|ancestor| ancestor.is_final()) {
+        if ended.handoff().is_review {
+            return Some("the review that it was part of has ended".into());
+        }
+        if let Some(below) = below.filter(|_| !ended.handoff().redriven_as.is_empty()) {
+            let (above, below) = (ended.id(), below.id());
+            return Some(format!("its ancestor {above} was redriven, so redrive {below} first"));
+        }
+        below = Some(ended);
+    }
+    None
+}
+
 impl Transition<'_> {
     pub(super) fn mark_redriven(&mut self, new: &NewHandoff) -> Result<()> {
         let inherited = new.inheritance().ok_or_else(|| Error::internal("it is no redrive"))?;
         let parent = new.parent_id().and_then(|id| self.working_set.get(id));
-        parent.into_iter().try_for_each(|parent| self.require_place_under(parent))?;
+        let upwards = parent.into_iter().flat_map(|parent| {
+            [parent.as_ref()].into_iter().chain(self.working_set.ancestors(parent).rev())
+        });
+        if let Some(cause) = misplacement(upwards) {
+            return Err(self.wrong_state(&cause));
+        }
         let guardian = parent.map(|parent| self.working_set.live_or_root(parent));
         self.caller.require_sender(&self.record, guardian)?;
         self.require_redrivable(parent.map(Arc::as_ref))?;
@@ -103,25 +125,6 @@ impl Transition<'_> {
         handoff.redriven_as.clone_from(&new.id);
         handoff.dead_letter = false;
         self.emit(self.record.state(), EventReason::Redriven, noting(&format!("as {}", new.id)));
-        Ok(())
-    }
-
-    /// Under ended ancestors that were themselves taken up again, a redrive would join the wrong run.
-    fn require_place_under(&self, parent: &Record) -> Result<()> {
-        let upwards = [parent].into_iter().chain(self.working_set.ancestors(parent).rev());
-        let mut below: Option<&Record> = None;
-        for ended in upwards.take_while(|ancestor| ancestor.is_final()) {
-            if ended.handoff().is_review {
-                return Err(self.wrong_state("the review that it was part of has ended"));
-            }
-            if let Some(below) = below.filter(|_| !ended.handoff().redriven_as.is_empty()) {
-                let (above, below) = (ended.id(), below.id());
-                return Err(self.wrong_state(&format!(
-                    "its ancestor {above} was redriven, so redrive {below} first"
-                )));
-            }
-            below = Some(ended);
-        }
         Ok(())
     }
 

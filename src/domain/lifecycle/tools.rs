@@ -98,6 +98,7 @@ impl Transition<'_> {
             digest: digest.to_vec(),
             state: ApprovalState::Pending.into(),
             requester: self.caller.name.clone(),
+            requested_at_ms: self.env.now_ms,
             ..ApprovalRecord::default()
         };
         call.approval_id = approval.id(self.record.id());
@@ -123,9 +124,7 @@ impl Transition<'_> {
         let approval = approval.ok_or_else(|| {
             Error::at(ErrorReason::NotFound, "approval_id", "there is no such approval")
         })?;
-        if approval.requester == self.caller.name
-            || self.caller.administrator.as_ref() == Some(&approval.requester)
-        {
+        if self.caller.is_behind(&approval.requester) {
             return Err(Error::denied(
                 "an approval is decided by someone other than its requester",
             ));

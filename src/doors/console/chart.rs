@@ -1,6 +1,7 @@
 //! The geometry of a trend chart. It is drawn in a box of 100 by 100, which the page stretches.
 
-use crate::contract::proto::{time, v1::Statistics};
+use super::page;
+use crate::contract::proto::v1::Statistics;
 
 /// A name, the class that colours it, and its value at a point, if it has one there.
 pub type Measure = (&'static str, &'static str, fn(&Statistics) -> Option<f64>);
@@ -11,9 +12,16 @@ pub struct Chart {
     pub is_stacked: bool,
     /// Labels for the top and the middle of the axis.
     pub levels: [String; 2],
-    /// Each period's place, and its figures in words.
-    pub tips: Vec<(f64, String)>,
+    /// The periods in which anything ended.
+    pub periods: Vec<Period>,
     pub step: f64,
+}
+
+pub struct Period {
+    pub left: f64,
+    pub start: String,
+    /// One for each series.
+    pub values: Vec<String>,
 }
 
 pub struct Series {
@@ -68,18 +76,26 @@ impl Chart {
             }
             series.push(Series { name, tone, path });
         }
-        let tip = |(index, point): (usize, &Statistics)| {
-            let figures = measures
+        let period = |(index, point): (usize, &Statistics)| Period {
+            left: index as f64 * step,
+            start: page::clock(&point.start_time),
+            values: measures
                 .iter()
-                .filter_map(|(name, _, value)| Some(format!("\n{name}: {}", label(value(point)?))));
-            (
-                index as f64 * step,
-                point.start_time.map(time::format).into_iter().chain(figures).collect(),
-            )
+                .map(|(_, _, value)| value(point).map_or("-".into(), label))
+                .collect(),
         };
-        let tips =
-            points.iter().enumerate().filter(|(_, point)| point.handoffs > 0).map(tip).collect();
-        Self { title, series, is_stacked, levels: [label(top), label(top / 2.0)], tips, step }
+        let periods =
+            points.iter().enumerate().filter(|(_, point)| point.handoffs > 0).map(period).collect();
+        Self { title, series, is_stacked, levels: [label(top), label(top / 2.0)], periods, step }
+    }
+
+    pub fn tip(&self, period: &Period) -> String {
+        let figures = self
+            .series
+            .iter()
+            .zip(&period.values)
+            .map(|(series, value)| format!("\n{}: {value}", series.name));
+        [period.start.clone()].into_iter().chain(figures).collect()
     }
 }
 

@@ -4,12 +4,17 @@ use askama::Template;
 use axum::response::Response;
 
 use super::{
-    page::{self, Frame, Visit, render, shown},
-    timeline::Timeline,
+    events,
+    fields::Fields,
+    page::{self, Frame, MAX_SHOWN_BYTES, render, shown},
+    text::spelled,
+    tree::Tree,
+    visit::Visit,
 };
 use crate::{
     contract::{
         error::Result,
+        files::References,
         packet,
         proto::{
             Word,
@@ -18,20 +23,27 @@ use crate::{
             wording::{self, period, sentence, spaced},
         },
     },
-    service::Inspection,
+    doors::ingress::downloads,
+    service::{Highlights, Inspection, Members, Powers},
 };
 
 #[derive(Template)]
 #[template(path = "handoff.html")]
 struct HandoffPage {
     frame: Frame,
+    fields: Fields,
     handoff: Handoff,
-    timeline: Timeline,
-    is_sender: bool,
-    is_whole_tree: bool,
+    powers: Powers,
+    /// The time between two updates, if it can still change.
+    refresh_ms: Option<u64>,
+    highlights: Highlights,
+    /// Those that it gave and those that it was sent, each under a heading.
+    files: [(&'static str, Vec<File>); 2],
+    tree: Tree,
     events: Vec<HandoffEvent>,
-    /// The sequence number that the next page of events follows, if there is one.
-    later: Option<u32>,
+    children: Members,
+    /// The query of the next page of events. Empty if there is none.
+    later: String,
     chain: Option<Result<u64, String>>,
     envelope: String,
 }
@@ -42,36 +54,108 @@ struct Meter {
     limit: Option<u64>,
 }
 
-pub async fn show(Visit { services, caller, frame, id, fields, .. }: Visit) -> Result<Response> {
-    fields.allow(&["after"])?;
-    let Inspection { mut handoff, tree, is_whole_tree, events, chain } =
-        services.queries.inspect(&caller, &id, fields.number("after")?).await?;
-    let envelope =
-        handoff.envelope.take().map(|envelope| packet::write_message(&envelope)).transpose()?;
+pub async fn show(visit: Visit) -> Result<Response> {
+    visit.fields.allow(&["after", "failed", "tree"])?;
+    let tree = Tree::around(&visit).await?;
+    let Visit { services, caller, frame, id, fields, .. } = visit;
+    let Inspection {
+        mut handoff,
+        powers,
+        is_live,
+        events,
+        later,
+        log_bytes,
+        children,
+        highlights,
+        chain,
+    } = Box::pin(services.queries.inspect(&caller, &id, fields.number("after")?)).await?;
+    let envelope = handoff.envelope.take();
+    let files = [
+        (
+            "Files that it made",
+            handoff.result.iter().fold(References::default(), References::result).files(),
+        ),
+        (
+            "Files that it was sent",
+            envelope.iter().fold(References::default(), References::envelope).files(),
+        ),
+    ];
+    let envelope = envelope.map(|envelope| packet::write_message(&envelope)).transpose()?;
+    // Each update reads the whole log, so a long one is updated less often.
+    let pause_ms = if handoff.state() == HandoffState::Working { 500 } else { 1000 };
+    let refresh_ms =
+        (is_live || handoff.dead_letter).then_some((log_bytes >> 10).clamp(pause_ms, 8000));
     render(&HandoffPage {
-        is_sender: services.queries.acts_as_sender(&caller, &handoff.id).await?,
-        timeline: Timeline::new(tree, frame.now_ms),
-        later: events
-            .last()
-            .map(|event| event.sequence)
-            .filter(|last| *last < handoff.last_sequence),
+        later: later.map(|last| fields.at("after", &last.to_string())).unwrap_or_default(),
         envelope: envelope.map(|envelope| shown(&format!("{envelope:#}"))).unwrap_or_default(),
         frame,
+        fields,
         handoff,
-        is_whole_tree,
+        powers,
+        refresh_ms,
+        highlights,
+        files,
+        tree,
         events,
+        children,
         chain,
     })
 }
 
+pub async fn download(Visit { services, caller, id, fields, .. }: Visit) -> Result<Response> {
+    let request =
+        DownloadFileRequest { sha256: id, handoff_id: fields.get("handoff").into(), offset: 0 };
+    downloads::respond(
+        &services,
+        &caller,
+        request,
+        Some(fields.get("name")).filter(|name| !name.is_empty()),
+    )
+    .await
+}
+
 impl HandoffPage {
-    fn is_live(&self) -> bool {
-        self.timeline.lanes.iter().any(|lane| !lane.handoff.is_final)
+    fn outcome(&self) -> String {
+        let (receiver, took) = (page::receiver(&self.handoff), self.frame.took(&self.handoff));
+        match self.handoff.state() {
+            HandoffState::Completed => format!("Completed by {receiver} in {took}"),
+            HandoffState::Failed => {
+                format!("Failed after {took}: {}", spaced(&self.handoff.reason()))
+            }
+            HandoffState::Partial => {
+                format!("Ended in part after {took}: {}", spaced(&self.handoff.reason()))
+            }
+            HandoffState::Canceled => format!("Canceled after {took}"),
+            HandoffState::Working => format!("{receiver} is working on it"),
+            HandoffState::NeedsInput => {
+                format!("{receiver} has a question for {}", self.handoff.sender)
+            }
+            HandoffState::InReview => format!("The draft of {receiver} is in review"),
+            HandoffState::Waiting => "It waits for its children or an approval".into(),
+            _ => format!("It waits for {receiver}"),
+        }
     }
 
-    fn name_of(&self, id: &str) -> String {
-        let lane = self.timeline.lanes.iter().find(|lane| lane.handoff.id == id);
-        lane.map_or(id, |lane| page::title(&lane.handoff)).to_owned()
+    /// Whether its setbacks still explain anything.
+    fn is_unfinished(&self) -> bool {
+        self.handoff.state() != HandoffState::Completed
+    }
+
+    /// The end of it, since that is where it grows.
+    fn streamed_text(&self) -> &str {
+        let text = &self.highlights.text;
+        &text[text.ceil_char_boundary(text.len().saturating_sub(MAX_SHOWN_BYTES))..]
+    }
+
+    fn child_title(&self, id: &str) -> String {
+        self.children.get(id).map_or(id, page::title).to_owned()
+    }
+
+    /// With its date, unless that is the day of the send.
+    fn time_of(&self, event: &HandoffEvent) -> String {
+        let (time, sent) = (page::clock(&event.time), page::clock(&self.handoff.create_time));
+        let day = sent.split_inclusive(' ').next().unwrap_or_default();
+        time.trim_start_matches(day).trim_end_matches(" UTC").to_owned()
     }
 
     fn offset(&self, event: &HandoffEvent) -> String {
@@ -147,14 +231,6 @@ impl HandoffPage {
 
 fn given<const N: usize>(facts: [(&'static str, String); N]) -> Vec<(&'static str, String)> {
     facts.into_iter().filter(|(_, value)| !value.is_empty()).collect()
-}
-
-/// Whether an event is a setback, which the eye should find first.
-fn is_setback(event: &HandoffEvent) -> bool {
-    let content = event.content();
-    let is_refusal =
-        matches!(event.reason(), EventReason::ToolCallDenied | EventReason::ApprovalDenied);
-    is_refusal || content.refusal.is_some() || (event.sequence > 1 && !content.failures.is_empty())
 }
 
 fn recovery(result: &ResultPacket) -> String {

@@ -4,12 +4,17 @@ use std::sync::Arc;
 
 use askama::Template;
 use axum::{
+    body::Body,
     extract::{Request, State},
     http::{Method, StatusCode, header, request::Parts},
     response::{IntoResponse, Redirect, Response},
 };
 
-use super::page::{Fields, Frame, Visit, failure, render};
+use super::{
+    fields::Fields,
+    page::{Frame, render},
+    replies,
+};
 use crate::{
     contract::{
         error::{Error, Result},
@@ -17,6 +22,7 @@ use crate::{
     },
     domain::auth::{Caller, Presented},
     doors::ingress::{Door, http_errors},
+    service::Services,
 };
 
 const COOKIE: &str = "baton_console=";
@@ -29,6 +35,9 @@ struct LoginPage {
     problem: String,
     /// The page that was asked for.
     next: String,
+    namespace: String,
+    /// What was typed into a form that came too late.
+    note: String,
     is_done: bool,
 }
 
@@ -48,22 +57,35 @@ pub async fn caller(door: &Door, head: &Parts) -> Result<(Arc<Caller>, String)> 
     Ok((door.services.logins.resume_login(cookie).await?, cookie.to_owned()))
 }
 
-/// The login form, in place of the page that was asked for.
-pub fn ask(head: &Parts, error: Error) -> Response {
-    let next = head.uri.path_and_query().filter(|_| head.method == Method::GET);
-    refuse(next.map(ToString::to_string).unwrap_or_default(), error)
+/// The login form, in place of the page that was asked for. It shows what a form would have lost.
+pub async fn ask(door: &Door, (head, body): (Parts, Body), error: Error) -> Response {
+    if head.method != Method::POST {
+        let next = head.uri.path_and_query().map(ToString::to_string).unwrap_or_default();
+        return refuse(LoginPage { next, ..LoginPage::default() }, error);
+    }
+    let asking = door.with_body(None, (head, body), false, |_, body| async move {
+        let form = Fields::of(&body);
+        let page =
+            LoginPage { next: form.page("from").into(), note: form.note(), ..LoginPage::default() };
+        Ok(refuse(page, error))
+    });
+    asking.await.unwrap_or_else(failure)
 }
 
-fn refuse(next: String, error: Error) -> Response {
+fn refuse(page: LoginPage, error: Error) -> Response {
     if error.reason() == ErrorReason::Internal || error.retry_after().is_some() {
-        return failure(Frame::default(), error);
+        return failure(error);
     }
-    let page = respond(&LoginPage { problem: error.to_string(), next, ..LoginPage::default() });
+    let page = respond(&LoginPage { problem: error.to_string(), ..page });
     http_errors::with_advice((StatusCode::UNAUTHORIZED, page).into_response(), &error)
 }
 
 fn respond(page: &LoginPage) -> Response {
-    render(page).unwrap_or_else(|error| failure(Frame::default(), error))
+    render(page).unwrap_or_else(failure)
+}
+
+fn failure(error: Error) -> Response {
+    replies::failure(Frame::default(), Fields::default(), error)
 }
 
 pub async fn show(State(door): State<Door>, head: Parts) -> Response {
@@ -82,7 +104,7 @@ pub async fn show(State(door): State<Door>, head: Parts) -> Response {
             respond(&LoginPage { is_done: true, ..LoginPage::default() }),
         )
             .into_response(),
-        Err(error) => refuse(String::new(), error),
+        Err(error) => refuse(LoginPage::default(), error),
     }
 }
 
@@ -90,10 +112,7 @@ pub async fn by_token(State(door): State<Door>, request: Request) -> Response {
     let entrance = door.clone();
     let answered = entrance.with_body(None, request.into_parts(), false, |head, body| async move {
         let fields = Fields::of(&body);
-        let next = fields.get("next");
-        let is_a_page = next.starts_with("/console")
-            && !next.starts_with("/console/log")
-            && next.parse::<http::Uri>().is_ok();
+        let next = fields.page("next");
         let logging_in = async {
             let namespace = Some(fields.get("namespace")).filter(|name| !name.is_empty());
             let presented = Presented {
@@ -104,15 +123,14 @@ pub async fn by_token(State(door): State<Door>, request: Request) -> Response {
             door.services.logins.log_in(&*door.services.identity.authenticate(presented).await?)
         };
         Ok(match logging_in.await {
-            Ok(pass) => (
-                cookie(&door, &head, &pass),
-                Redirect::to(if is_a_page { next } else { "/console" }),
-            )
-                .into_response(),
-            Err(error) => refuse(next.to_owned(), error),
+            Ok(pass) => (cookie(&door, &head, &pass), Redirect::to(next)).into_response(),
+            Err(error) => {
+                let (next, namespace) = (next.into(), fields.get("namespace").into());
+                refuse(LoginPage { next, namespace, ..LoginPage::default() }, error)
+            }
         })
     });
-    answered.await.unwrap_or_else(|error| failure(Frame::default(), error))
+    answered.await.unwrap_or_else(failure)
 }
 
 fn cookie(door: &Door, head: &Parts, pass: &str) -> [(header::HeaderName, String); 1] {
@@ -120,8 +138,8 @@ fn cookie(door: &Door, head: &Parts, pass: &str) -> [(header::HeaderName, String
     [(header::SET_COOKIE, format!("{COOKIE}{pass}; {ATTRIBUTES}{secure}"))]
 }
 
-pub async fn log_out(visit: Visit) -> Result<Response> {
-    visit.services.logins.log_out(&visit.caller, &visit.credential).await?;
+pub async fn log_out(services: &Services, caller: &Caller, credential: &str) -> Result<Response> {
+    services.logins.log_out(caller, credential).await?;
     let cleared = [(header::SET_COOKIE, format!("{COOKIE}; {ATTRIBUTES}; Max-Age=0"))];
     Ok((cleared, Redirect::to("/console/login")).into_response())
 }

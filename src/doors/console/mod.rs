@@ -2,13 +2,21 @@
 
 mod actions;
 mod agents;
+mod bulk;
 mod chart;
+mod events;
+mod fields;
+mod finding;
 mod handoff;
 mod list;
 mod login;
 mod page;
+mod replies;
+mod text;
 mod timeline;
+mod tree;
 mod trends;
+mod visit;
 mod waiting;
 
 use axum::{
@@ -19,7 +27,7 @@ use axum::{
     routing::{get, post},
 };
 
-use self::page::{Visit, visited};
+use self::visit::{Visit, visited};
 use crate::{
     contract::{
         error::{Error, Result},
@@ -41,14 +49,23 @@ pub fn routes() -> Router<Door> {
         .route("/console/handoffs/{id}", get(visited(handoff::show)).post(visited(actions::act)))
         .route("/console/waiting", get(visited(waiting::show)))
         .route("/console/agents", get(visited(agents::show)))
+        .route("/console/agents/{name}", get(visited(agents::controls)).post(visited(agents::act)))
+        .route("/console/all/{action}", get(visited(bulk::preview)).post(visited(bulk::act)))
+        .route("/console/files/{sha256}", get(visited(handoff::download)))
         .route("/console/trends", get(visited(trends::show)))
         .route("/console/login", get(login::show).post(login::by_token))
-        .route("/console/logout", post(visited(login::log_out)))
+        .route("/console/logout", post(visited(log_out)))
         .route("/console/style.css", asset("text/css", include_str!("assets/style.css")))
         .route("/console/live.js", asset("text/javascript", include_str!("assets/live.js")))
+        .route("/console/patch.js", asset("text/javascript", include_str!("assets/patch.js")))
+        .route("/console/settle.js", asset("text/javascript", include_str!("assets/settle.js")))
         .route("/console/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
         .route("/console/{*rest}", get(visited(missing)))
         .layer(map_response(guard))
+}
+
+async fn log_out(visit: Visit) -> Result<Response> {
+    login::log_out(&visit.services, &visit.caller, &visit.credential).await
 }
 
 async fn missing(_: Visit) -> Result<Response> {

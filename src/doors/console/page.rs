@@ -1,192 +1,62 @@
-//! What every page shares: who is looking, the frame around it, and how it fails.
+//! What every page shares: the frame around it, and how it shows times, figures and content.
 
 use std::sync::Arc;
 
 use askama::Template;
-use aws_lc_rs::constant_time::verify_slices_are_equal;
-use axum::{
-    extract::{Request, State},
-    http::{Method, StatusCode},
-    response::{Html, IntoResponse, Response},
-};
-use futures_util::future::{BoxFuture, FutureExt};
+use axum::response::{Html, IntoResponse, Response};
 use prost_types::Timestamp;
 
-use super::login;
 use crate::{
     contract::{
         error::{Error, Result},
         json::Parser,
         proto::{
             time::{self, timestamp_ms},
-            v1::{ErrorReason, Handoff, HandoffState, ResultPacket, Right, result_packet::Output},
-            wording::period,
+            v1::{Approval, Handoff, HandoffState, ResultPacket, Right, result_packet::Output},
+            wording::{self, period},
         },
         text::clip,
     },
-    domain::auth::{Caller, secret_hash},
-    doors::ingress::{Door, http_errors},
-    service::Services,
+    domain::auth::Caller,
 };
 
 /// Longer text is cut, so that a page stays quick to draw.
 pub const MAX_SHOWN_BYTES: usize = 64 << 10;
 
-pub struct Visit {
-    pub services: Arc<Services>,
-    pub caller: Arc<Caller>,
-    /// The cookie, or a bearer token.
-    pub credential: String,
-    pub frame: Frame,
-    /// The last part of the path.
-    pub id: String,
-    /// The query, or the form that was posted.
-    pub fields: Fields,
-}
-
-pub struct Fields(Vec<(String, String)>);
-
 #[derive(Clone, Default)]
 pub struct Frame {
-    /// Empty until someone has logged in.
-    pub name: String,
-    pub namespace: String,
+    /// `None` until someone has logged in.
+    pub visitor: Option<Arc<Caller>>,
+    /// With its query.
     pub path: String,
     /// Follows from the credential, which another site cannot read.
     pub csrf: String,
     pub now_ms: i64,
-    pub may_approve: bool,
-    pub is_administrator: bool,
-}
-
-#[derive(Template)]
-#[template(path = "error.html")]
-struct ErrorPage {
-    frame: Frame,
-    heading: &'static str,
-    message: String,
-}
-
-/// Makes a route's handler out of a function of the visit.
-pub fn visited<Answer>(
-    answer: fn(Visit) -> Answer,
-) -> impl Fn(State<Door>, Request) -> BoxFuture<'static, Response> + Clone
-where
-    Answer: Future<Output = Result<Response>> + Send + 'static,
-{
-    move |State(door), request| {
-        async move {
-            let (head, body) = request.into_parts();
-            let (caller, credential) = match login::caller(&door, &head).await {
-                Ok(known) => known,
-                Err(error) => return login::ask(&head, error),
-            };
-            let frame = Frame {
-                name: caller.name.clone(),
-                namespace: caller.namespace.clone(),
-                path: head.uri.path().to_owned(),
-                csrf: hex::encode(secret_hash(&format!("form {credential}"))),
-                now_ms: door.services.clock.now_ms(),
-                may_approve: caller.has(Right::Approve),
-                is_administrator: caller.is_administrator(),
-            };
-            let owner = caller.clone();
-            let answered = door.with_body(Some(&owner), (head, body), false, |head, body| {
-                let (services, frame) = (door.services.clone(), frame.clone());
-                async move {
-                    let is_post = head.method == Method::POST;
-                    let fields = Fields::of(if is_post {
-                        &body
-                    } else {
-                        head.uri.query().unwrap_or_default().as_bytes()
-                    });
-                    if is_post
-                        && verify_slices_are_equal(
-                            fields.get("csrf").as_bytes(),
-                            frame.csrf.as_bytes(),
-                        )
-                        .is_err()
-                    {
-                        return Err(Error::denied(
-                            "this form is not from your current login: load its page again",
-                        ));
-                    }
-                    let id = frame.path.rsplit('/').next().unwrap_or_default().to_owned();
-                    answer(Visit { services, caller, credential, frame, id, fields }).await
-                }
-            });
-            answered.await.unwrap_or_else(|error| failure(frame, error))
-        }
-        .boxed()
-    }
 }
 
 pub fn render(page: &impl Template) -> Result<Response> {
     page.render().map(|html| Html(html).into_response()).map_err(Error::internal)
 }
 
-pub fn failure(frame: Frame, error: Error) -> Response {
-    let error = error.for_caller();
-    let heading = match error.reason() {
-        ErrorReason::NotFound => "Not found",
-        ErrorReason::PermissionDenied => "Not allowed",
-        ErrorReason::InvalidRequest => "That cannot be read",
-        _ => "That did not work",
-    };
-    let page = render(&ErrorPage { frame, heading, message: error.to_string() });
-    (http_errors::status_of(&error), page.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR))
-        .into_response()
-}
-
-impl Fields {
-    pub fn of(encoded: &[u8]) -> Self {
-        Self(url::form_urlencoded::parse(encoded).into_owned().collect())
-    }
-
-    /// Empty if it is not given.
-    pub fn get(&self, name: &str) -> &str {
-        self.0.iter().find(|(key, _)| key == name).map_or("", |(_, value)| value.trim())
-    }
-
-    /// Zero if it is not given.
-    pub fn number(&self, name: &str) -> Result<u32> {
-        match self.get(name) {
-            "" => Ok(0),
-            text => text.parse().map_err(|_| Error::invalid(name, "must be a whole number")),
-        }
-    }
-
-    /// A misspelt filter must not pass for one that found everything.
-    pub fn allow(&self, known: &[&str]) -> Result<()> {
-        match self.0.iter().find(|(name, _)| !known.contains(&name.as_str())) {
-            Some((name, _)) => Err(Error::invalid(
-                &clip(name, 64),
-                match known {
-                    [] => "is unknown; this page takes no filter".to_owned(),
-                    _ => format!("is unknown; this page takes: {}", known.join(", ")),
-                },
-            )),
-            None => Ok(()),
-        }
-    }
-
-    /// The same query, at another page. Empty if there is none.
-    pub fn at_page(&self, token: &str) -> String {
-        if token.is_empty() {
-            return String::new();
-        }
-        let kept = self.0.iter().filter(|(name, value)| name != "page" && !value.is_empty());
-        url::form_urlencoded::Serializer::for_suffix("?".to_owned(), 1)
-            .extend_pairs(kept)
-            .append_pair("page", token)
-            .finish()
-    }
-}
-
 impl Frame {
-    /// Whether the page belongs under an entry of the menu.
-    pub fn is_under(&self, path: &str) -> bool {
-        self.path == path || (path == "/console" && self.path.starts_with("/console/handoffs/"))
+    /// The entries of the menu, each with whether the page belongs under it.
+    pub fn menu(&self) -> Vec<(&'static str, &'static str, bool)> {
+        let mut entries = vec![
+            ("/console", "Handoffs"),
+            ("/console/waiting", "Waiting"),
+            ("/console/agents", "Agents"),
+        ];
+        entries.extend(self.has(Right::Observe).then_some(("/console/trends", "Trends")));
+        let current = entries.iter().rfind(|(path, _)| self.path.starts_with(path)).copied();
+        entries.into_iter().map(|entry| (entry.0, entry.1, Some(entry) == current)).collect()
+    }
+
+    pub fn has(&self, right: Right) -> bool {
+        self.visitor.as_ref().is_some_and(|caller| caller.has(right))
+    }
+
+    pub fn has_asked_for(&self, approval: &Approval) -> bool {
+        self.visitor.as_ref().is_some_and(|caller| caller.is_behind(&approval.requester))
     }
 
     pub fn ago(&self, time: &Option<Timestamp>) -> String {
@@ -226,6 +96,28 @@ pub fn grouped(count: impl ToString) -> String {
     text
 }
 
+/// Who it is with, or for.
+pub fn receiver(handoff: &Handoff) -> &str {
+    if handoff.agent.is_empty() { "any agent" } else { &handoff.agent }
+}
+
+/// That of the whole run. Empty if it has cost nothing.
+pub fn cost(handoff: &Handoff) -> String {
+    Some(handoff.run_usage().total().cost_micros)
+        .filter(|cost| *cost > 0)
+        .map(wording::money)
+        .unwrap_or_default()
+}
+
+/// Why it fell short. Empty if it did not.
+pub fn shortfall(handoff: &Handoff) -> String {
+    match handoff.state() {
+        _ if !handoff.failure_code.is_empty() => handoff.failure_code.clone(),
+        HandoffState::Failed | HandoffState::Partial => wording::spaced(&handoff.reason()),
+        _ => String::new(),
+    }
+}
+
 pub fn title(handoff: &Handoff) -> &str {
     match handoff.title.as_str() {
         _ if handoff.is_erased => "(erased)",
@@ -253,13 +145,18 @@ pub fn shown(text: &str) -> String {
 
 /// Indented, with its numbers and key order as they were written.
 pub fn pretty(json: &str) -> String {
-    match Some(json)
-        .filter(|json| json.len() <= MAX_SHOWN_BYTES)
-        .map(|json| Parser::strict(json, 100).whole())
-    {
-        Some(Ok(value)) => shown(&format!("{value:#}")),
-        _ => shown(json),
-    }
+    let value = Some(json)
+        .filter(|json| !is_cut(json))
+        .and_then(|json| Parser::strict(json, 100).whole().ok());
+    // Indenting must not push the end out of sight.
+    value
+        .map(|value| format!("{value:#}"))
+        .filter(|text| !is_cut(text))
+        .unwrap_or_else(|| shown(json))
+}
+
+pub fn is_cut(text: &str) -> bool {
+    text.len() > MAX_SHOWN_BYTES
 }
 
 pub fn output(result: &ResultPacket) -> String {

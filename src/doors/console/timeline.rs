@@ -1,9 +1,10 @@
 //! Lays a tree of handoffs out on one axis of time.
 
+use super::page;
 use crate::contract::proto::{
     time::timestamp_ms,
-    v1::{Handoff, HandoffState},
-    wording::{period, sentence, spaced},
+    v1::Handoff,
+    wording::{period, sentence},
 };
 
 pub struct Timeline {
@@ -30,9 +31,9 @@ impl Lane {
             1 => format!("1 {one}"),
             _ => format!("{count} {many}"),
         };
-        let fell_short = matches!(handoff.state(), HandoffState::Failed | HandoffState::Partial);
+
         let parts = [
-            if fell_short { spaced(&handoff.reason()) } else { String::new() },
+            page::shortfall(handoff),
             count(telemetry.retry_count(), "retry", "retries"),
             count(telemetry.repairs, "repair", "repairs"),
             if telemetry.fell_back_from.is_empty() { String::new() } else { "fallback".into() },

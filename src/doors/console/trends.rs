@@ -5,7 +5,8 @@ use axum::response::Response;
 
 use super::{
     chart::{Chart, Measure},
-    page::{Frame, Visit, grouped, render},
+    page::{Frame, grouped, render},
+    visit::Visit,
 };
 use crate::contract::{
     error::{Error, Result},
@@ -25,14 +26,16 @@ struct TrendsPage {
     frame: Frame,
     window: &'static str,
     is_empty: bool,
-    figures: [(&'static str, String); 6],
-    charts: [Chart; 6],
+    figures: [(&'static str, String); 7],
+    charts: Vec<Chart>,
     tables: [(&'static str, Vec<Vec<String>>); 6],
 }
 
 pub async fn show(Visit { services, caller, frame, fields, .. }: Visit) -> Result<Response> {
     fields.allow(&["window"])?;
-    let window = WINDOWS.into_iter().find(|(name, _)| ["", name].contains(&fields.get("window")));
+    let asked =
+        Some(fields.get("window")).filter(|it| !it.is_empty()).unwrap_or(wording::DEFAULT_WINDOW);
+    let window = WINDOWS.into_iter().find(|(name, _)| *name == asked);
     let (window, hours) =
         window.ok_or_else(|| Error::invalid("window", "must be 1h, 24h, 7d or 30d"))?;
     let request = GetStatisticsRequest { window: Some(duration(hours * 3_600_000)) };
@@ -45,6 +48,7 @@ pub async fn show(Visit { services, caller, frame, fields, .. }: Visit) -> Resul
         ("p95", elapsed(total.p95)),
         ("Schema failures", rate(total.schema_failure_rate)),
         ("Tokens", grouped(total.input_tokens.saturating_add(total.output_tokens))),
+        ("Cost", wording::money(total.cost_micros)),
     ];
     let mut tables = wording::statistics(&all);
     let rows = tables.iter_mut().flat_map(|(_, rows)| rows.iter_mut());
@@ -58,12 +62,15 @@ pub async fn show(Visit { services, caller, frame, fields, .. }: Visit) -> Resul
         window,
         is_empty: total.handoffs == 0,
         figures,
-        charts: charts(&all.trend),
+        charts: charts(&all.trend)
+            .into_iter()
+            .filter(|chart| chart.title != "Cost" || total.cost_micros > 0)
+            .collect(),
         tables,
     })
 }
 
-fn charts(trend: &[Statistics]) -> [Chart; 6] {
+fn charts(trend: &[Statistics]) -> [Chart; 7] {
     let outcomes: [Measure; 4] = [
         ("Completed", "good", |point| Some(point.completed as f64)),
         ("Partial", "warn", |point| Some(point.partial as f64)),
@@ -87,6 +94,7 @@ fn charts(trend: &[Statistics]) -> [Chart; 6] {
         ("Out", "good", |point| Some(point.output_tokens as f64)),
     ];
     let calls: Measure = ("Calls", "busy", |point| Some(point.tool_calls as f64));
+    let cost: Measure = ("Cost", "busy", |point| Some(point.cost_micros as f64));
     let whole: fn(f64) -> String = |count| grouped(count as u64);
     [
         Chart::new("Outcomes", trend, &outcomes, true, whole),
@@ -95,6 +103,7 @@ fn charts(trend: &[Statistics]) -> [Chart; 6] {
         Chart::new("Retries for each handoff", trend, &[retries], false, |mean| {
             format!("{mean:.2}")
         }),
+        Chart::new("Cost", trend, &[cost], true, |micros| wording::money(micros as u64)),
         Chart::new("Tokens", trend, &tokens, true, whole),
         Chart::new("Tool calls", trend, &[calls], true, whole),
     ]

@@ -1,6 +1,8 @@
 //! Reading handoffs, and waiting for them.
 
 mod inspecting;
+mod piles;
+mod relatives;
 mod streaming;
 mod tasks;
 mod tree;
@@ -13,7 +15,11 @@ use std::{
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use tokio_util::sync::CancellationToken;
 
-pub use self::inspecting::Inspection;
+pub use self::{
+    inspecting::{Highlights, Inspection},
+    piles::{Matters, Powers},
+    relatives::{Members, Relatives},
+};
 use super::{
     admission::Admission, checker::Checker, handler::serves, log::EventLog, paging::Page,
     records::Records, registry::LiveRegistry, requests::handoff_id, views::Views, waits::Waits,

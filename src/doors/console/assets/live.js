@@ -1,68 +1,53 @@
-// Keeps #live current. It patches the page in place, so focus, scrolling and typed text stay.
-
-// The browser sets these when the reader opens details or resizes a field.
-const READERS_OWN = ["open", "style"];
+// Keeps #live current.
+import { arrivals, hasTypedText, patch, showArrivals } from "./patch.js";
+import { load } from "./settle.js";
 
 const connection = document.getElementById("connection");
+const control = document.getElementById("arrivals");
 
-function isSameNode(a, b) {
-  return a.nodeName === b.nodeName && a.id === b.id;
-}
-
-function patch(shown, fresh) {
-  if (shown.nodeType !== Node.ELEMENT_NODE) {
-    if (shown.nodeValue !== fresh.nodeValue) shown.nodeValue = fresh.nodeValue;
-    return;
-  }
-  for (const { name } of [...shown.attributes]) {
-    if (!READERS_OWN.includes(name) && !fresh.hasAttribute(name)) shown.removeAttribute(name);
-  }
-  for (const { name, value } of fresh.attributes) {
-    if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);
-  }
-  let next = shown.firstChild;
-  for (const child of [...fresh.childNodes]) {
-    // A node that is moved loses its focus, so those before a known one are removed instead.
-    const known = child.id ? document.getElementById(child.id) : null;
-    while (next && known?.parentNode === shown && next !== known) next = remove(next);
-    if (next && isSameNode(next, child)) {
-      patch(next, child);
-      next = next.nextSibling;
-    } else {
-      shown.insertBefore(child, next);
-    }
-  }
-  while (next) next = remove(next);
-}
-
-function remove(node) {
-  const next = node.nextSibling;
-  node.remove();
-  return next;
-}
-
+// Gives what keeps the page from being current, if anything does.
 async function refresh(live) {
-  const response = await fetch(location.href, { signal: AbortSignal.timeout(10000) });
-  if (response.status === 401) return location.reload();
-  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const { status, page } = await load(location.href);
+  if (status === 401) {
+    if (!hasTypedText(document)) location.reload();
+    return "Your login has ended. Log in again in another tab, and this page keeps your text.";
+  }
   const fresh = page.getElementById("live");
-  if (!fresh) throw new Error(response.statusText);
+  const { login } = page.body.dataset;
+  // The forms keep the old login's token, so the server refuses them.
+  if (login && login !== document.body.dataset.login) return `Another tab has logged in as ${login}. Reload this page to go on.`;
+  if (!fresh) return "Not up to date";
+  for (const field of document.getElementsByName("csrf")) field.value = page.querySelector("[name=csrf]").value;
   if (!isAiming) patch(live, fresh);
+  const held = arrivals();
+  const count = held.filter((arrival) => arrival.matches("article")).length;
+  control.textContent = count > 0 ? `${count} new` : "More";
+  control.hidden = held.length === 0;
+  return "";
 }
 
-// A new card or row must not slide under a pointer that has just moved onto a button or link.
+control.addEventListener("click", () => {
+  control.hidden = true;
+  showArrivals()?.querySelector("a, summary, button")?.focus();
+});
+
+// A new row must not slide under a pointer that has just moved onto a link.
 let isAiming = false;
 let aimTimer;
 document.addEventListener("pointermove", (event) => {
   if (event.movementX === 0 && event.movementY === 0) return;
-  isAiming = event.target.closest("#live :is(button, td a)") !== null;
+  isAiming = event.target.closest("#live td a") !== null;
   clearTimeout(aimTimer);
   aimTimer = setTimeout(() => (isAiming = false), 5000);
 });
 
 const live = document.getElementById("live");
 while (live?.dataset.every) {
-  await new Promise((resume) => setTimeout(resume, Number(live.dataset.every)));
+  await new Promise((resume) => {
+    setTimeout(resume, Number(live.dataset.every));
+    // One who comes back from logging in must not press before the forms have the new token.
+    document.onvisibilitychange = resume;
+  });
   if (document.hidden) continue;
-  connection.textContent = await refresh(live).then(() => "", () => "Not up to date");
+  connection.textContent = await refresh(live).catch(() => "Not up to date");
 }
