@@ -25,8 +25,9 @@ afterEach(async () => {
 
 // Chromium reports a breach of the content security policy as a console error.
 // A page may also call `otherOrigins`, and log the errors that `expected` matches.
-export async function openTab(baseURL, { otherOrigins = [], expected } = {}) {
-  const context = await browser.newContext({ baseURL });
+// Any other option is the browser context's, such as `hasTouch`.
+export async function openTab(baseURL, { otherOrigins = [], expected, ...options } = {}) {
+  const context = await browser.newContext({ baseURL, ...options });
   const page = await context.newPage();
   const complaints = [];
   page.on("pageerror", (error) => complaints.push(error.message));
@@ -49,11 +50,20 @@ export async function follow(page, link) {
 }
 
 // A fresh server, and a tab in which its operator is logged in.
-export async function startConsole(test) {
-  const server = await startServer(test);
-  const page = await openTab(server.url);
+export async function startConsole(test, { flags = [], ...options } = {}) {
+  const server = await startServer(test, ...flags);
+  const page = await openTab(server.url, options);
   await follow(page, await server.baton("console"));
   return { ...server, page };
+}
+
+export async function logIn(page, token) {
+  await page.getByLabel("Token", { exact: true }).fill(token);
+  await page.keyboard.press("Enter");
+}
+
+export function shows(scope, selector, hasText) {
+  return scope.locator(selector, { hasText }).first().waitFor();
 }
 
 export function press(scope, name) {

@@ -1,17 +1,8 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 
-import { follow, hasFocus, openTab, press, sidewaysScroll, startConsole } from "./browser.js";
-import { findLine, start, startServer } from "./server.js";
-
-const GUARDED = { task: { permitted_tools: ["refund"] }, policy: { approval_required: ["refund"] } };
-
-const shows = (page, selector, hasText) => page.locator(selector, { hasText }).first().waitFor();
-
-async function logIn(page, token) {
-  await page.getByLabel("Token", { exact: true }).fill(token);
-  await page.keyboard.press("Enter");
-}
+import { follow, hasFocus, logIn, openTab, press, shows, sidewaysScroll, startConsole } from "./browser.js";
+import { GUARDED, findLine, start, startServer } from "./server.js";
 
 // Has `text` stand wherever an agent's words are shown. Gives each page, with the places that show it.
 async function fillWith(text, { baton, send, take }) {
@@ -99,15 +90,17 @@ test("live updates keep focus, typed text and open details", async (t) => {
   assert.equal(await page.getByLabel("Note").inputValue(), "half a thought");
   assert.ok(await page.locator("#events details pre").isVisible());
 
-  // Here a newer card comes in above the one in use.
+  // Here a newer card arrives while another is in use.
   await page.goto("/console/waiting");
   const note = page.locator("article", { hasText: '"order": 7' }).getByLabel("Note");
   await note.pressSequentially("for 7");
   await send("Refund order 8", GUARDED);
   await (await take()).authorize("refund", '{"order": 8}');
-  await shows(page, "article", '"order": 8');
+  await shows(page, "#arrivals", "1 new");
   assert.ok(await hasFocus(note));
-  assert.deepEqual(await page.getByLabel("Note").evaluateAll((all) => all.map(({ value }) => value)), ["", "for 7"]);
+  await press(page, "1 new");
+  await shows(page, "article", '"order": 8');
+  assert.deepEqual(await page.getByLabel("Note").evaluateAll((all) => all.map(({ value }) => value)), ["for 7", ""]);
 });
 
 test("a call is approved by keyboard alone", async (t) => {
@@ -121,7 +114,8 @@ test("a call is approved by keyboard alone", async (t) => {
   for (const key of ["Tab", "Enter", "Tab", "Tab", "Tab"]) await page.keyboard.press(key);
   await page.keyboard.type("checked");
   for (const key of ["Tab", "Enter"]) await page.keyboard.press(key);
-  await shows(page, "p", "No tool call waits for approval");
+  await shows(page, ".receipt", "Approved the call of analyst to refund");
+  assert.ok(await hasFocus(page.locator(".receipt")));
 
   const [{ approver, note }] = (await status(id)).approvals;
   assert.deepEqual([approver, note], ["admin", "checked"]);
@@ -135,7 +129,7 @@ test("a denied call stays denied", async (t) => {
   await work.authorize("refund", "{}");
   await page.goto(`/console/handoffs/${id}`);
   await press(page, "Deny");
-  await shows(page, "#events", "approval denied");
+  await shows(page, "#events", "admin denied");
   assert.equal(await work.authorize("refund", "{}"), "deny");
 });
 
@@ -166,15 +160,18 @@ test("a dead letter is redriven, and its receiver gets it again", async (t) => {
   await page.goto("/console/waiting");
   const id = await send("Read the archive");
   await (await take()).fail("the archive is offline");
+  await press(page, "1 new");
   await shows(page, `#dead-${id}`, "the archive is offline");
   await press(page, "Redrive");
+  await shows(page, ".receipt", "Redrove it");
+  await page.reload();
   await shows(page, "p", "No failed handoff is left to settle");
 
   const again = await take();
   assert.equal((await status(again.id)).redriveOf, id);
   await again.finish("It is read.");
   await page.goto(`/console/handoffs/${id}`);
-  await shows(page, ".lane .trouble", "work failed");
+  await shows(page, ".lane .trouble", /^FAILED$/);
   await page.getByRole("link", { name: "Redriven as a later handoff" }).click();
   await shows(page, "#result", "It is read.");
 });
@@ -186,6 +183,7 @@ test("a question is answered, and a cancel takes a second press", async (t) => {
   await page.goto(`/console/handoffs/${id}`);
   await page.getByLabel("Answer").fill("Europe");
   await press(page, "Answer");
+  await shows(page, ".receipt", "Answered the question");
   assert.match(JSON.stringify((await take()).packet.attempt.dialogue), /Europe/);
 
   await shows(page, "#state", "working");
@@ -198,17 +196,19 @@ test("filters narrow the list, and a wrong id gives a clear page", async (t) => 
   const { page, send } = await startConsole(t);
   await send("Red work", { metadata: { labels: { team: "red" } } });
   await send("Blue work", { metadata: { labels: { team: "blue" } } });
+  await page.getByText("More filters").click();
   await page.getByLabel("Label").fill("team=red");
   await press(page, "Find");
   await page.waitForURL(/label=team/);
   assert.deepEqual(await page.locator("td a").allInnerTexts(), ["Red work"]);
-  await page.getByLabel("Id", { exact: true }).fill("12");
+  await page.getByLabel("Parent's id").fill("12");
   await press(page, "Find");
-  await shows(page, "p", "is not a handoff's id");
+  await shows(page, "[role=alert]", /no handoff.*12/);
 });
 
 test("a page says when it is no longer up to date", async (t) => {
-  const { page, stop } = await startConsole(t);
+  // The browser may still be asking for the icon.
+  const { page, stop } = await startConsole(t, { expected: /ERR_CONNECTION_REFUSED/ });
   await page.waitForLoadState();
   await stop("SIGTERM");
   await shows(page, "[role=status]", "Not up to date");

@@ -9,7 +9,9 @@ export default defineConfig(
   { ignores: ["assets/**", "page/**"], languageOptions: globals("URL", "URLSearchParams", "process") },
   {
     files: ["assets/**/*.js"],
-    languageOptions: globals("DOMParser", "Node", "clearTimeout", "document", "location", "setTimeout"),
+    languageOptions: globals(
+      "DOMParser", "FormData", "Node", "URLSearchParams", "addEventListener", "clearTimeout", "document", "location", "setTimeout",
+    ),
   },
   {
     files: ["page/**/*.js"],

@@ -50,6 +50,28 @@ async function serve(test, grpcAddress, httpAddress, flags) {
   return { folder, stop, grpc, http };
 }
 
+export const GUARDED = { task: { permitted_tools: ["refund"] }, policy: { approval_required: ["refund"] } };
+
+// Has the analyst ask to refund an amount, and gives its work.
+export async function askToRefund({ send, take }, amount) {
+  await send(`Refund ${amount}`, GUARDED);
+  const work = await take();
+  assert.equal(await work.authorize("refund", JSON.stringify({ amount })), "pending_approval");
+  return work;
+}
+
+// Two replicas on one database. Gives the first as `startServer` does, and the origins of both.
+export async function startReplicas(test, database) {
+  const folder = mkdtempSync(join(tmpdir(), "baton-"));
+  test.after(() => rmSync(folder, { recursive: true }));
+  const keyring = join(folder, "keyring.json");
+  await promisify(execFile)(binary, ["keyring", "new", keyring]);
+  const flags = ["--database", database, "--keyring", keyring];
+  const first = await startServer(test, ...flags);
+  const second = await serve(test, "127.0.0.1:0", "127.0.0.1:0", flags);
+  return { ...first, origins: [first.url, `http://${second.http}`] };
+}
+
 export async function startServer(test, ...flags) {
   const { folder, stop, grpc, http } = await serve(test, "127.0.0.1:0", "127.0.0.1:0", flags);
   const url = `http://${http}`;
