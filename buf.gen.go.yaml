@@ -7,9 +7,9 @@ managed:
     - file_option: go_package_prefix
       value: example.com/baton/gen
 plugins:
-  - local: examples/go/bin/protoc-gen-go
-    out: examples/go/gen
+  - local: examples/bare/go/bin/protoc-gen-go
+    out: examples/bare/go/gen
     opt: paths=source_relative
-  - local: examples/go/bin/protoc-gen-go-grpc
-    out: examples/go/gen
+  - local: examples/bare/go/bin/protoc-gen-go-grpc
+    out: examples/bare/go/gen
     opt: paths=source_relative

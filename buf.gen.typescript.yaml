@@ -4,9 +4,9 @@ clean: true
 inputs:
   - directory: proto
   # The other languages have the error details in a library.
-  - directory: examples/typescript/node_modules/google-proto-files
-    paths: [examples/typescript/node_modules/google-proto-files/google/rpc/error_details.proto]
+  - directory: examples/bare/typescript/node_modules/google-proto-files
+    paths: [examples/bare/typescript/node_modules/google-proto-files/google/rpc/error_details.proto]
 plugins:
-  - local: examples/typescript/node_modules/.bin/protoc-gen-es
-    out: examples/typescript/src/gen
+  - local: examples/bare/typescript/node_modules/.bin/protoc-gen-es
+    out: examples/bare/typescript/src/gen
     opt: [target=ts, import_extension=js]

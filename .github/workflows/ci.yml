@@ -24,7 +24,7 @@ jobs:
         run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --no-self-update
       - uses: actions/setup-go@v6
         with:
-          go-version-file: examples/go/go.mod
+          go-version-file: examples/bare/go/go.mod
           cache: false
       # scripts/model-server installs llama.cpp with it.
       - uses: mamba-org/setup-micromamba@v2
