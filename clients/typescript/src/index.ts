@@ -1,0 +1,11 @@
+export { Client } from "./client.js";
+export * from "./errors.js";
+export { Handoff, type TextPiece } from "./sending/handoff.js";
+export type { SendOptions } from "./sending/send.js";
+export type { ClientOptions } from "./transport/settings.js";
+export { Decimal } from "./values/decimal.js";
+export { BatonFile } from "./values/file.js";
+export { parseJson, stringifyJson } from "./values/json.js";
+export type { ResultSchema, Schema } from "./values/schema.js";
+export { Job, type UsageReport } from "./worker/job.js";
+export { Worker, type WorkerOptions } from "./worker/worker.js";
