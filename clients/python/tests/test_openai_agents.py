@@ -4,6 +4,7 @@ from decimal import Decimal
 import pytest
 from agents import (
     Agent,
+    ModelProvider,
     RunConfig,
     Runner,
     Usage,
@@ -15,7 +16,7 @@ from agents import (
 )
 from agents.testing import ScriptedModel, assistant_message, function_call
 from pydantic import BaseModel
-from support import until_event
+from support import attempts, until_event
 
 import baton
 from baton import v1
@@ -219,3 +220,26 @@ def test_the_tokens_of_an_agent_that_is_a_tool_count_for_its_model(sender, serve
     sent.result()
     assert tool_outputs(model) == ["Yes"]
     assert tokens_by_model(sent) == {"small": 1100, "large": 550}
+
+
+def test_a_retry_repeats_no_finished_call(sender, serve, refund, refunds):
+    model = priced("small", calls("refund", {"order": 7}), RuntimeError("down"), says("Done"))
+    serve(agent_handler(Agent(name="clerk", model=model, tools=[refund])))
+    sent = sender.start("analyst", goal="Refund", tools=["refund"], envelope=attempts(2))
+    assert sent.result() == "Done"
+    assert (refunds, tool_outputs(model)) == ([7], ["refunded"])
+    assert tokens_by_model(sent) == {"small": 1100}
+
+
+def test_a_model_that_is_given_by_name_is_saved_too(sender, serve, refund):
+    model = priced("other", calls("refund", {"order": 7}), RuntimeError("down"), says("Done"))
+
+    class Provider(ModelProvider):
+        def get_model(self, name):
+            return model
+
+    agent = Agent(name="clerk", model="small", tools=[refund])
+    serve(agent_handler(agent, run_config=RunConfig(model_provider=Provider())))
+    sent = sender.start("analyst", goal="Refund", tools=["refund"], envelope=attempts(2))
+    assert sent.result() == "Done"
+    assert tokens_by_model(sent) == {"small": 1100}

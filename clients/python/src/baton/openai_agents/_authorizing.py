@@ -1,23 +1,29 @@
-"""Copies an agent, so that Baton is asked before each of its tool calls."""
+"""Copies an agent, so that Baton is asked before each tool call, and saves each call's result."""
 
 import copy
+import json
+from contextlib import suppress
 from typing import Any
 
 from agents import (
     Agent,
     FunctionTool,
     Handoff,
+    Model,
     Tool,
-    ToolGuardrailFunctionOutput,
-    ToolInputGuardrail,
-    ToolInputGuardrailData,
+    ToolOutputFileContent,
+    ToolOutputImage,
+    ToolOutputText,
     UserError,
 )
+from agents.tool import invoke_function_tool
+from agents.tool_context import ToolContext
+from pydantic_core import to_jsonable_python
 
-from .._errors import DeniedError, InvalidRequestError
+from .._frameworks import current
 from .._reading import decode
 from ._counting import count_inside
-from ._remote import current_job
+from ._saving import saved
 
 # By the original's id. The original is kept, so that its id is not used again.
 Copies = dict[int, tuple[Agent[Any], Agent[Any]]]
@@ -30,6 +36,8 @@ def authorized(agent: Agent[Any], copies: Copies) -> Agent[Any]:
     if agent.mcp_servers:
         raise UserError(f"Baton cannot authorize the MCP tools of {agent.name}")
     twin = agent.clone(tools=[_guarded_tool(tool) for tool in agent.tools])
+    if isinstance(agent.model, Model):
+        twin.model = saved(agent.model)
     copies[id(agent)] = (agent, twin)
     twin.handoffs = [_guarded_handoff(target, copies) for target in agent.handoffs]
     return twin
@@ -56,22 +64,43 @@ def _guarded_tool(tool: Tool) -> Tool:
     if inner and (inner.tools or inner.mcp_servers or inner.handoffs):
         raise UserError(f"Baton cannot authorize the tools inside {tool.name}")
 
-    async def ask_baton(call: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
-        if (job := current_job.get()) is None:
+    async def invoke(context: ToolContext[Any], arguments: str) -> Any:
+        if (replay := current.get()) is None:
             raise UserError(f"{tool.name} was called outside a handoff")
         try:
-            arguments = decode(call.context.tool_arguments or "{}")
-            await job.authorize(tool.qualified_name, arguments)
-        except (DeniedError, InvalidRequestError, ValueError) as error:
-            return ToolGuardrailFunctionOutput.reject_content(f"The call was refused: {error}")
-        return ToolGuardrailFunctionOutput.allow()
+            parsed = decode(arguments or "{}")
+        except ValueError as error:
+            return f"The call was refused: {error}"
+        outputs = []
 
-    twin = copy.copy(tool)
+        async def call() -> Any:
+            if denial := await replay.denial(tool.qualified_name, parsed):
+                return denial
+            outputs.append(
+                await invoke_function_tool(function_tool=own, context=context, arguments=arguments)
+            )
+            return _as_json(outputs[0])
+
+        what = [tool.qualified_name, to_jsonable_python(parsed, fallback=repr)]
+        output = await replay.step(f"tool {tool.name}", what, call)
+        return outputs[0] if outputs else output
+
+    own, twin = copy.copy(tool), copy.copy(tool)
     if inner:
-        count_inside(twin, inner)
-    # Last, so that a call which another guardrail stops is not counted.
-    twin.tool_input_guardrails = [
-        *(tool.tool_input_guardrails or []),
-        ToolInputGuardrail(ask_baton),
-    ]
+        count_inside(own, inner)
+    twin.on_invoke_tool = invoke
+    # The time limit is for the tool, and not for whoever approves it.
+    twin.timeout_seconds = None
     return twin
+
+
+def _as_json(output: Any) -> Any:
+    """JSON that the SDK shows to the model as it would the output."""
+    rich = ToolOutputText | ToolOutputImage | ToolOutputFileContent
+    parts = output if isinstance(output, list | tuple) else [output]
+    if parts and all(isinstance(part, rich) for part in parts):
+        return [part.model_dump(exclude_none=True) for part in parts]
+    with suppress(TypeError, ValueError):
+        if json.loads(json.dumps(output)) == output:
+            return output
+    return str(output)

@@ -2,9 +2,7 @@
 
 import json
 from collections.abc import AsyncIterator
-from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, Unpack
 
 from agents import (
@@ -25,40 +23,14 @@ from openai.types.responses import (
     ResponseOutputMessage,
     ResponseOutputText,
 )
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from .._client import AsyncClient, Client
 from .._envelope import SendOptions
-from .._errors import HandoffError, NeedsInputError
+from .._frameworks import Remote
 from .._job import AsyncJob
 from .._reading import decode
 from .._schema import json_schema
-from .._writing import encode
-
-# Set while an agent is served, so that what it sends are children of its handoff.
-current_job: ContextVar[AsyncJob | None] = ContextVar("current_job", default=None)
-
-
-@cache
-def _default_client() -> AsyncClient:
-    return AsyncClient()
-
-
-@dataclass
-class _Remote:
-    to: str
-    returns: Any
-    client: Client | AsyncClient | AsyncJob | None
-    options: SendOptions
-
-    def sender(self) -> AsyncClient | AsyncJob:
-        sender = current_job.get() or self.client or _default_client()
-        return sender._async if isinstance(sender, Client) else sender
-
-    async def send(self, payload: Any, goal: str = "") -> str:
-        options: SendOptions = {"goal": goal, **self.options} if goal else self.options
-        output = await self.sender().send(self.to, payload, returns=self.returns, **options)
-        return output if self.returns is str else encode(output)
 
 
 def remote_tool(
@@ -72,25 +44,14 @@ def remote_tool(
     **options: Unpack[SendOptions],
 ) -> FunctionTool:
     """A tool whose arguments are a handoff's payload. The model reads the output, or why not."""
-    remote = _Remote(to, returns, client, options)
+    remote = Remote(to, returns, client, options)
 
     async def invoke(_: object, arguments: str) -> str:
-        try:
-            payload = decode(arguments or "{}", input_type)
-        except (ValidationError, json.JSONDecodeError) as error:
-            return f"The arguments are not valid: {error}"
-        try:
-            return await remote.send(payload)
-        except NeedsInputError as error:
-            # A tool cannot be resumed, so the question must not stay open.
-            await remote.sender().handoff(error.status.id).cancel("its question went to a model")
-            return f"Call again with the answer to this: {error.question}"
-        except HandoffError as error:
-            return f"There is no result: {error}"
+        return await remote.call(arguments, input_type)
 
     return FunctionTool(
-        name=name or to.replace(".", "_"),
-        description=description or f"Hands a task to the agent {to}.",
+        name=name or remote.tool_name,
+        description=description or remote.description,
         params_json_schema=ensure_strict_json_schema(input_type.model_json_schema()),
         on_invoke_tool=invoke,
     )
@@ -108,7 +69,7 @@ def remote_agent(
     return Agent(
         name=to,
         handoff_description=description,
-        model=_RemoteModel(_Remote(to, returns, client, options)),
+        model=RemoteModel(Remote(to, returns, client, options)),
         output_type=None if returns is str else _ExactOutput(returns),
         hooks=_RefuseOtherModels(),
     )
@@ -118,8 +79,8 @@ class _RemoteMessage(ResponseOutputMessage):
     pass
 
 
-class _RemoteModel(Model):
-    def __init__(self, remote: _Remote) -> None:
+class RemoteModel(Model):
+    def __init__(self, remote: Remote) -> None:
         self._remote = remote
 
     async def get_response(
