@@ -34,6 +34,16 @@ _unmarked: int | None = None
 _hidden: dict[str, str] = {}
 
 
+def _renew_lock() -> None:
+    """The thread that held it at a fork does not exist in the child."""
+    global _lock
+    _lock = threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
 def variable(name: str) -> str:
     """A variable of the environment, even while it is hidden from children."""
     with _lock:

@@ -7,6 +7,8 @@ from collections.abc import AsyncGenerator, Awaitable, Coroutine, Generator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from ._forking import keep_grpc_out_of_forks
+
 T = TypeVar("T")
 
 _lock = threading.Lock()
@@ -21,6 +23,7 @@ def network_loop() -> asyncio.AbstractEventLoop:
         raise RuntimeError("this process was forked after a call to Baton: use spawn instead")
     with _lock:
         if _loop is None:
+            keep_grpc_out_of_forks()
             _loop, _loop_pid = asyncio.new_event_loop(), os.getpid()
             threading.Thread(target=_loop.run_forever, name="baton", daemon=True).start()
         return _loop

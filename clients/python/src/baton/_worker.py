@@ -9,6 +9,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 from ._client import AsyncClient, Client
 from ._confinement import confined, variable
 from ._exiting import exit_timer, guard_exit
+from ._forking import is_import_by_pool, restored_in_forks
 from ._handler import Handler
 from ._lease import log
 from ._loop import network_loop
@@ -17,6 +18,8 @@ from ._run import Run
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
 class Worker(Generic[P, R]):
@@ -49,7 +52,8 @@ class Worker(Generic[P, R]):
         # A handler can block the loop, or leave a thread or a task that `asyncio.run` waits for.
         timer = exit_timer()
         try:
-            asyncio.run(self._serve(client, (signal.SIGTERM, signal.SIGINT), timer.start))
+            with restored_in_forks(_STOP_SIGNALS):
+                asyncio.run(self._serve(client, _STOP_SIGNALS, timer.start))
         finally:
             timer.cancel()
 
@@ -62,13 +66,16 @@ class Worker(Generic[P, R]):
         client: Client | AsyncClient | None,
         signals: tuple[signal.Signals, ...],
         on_stopped: Callable[[], None],
+        make_receiver: Callable[..., Receiver] = Receiver,
     ) -> None:
+        if is_import_by_pool():
+            return
         async with AsyncExitStack() as cleanup:
             cleanup.enter_context(confined())
             client = client or await cleanup.enter_async_context(AsyncClient())
             connection = (client._async if isinstance(client, Client) else client)._connection
             loop = asyncio.get_running_loop()
-            receiver = Receiver(
+            receiver = make_receiver(
                 connection,
                 self._handler,
                 loop,
