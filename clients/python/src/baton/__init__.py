@@ -22,9 +22,13 @@ from ._errors import (
 from ._file import File
 from ._handoff import AsyncHandoff, Handoff, TextPiece
 from ._job import AsyncJob, Job
+from ._listing import Approval, HandoffSummary
+from ._result import Result
+from ._routes import Route
 from ._worker import Worker, worker
 
 __all__ = [
+    "Approval",
     "AsyncClient",
     "AsyncHandoff",
     "AsyncJob",
@@ -37,6 +41,7 @@ __all__ = [
     "File",
     "Handoff",
     "HandoffError",
+    "HandoffSummary",
     "InvalidRequestError",
     "Job",
     "MayHaveRunError",
@@ -44,6 +49,8 @@ __all__ = [
     "NotFoundError",
     "OutputError",
     "PartialError",
+    "Result",
+    "Route",
     "Stopped",
     "TaskError",
     "TextPiece",

@@ -33,16 +33,8 @@ class Attempt:
         """Once the lease has ended or `overdue` is set, the handler is waited for no longer."""
         refusal = None
         while True:
-            # The offer was made before the attempt had its number.
-            try:
-                status = await self._lease.record(v1.GetStatusRequest(handoff_id=self._id))
-            except Stopped:
+            if refusal is not None and not await self._refresh():
                 return None
-            delivered = self._lease.delivery.handoff
-            # The handler's parent span is the one that the delivery named.
-            if delivered.HasField("trace"):
-                status.handoff.trace.CopyFrom(delivered.trace)
-            delivered.CopyFrom(status.handoff)
             if self._lease.stop.is_set():
                 return await self._give_back()
             self._lease.ending = None
@@ -69,6 +61,19 @@ class Attempt:
                 return None
             if self._is_at_most_once:
                 return await self._fail(TaskError(refusal.repair_text, code="result_refused"))
+
+    async def _refresh(self) -> bool:
+        """Shows a repair what the run before it did. Says whether the lease still holds."""
+        try:
+            status = await self._lease.record(v1.GetStatusRequest(handoff_id=self._id))
+        except Stopped:
+            return False
+        delivered = self._lease.delivery.handoff
+        # The handler's parent span is the one that the delivery named.
+        if delivered.HasField("trace"):
+            status.handoff.trace.CopyFrom(delivered.trace)
+        delivered.CopyFrom(status.handoff)
+        return True
 
     async def _while_held(self, wait: Callable[[], Awaitable[None]]) -> None:
         await until(self._lease.ended, wait())
@@ -129,7 +134,7 @@ class Attempt:
             cause = "the output holds its lease token or the end user's, which is a secret"
             submission = self._failure(TaskError(cause, code="result_not_taken"))
         try:
-            response: v1.SubmitResultResponse = await self._lease.holder.call(submission)
+            response = await self._lease.submit(submission)
         except InvalidRequestError as error:
             # The same output would be refused again.
             await self._fail(TaskError(str(error), code="result_not_taken", retryable=False))

@@ -13,6 +13,13 @@ def body_of(function: Callable[..., Any]) -> Callable[..., Any]:
     return function if inspect.isroutine(function) else type(function).__call__
 
 
+def innermost(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The body under any decorators that say what they wrap."""
+    while (inner := inspect.unwrap(function)) is not function or isinstance(inner, partial):
+        function = inner.func if isinstance(inner, partial) else inner
+    return inspect.unwrap(body_of(function))
+
+
 def resolved(annotation: Any, body: Callable[..., Any]) -> Any:
     """Reads this one alone, because others may name what is imported only for a type checker."""
     if annotation is inspect.Parameter.empty:

@@ -2,12 +2,16 @@
 
 from typing import Self, TypedDict, Unpack
 
+from baton import v1
+
 from ._confinement import variable
 from ._connection import Connection
 from ._credentials import FilePath, TokenFile
 from ._link import Link
+from ._listing import Approval, approvals
 from ._loop import block_on, on_network_loop
 from ._sender import AsyncSender, Sender
+from ._terms import refuse_unknown
 
 
 class ClientOptions(TypedDict, total=False):
@@ -28,8 +32,7 @@ class AsyncClient(AsyncSender):
     """
 
     def __init__(self, address: str | None = None, **options: Unpack[ClientOptions]) -> None:
-        if unknown := options.keys() - ClientOptions.__annotations__.keys():
-            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        refuse_unknown(options, ClientOptions)
         link = Link(
             address or variable("BATON_ADDR") or "http://127.0.0.1:7470",
             options.get("ca_cert", variable("BATON_CA_CERT")),
@@ -48,6 +51,18 @@ class AsyncClient(AsyncSender):
         given = tuple((name, value) for name, value in headers.items() if value)
         self._connection = Connection(link, given, options.get("patience", 60), token_file)
 
+    async def approvals(self) -> list[Approval]:
+        """The tool calls that wait for a decision which the caller may make."""
+        return await approvals(self._connection)
+
+    async def approve(self, approval_id: str, note: str = "") -> None:
+        """Allows the call, once."""
+        await self.call(v1.DecideApprovalRequest(approval_id=approval_id, approve=True, note=note))
+
+    async def deny(self, approval_id: str, note: str = "") -> None:
+        """Refuses the call. The handler reads the note."""
+        await self.call(v1.DecideApprovalRequest(approval_id=approval_id, note=note))
+
     async def close(self) -> None:
         await on_network_loop(self._connection.link.close())
 
@@ -65,6 +80,15 @@ class Client(Sender):
 
     def __init__(self, address: str | None = None, **options: Unpack[ClientOptions]) -> None:
         self._async = AsyncClient(address, **options)
+
+    def approvals(self) -> list[Approval]:
+        return block_on(self._async.approvals())
+
+    def approve(self, approval_id: str, note: str = "") -> None:
+        block_on(self._async.approve(approval_id, note))
+
+    def deny(self, approval_id: str, note: str = "") -> None:
+        block_on(self._async.deny(approval_id, note))
 
     def close(self) -> None:
         block_on(self._async.close())

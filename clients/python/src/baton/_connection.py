@@ -84,7 +84,9 @@ class Connection:
             request.note = self.secrets.redacted(request.note)
         return await on_network_loop(self._until_stopped(self._call, request))
 
-    async def long_poll(self, request: v1.GetStatusRequest | v1.ReceiveHandoffRequest) -> Any:
+    async def long_poll(
+        self, request: v1.GetStatusRequest | v1.ReceiveHandoffRequest | v1.SendHandoffRequest
+    ) -> Any:
         """Makes a call with a long wait, or with the longest that the server allows."""
         if not request.HasField("wait"):
             request.wait.FromTimedelta(timedelta(seconds=_LONG_WAIT))

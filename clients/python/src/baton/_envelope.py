@@ -1,20 +1,22 @@
 """Builds a send's request from its arguments."""
 
-import math
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, TypedDict
+from typing import Any, Literal
 
 from baton import v1
 
-from ._amounts import money
 from ._file import File, collect
+from ._periods import duration, moment
+from ._routes import To, routes
 from ._schema import json_schema
+from ._terms import Terms, member, refuse_unknown, write_terms
 from ._writing import encode
 
 
-class SendOptions(TypedDict, total=False):
+class SendOptions(Terms, total=False):
     goal: str
+    then: Sequence[To]
     files: Sequence[File]
     key: str
     timeout: float
@@ -22,26 +24,26 @@ class SendOptions(TypedDict, total=False):
     at: datetime
     fairness_key: str
     align: bool
-    tools: Sequence[str] | Set[str]
     labels: Mapping[str, str]
-    max_cost: int
+    priority: Literal["low", "normal", "high", "critical"]
+    task_id: str
+    task_type: str
+    conversation_id: str
     user_token: str
-    envelope: v1.Envelope
+    envelope: Mapping[str, Any] | v1.Envelope
 
 
-def send_request(
-    to: str | v1.Route, payload: Any, returns: Any, options: SendOptions
-) -> v1.SendHandoffRequest:
-    if unknown := options.keys() - SendOptions.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+def send_request(to: To, payload: Any, returns: Any, options: SendOptions) -> v1.SendHandoffRequest:
+    refuse_unknown(options, SendOptions)
+    given = options.get("envelope")
     request = v1.SendHandoffRequest(
-        envelope=options.get("envelope"),
+        envelope=v1.Envelope(**given) if isinstance(given, Mapping) else given,
         idempotency_key=options.get("key", ""),
         user_token=options.get("user_token", ""),
     )
     envelope = request.envelope
-    if to:
-        envelope.route.MergeFrom(v1.Route(agent=to) if isinstance(to, str) else to)
+    _write_routes(envelope, to, options.get("then", ()))
+    write_terms(envelope, options)
     if payload is not None:
         envelope.payload_json = encode(payload)
     for file in map(collect, options.get("files", ())):
@@ -58,36 +60,30 @@ def send_request(
         raise ValueError("give either delay or at, not both")
     if "delay" in options:
         envelope.task.ClearField("earliest_start")
-        envelope.task.delay.FromTimedelta(_delay(options["delay"]))
+        envelope.task.delay.FromTimedelta(duration("delay", options["delay"]))
     if "at" in options:
         envelope.task.ClearField("delay")
-        envelope.task.earliest_start.FromDatetime(_moment(options["at"]))
+        envelope.task.earliest_start.FromDatetime(moment("at", options["at"]))
     if "fairness_key" in options:
         envelope.metadata.fairness_key = options["fairness_key"]
-    if "tools" in options:
-        tools = [options["tools"]] if isinstance(options["tools"], str) else options["tools"]
-        # A set has another order in each process, which would make this another send.
-        tools = sorted(tools) if isinstance(tools, Set) else tools
-        envelope.policy.allowed_tools.CopyFrom(v1.StringList(values=tools))
     if "labels" in options:
         envelope.metadata.labels.update(options["labels"])
-    if "max_cost" in options:
-        envelope.budget.max_cost = money("max_cost", options["max_cost"])
+    if "priority" in options:
+        word = options["priority"]
+        envelope.metadata.priority = member(v1.Priority, "PRIORITY_", "priority", word)
+    if "task_id" in options:
+        envelope.task.id = options["task_id"]
+    if "task_type" in options:
+        envelope.task.type = options["task_type"]
+    if "conversation_id" in options:
+        envelope.metadata.conversation_id = options["conversation_id"]
     return request
 
 
-def _delay(delay: object) -> timedelta:
-    seconds = delay.total_seconds() if isinstance(delay, timedelta) else delay
-    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
-        raise TypeError(f"delay must be seconds or a timedelta, not {type(delay).__name__}")
-    if not 0 <= seconds < math.inf:
-        raise ValueError(f"delay must be finite and not negative, and is {seconds} seconds")
-    return timedelta(seconds=seconds)
-
-
-def _moment(at: object) -> datetime:
-    if not isinstance(at, datetime):
-        raise TypeError(f"at must be a datetime, not {type(at).__name__}")
-    if at.utcoffset() is None:
-        raise ValueError(f"at has no time zone: give {at} a tzinfo, such as datetime.UTC")
-    return at
+def _write_routes(envelope: v1.Envelope, to: To, then: Sequence[To]) -> None:
+    later = [then] if isinstance(then, str) else then
+    steps = [routes(step) for step in [to or "", *later]]
+    if len(steps) > 1 or len(steps[0]) > 1:
+        envelope.delivery.steps.extend(v1.Step(routes=step) for step in steps)
+    elif to:
+        envelope.route.MergeFrom(steps[0][0])

@@ -73,7 +73,7 @@ class CanceledError(HandoffError):
 
 
 class PartialError(HandoffError):
-    """Only part of the work was done. It is in `status.result`."""
+    """Only part of the work was done. `Handoff.outcome` gives it."""
 
 
 class OutputError(HandoffError):

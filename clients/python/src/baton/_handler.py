@@ -9,7 +9,7 @@ from typing import Any
 from baton import v1
 
 from . import _output, _tracing
-from ._callables import body_of, resolved
+from ._callables import body_of, innermost, resolved
 from ._confinement import confined
 from ._errors import Stopped
 from ._file import received_from
@@ -36,7 +36,7 @@ class Handler:
         by_name = any(parameter.kind == parameter.KEYWORD_ONLY for parameter in self._parameters)
         if len(self._parameters) not in (1, 2) or by_name:
             raise TypeError("a handler takes (payload) or (payload, job)")
-        self._payload_type = resolved(self._parameters[0].annotation, body)
+        self._payload_type = resolved(self._parameters[0].annotation, innermost(function))
         # A type that Pydantic cannot read is refused now, and not at the first delivery.
         adapter(self._payload_type)
 
@@ -50,7 +50,8 @@ class Handler:
     ) -> Run:
         """An async function runs on `loop`, and a plain one on a thread of its own.
 
-        So does the writing of its output, which can run the user's serializers and iterators.
+        An awaitable that a plain one returns moves to `loop`. The output is written where it was
+        made, because that can run the user's serializers and iterators.
         """
         run = Run(loop if self._is_async else None)
         outcome, trace = run.outcome, lease.delivery.handoff.trace
@@ -60,25 +61,33 @@ class Handler:
             arguments = (self.read_payload(lease.delivery, lease.origin), job)
             return self._function(*arguments[: len(self._parameters)])
 
+        def hand_in(output: Any, job: Job | AsyncJob) -> None:
+            outcome.set_result(_output.submission(output, job._attached, lease.delivery))
+
         def run_blocking() -> None:
             run.begin()
             try:
                 # This thread can outlive its worker, and still start commands.
                 with confined(), _tracing.within(trace), received_from(lease.origin):
-                    output = call(job := Job(lease, refusal))
-                    outcome.set_result(_output.submission(output, job._attached, lease.delivery))
+                    if not inspect.isawaitable(output := call(job := Job(lease, refusal))):
+                        return hand_in(output, job)
+                    job._become_async()
+                    run.loop = loop
+                    asyncio.run_coroutine_threadsafe(run_async(job, lambda _: output), loop)
             except BaseException as error:
                 outcome.set_exception(error)
 
-        async def run_async() -> None:
+        async def run_async(job: Job | AsyncJob, begin: Callable[[Job | AsyncJob], Any]) -> None:
             run.begin()
             waiting = asyncio.run_coroutine_threadsafe(lease.stop.wait(), network_loop())
             stopping = asyncio.wrap_future(waiting)
             stopping.add_done_callback(lambda _: run.task and run.task.cancel())
             try:
                 with _tracing.within(trace), received_from(lease.origin):
-                    output = await call(job := AsyncJob(lease, refusal))
-                    outcome.set_result(_output.submission(output, job._attached, lease.delivery))
+                    output = begin(job)
+                    while inspect.isawaitable(output):
+                        output = await output
+                    hand_in(output, job)
             except asyncio.CancelledError:
                 outcome.set_exception(Stopped())
             except BaseException as error:
@@ -87,7 +96,7 @@ class Handler:
                 stopping.cancel()
 
         if self._is_async:
-            asyncio.run_coroutine_threadsafe(run_async(), loop)
+            asyncio.run_coroutine_threadsafe(run_async(AsyncJob(lease, refusal), call), loop)
         else:
             # A daemon, so that a handler which never returns cannot keep a stopped worker alive.
             threading.Thread(target=run_blocking, name="baton-handler", daemon=True).start()

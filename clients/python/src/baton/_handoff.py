@@ -24,11 +24,12 @@ from ._errors import (
     word,
 )
 from ._file import File, collect, collecting, received_from
+from ._listing import state_of
 from ._loop import block_on, iterate
-from ._reading import decode
+from ._result import Result, output_of
+from ._routes import OneRoute, route
 from ._sources import Origin
 from ._uploading import upload
-from ._writing import encode
 
 T = TypeVar("T", default=Any)
 
@@ -65,6 +66,10 @@ class AsyncHandoff(Generic[T]):
         """The handoff as it stands."""
         return self._seen(await self._get(self.id))
 
+    async def state(self) -> str:
+        """Where it stands, in a word such as `working` or `needs_input`."""
+        return state_of(await self.status())
+
     async def result(self, wait: float | None = None) -> T:
         """Waits for the output. Raises a HandoffError if there is none, or a question.
 
@@ -72,6 +77,13 @@ class AsyncHandoff(Generic[T]):
         The handle moves on to the newest redrive.
         """
         return self._output(*await self._outcome(wait))
+
+    async def outcome(self, wait: float | None = None) -> Result[T]:
+        """Waits and raises as `result` does, but takes a partial result too.
+
+        A partial output that does not fit `returns` is given as plain JSON or text.
+        """
+        return self._result(*await self._outcome(wait))
 
     async def files(self, wait: float | None = None) -> list[File]:
         """Waits and raises as `result` does. Gives the result's files, even if it is partial."""
@@ -126,23 +138,28 @@ class AsyncHandoff(Generic[T]):
         await self._connection.call(v1.CancelHandoffRequest(handoff_id=self.id, note=note))
 
     async def redrive(
-        self, fresh: bool = False, *, include_dismissed: bool = False
+        self, fresh: bool = False, *, include_dismissed: bool = False, to: OneRoute | None = None
     ) -> "AsyncHandoff[T]":
         """Takes failed work up again as a new handoff, with what was finished unless `fresh`.
 
-        What was dismissed runs again only with `include_dismissed`.
+        What was dismissed runs again only with `include_dismissed`. `to` replaces its routes.
         """
         request = v1.RedriveHandoffRequest(
-            handoff_id=self.id, fresh=fresh, include_dismissed=include_dismissed
+            handoff_id=self.id,
+            fresh=fresh,
+            include_dismissed=include_dismissed,
+            route=route(to) if to else None,
         )
         response: v1.RedriveHandoffResponse = await self._connection.call(request)
         return AsyncHandoff(self._connection, response.handoff.id, self._returns, self._downloads)
 
-    async def _outcome(self, wait: float | None) -> tuple[v1.Handoff, str]:
+    async def _outcome(
+        self, wait: float | None, known: v1.Handoff | None = None
+    ) -> tuple[v1.Handoff, str]:
         """The status once it has ended or asks, and advice for its error."""
         asks_once = wait is not None and wait <= 0
         async with asyncio.timeout(None if asks_once else wait):
-            status = v1.Handoff() if wait is None else await self._newest()
+            status = (known or v1.Handoff()) if wait is None else await self._newest()
             request = v1.GetStatusRequest(handoff_id=self.id)
             while not status.is_final and status.state != v1.HANDOFF_STATE_NEEDS_INPUT:
                 if asks_once:
@@ -157,6 +174,20 @@ class AsyncHandoff(Generic[T]):
         with received_from(Origin(self._downloads, status.id)):
             output: T = _read(status, self._returns)
         return output
+
+    def _result(self, status: v1.Handoff, advice: str) -> Result[T]:
+        packet = status.result
+        is_partial = status.state == v1.HANDOFF_STATE_PARTIAL and not status.is_erased
+        if is_partial:
+            with received_from(Origin(self._downloads, status.id)):
+                try:
+                    output = output_of(packet, self._returns)
+                except ValidationError:
+                    output = output_of(packet, None)
+        else:
+            output = self._output(status, advice)
+        confidence = packet.confidence if packet.HasField("confidence") else None
+        return Result(output, partial=is_partial, confidence=confidence, summary=packet.summary)
 
     async def _newest(self) -> v1.Handoff:
         """A wait follows redrives too, but one that times out does not say where it got to."""
@@ -207,9 +238,15 @@ class Handoff(Generic[T]):
     def status(self) -> v1.Handoff:
         return block_on(self._async.status())
 
+    def state(self) -> str:
+        return block_on(self._async.state())
+
     def result(self, wait: float | None = None) -> T:
         # Reading runs the user's validators, which must not hold up the network loop.
         return self._async._output(*block_on(self._async._outcome(wait)))
+
+    def outcome(self, wait: float | None = None) -> Result[T]:
+        return self._async._result(*block_on(self._async._outcome(wait)))
 
     def files(self, wait: float | None = None) -> list[File]:
         return block_on(self._async.files(wait))
@@ -235,8 +272,12 @@ class Handoff(Generic[T]):
     def cancel(self, note: str = "") -> None:
         block_on(self._async.cancel(note))
 
-    def redrive(self, fresh: bool = False, *, include_dismissed: bool = False) -> "Handoff[T]":
-        return Handoff(block_on(self._async.redrive(fresh, include_dismissed=include_dismissed)))
+    def redrive(
+        self, fresh: bool = False, *, include_dismissed: bool = False, to: OneRoute | None = None
+    ) -> "Handoff[T]":
+        return Handoff(
+            block_on(self._async.redrive(fresh, include_dismissed=include_dismissed, to=to))
+        )
 
 
 def _require_output(status: v1.Handoff, advice: str) -> None:
@@ -256,12 +297,7 @@ def _require_output(status: v1.Handoff, advice: str) -> None:
 
 
 def _read(status: v1.Handoff, returns: Any) -> Any:
-    text, json = status.result.output_text, status.result.output_json
-    if returns is str and json.startswith('"'):
-        return decode(json)
-    if returns is str or (returns is None and not json):
-        return text or json
     try:
-        return decode(json or encode(text), returns or Any)
+        return output_of(status.result, returns)
     except ValidationError as error:
         raise OutputError(f"has an output that is no valid {error.title}", status) from error

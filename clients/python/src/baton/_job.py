@@ -1,8 +1,8 @@
 """What a handler knows of its handoff, and can do with it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection
-from typing import Any, overload
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from typing import Any, NoReturn, Unpack, overload
 
 from google.protobuf.message import Message
 
@@ -16,12 +16,15 @@ from ._file import File, collect, collecting, received_from
 from ._handoff import T
 from ._keys import Keys
 from ._lease import Lease
-from ._loop import block_on, on_network_loop, until
+from ._loop import block_on, network_loop, on_network_loop, until
 from ._once import Once
 from ._questions import answer_to
 from ._reading import decode
+from ._result import output_of
+from ._routes import To, routes
 from ._sender import AsyncSender, Sender
 from ._sources import Origin
+from ._terms import PolicyOptions, refuse_unknown, write_policy
 from ._writing import encode
 
 # The server refuses a longer note.
@@ -42,6 +45,14 @@ class _Facts:
     def files(self) -> list[File]:
         """Those in its artifacts, its payload, the last step's result and the answers."""
         return given_in(self._lease.delivery, self._lease.origin)
+
+    def previous(self, kind: type[T] | None = None) -> T | None:
+        """The output of the step before this one, or None."""
+        if not self._lease.delivery.HasField("previous_result"):
+            return None
+        with received_from(self._lease.origin):
+            output: T = output_of(self._lease.delivery.previous_result, kind)
+        return output
 
     def attach(self, file: File) -> None:
         """Adds a file to the result of this run, beside its output."""
@@ -160,6 +171,18 @@ class AsyncJob(_Facts, AsyncSender):
         if (await self.call(v1.GetStatusRequest(handoff_id=self.id))).handoff.live_children:
             self._lease.end_run(Waiting(v1.WAIT_FOR_CHILDREN))
 
+    async def transfer(
+        self,
+        to: To,
+        payload: Any = None,
+        *,
+        reason: str = "",
+        summary: str = "",
+        **policy: Unpack[PolicyOptions],
+    ) -> NoReturn:
+        """Passes the work on, and ends the handler. The policy can only be narrowed."""
+        await self._transfer(*_transfer_request(to, payload, reason, summary, policy))
+
     async def add_usage(
         self,
         *,
@@ -187,7 +210,23 @@ class AsyncJob(_Facts, AsyncSender):
             # A cancellation would leave a gap in the text.
             flushing = until(self._lease.ended, self._lease.text.flush())
             await asyncio.shield(on_network_loop(flushing))
+        if isinstance(request, (v1.SendHandoffRequest, *_ENDS_THE_LEASE)):
+            self._lease.watch_now()
         return await super().call(request)
+
+    async def _prepare(self, request: v1.SendHandoffRequest, files: Iterable[File]) -> None:
+        self._lease.watch_now()
+        await super()._prepare(request, files)
+
+    async def _transfer(
+        self, request: v1.TransferHandoffRequest, files: Collection[File]
+    ) -> NoReturn:
+        if self._lease.secrets.are_in(request.SerializeToString().decode(errors="replace")):
+            raise ValueError("the transfer holds the lease token or the end user's, a secret")
+        await self._lease.upload(files)
+        await self.call(request)
+        network_loop().call_soon_threadsafe(self._lease.end)
+        raise Stopped
 
     async def _save(self, checkpoint: str, files: Collection[File]) -> None:
         if self._lease.secrets.are_in(checkpoint):
@@ -222,6 +261,12 @@ class Job(_Facts, Sender):
     def __init__(self, lease: Lease, refusal: v1.Refusal | None) -> None:
         super().__init__(lease, refusal)
         self._async = AsyncJob(lease, refusal)
+
+    def _become_async(self) -> None:
+        """A plain function has handed this job to a coroutine, which will await its methods."""
+        job: Any = self
+        self._async._attached = self._attached
+        job.__dict__, job.__class__ = self._async.__dict__, AsyncJob
 
     @property
     def delivery(self) -> v1.Delivery:
@@ -275,6 +320,17 @@ class Job(_Facts, Sender):
     def wait_for_children(self) -> None:
         block_on(self._async.wait_for_children())
 
+    def transfer(
+        self,
+        to: To,
+        payload: Any = None,
+        *,
+        reason: str = "",
+        summary: str = "",
+        **policy: Unpack[PolicyOptions],
+    ) -> NoReturn:
+        block_on(self._async._transfer(*_transfer_request(to, payload, reason, summary, policy)))
+
     def add_usage(
         self,
         *,
@@ -295,6 +351,17 @@ class Job(_Facts, Sender):
 
     def sleep(self, seconds: float) -> None:
         block_on(self._async.sleep(seconds))
+
+
+def _transfer_request(
+    to: To, payload: Any, reason: str, summary: str, policy: PolicyOptions
+) -> tuple[v1.TransferHandoffRequest, Collection[File]]:
+    refuse_unknown(policy, PolicyOptions)
+    text, files = ("", ()) if payload is None else _written(payload)
+    transfer = v1.Transfer(reason=reason, summary=summary, payload_json=text)
+    request = v1.TransferHandoffRequest(routes=routes(to), transfer=transfer)
+    write_policy(request.policy, policy)
+    return request, files
 
 
 def _written(value: Any) -> tuple[str, Collection[File]]:

@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import math
-from collections.abc import Collection, Iterator
+import uuid
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NoReturn
 
@@ -33,6 +34,8 @@ from ._uploading import upload
 
 # How long an upload fails before the log says so.
 _QUIET_OUTAGE = 5.0
+# Most work is done sooner, and so needs no stream to hear of a cancel.
+_UNWATCHED = 0.2
 # An event such as an approval can come between the offer and its acceptance.
 _HELD = (v1.HANDOFF_STATE_OFFERED, v1.HANDOFF_STATE_WORKING)
 
@@ -40,17 +43,29 @@ log = logging.getLogger("baton")
 
 
 class Lease:
-    def __init__(self, agent: Connection, delivery: v1.Delivery) -> None:
+    def __init__(
+        self,
+        agent: Connection,
+        delivery: v1.Delivery,
+        next_terms: Callable[[], v1.ReceiveHandoffRequest | None] = lambda: None,
+    ) -> None:
+        """`next_terms` gives what to ask for with the result, if the slot is to take more work."""
         self.delivery = delivery
         self.secrets = Secrets(delivery.lease)
         # The handler is to stop: the lease has ended, or the worker is stopping.
         self.stop = asyncio.Event()
         self.ended = asyncio.Event()
         self.has_delegated = asyncio.Event()
+        self._must_watch = asyncio.Event()
         if delivery.handoff.live_children:
             self.has_delegated.set()
+            self._must_watch.set()
+        self._submitting = asyncio.Lock()
+        self._agent = agent.with_patience(math.inf)
+        self._next_terms = next_terms
+        self.next_offer: v1.Delivery | None = None
         # Leases outlive an outage of the server, so the work does too.
-        # They outlive the agent's token as well, so no call for this work may use that.
+        # They outlive the agent's token as well, so no call for this work may depend on that.
         self.holder = agent.with_patience(math.inf).under_lease(delivery.lease)
         self.interruptible = replace(self.holder, stop=self.stop)
         # What is under way at a worker's stop may still read and store files.
@@ -69,6 +84,10 @@ class Lease:
     def end(self) -> None:
         self.ended.set()
         self.stop.set()
+
+    def watch_now(self) -> None:
+        """While a send waits, only the events show that it has delegated. For any thread."""
+        network_loop().call_soon_threadsafe(self._must_watch.set)
 
     def end_run(self, ending: Asked | Waiting) -> NoReturn:
         self.ending = ending
@@ -89,6 +108,24 @@ class Lease:
         call = asyncio.run_coroutine_threadsafe(self._call_while_held(request), network_loop())
         self._keep_for(call)
         return await asyncio.shield(asyncio.wrap_future(call))
+
+    async def submit(self, request: v1.SubmitResultRequest) -> v1.SubmitResultResponse:
+        """Also asks for the slot's next offer, which saves a call."""
+        request.request_id = str(uuid.uuid4())
+        # A slot that was lent may still be busy, and would leave the offer unanswered.
+        is_lent = self._must_watch.is_set() or self.has_delegated.is_set()
+        response: v1.SubmitResultResponse
+        async with self._submitting:
+            if not is_lent and (terms := self._next_terms()):
+                asking = v1.SubmitResultRequest(lease_token=self.delivery.lease.token, next=terms)
+                asking.MergeFrom(request)
+                # Only the agent's token may ask, and the lease outlives it.
+                with suppress(DeniedError):
+                    response = await self._agent.call(asking)
+                    self.next_offer = response.next if response.HasField("next") else None
+                    return response
+            response = await self.holder.call(request)
+            return response
 
     async def upload(self, files: Collection[File]) -> None:
         """Waits out an outage, since the files may have been paid for. For any loop."""
@@ -148,6 +185,12 @@ class Lease:
 
     async def watch(self) -> None:
         """A cancel shows here at once, where the next heartbeat may be far off."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_UNWATCHED):
+                await self._must_watch.wait()
+        # A result's reply may be waiting for the next offer, with the work long done.
+        async with self._submitting:
+            pass
         try:
             events = self.holder.events(self.delivery.handoff.id, self._offered_at)
             async with aclosing(events):

@@ -10,6 +10,7 @@ from baton import v1
 
 from ._errors import TaskError
 from ._file import File, collect, collecting
+from ._result import Result
 from ._writing import UnwritableError, encode
 
 
@@ -30,6 +31,8 @@ def submission(output: Any, attached: list[File], delivery: v1.Delivery) -> Subm
 def _request(output: Any, delivery: v1.Delivery) -> v1.SubmitResultRequest:
     if isinstance(output, v1.ResultPacket):
         return v1.SubmitResultRequest(result=output)
+    if isinstance(output, Result):
+        return v1.SubmitResultRequest(result=_packet(output, delivery))
     if isinstance(output, str) and not _is_the_value(output, delivery):
         return v1.SubmitResultRequest(raw_text=output)
     try:
@@ -38,6 +41,16 @@ def _request(output: Any, delivery: v1.Delivery) -> v1.SubmitResultRequest:
         # Another attempt would do the work again, and end in the same way.
         message = f"the output cannot be sent: {error}"
         raise TaskError(message, code="result_not_taken", retryable=False) from None
+
+
+def _packet(result: Result[Any], delivery: v1.Delivery) -> v1.ResultPacket:
+    bare = _request(result.output, delivery)
+    packet = bare.result if bare.HasField("result") else v1.ResultPacket(output_text=bare.raw_text)
+    status = v1.RESULT_STATUS_PARTIAL if result.partial else v1.RESULT_STATUS_COMPLETED
+    packet.MergeFrom(
+        v1.ResultPacket(status=status, confidence=result.confidence, summary=result.summary)
+    )
+    return packet
 
 
 def _is_the_value(text: str, delivery: v1.Delivery) -> bool:

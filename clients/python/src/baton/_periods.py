@@ -1,8 +1,27 @@
-"""Reads how long a provider wants to be left alone."""
+"""Checks periods and times."""
 
 import math
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
+
+Period = float | timedelta
+
+
+def duration(name: str, period: object) -> timedelta:
+    seconds = period.total_seconds() if isinstance(period, timedelta) else period
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float):
+        raise TypeError(f"{name} must be seconds or a timedelta, not {type(period).__name__}")
+    if not 0 <= seconds < math.inf:
+        raise ValueError(f"{name} must be finite and not negative, and is {seconds} seconds")
+    return timedelta(seconds=seconds)
+
+
+def moment(name: str, at: object) -> datetime:
+    if not isinstance(at, datetime):
+        raise TypeError(f"{name} must be a datetime, not {type(at).__name__}")
+    if at.utcoffset() is None:
+        raise ValueError(f"{name} has no time zone: give {at} a tzinfo, such as datetime.UTC")
+    return at
 
 
 def seconds_in(period: float | timedelta | str) -> float:

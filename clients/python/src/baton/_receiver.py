@@ -1,6 +1,7 @@
 """Takes work and fills a worker's slots with it. It lives on the network loop."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 
@@ -24,6 +25,8 @@ _PATIENCE = 10.0
 # A worker that is stopping does not wait long for a server that is down.
 _TIME_TO_GIVE_BACK = 5.0
 _PAUSE_FOR_RENEWAL = 1.0
+# How long a result's reply may wait for the next offer.
+_NEXT_WAIT = timedelta(milliseconds=200)
 
 
 @dataclass
@@ -75,16 +78,27 @@ class Receiver:
             await asyncio.wait(busy)
 
     async def _fill_slot(self, closed: asyncio.Event, ancestor_id: str = "") -> None:
-        while offer := await until(closed, self._next_offer(ancestor_id)):
+        def next_terms() -> v1.ReceiveHandoffRequest | None:
+            if ancestor_id or closed.is_set() or self.stop.is_set():
+                return None
+            terms = self._terms("")
+            terms.wait.FromTimedelta(_NEXT_WAIT)
+            return terms
+
+        in_hand: v1.Delivery | None = None
+        while offer := in_hand or await until(closed, self._next_offer(ancestor_id)):
+            if in_hand and (closed.is_set() or self.stop.is_set()):
+                return await self._decline(offer)
+            in_hand = None
             try:
                 if await self._accept(offer):
-                    await self._work_on(Lease(self.connection, offer))
+                    await self._work_on(lease := Lease(self.connection, offer, next_terms))
+                    in_hand = lease.next_offer
             except BatonError as error:
                 # What concerns more than this handoff shows at the next receive.
                 log.warning("%s abandoned: %s", offer.handoff.id, error)
 
-    async def _next_offer(self, ancestor_id: str) -> v1.Delivery:
-        """Work is offered first and accepted after, so that a lost delivery costs no attempt."""
+    def _terms(self, ancestor_id: str) -> v1.ReceiveHandoffRequest:
         # Two workers that wait for each other's children can each do the other's in a lent slot.
         request = v1.ReceiveHandoffRequest(
             ancestor_id=ancestor_id,
@@ -94,6 +108,11 @@ class Receiver:
         )
         if self.lease_period is not None:
             request.lease_period.FromTimedelta(timedelta(seconds=self.lease_period))
+        return request
+
+    async def _next_offer(self, ancestor_id: str) -> v1.Delivery:
+        """Work is offered first and accepted after, so that a lost delivery costs no attempt."""
+        request = self._terms(ancestor_id)
         connection, refusal = self.connection.with_patience(_PATIENCE), ""
         while True:
             try:
@@ -125,7 +144,15 @@ class Receiver:
         response = await holder.call(v1.AcknowledgeHandoffRequest(acknowledgment=answer))
         offer.lease.MergeFrom(response.lease)
         offer.lease.period.CopyFrom(response.lease.period)
+        offer.handoff.attempt, offer.handoff.state = response.attempt, v1.HANDOFF_STATE_WORKING
         return answer.HasField("accept")
+
+    async def _decline(self, offer: v1.Delivery) -> None:
+        """An offer that this does not reach lapses by itself."""
+        busy = v1.Rejection(reason=v1.REJECTION_REASON_BUSY, message="the worker was stopped")
+        request = v1.AcknowledgeHandoffRequest(acknowledgment=v1.Acknowledgment(reject=busy))
+        with suppress(BatonError):
+            await self.connection.with_patience(1).under_lease(offer.lease).call(request)
 
     async def _work_on(self, lease: Lease) -> None:
         async def pass_on_stop() -> None:

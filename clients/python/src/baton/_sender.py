@@ -1,17 +1,20 @@
 """What a client and a job have in common: sending."""
 
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, Iterable, Iterator
 from typing import Any, Unpack
 
 from google.protobuf.message import Message
 
 from baton import v1
 
+from . import _listing
 from ._connection import Connection
 from ._envelope import SendOptions, send_request
 from ._file import File, collect, collecting, file_at
 from ._handoff import AsyncHandoff, Handoff, T
-from ._loop import block_on
+from ._listing import Filters, HandoffSummary
+from ._loop import block_on, iterate
+from ._routes import To
 from ._sources import Origin
 from ._uploading import upload
 
@@ -21,18 +24,21 @@ class AsyncSender:
 
     async def send(
         self,
-        to: str | v1.Route,
+        to: To,
         payload: Any = None,
         *,
         returns: type[T] | None = None,
         **options: Unpack[SendOptions],
     ) -> T:
         """Hands over a task, and waits for its output."""
-        return await (await self.start(to, payload, returns=returns, **options)).result()
+        with collecting() as files:
+            request = send_request(to, payload, returns, options)
+        handoff, status = await self._send(request, files.values(), returns)
+        return handoff._output(*await handoff._outcome(None, status))
 
     async def start(
         self,
-        to: str | v1.Route,
+        to: To,
         payload: Any = None,
         *,
         returns: type[T] | None = None,
@@ -47,6 +53,10 @@ class AsyncSender:
         """A handle on a handoff that was sent earlier."""
         return AsyncHandoff(self._connection, handoff_id, returns, self._origin().connection)
 
+    def handoffs(self, **filters: Unpack[Filters]) -> AsyncGenerator[HandoffSummary, None]:
+        """The handoffs that the caller may see and that meet every filter, from the newest."""
+        return _listing.handoffs(self._connection, _listing.list_request(filters))
+
     async def upload(self, file: File) -> File:
         """Stores a file now, and gives one that no longer needs its path. A send does this too."""
         message = collect(file)
@@ -60,10 +70,24 @@ class AsyncSender:
     async def _start(
         self, request: v1.SendHandoffRequest, files: Iterable[File], returns: type[T] | None
     ) -> AsyncHandoff[T]:
+        await self._prepare(request, files)
+        return self.handoff((await self._connection.call(request)).handoff.id, returns=returns)
+
+    async def _send(
+        self, request: v1.SendHandoffRequest, files: Iterable[File], returns: type[T] | None
+    ) -> tuple[AsyncHandoff[T], v1.Handoff]:
+        """Waits in the call that sends, so that short work needs no other."""
+        await self._prepare(request, files)
+        connection = self._connection
+        # A server that has yet to answer would get little patience if it restarted in the wait.
+        call = connection.long_poll if connection.link.has_answered else connection.call
+        status: v1.Handoff = (await call(request)).handoff
+        return self.handoff(status.id, returns=returns), status
+
+    async def _prepare(self, request: v1.SendHandoffRequest, files: Iterable[File]) -> None:
         if not request.idempotency_key:
             self._give_key(request)
         await upload(self._connection, files)
-        return self.handoff((await self.call(request)).handoff.id, returns=returns)
 
     async def _upload(self, file: File) -> None:
         await upload(self._connection, [file])
@@ -80,25 +104,28 @@ class Sender:
 
     def send(
         self,
-        to: str | v1.Route,
+        to: To,
         payload: Any = None,
         *,
         returns: type[T] | None = None,
         **options: Unpack[SendOptions],
     ) -> T:
         """Hands over a task, and waits for its output."""
-        return self.start(to, payload, returns=returns, **options).result()
+        # Writing and reading run the user's validators, which must not hold up the network loop.
+        with collecting() as files:
+            request = send_request(to, payload, returns, options)
+        handoff, status = block_on(self._async._send(request, files.values(), returns))
+        return handoff._output(*block_on(handoff._outcome(None, status)))
 
     def start(
         self,
-        to: str | v1.Route,
+        to: To,
         payload: Any = None,
         *,
         returns: type[T] | None = None,
         **options: Unpack[SendOptions],
     ) -> Handoff[T]:
         """Hands over a task, and returns once it is on disk."""
-        # Writing runs the user's validators, which must not hold up the network loop.
         with collecting() as files:
             request = send_request(to, payload, returns, options)
         return Handoff(block_on(self._async._start(request, files.values(), returns)))
@@ -106,6 +133,10 @@ class Sender:
     def handoff(self, handoff_id: str, *, returns: type[T] | None = None) -> Handoff[T]:
         """A handle on a handoff that was sent earlier."""
         return Handoff(self._async.handoff(handoff_id, returns=returns))
+
+    def handoffs(self, **filters: Unpack[Filters]) -> Iterator[HandoffSummary]:
+        """The handoffs that the caller may see and that meet every filter, from the newest."""
+        return iterate(self._async.handoffs(**filters))
 
     def upload(self, file: File) -> File:
         """Stores a file now, and gives one that no longer needs its path. A send does this too."""
