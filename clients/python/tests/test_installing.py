@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 from support import ROOT, documented
@@ -54,10 +55,13 @@ def test_the_manuals_sender_and_worker_run_as_written(tmp_path, checkout, spawn,
     shutil.rmtree(checkout)
     # So this also shows that the package works without its optional imports.
     assert not list(tmp_path.glob("venv/lib/*/site-packages/opentelemetry*"))
+    assert not list(tmp_path.glob("venv/lib/*/site-packages/pytest*"))
+    run(python, "-c", "import baton.testing", cwd=tmp_path)
 
     for name in ["models.py", "worker.py", "sender.py"]:
         assert len(documented(name).splitlines()) <= 10
-        (tmp_path / name).write_text(documented(name))
+        example = Path(shutil.copy(ROOT / "examples/python" / name, tmp_path))
+        assert example.read_text() == documented(name)
     worker = spawn("analyst", "worker.py", python=python)
     assert spawn("supervisor", "sender.py", python=python).communicate()[0] == "2\n"
     worker.terminate()
