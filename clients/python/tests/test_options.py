@@ -129,6 +129,12 @@ def test_a_partial_output_need_not_fit(sender, serve):
     assert sender.start("analyst", 0, returns=Count).outcome().output == {"half": 1}
 
 
+def test_an_output_that_does_not_fit_names_its_field(sender, serve):
+    serve(lambda _: {"errors": "none"})
+    with pytest.raises(baton.OutputError, match="/errors"):
+        sender.handoff(sender.start("analyst", 0).id, returns=Count).result()
+
+
 def test_an_unsure_result_is_a_draft(sender, serve):
     serve(lambda _: baton.Result("perhaps", confidence=0.0))
     handoff = sender.start("analyst", 0, min_confidence=0.9)

@@ -26,6 +26,7 @@ from ._errors import (
 from ._file import File, collect, collecting, received_from
 from ._listing import state_of
 from ._loop import block_on, iterate
+from ._reading import faults
 from ._result import Result, output_of
 from ._routes import OneRoute, route
 from ._sources import Origin
@@ -300,4 +301,5 @@ def _read(status: v1.Handoff, returns: Any) -> Any:
     try:
         return output_of(status.result, returns)
     except ValidationError as error:
-        raise OutputError(f"has an output that is no valid {error.title}", status) from error
+        message = f"has an output that is no valid {error.title}: {faults(error)}"
+        raise OutputError(message, status) from error

@@ -6,7 +6,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import SchemaValidator
 
 from . import _aliases
@@ -34,6 +34,13 @@ class _WrittenFloat(float):
 
     def __str__(self) -> str:
         return self.text
+
+
+def faults(error: Exception) -> str:
+    """Names each field that could not be read."""
+    if not isinstance(error, ValidationError):
+        return repr(error)
+    return "; ".join(f"/{'/'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
 
 
 def decode(text: str, kind: Any = Any) -> Any:

@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from pydantic import ValidationError
-
 from baton import v1
 
 from ._attempt import MESSAGE_BYTES, Attempt
@@ -15,6 +13,7 @@ from ._errors import BatonError, ConflictError, DeniedError, NotFoundError, Unav
 from ._handler import Handler
 from ._lease import Lease, log
 from ._loop import until
+from ._reading import faults
 from ._retry import is_unauthenticated
 from ._run import Run
 from ._secrets import Secrets
@@ -140,7 +139,7 @@ class Receiver:
             await asyncio.to_thread(self.handler.read_payload, offer, origin)
         except Exception as error:
             answer.reject.reason = v1.REJECTION_REASON_INVALID_PAYLOAD
-            answer.reject.message = Secrets(offer.lease).clipped(_faults(error), MESSAGE_BYTES)
+            answer.reject.message = Secrets(offer.lease).clipped(faults(error), MESSAGE_BYTES)
         response = await holder.call(v1.AcknowledgeHandoffRequest(acknowledgment=answer))
         offer.lease.MergeFrom(response.lease)
         offer.lease.period.CopyFrom(response.lease.period)
@@ -190,9 +189,3 @@ class Receiver:
             log.debug("%s is no longer held", lease.delivery.handoff.id)
         except DeniedError as error:
             log.warning("%s cannot lend its slot: %s", lease.delivery.handoff.id, error)
-
-
-def _faults(error: Exception) -> str:
-    if not isinstance(error, ValidationError):
-        return repr(error)
-    return "; ".join(f"/{'/'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
