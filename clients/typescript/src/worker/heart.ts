@@ -1,11 +1,8 @@
 import { Worker as Thread } from "node:worker_threads";
 import { hasReason, messageOf } from "../faults.js";
-import { Switch, onAbort, pause } from "../signals.js";
+import { type Switch, onAbort, pause } from "../signals.js";
 import type { Caller } from "../transport/caller.js";
 import { rpc } from "../transport/events.js";
-
-/** A busy server may take this long to answer. */
-const SHORTEST_TURN_MS = 2000;
 
 /** Has the thread renew a lease, or with no period stop that. */
 export interface HeartOrder {
@@ -15,22 +12,14 @@ export interface HeartOrder {
 
 /** Renews a lease until the signal aborts. Says whether the lease ended first. */
 export async function beat(caller: Caller, token: string, periodMs: number, signal: AbortSignal): Promise<boolean> {
-  let wasCutShort = false;
-  while (await pause(wasCutShort ? 0 : periodMs / 3, signal)) {
-    // A beat that hangs is made again at once.
-    const turn = new Switch(signal);
-    void pause(Math.max(periodMs / 3, SHORTEST_TURN_MS), turn.signal).then(() => turn.set());
+  // A slow beat is not cut short: repeats would only add to the load of a server that is behind.
+  const holder = caller.with({ token, patienceMs: Infinity, signal });
+  while (await pause(periodMs / 3, signal)) {
     try {
-      const { stop } = await caller
-        .with({ token, patienceMs: Infinity, signal: turn.signal })
-        .call(rpc.reportProgress, {});
-      if (stop) return true;
+      if ((await holder.call(rpc.reportProgress, {})).stop) return true;
     } catch (error) {
       // Other failures show when the result is submitted.
       if (hasReason(error, "LEASE_LOST")) return true;
-    } finally {
-      wasCutShort = turn.isSet;
-      turn.set();
     }
   }
   return false;
