@@ -126,6 +126,7 @@
         <version>3.5.2</version>
         <configuration>
           <argLine>-XX:TieredStopAtLevel=1</argLine>
+          <redirectTestOutputToFile>true</redirectTestOutputToFile>
         </configuration>
       </plugin>
       <plugin>

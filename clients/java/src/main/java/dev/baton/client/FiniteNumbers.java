@@ -8,6 +8,7 @@ import com.fasterxml.jackson.databind.JsonDeserializer;
 import com.fasterxml.jackson.databind.JsonMappingException;
 import com.fasterxml.jackson.databind.module.SimpleModule;
 import java.io.IOException;
+import java.lang.reflect.Array;
 import java.util.function.Function;
 
 /** JSON has no NaN and no infinity, where Jackson would read and write them as strings. */
@@ -25,7 +26,27 @@ final class FiniteNumbers extends JsonGeneratorDelegate {
         .addDeserializer(Double.class, doubles)
         .addDeserializer(double.class, doubles)
         .addDeserializer(Float.class, floats)
-        .addDeserializer(float.class, floats);
+        .addDeserializer(float.class, floats)
+        .addDeserializer(double[].class, arrayReader(double[].class, Double[].class))
+        .addDeserializer(float[].class, arrayReader(float[].class, Float[].class));
+  }
+
+  /** Jackson reads an array of primitives without the reader of its items. */
+  private static <T> JsonDeserializer<T> arrayReader(Class<T> primitives, Class<? extends Number[]> boxes) {
+    return new JsonDeserializer<>() {
+      @Override
+      public T deserialize(JsonParser in, DeserializationContext context) throws IOException {
+        Number[] numbers = context.readValue(in, boxes);
+        Object array = Array.newInstance(primitives.getComponentType(), numbers.length);
+        for (int index = 0; index < numbers.length; index++) {
+          if (numbers[index] == null) {
+            throw JsonMappingException.from(in, NOT_FINITE);
+          }
+          Array.set(array, index, numbers[index]);
+        }
+        return primitives.cast(array);
+      }
+    };
   }
 
   private static <T extends Number> JsonDeserializer<T> reader(Function<String, T> parse) {

@@ -2,6 +2,7 @@ package dev.baton.client;
 
 import com.fasterxml.jackson.core.JsonGenerator;
 import com.fasterxml.jackson.core.JsonProcessingException;
+import com.fasterxml.jackson.databind.AnnotationIntrospector;
 import com.fasterxml.jackson.databind.DeserializationFeature;
 import com.fasterxml.jackson.databind.JsonMappingException;
 import com.fasterxml.jackson.databind.MapperFeature;
@@ -10,6 +11,7 @@ import com.fasterxml.jackson.databind.SerializationFeature;
 import com.fasterxml.jackson.databind.cfg.CoercionAction;
 import com.fasterxml.jackson.databind.cfg.CoercionInputShape;
 import com.fasterxml.jackson.databind.cfg.JsonNodeFeature;
+import com.fasterxml.jackson.databind.introspect.JacksonAnnotationIntrospector;
 import com.fasterxml.jackson.databind.json.JsonMapper;
 import com.fasterxml.jackson.databind.type.LogicalType;
 import com.fasterxml.jackson.datatype.jdk8.Jdk8Module;
@@ -25,8 +27,7 @@ import java.util.stream.Collectors;
 final class Json {
   static final ObjectMapper MAPPER = JsonMapper.builder()
       .addModules(new Jdk8Module(), new JavaTimeModule(), FileJson.module(), FiniteNumbers.module())
-      .annotationIntrospector(com.fasterxml.jackson.databind.AnnotationIntrospector.pair(
-          new Components(), new com.fasterxml.jackson.databind.introspect.JacksonAnnotationIntrospector()))
+      .annotationIntrospector(AnnotationIntrospector.pair(new Components(), new JacksonAnnotationIntrospector()))
       .disable(MapperFeature.ALLOW_COERCION_OF_SCALARS)
       .disable(DeserializationFeature.ACCEPT_FLOAT_AS_INT, DeserializationFeature.FAIL_ON_UNKNOWN_PROPERTIES)
       .disable(SerializationFeature.WRITE_DATES_AS_TIMESTAMPS, SerializationFeature.WRITE_DURATIONS_AS_TIMESTAMPS)

@@ -1,5 +1,6 @@
 package dev.baton.client;
 
+import static org.junit.jupiter.api.Assertions.assertArrayEquals;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
@@ -45,6 +46,12 @@ class JsonTest {
       String message = assertThrows(InvalidRequestException.class, () -> Json.write(Map.of("mean", value))).getMessage();
       assertTrue(message.startsWith("mean: expected a finite number"), message);
     }
+  }
+
+  @Test
+  void anArrayHoldsOnlyFiniteNumbers() {
+    assertArrayEquals(new float[] {1, 0.5f}, Json.<float[]>read("[1, 0.5]", float[].class, null));
+    assertThrows(OutputException.class, () -> Json.read("[1e999]", double[].class, null));
   }
 
   @Test
