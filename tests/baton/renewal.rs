@@ -118,22 +118,32 @@ async fn a_worker_goes_through_rotations_of_its_certificate_and_token() {
         &[&["work", "--concurrency", "4", "--addr", &mesh.url], &flags[..], &script].concat(),
     );
     worker.says("waiting for work").await;
-    // Each round renews the files, and the rounds go on for over twice the life of a credential.
-    while first.list_agents(msg! {}).await.is_ok() {
-        let send = async |_| {
-            let sent = admin.send(json!({ "route": { "agent": "billing" } })).await.unwrap();
-            soon(admin.wait_until_ready(&sent.id)).await.unwrap()
-        };
-        for handoff in futures_util::future::join_all((0..12).map(send)).await {
-            assert_eq!(
-                (handoff.state(), handoff.attempt),
-                (HandoffState::Completed, 1),
-                "{}",
-                worker.log()
-            );
+    // The rounds go on for over twice the life of a credential.
+    let rounds = async {
+        while first.list_agents(msg! {}).await.is_ok() {
+            let send = async |_| {
+                let sent = admin.send(json!({ "route": { "agent": "billing" } })).await.unwrap();
+                soon(admin.wait_until_ready(&sent.id)).await.unwrap()
+            };
+            for handoff in futures_util::future::join_all((0..12).map(send)).await {
+                assert_eq!(
+                    (handoff.state(), handoff.attempt),
+                    (HandoffState::Completed, 1),
+                    "{}",
+                    worker.log()
+                );
+            }
         }
-        renew();
-    }
+    };
+    // By the clock, as an issuer does, since a slow round can outlast a credential.
+    let mut renewals = tokio::time::interval(seconds(1));
+    let renewing = async {
+        loop {
+            renewals.tick().await;
+            renew();
+        }
+    };
+    tokio::select! { () = rounds => {}, () = renewing => {} }
 }
 
 #[tokio::test]
