@@ -1,7 +1,8 @@
 //! Baton hands tasks from one AI agent to another, durably, and brings checked results back.
 //!
-//! This library holds the contract's messages in [`v1`], a [`Client`] that repeats calls safely,
-//! and a `Server` that a program can embed. Messages gain fields in later releases, so build
+//! This library is the Rust SDK: [`Client::hand_off`] sends typed work, and a [`Worker`] does it. Under
+//! them are the contract's messages in [`v1`], and a [`Client`] that repeats calls safely. It also has
+//! a `Server` that a program can embed. Messages gain fields in later releases, so build
 //! them with `..Default::default()`. With `default-features = false`, the server is left out.
 //!
 //! ```
@@ -60,7 +61,11 @@ pub mod testing;
 #[doc(hidden)]
 #[cfg(feature = "server")]
 pub use cli::main as __main;
-pub use client::Client;
+pub use client::{
+    Client,
+    typed::{Decimal, Fault, File, Handoff, Outgoing},
+    worker::{Job, TaskError, Worker},
+};
 pub use contract::error::Error;
 pub use contract::proto::v1;
 /// The times and durations in [`v1`].

@@ -3,7 +3,6 @@
 use std::{ffi::OsString, path::PathBuf};
 
 use clap::Args;
-use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use super::{confinement, files};
 use crate::{
@@ -74,11 +73,8 @@ pub struct Connection {
 
 impl Connection {
     pub fn client(&self) -> Result<Client> {
-        let has_files = self.ca_cert.is_some() || self.client_cert.is_some();
-        if has_files && parse_address(&self.addr)?.scheme_str() != Some("https") {
-            return Err(Error::invalid("--addr", "certificates need an https address"));
-        }
-        let client = self.connect()?;
+        let paths = [&self.ca_cert, &self.client_cert, &self.client_key].into_iter().flatten();
+        let client = Client::with_certificates(&self.addr, paths.cloned().collect(), files::read)?;
         let token = self.token.as_ref().filter(|_| self.token_file.is_none());
         let mut client =
             match (token, self.token_file.as_ref().or(self.inherited_token_file.as_ref())) {
@@ -127,24 +123,6 @@ impl Connection {
             Some((name, std::path::absolute(path.as_ref()?).ok()?.into()))
         });
         given.chain([("BATON_ADDR", self.addr.clone().into())])
-    }
-
-    fn connect(&self) -> Result<Client> {
-        let paths =
-            [&self.ca_cert, &self.client_cert, &self.client_key].into_iter().flatten().cloned();
-        Client::with_tls_files(&self.addr, paths.collect(), files::read, |texts| {
-            let trusting =
-                |authority| ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority));
-            let native = || ClientTlsConfig::new().with_native_roots();
-            match texts {
-                [authority] => trusting(authority),
-                [certificate, key] => native().identity(Identity::from_pem(certificate, key)),
-                [authority, certificate, key] => {
-                    trusting(authority).identity(Identity::from_pem(certificate, key))
-                }
-                _ => native(),
-            }
-        })
     }
 
     fn admin_token(&self) -> Result<String> {

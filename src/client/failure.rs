@@ -40,7 +40,11 @@ pub fn from_elsewhere(status: &Status, address: &str) -> Error {
     }
     let is_lost = matches!(
         status.code(),
-        Code::Unavailable | Code::Unknown | Code::Internal | Code::Cancelled
+        Code::Unavailable
+            | Code::Unknown
+            | Code::Internal
+            | Code::Cancelled
+            | Code::DeadlineExceeded
     );
     if is_lost || status.source().is_some() {
         return Error::unavailable(format!("no Baton server answered at {address}: {cause}"));

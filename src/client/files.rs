@@ -55,8 +55,14 @@ impl Client {
             .map_err(cannot_read)?;
         let file =
             File { name: name.to_owned(), media_type: File::media_type_of(name), size, sha256 };
-        if self.can_read(&file).await? {
-            return Ok(file);
+        self.store(&file, open).await.map(|()| file)
+    }
+
+    /// The server refuses bytes that have another digest.
+    pub(super) async fn store(&self, file: &File, open: Open) -> Result<()> {
+        let cannot_read = |error| Error::local(format!("cannot read {}", file.name), error);
+        if self.can_read(file).await? {
+            return Ok(());
         }
         let mut retries = Retries::new(self);
         loop {
@@ -77,7 +83,7 @@ impl Client {
                     )
                     .await
             };
-            let Err(status) = uploading.await else { return Ok(file) };
+            let Err(status) = uploading.await else { return Ok(()) };
             // The server sees only that the bytes stopped.
             if reading.is_finished() {
                 reading.await.map_err(Error::internal)?.map_err(cannot_read)?;
@@ -127,7 +133,7 @@ impl Client {
     }
 }
 
-fn next_piece(source: &mut impl Read) -> io::Result<Option<Vec<u8>>> {
+pub(super) fn next_piece(source: &mut impl Read) -> io::Result<Option<Vec<u8>>> {
     let mut piece = Vec::with_capacity(PIECE_BYTES as usize);
     source.take(PIECE_BYTES).read_to_end(&mut piece)?;
     Ok(Some(piece).filter(|piece| !piece.is_empty()))

@@ -1,11 +1,15 @@
-//! A client that reconnects, repeats calls safely and resumes streams.
+//! A client that reconnects, repeats calls safely and resumes streams, and the SDK on top of it.
 
 mod calls;
+mod environment;
 mod failure;
 mod files;
 mod following;
 mod renewal;
 mod retry;
+pub mod runtime;
+pub mod typed;
+pub mod worker;
 
 use std::{
     path::PathBuf,
@@ -21,7 +25,6 @@ use tonic::{
     transport::{Channel, ClientTlsConfig, Endpoint, Uri},
 };
 
-#[cfg(feature = "server")]
 pub(crate) use self::files::measure;
 use self::renewal::{ReadFile, Renewed};
 use crate::contract::{
@@ -68,7 +71,7 @@ impl Client {
     }
 
     /// The same with no token, and with a configuration that is made anew when its files change.
-    pub(crate) fn with_tls_files(
+    fn with_tls_files(
         address: &str,
         paths: Vec<PathBuf>,
         read: ReadFile,

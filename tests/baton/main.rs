@@ -44,6 +44,7 @@ mod results;
 mod review;
 mod routing;
 mod schemas;
+mod sdk;
 mod search;
 mod serving;
 mod setup;

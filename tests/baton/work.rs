@@ -33,7 +33,7 @@ async fn a_command_gets_the_packet_its_lease_and_the_schema() {
     assert!(read("packet").contains("1.10") && !read("packet").contains("bl_"));
     assert_eq!(read("schema"), SCHEMA);
     let progress = w.admin.event_after(&id, 0, Progress).await.content.unwrap();
-    assert_eq!((progress.fraction, progress.note.as_str()), (Some(0.4), "token [lease token]"));
+    assert_eq!((progress.fraction, progress.note.as_str()), (Some(0.4), "token [secret]"));
     assert_eq!(output(&w.ready(&id).await), r#"{"n":1}"#);
 }
 
@@ -197,7 +197,7 @@ async fn a_token_that_lies_across_a_cut_is_redacted() {
     let script = r#"for token in "$BATON_TOKEN" "$BATON_USER_TOKEN"; do printf '%4090s%s.\n' . "$token" >&2; done"#;
     let ran = work_once(&w, &[], script).await;
     let seen = format!("{:?} {}", w.admin.history(&id).await, ran.err);
-    assert!(seen.contains("[lease token]") && seen.contains("[user token]"), "{seen}");
+    assert_eq!(seen.matches("[secret]").count(), 4, "{seen}");
     assert!(!seen.contains("bl_") && !seen.contains("zzz"));
 }
 

@@ -34,7 +34,9 @@ pub async fn work(
     };
     let mut refused = None::<(String, Refusal)>;
     loop {
-        holding.refresh().await?;
+        if refused.is_some() {
+            holding.refresh().await?;
+        }
         match holding.unless_interrupted(workspace.fill(holding, program.max_input_bytes)).await {
             Err(interruption) => return holding.leave(interruption, refused.is_some()).await,
             Ok(Err(error)) => return holding.fail_for_input(error).await.map(|()| None),
@@ -77,11 +79,11 @@ pub async fn work(
                 return Ok(None);
             }
             return holding
-                .fail(&code, &holding.reporter.redacted(&message), retryable)
+                .fail(&code, &holding.lease.secrets.redacted(&message), retryable)
                 .await
                 .map(|()| None);
         }
-        if holding.reporter.secret_in(&exited.output) {
+        if holding.lease.secrets.are_in(&exited.output) {
             let cause =
                 "the command's output holds its lease token or the end user's, which is a secret";
             return holding.fail("result_not_taken", cause, None).await.map(|()| None);
@@ -116,7 +118,7 @@ async fn give_back(holding: &Holding<'_>, error: Error) -> Error {
     }
     // The slot rests, so that it does not take the same work straight back.
     holding
-        .worker
+        .lease
         .stop
         .run_until_cancelled(tokio::time::sleep(error.retry_after().unwrap_or_default()))
         .await;
@@ -156,7 +158,7 @@ async fn run_command(
     input: String,
     is_repair: bool,
 ) -> Result<Ending<Interruption>> {
-    let stop = &holding.worker.stop;
+    let stop = &holding.lease.stop;
     if stop.is_cancelled() {
         return Ok(Ending::Interrupted(Interruption::WorkerStops));
     }

@@ -1,21 +1,16 @@
 //! One lease, whatever does the work under it.
 
-use std::{
-    pin::pin,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    time::Duration,
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use futures_util::TryStreamExt;
-use tokio_util::sync::CancellationToken;
 
-use super::{
-    reporter::Reporter,
-    worker::{Worker, is_passing},
-};
+use super::{reporter::Reporter, worker::Worker};
 use crate::{
-    cli::{Exit, output::say},
-    client::Client,
+    cli::output::say,
+    client::runtime::{Lease, is_passing},
     contract::{
         error::{Error, Result},
         packet::as_delivered,
@@ -30,14 +25,9 @@ use crate::{
 
 pub struct Holding<'a> {
     pub worker: &'a Worker,
-    /// Calls with the lease's token, which outlives the agent's.
-    pub client: Client,
+    pub lease: Arc<Lease>,
     pub delivery: Delivery,
     pub reporter: Reporter,
-    /// The sequence number of the event that offered the work.
-    offered_at: u32,
-    /// Set off once the handoff has a child.
-    has_delegated: &'a CancellationToken,
     /// The last submission was a failure, or was refused.
     has_failed: AtomicBool,
 }
@@ -48,35 +38,21 @@ pub enum Interruption {
     LeaseEnded(Result<Box<HandoffEvent>>),
 }
 
-/// Fails only where the worker cannot go on.
-pub async fn run(
-    worker: &Worker,
-    delivery: Delivery,
-    has_delegated: &CancellationToken,
-) -> Result<Exit> {
+/// Says whether the attempt went well. Fails only where the worker cannot go on.
+pub async fn run(worker: &Worker, lease: Arc<Lease>, delivery: Delivery) -> Result<bool> {
     let id = delivery.handoff().id.clone();
     say(format!("{id} accepted: {}", delivery.handoff().title));
-    let client = worker.client.with_token(&delivery.lease().token)?;
-    let reporter = Reporter::start(client.clone(), &delivery);
-    let offered_at = delivery.handoff().last_sequence;
-    let mut holding = Holding {
-        worker,
-        client,
-        delivery,
-        offered_at,
-        reporter,
-        has_delegated,
-        has_failed: false.into(),
-    };
+    let reporter = Reporter::start(lease.clone());
+    let mut holding = Holding { worker, lease, delivery, reporter, has_failed: false.into() };
     let worked = worker.performer.perform(&mut holding).await;
     let ending = match worked {
         Ok(Some(event)) => Ok(event),
         Err(error) if error.reason() != ErrorReason::LeaseLost => Err(error),
-        worked => match holding.until_stopped(holding.lease_end()).await {
+        worked => match holding.lease.until_stopped(holding.lease.end()).await {
             Err(error) if worked.is_ok() && error.reason() == ErrorReason::LeaseLost => {
                 let has_failed = holding.has_failed.load(Relaxed);
                 say(format!("{id} {}", if has_failed { "failed" } else { "handed in" }));
-                return Ok(Exit::done_if(!has_failed));
+                return Ok(!has_failed);
             }
             ending => ending,
         },
@@ -84,66 +60,23 @@ pub async fn run(
     match ending {
         Ok(event) => {
             say(format!("{id} {}", wording::event(&event)));
-            Ok(Exit::done_if(
-                event.content().failures.is_empty() && event.state() != HandoffState::Canceled,
-            ))
+            Ok(event.content().failures.is_empty() && event.state() != HandoffState::Canceled)
         }
         Err(error) if is_passing(&error) => {
             say(format!("{id} abandoned: {error}"));
-            Ok(Exit::Failed)
+            Ok(false)
         }
         Err(error) => Err(error),
     }
 }
 
 impl Holding<'_> {
-    /// Waits for the event that ends the lease.
-    pub async fn lease_end(&self) -> Result<Box<HandoffEvent>> {
-        // Only the agent's token reads that event. Once it has expired, the lease's shows when, but not why.
-        match self.follow(&self.worker.client).await {
-            Err(error) if error.reason() == ErrorReason::Unauthenticated => {
-                match self.follow(&self.client).await {
-                    Err(lost) if lost.reason() == ErrorReason::LeaseLost => {
-                        self.follow(&self.worker.client).await.or(Err(lost))
-                    }
-                    ended => ended,
-                }
-            }
-            ended => ended,
-        }
-    }
-
-    async fn follow(&self, client: &Client) -> Result<Box<HandoffEvent>> {
-        let request = StreamProgressRequest {
-            handoff_id: self.delivery.handoff().id.clone(),
-            after_sequence: self.offered_at,
-            view: 0,
-        };
-        // Leases outlive an outage of the server, so the work does too.
-        let mut events = pin!(client.with_patience(Duration::MAX).stream_progress(request));
-        while let Some(event) = events.try_next().await? {
-            if event.reason() == EventReason::Delegated {
-                self.has_delegated.cancel();
-            }
-            // An event, such as an approval, can come between the offer and its acceptance.
-            if !matches!(event.state(), HandoffState::Offered | HandoffState::Working) {
-                return Ok(Box::new(event));
-            }
-        }
-        Err(Error::new(ErrorReason::LeaseLost, "the handoff has ended"))
-    }
-
     pub async fn interruption(&self) -> Interruption {
-        self.worker
+        self.lease
             .stop
-            .run_until_cancelled(self.lease_end())
+            .run_until_cancelled(self.lease.end())
             .await
             .map_or(Interruption::WorkerStops, Interruption::LeaseEnded)
-    }
-
-    /// Leases outlive an outage of the server or its file store, so the work does too.
-    pub fn patient_client(&self) -> Client {
-        self.client.with_patience(Duration::MAX)
     }
 
     /// Does some work, unless the worker stops or the lease ends first.
@@ -160,7 +93,7 @@ impl Holding<'_> {
 
     /// A file of the handoff's, in memory.
     pub async fn read(&self, file: &File) -> Result<Vec<u8>> {
-        let pieces = self.patient_client().download_file(file, &self.delivery.handoff().id);
+        let pieces = self.lease.holder.download_file(file, &self.delivery.handoff().id);
         pieces.map_ok(Vec::from).try_concat().await
     }
 
@@ -195,22 +128,19 @@ impl Holding<'_> {
         .map(|()| None)
     }
 
-    /// The offer was made before the attempt had its number, and a repair follows new checkpoints.
+    /// A repair follows any new checkpoint.
     pub async fn refresh(&mut self) -> Result<()> {
         let handoff_id = self.delivery.handoff().id.clone();
-        let status = self.client.get_status(GetStatusRequest { handoff_id, ..Default::default() });
-        self.delivery.handoff = self.until_stopped(status).await?.handoff;
+        let status =
+            self.lease.holder.get_status(GetStatusRequest { handoff_id, ..Default::default() });
+        self.delivery.handoff = self.lease.until_stopped(status).await?.handoff;
         Ok(())
     }
 
     /// Reports after all the lines of progress so far.
     pub async fn report(&self, request: ReportProgressRequest) -> Result<()> {
-        let lease_token = self.delivery.lease().token.clone();
         self.reporter.flush().await;
-        self.client
-            .report_progress(ReportProgressRequest { lease_token, ..request })
-            .await
-            .map(drop)
+        self.lease.report(request).await
     }
 
     /// What keeps this from the server will show when the result is submitted.
@@ -219,12 +149,11 @@ impl Holding<'_> {
             return;
         }
         let request = AddUsageRequest {
-            lease_token: self.delivery.lease().token.clone(),
             model: crate::contract::text::clip(model, 200),
             usage: Some(usage),
             ..Default::default()
         };
-        _ = self.until_stopped(self.patient_client().add_usage(request)).await;
+        _ = self.lease.until_stopped(self.lease.holder.add_usage(request)).await;
     }
 
     /// Submits what a model replied. Gives the refusal, if the reply is to be repaired.
@@ -297,11 +226,10 @@ impl Holding<'_> {
     async fn deliver(&self, request: SubmitResultRequest) -> Result<SubmitResultResponse> {
         let is_failure = matches!(&request.submission, Some(Submission::Result(it)) if it.status() == ResultStatus::Failed);
         let request = SubmitResultRequest {
-            lease_token: self.delivery.lease().token.clone(),
             restarts_for_repair: self.worker.performer.restarts_for_repair(),
             ..request
         };
-        let response = self.until_stopped(self.patient_client().submit_result(request)).await?;
+        let response = self.lease.submit(request).await?;
         self.has_failed.store(is_failure || response.refusal.is_some(), Relaxed);
         Ok(response)
     }
@@ -312,9 +240,7 @@ impl Holding<'_> {
     }
 
     pub async fn release_with(&self, request: ReleaseHandoffRequest) -> Result<()> {
-        let request =
-            ReleaseHandoffRequest { lease_token: self.delivery.lease().token.clone(), ..request };
-        self.until_stopped(self.client.release_handoff(request)).await.map(drop)
+        self.lease.release(request).await
     }
 
     /// A command that waits for a child's output fails at that child's question. Says whether there
@@ -329,25 +255,19 @@ impl Holding<'_> {
             page_size: 1,
             ..Default::default()
         };
-        if self.until_stopped(self.client.list_handoffs(asking)).await?.handoffs.is_empty() {
+        if self
+            .lease
+            .until_stopped(self.lease.holder.list_handoffs(asking))
+            .await?
+            .handoffs
+            .is_empty()
+        {
             return Ok(false);
         }
         let wait_for = WaitFor::Answer.into();
         self.release_with(ReleaseHandoffRequest { wait_for, ..Default::default() })
             .await
             .map(|()| true)
-    }
-
-    /// A worker that is stopping does not wait long for a server that is down.
-    pub async fn until_stopped<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        let overdue = async {
-            self.worker.stop.cancelled().await;
-            tokio::time::sleep(Duration::from_secs(5)).await;
-        };
-        tokio::select! {
-            outcome = call => outcome,
-            () = overdue => Err(Error::unavailable("the server did not answer before the worker stopped")),
-        }
     }
 
     pub fn is_at_most_once(&self) -> bool {

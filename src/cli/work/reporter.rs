@@ -1,14 +1,14 @@
-//! Keeps a lease alive, and passes a command's stderr on as progress.
+//! Passes a command's stderr on as progress.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     cli::output::say,
-    client::Client,
-    contract::proto::v1::{Delivery, ErrorReason, ReportProgressRequest},
+    client::runtime::Lease,
+    contract::proto::v1::{ErrorReason, ReportProgressRequest},
 };
 
 const QUEUED_LINES: usize = 4096;
@@ -24,55 +24,20 @@ enum Message {
 
 pub struct Reporter {
     messages: mpsc::Sender<Message>,
-    id: String,
-    secrets: Vec<(String, &'static str)>,
+    pub lease: Arc<Lease>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Reporter {
-    pub fn start(client: Client, delivery: &Delivery) -> Self {
+    pub fn start(lease: Arc<Lease>) -> Self {
         let (messages, inbox) = mpsc::channel(QUEUED_LINES);
-        let lease = delivery.lease();
-        let period = lease
-            .period
-            .and_then(|period| Duration::try_from(period).ok())
-            .unwrap_or(Duration::from_secs(3));
-        let task = report_all(
-            client,
-            delivery.handoff().id.clone(),
-            lease.token.clone(),
-            period / 3,
-            inbox,
-        );
-        Self {
-            messages,
-            id: delivery.handoff().id.clone(),
-            // A token that is only a word or two is a stand-in, and may well be ordinary text.
-            secrets: [(&lease.token, "[lease token]"), (&lease.user_token, "[user token]")]
-                .into_iter()
-                .filter(|(secret, _)| secret.len() >= 8)
-                .map(|(secret, name)| (secret.clone(), name))
-                .collect(),
-            _task: AbortOnDropHandle::new(tokio::spawn(task)),
-        }
-    }
-
-    /// A command that prints its environment must not put a token in an event.
-    pub fn redacted(&self, line: &str) -> String {
-        self.secrets.iter().fold(line.to_owned(), |line, (secret, name)| line.replace(secret, name))
-    }
-
-    pub fn secrets(&self) -> impl Iterator<Item = &str> {
-        self.secrets.iter().map(|(secret, _)| secret.as_str())
-    }
-
-    pub fn secret_in(&self, text: &str) -> bool {
-        self.secrets().any(|secret| text.contains(secret))
+        let task = AbortOnDropHandle::new(tokio::spawn(report_all(lease.clone(), inbox)));
+        Self { messages, lease, _task: task }
     }
 
     pub async fn report(&self, line: String) {
         // A slow reader of the worker's stderr holds up the command, but never the heartbeats.
-        let shown = format!("{} | {line}", self.id);
+        let shown = format!("{} | {line}", self.lease.handoff_id);
         _ = tokio::task::spawn_blocking(|| say(shown)).await;
         _ = self.messages.send(Message::Line(line)).await;
     }
@@ -85,18 +50,10 @@ impl Reporter {
     }
 }
 
-async fn report_all(
-    client: Client,
-    id: String,
-    lease_token: String,
-    heartbeat: Duration,
-    mut inbox: mpsc::Receiver<Message>,
-) {
+async fn report_all(lease: Arc<Lease>, mut inbox: mpsc::Receiver<Message>) {
     let mut takes_notes = true;
-    loop {
-        let mut request =
-            ReportProgressRequest { lease_token: lease_token.clone(), ..Default::default() };
-        let mut next = tokio::time::timeout(heartbeat, inbox.recv()).await.ok().flatten();
+    while let mut next @ Some(_) = inbox.recv().await {
+        let mut request = ReportProgressRequest::default();
         while let Some(Message::Line(line)) =
             next.take_if(|message| matches!(message, Message::Line(_)))
         {
@@ -108,14 +65,13 @@ async fn report_all(
                 next = inbox.try_recv().ok();
             }
         }
-        if !takes_notes {
-            (request.note, request.fraction) = (String::new(), None);
-        }
         // Other failures show where the lease is watched, or when the result is submitted.
-        if let Err(error) = client.report_progress(request).await
+        if takes_notes
+            && request != ReportProgressRequest::default()
+            && let Err(error) = lease.report(request).await
             && error.reason() == ErrorReason::LimitExceeded
         {
-            say(format!("{id} records no more progress: {error}"));
+            say(format!("{} records no more progress: {error}", lease.handoff_id));
             takes_notes = false;
         }
         if let Some(Message::Flush(done)) = next {

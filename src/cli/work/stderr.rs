@@ -60,7 +60,7 @@ pub async fn relay(mut stderr: impl AsyncRead + Unpin, reporter: &Reporter, last
         while let Some(length) = line_length(rest, reporter, is_open) {
             let written;
             (written, rest) = rest.split_at(length);
-            let line = reporter.redacted(String::from_utf8_lossy(written).trim_end());
+            let line = reporter.lease.secrets.redacted(String::from_utf8_lossy(written).trim_end());
             let is_redraw = written.ends_with(b"\r");
             if line.is_empty() {
                 last.is_overdrawn &= is_redraw;
@@ -95,14 +95,15 @@ fn line_length(bytes: &[u8], reporter: &Reporter, is_open: bool) -> Option<usize
     if let Some(end) = memchr::memchr2(b'\n', b'\r', front) {
         return Some(end + if bytes[end..].starts_with(b"\r\n") { 2 } else { 1 });
     }
-    let reach = reporter.secrets().map(str::len).max().unwrap_or(0).max(char::MAX.len_utf8());
+    let reach =
+        reporter.lease.secrets.iter().map(str::len).max().unwrap_or(0).max(char::MAX.len_utf8());
     let may_grow = is_open && bytes.len() < MAX_LINE_BYTES + reach && !bytes.contains(&b'\n');
     if bytes.is_empty() || may_grow {
         return None;
     }
     // A piece ends neither inside a secret, which would escape redaction, nor inside a character.
     let near = &bytes[..bytes.len().min(MAX_LINE_BYTES + reach)];
-    let ends = reporter.secrets().flat_map(|secret| {
+    let ends = reporter.lease.secrets.iter().flat_map(|secret| {
         let starts =
             memchr::memmem::find_iter(near, secret).take_while(|start| *start < front.len());
         starts.map(|start| start + secret.len())

@@ -56,7 +56,7 @@ impl Workspace {
             if self.inputs.iter().all(|(known, _)| *known != file) {
                 let id = &holding.delivery.handoff().id;
                 let path = attachments::save(
-                    &holding.patient_client(),
+                    &holding.lease.holder,
                     &file,
                     id,
                     &self.inputs(),
@@ -123,8 +123,7 @@ impl Workspace {
         }
         for (path, name) in found {
             uploaded.push(
-                attachments::upload(&holding.patient_client(), &path, &name, Place::Workspace)
-                    .await?,
+                attachments::upload(&holding.lease.holder, &path, &name, Place::Workspace).await?,
             );
         }
         Ok(uploaded)

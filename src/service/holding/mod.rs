@@ -70,7 +70,8 @@ impl Holding {
         check_acknowledgment(&acknowledgment, Checks::new(&self.limits))?;
         let action = HolderAction::Acknowledge(acknowledgment);
         let Outcome { record, .. } = self.hold(caller, &lease, &request.request_id, action).await?;
-        Ok(AcknowledgeHandoffResponse { attempt: record.handoff().attempt,
+        Ok(AcknowledgeHandoffResponse {
+            attempt: record.handoff().attempt,
             lease: self.views.lease(&record).filter(|_| lease.is_current(&record)),
         })
     }

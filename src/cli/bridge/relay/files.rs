@@ -39,7 +39,7 @@ impl Relay<'_> {
             let Some(Content::Data(bytes)) = &part.content else { continue };
             let bytes = Bytes::copy_from_slice(bytes);
             let open = Arc::new(move || Ok(Box::new(Cursor::new(bytes.clone())) as _));
-            match self.holding.patient_client().upload(&part.file_name, open).await {
+            match self.holding.lease.holder.upload(&part.file_name, open).await {
                 Err(error) if error.reason() == ErrorReason::NoFileStore => break,
                 Ok(file) if !part.media_type.is_empty() => {
                     *part = File { media_type: part.media_type.clone(), ..file }.into()

@@ -69,7 +69,7 @@ pub async fn relay(
     let mut place = Place { agent: remote.name.clone(), ..Place::default() };
     if let Ok(Checkpoint { a2a }) = saved
         && a2a.agent == remote.name
-        && holding.until_stopped(is_own_checkpoint(holding)).await?
+        && holding.lease.until_stopped(is_own_checkpoint(holding)).await?
     {
         place = a2a;
     }
@@ -91,7 +91,7 @@ pub async fn relay(
 async fn is_own_checkpoint(holding: &Holding<'_>) -> Result<bool> {
     let handoff = holding.delivery.handoff();
     let request = StreamProgressRequest { handoff_id: handoff.id.clone(), ..Default::default() };
-    let (mut events, mut is_own) = (holding.client.stream_progress(request).boxed(), false);
+    let (mut events, mut is_own) = (holding.lease.holder.stream_progress(request).boxed(), false);
     while let Some(event) = events.try_next().await? {
         if !event.content().checkpoint_json.is_empty() {
             is_own = event.actor == handoff.agent;
@@ -276,7 +276,7 @@ impl Relay<'_> {
     }
 
     async fn pass_note(&self, status: &wire::TaskStatus) {
-        let note = clip(&self.holding.reporter.redacted(&note_of(status)), 4000);
+        let note = clip(&self.holding.lease.secrets.redacted(&note_of(status)), 4000);
         if note.is_empty() || asks(&status.state) {
             return;
         }
@@ -318,7 +318,7 @@ impl Relay<'_> {
             view: 0,
         };
         let (events, remote, task_id) = (
-            self.holding.worker.client.stream_progress(request),
+            self.holding.lease.agent.stream_progress(request),
             self.remote.clone(),
             self.place().task_id.clone(),
         );

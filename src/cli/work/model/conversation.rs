@@ -50,7 +50,6 @@ pub async fn work(
     model: &Model,
     repairs: bool,
 ) -> Result<Option<Box<HandoffEvent>>> {
-    holding.refresh().await?;
     let inputs = match holding.unless_interrupted(Inputs::of(holding, model.max_file_bytes)).await {
         Err(interruption) => return holding.leave(interruption, false).await,
         Ok(Err(error)) => return holding.fail_for_input(error).await.map(|()| None),
@@ -87,7 +86,7 @@ pub async fn work(
             Ok(Ok(Reply::Unreachable(pause, note))) => {
                 holding.release(&note).await?;
                 // The slot rests, so that it does not take the same work straight back.
-                holding.worker.stop.run_until_cancelled(tokio::time::sleep(pause)).await;
+                holding.lease.stop.run_until_cancelled(tokio::time::sleep(pause)).await;
                 return Ok(None);
             }
             Ok(Ok(Reply::Answer(answer))) => answer,
@@ -142,7 +141,7 @@ impl Conversation<'_> {
                 Fault::Unreachable(cause) => (Reply::Unreachable, pauses.next(), cause),
             };
             if self.replies == 0 {
-                return Ok(reply(pause, self.holding.reporter.redacted(&cause)));
+                return Ok(reply(pause, self.holding.lease.secrets.redacted(&cause)));
             }
             // Giving a repair back would lose the replies that have been paid for.
             let shown = humantime::format_duration(pause);
