@@ -107,6 +107,18 @@ impl Identity {
         keep_out(&token.await?, request)
     }
 
+    /// The same for what another agent will read, who could act under the lease with its token.
+    pub async fn screen_for_others(&self, lease: &LeaseId, content: &impl Message) -> Result<()> {
+        let token = lease.token(&self.keyring);
+        if memchr::memmem::find(&content.encode_to_vec(), token.as_bytes()).is_some() {
+            return Err(Error::invalid(
+                "",
+                "the request holds its lease token, which is a secret and must not be stored",
+            ));
+        }
+        self.screen(lease, content).await
+    }
+
     /// The end user's token, for the holder of `record`.
     pub async fn user_token(&self, record: &Record) -> Result<String> {
         let keeper = match record.token_keeper_id() {

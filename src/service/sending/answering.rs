@@ -40,7 +40,7 @@ impl Sending {
         let turn = DialogueTurn { parts, ..DialogueTurn::default() };
         keep_out(&user_token, &turn)?;
         if let Some(lease) = caller.lease() {
-            self.identity.screen(lease, &turn).await?;
+            self.identity.screen_for_others(lease, &turn).await?;
         }
         let parts = turn.parts;
         let (bytes, has_token) =

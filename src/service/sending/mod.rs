@@ -60,7 +60,7 @@ impl Sending {
     ) -> Result<SendHandoffResponse> {
         let (origin, request_key) = if caller.lease().is_some() || !request.lease_token.is_empty() {
             let lease = self.identity.lease_in(caller, &request.lease_token, "")?;
-            self.identity.screen(&lease, request.envelope()).await?;
+            self.identity.screen_for_others(&lease, request.envelope()).await?;
             // Whoever holds the parent next gets the same child for the same key.
             let key = match request.idempotency_key.as_str() {
                 "" => None,
