@@ -154,9 +154,10 @@ func (l *lease) submitOutput(ended *outcome, attached []File) (*batonv1.Refusal,
 	}
 	packet := &batonv1.ResultPacket{Output: &batonv1.ResultPacket_OutputJson{OutputJson: ended.json}}
 	request := &batonv1.SubmitResultRequest{Submission: &batonv1.SubmitResultRequest_Result{Result: packet}}
-	// A string is read as a model's text.
+	// A string may be the value, or a model's text that holds it.
 	if text := ""; ended.json[0] == '"' && json.Unmarshal([]byte(ended.json), &text) == nil {
 		request.Submission = &batonv1.SubmitResultRequest_RawText{RawText: text}
+		request.TextMayBeValue = true
 	}
 	for _, file := range attached {
 		request.Files = append(request.Files, file.stored())

@@ -88,7 +88,7 @@ async fn a_side_effect_that_says_nothing_happened_may_run_again() {
 async fn work_that_is_at_most_once_does_not_wait_after_a_tool_call() {
     let w = World::new().await;
     let _analyst = serve(&w.analyst, async |job| {
-        job.authorize("pay", &20).await?;
+        job.authorize("pay", &20, None).await?;
         Ok(job.ask("And now?", None)?)
     });
     let allowed = json!({ "policy": { "allowedTools": { "values": ["pay"] } } });
@@ -111,4 +111,30 @@ async fn a_token_that_is_streamed_in_pieces_is_redacted() {
         w.supervisor.hand_off("analyst", &()).goal("Tell").start::<String>().await.unwrap();
     let text: String = soon(handoff.text().map_ok(|(piece, _)| piece).try_collect()).await.unwrap();
     assert_eq!(text, "It is [secret]");
+}
+
+#[tokio::test]
+async fn a_string_is_the_value_where_it_fits_and_is_otherwise_read_as_text() {
+    let w = World::new().await;
+    let _analyst = serve(&w.analyst, async |job| Ok(job.goal().to_owned()));
+    for (text, schema, output) in [
+        ("spam", json!({ "enum": ["spam", "ham"] }), r#""spam""#),
+        ("null", json!({ "type": ["string", "null"] }), r#""null""#),
+        ("42", json!({ "type": "string" }), r#""42""#),
+        (r#"It is {"n": 1}."#, json!({ "type": "object" }), r#"{"n":1}"#),
+    ] {
+        let contract = json!({ "outputSchemaJson": schema.to_string() });
+        let id = w.send(json!({ "task": { "goal": text }, "returnContract": contract })).await;
+        let result = w.ready(&id).await.result.unwrap();
+        assert_eq!(result.output, Some(result_packet::Output::OutputJson(output.into())), "{text}");
+    }
+}
+
+#[tokio::test]
+async fn a_child_is_not_sent_its_parents_lease_token() {
+    let w = World::new().await;
+    let (parent, _) = w.family(json!({})).await;
+    let sent =
+        parent.child("key", json!({ "payloadJson": json!([parent.token]).to_string() })).await;
+    refused(sent, ErrorReason::InvalidRequest, "holds its lease token");
 }

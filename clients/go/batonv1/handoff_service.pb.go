@@ -2123,9 +2123,12 @@ type SubmitResultRequest struct {
 	Files []*File `protobuf:"bytes,7,rep,name=files,proto3" json:"files,omitempty"`
 	// Asks for more work once the lease has ended, which saves a call. It needs the agent's own token.
 	// The reply comes only after its wait, so keep that short. It is safe to repeat without a request id.
-	Next          *ReceiveHandoffRequest `protobuf:"bytes,8,opt,name=next,proto3" json:"next,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Next *ReceiveHandoffRequest `protobuf:"bytes,8,opt,name=next,proto3" json:"next,omitempty"`
+	// With `raw_text`: it is a string that typed code returned, such as a date or an enum's value. If the
+	// contract wants JSON and this fits as a JSON string, that is the output. Otherwise it is read as usual.
+	TextMayBeValue bool `protobuf:"varint,9,opt,name=text_may_be_value,json=textMayBeValue,proto3" json:"text_may_be_value,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *SubmitResultRequest) Reset() {
@@ -2223,6 +2226,13 @@ func (x *SubmitResultRequest) GetNext() *ReceiveHandoffRequest {
 		return x.Next
 	}
 	return nil
+}
+
+func (x *SubmitResultRequest) GetTextMayBeValue() bool {
+	if x != nil {
+		return x.TextMayBeValue
+	}
+	return false
 }
 
 type isSubmitResultRequest_Submission interface {
@@ -3521,7 +3531,7 @@ const file_baton_v1_handoff_service_proto_rawDesc = "" +
 	"\x04stop\x18\x02 \x01(\bR\x04stop\x126\n" +
 	"\vstop_reason\x18\x03 \x01(\x0e2\x15.baton.v1.EventReasonR\n" +
 	"stopReason\x12;\n" +
-	"\x10remaining_budget\x18\x04 \x01(\v2\x10.baton.v1.BudgetR\x0fremainingBudget\"\xeb\x02\n" +
+	"\x10remaining_budget\x18\x04 \x01(\v2\x10.baton.v1.BudgetR\x0fremainingBudget\"\x96\x03\n" +
 	"\x13SubmitResultRequest\x12$\n" +
 	"\vlease_token\x18\x01 \x01(\tB\x03\x80\x01\x01R\n" +
 	"leaseToken\x120\n" +
@@ -3532,7 +3542,8 @@ const file_baton_v1_handoff_service_proto_rawDesc = "" +
 	"request_id\x18\x05 \x01(\tR\trequestId\x12.\n" +
 	"\x13restarts_for_repair\x18\x06 \x01(\bR\x11restartsForRepair\x12$\n" +
 	"\x05files\x18\a \x03(\v2\x0e.baton.v1.FileR\x05files\x123\n" +
-	"\x04next\x18\b \x01(\v2\x1f.baton.v1.ReceiveHandoffRequestR\x04nextB\f\n" +
+	"\x04next\x18\b \x01(\v2\x1f.baton.v1.ReceiveHandoffRequestR\x04next\x12)\n" +
+	"\x11text_may_be_value\x18\t \x01(\bR\x0etextMayBeValueB\f\n" +
 	"\n" +
 	"submission\"\x99\x01\n" +
 	"\x14SubmitResultResponse\x12,\n" +

@@ -134,7 +134,8 @@ impl<H: Handler> Intake<H> {
                 Ok(ReceiveHandoffResponse { delivery: Some(delivery) }) => return Ok(delivery),
                 Ok(_) => {}
                 Err(error) if error.retry_after().is_some() => {
-                    self.handler.say(format!("still trying: {error}"))
+                    self.handler.say(format!("still trying: {error}"));
+                    tokio::time::sleep(error.retry_after().unwrap_or_default()).await;
                 }
                 // Its renewal may be late.
                 Err(error)

@@ -129,7 +129,7 @@ impl Attempt<'_> {
                 (Some(Fault::NeedsInput(child)), _) if is_own(child) => {
                     Ending::Wait(WaitFor::Answer)
                 }
-                (Some(Fault::Stopped), _) if self.lease.stop.is_cancelled() => {
+                (_, None) if self.lease.stop.is_cancelled() && error.is_converted => {
                     return self.give_back().await.map(|()| None);
                 }
                 (_, Some(pause)) => return self.put_off(pause, &error).await.map(|()| None),
@@ -180,7 +180,7 @@ impl Attempt<'_> {
             Err(Fault::Stopped) => return Ok(None),
             Err(cause) => return self.fail(not_taken(cause)).await.map(|()| None),
         };
-        // A string is read as a model's text.
+        // A string may be the value, or a model's text that holds it.
         let submission = match serde_json::from_str(&json) {
             Ok(text) => Submission::RawText(text),
             Err(_) => Submission::Result(ResultPacket {
@@ -193,6 +193,7 @@ impl Attempt<'_> {
 
     async fn submit(&self, submission: Submission, attached: Vec<File>) -> Result<Option<Refusal>> {
         let request = SubmitResultRequest {
+            text_may_be_value: matches!(submission, Submission::RawText(_)),
             submission: Some(submission),
             files: attached.into_iter().map(|file| file.stored).collect(),
             restarts_for_repair: !self.is_at_most_once(),

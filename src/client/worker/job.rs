@@ -305,8 +305,14 @@ impl Job {
     }
 
     /// Returns if the tool may be called. It keeps its slot while it waits for an approval.
-    pub async fn authorize(&self, tool: &str, arguments: &impl Serialize) -> Result<(), Fault> {
-        self.authorize_call(tool, values::write(arguments)?.0, true).await
+    /// After a checkpoint, equal calls that need approval each take an id.
+    pub async fn authorize(
+        &self,
+        tool: &str,
+        arguments: &impl Serialize,
+        call_id: Option<&str>,
+    ) -> Result<(), Fault> {
+        self.authorize_call(tool, values::write(arguments)?.0, call_id, true).await
     }
 
     /// The same, but a pending approval ends this run, and a later one begins once it is decided.
@@ -314,21 +320,25 @@ impl Job {
         &self,
         tool: &str,
         arguments: &impl Serialize,
+        call_id: Option<&str>,
     ) -> Result<(), Fault> {
-        self.authorize_call(tool, values::write(arguments)?.0, false).await
+        self.authorize_call(tool, values::write(arguments)?.0, call_id, false).await
     }
 
     async fn authorize_call(
         &self,
         tool: &str,
         arguments: String,
+        call_id: Option<&str>,
         holds: bool,
     ) -> Result<(), Fault> {
         let arguments_json = self.0.lease.secrets.redacted(&arguments);
-        let call_id = self
-            .0
-            .keys
-            .next(format!("tool {tool} {}", values::canonical(&arguments_json)).as_bytes());
+        let counted = || {
+            self.0
+                .keys
+                .next(format!("tool {tool} {}", values::canonical(&arguments_json)).as_bytes())
+        };
+        let call_id = call_id.map_or_else(counted, str::to_owned);
         let request = AuthorizeToolCallRequest {
             tool: tool.into(),
             arguments_json,

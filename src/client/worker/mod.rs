@@ -43,8 +43,8 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// A payload that is no `Payload` is rejected. An output that is a `String` is read as a model's
-    /// text. An error or a panic fails the attempt, and the worker goes on.
+    /// A payload that is no `Payload` is rejected. A string that does not fit the schema is read as
+    /// a model's text. An error or a panic fails the attempt, and the worker goes on.
     pub fn new<Payload, Output, Work>(
         client: Client,
         handler: impl Fn(Payload, Job) -> Work + Send + Sync + 'static,

@@ -1,13 +1,10 @@
 //! How a handler ends without a result.
 
-use std::{any::Any, fmt, time::Duration};
+use std::{fmt, time::Duration};
 
 use crate::{
     client::typed::Fault,
-    contract::{
-        error::Error,
-        proto::v1::{DenialReason, ErrorReason},
-    },
+    contract::proto::v1::{DenialReason, ErrorReason},
 };
 
 /// How a handler ends without a result. `?` makes one of any error, and the attempt then fails.
@@ -18,6 +15,8 @@ pub struct TaskError {
     pub(super) retryable: Option<bool>,
     pub(super) retry_after: Option<Duration>,
     fault: Option<Fault>,
+    /// It was made of another error, which a stop of the worker may well have caused.
+    pub(super) is_converted: bool,
     /// It has come out of a `once`, so it says nothing of what the code around that did.
     pub(super) is_from_once: bool,
 }
@@ -55,11 +54,17 @@ impl TaskError {
 
 impl<E: std::error::Error + Send + 'static> From<E> for TaskError {
     fn from(error: E) -> Self {
-        let any: &dyn Any = &error;
-        let fault = any
-            .downcast_ref::<Fault>()
-            .cloned()
-            .or_else(|| any.downcast_ref::<Error>().cloned().map(Fault::Call));
+        let causes = || {
+            std::iter::successors(Some(&error as &(dyn std::error::Error + 'static)), |cause| {
+                cause.source()
+            })
+        };
+        let fault = causes().find_map(|cause| {
+            cause
+                .downcast_ref::<Fault>()
+                .cloned()
+                .or_else(|| cause.downcast_ref().cloned().map(Fault::Call))
+        });
         let is_lasting = match &fault {
             Some(Fault::Call(error)) => matches!(
                 error.reason(),
@@ -70,10 +75,13 @@ impl<E: std::error::Error + Send + 'static> From<E> for TaskError {
             Some(Fault::Denied(reason, _)) => *reason == DenialReason::ApprovalUsed,
             _ => false,
         };
-        let causes =
-            std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
-        let message = Vec::from_iter(causes.map(ToString::to_string)).join(": ");
-        Self { retryable: is_lasting.then_some(false), fault, ..Self::new("error", message) }
+        let message = Vec::from_iter(causes().map(ToString::to_string)).join(": ");
+        Self {
+            retryable: is_lasting.then_some(false),
+            fault,
+            is_converted: true,
+            ..Self::new("error", message)
+        }
     }
 }
 

@@ -26,10 +26,13 @@ use crate::{
     contract::{
         envelope::Checks,
         error::{Error, Result},
+        json::Json,
         limits::{Limits, MAX_PERIOD_MS},
         proto::{
             time::{duration, timestamp_ms},
-            v1::{acknowledgment::Answer, *},
+            v1::{
+                acknowledgment::Answer, result_packet::Output, submit_result_request::Submission, *,
+            },
         },
     },
     domain::{
@@ -183,7 +186,7 @@ impl Holding {
         let submission = request
             .submission
             .ok_or_else(|| Error::invalid("result", "a result or raw text is required"))?;
-        if let submit_result_request::Submission::Result(packet) = &submission {
+        if let Submission::Result(packet) = &submission {
             let mut checks = Checks::new(&self.limits);
             checks.key("result.question_key", &packet.question_key);
             checks.finish()?;
@@ -213,11 +216,25 @@ impl Holding {
         };
         let namespace_state =
             self.checker.namespace_for(caller, binding.content().envelope()).await?;
-        let judged = self
-            .checker
-            .submission(submission, binding.clone(), &namespace_state)
-            .await?
-            .with_artifacts(artifacts);
+        let judge =
+            |submission| self.checker.submission(submission, binding.clone(), &namespace_state);
+        let may_be_value = request.text_may_be_value
+            && binding.content().envelope().return_contract().wants_json();
+        let as_value = match may_be_value.then(|| quoted(&submission)).flatten() {
+            Some(value) => judge(value).await.ok(),
+            None => None,
+        };
+        let judged = match as_value {
+            Some(value) if value.refusal().is_none() => value,
+            value => {
+                let read = judge(submission).await?;
+                // Why the string does not fit says more than that it holds no JSON.
+                value
+                    .filter(|_| read.refusal().is_some_and(|it| it.kind() == RefusalKind::NoJson))
+                    .unwrap_or(read)
+            }
+        }
+        .with_artifacts(artifacts);
         let review = if judged.refusal().is_none() {
             self.checker.review_of(binding, judged.packet()).await?
         } else {
@@ -262,6 +279,13 @@ impl Holding {
             outcome.sequence.ok_or_else(|| Error::internal("the order made no event"))?;
         self.events.event_at(outcome.record.id(), sequence).await
     }
+}
+
+/// A text as the JSON string that it is.
+fn quoted(submission: &Submission) -> Option<Submission> {
+    let Submission::RawText(text) = submission else { return None };
+    let output = Some(Output::OutputJson(Json::from(text.as_str()).to_string()));
+    Some(Submission::Result(ResultPacket { output, ..Default::default() }))
 }
 
 pub fn check_acknowledgment(acknowledgment: &Acknowledgment, mut checks: Checks<'_>) -> Result<()> {

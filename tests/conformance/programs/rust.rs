@@ -112,8 +112,8 @@ async fn handle(mut order: Order, job: Job) -> Result<Order, TaskError> {
         case @ ("tool" | "tool_later") => {
             let payment = Payment { amount: order.amount.clone() };
             let decided = match case {
-                "tool" => job.authorize("pay", &payment).await,
-                _ => job.authorize_or_release("pay", &payment).await,
+                "tool" => job.authorize("pay", &payment, None).await,
+                _ => job.authorize_or_release("pay", &payment, None).await,
             };
             order.text = match decided {
                 Err(Fault::Denied(reason, _)) => word(reason.as_str_name()).into(),

@@ -66,7 +66,9 @@ export class Attempt {
       }
     };
     const overdue = async (): Promise<Outcome> => {
-      await aborted(run.stop.signal);
+      // A question or a wait starts no grace, since a `once` beside it has been paid for.
+      const over = new Switch(workplace.stop, this.lease.ended.signal, done.signal);
+      await aborted(over.signal);
       if (!done.isSet) await pause(workplace.graceMs, done.signal);
       return "overdue";
     };
@@ -131,7 +133,7 @@ export class Attempt {
       if (!(error instanceof StoppedError)) await this.#fail(notTaken(error));
       return undefined;
     }
-    // A string is read as a model's text.
+    // A string may be the value, or a model's text that holds it.
     if (typeof output === "string") return this.#submit({ case: "rawText", value: output }, run.attached);
     const value = create(v1.ResultPacketSchema, { output: { case: "outputJson", value: json } });
     return this.#submit({ case: "result", value }, run.attached);
@@ -140,7 +142,8 @@ export class Attempt {
   async #submit(submission: Submission, attached: BatonFile[]): Promise<v1.Refusal | undefined> {
     try {
       const files = attached.map((file) => file.toMessage());
-      const { state, refusal } = await this.lease.submit({ submission, files, restartsForRepair: !this.#isAtMostOnce });
+      const [textMayBeValue, restartsForRepair] = [submission?.case === "rawText", !this.#isAtMostOnce];
+      const { state, refusal } = await this.lease.submit({ submission, files, textMayBeValue, restartsForRepair });
       return state === v1.HandoffState.WORKING ? refusal : undefined;
     } catch (error) {
       if (!hasReason(error, ...REFUSED)) throw error;

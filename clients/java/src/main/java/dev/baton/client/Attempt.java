@@ -138,9 +138,9 @@ final class Attempt {
       unlessOverdue(() -> {
         String json = run.stored(output);
         Uploads.store(lease.holder, run.attached);
-        // A string is read as a model's text.
+        // A string may be the value, or a model's text that holds it.
         if (output instanceof String text) {
-          request.setRawText(text);
+          request.setRawText(text).setTextMayBeValue(true);
         } else {
           request.getResultBuilder().setOutputJson(json);
         }
