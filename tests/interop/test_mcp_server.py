@@ -77,9 +77,9 @@ async def test_the_tools_are_listed_with_their_arguments(boss):
         "hand_off": {"to", "capability", "goal", "payload", "output_schema", "packet"}
         | {"align", "key", "parent_work_id", "wait_seconds"},
         "wait": {"handoff_id", "wait_seconds"},
-        "answer": {"handoff_id", "answer"},
+        "answer": {"handoff_id", "answer", "question_number"},
         "cancel": {"handoff_id", "note"},
-        "take_work": {"wait_seconds", "lease_minutes"},
+        "take_work": {"wait_seconds", "lease_minutes", "key"},
         "release": {"work_id", "wait_for", "after_seconds"},
         "report": {"work_id", "note", "fraction", "checkpoint"},
         "submit": {"work_id", "output", "status", "summary"},
@@ -159,3 +159,67 @@ async def test_work_is_given_back_when_the_assistant_leaves(tools_of, sender, an
         await take(worker)
     work = await analyst.take()
     assert (work.id, work.packet["attempt"]["number"]) == (id, 1)
+
+
+async def ask(worker, question):
+    await worker.call("submit", work_id=await take(worker), status="needs_input", summary=question)
+
+
+async def test_a_repeated_answer_does_not_land_on_the_next_question(boss, worker):
+    id = await hand_off(boss)
+    await ask(worker, "Delete staging?")
+    for _ in range(2):
+        await boss.call("answer", handoff_id=id, answer="yes")
+    await ask(worker, "Delete production too?")
+    assert "question_number" in await boss.refusal("answer", handoff_id=id, answer="yes")
+    await boss.call("answer", handoff_id=id, answer="yes", question_number=1)
+    assert (await boss.call("wait", handoff_id=id))["status"] == "needs_input"
+    meant = await boss.call("answer", handoff_id=id, answer="yes", question_number=2)
+    assert meant["status"] == "queued"
+
+
+async def test_an_equal_task_is_sent_again_only_under_a_new_key(boss):
+    id = await hand_off(boss)
+    assert await hand_off(boss) == id and "give a new `key`" in boss.last_text
+    assert await hand_off(boss, key="again") != id
+
+
+@pytest.mark.parametrize(("tool", "more"), [("submit", {"output": "Three"}), ("release", {})])
+async def test_a_repeat_of_the_call_that_ended_a_lease_gets_its_reply(boss, worker, tool, more):
+    await hand_off(boss)
+    work = await take(worker)
+    first = await worker.call(tool, work_id=work, **more)
+    assert await worker.call(tool, work_id=work, **more) == first
+    assert "LEASE_LOST" in await worker.refusal("submit", work_id=work, output="Four")
+
+
+async def test_a_repeated_take_with_a_key_gives_the_same_work(boss, worker):
+    ids = [await hand_off(boss, key=key) for key in "ab"]
+    taken = [(await worker.call("take_work", key="first"))["handoff_id"] for _ in range(2)]
+    assert taken == [ids[0]] * 2
+
+
+async def test_arguments_are_taken_as_models_write_them(boss):
+    unset = dict.fromkeys(["capability", "key", "packet", "output_schema", "parent_work_id"], "")
+    assert await hand_off(boss, **unset, wait_seconds="0", align="False") == await hand_off(boss)
+
+
+async def test_an_error_names_its_argument(boss):
+    assert "wait_seconds: " in await boss.refusal("wait", handoff_id="x", wait_seconds="soon")
+
+
+async def test_hints_say_which_tools_change_or_end_anything(boss):
+    hints = {tool.name: tool.annotations for tool in (await boss.client.list_tools()).tools}
+    assert {name for name, it in hints.items() if it.read_only_hint} == {"find_agents", "wait"}
+    assert {name for name, it in hints.items() if not it.idempotent_hint} == {"take_work", "report"}
+    destructive = {name for name, it in hints.items() if it.destructive_hint}
+    assert destructive == {"hand_off", "answer", "cancel"}
+
+
+async def test_a_handoff_joins_the_trace_of_its_call(server, boss):
+    trace_id = "4bf92f3577b34da6a3ce929d0e0e4736"
+    meta = {"traceparent": f"00-{trace_id}-00f067aa0ba902b7-01"}
+    arguments = {"to": "analyst", "goal": "Count", "wait_seconds": 0}
+    result = await boss.client.call_tool("hand_off", arguments, meta=meta)
+    id = json.loads(result.content[0].text)["handoff_id"]
+    assert json.loads(server.run("status", id, "--json"))["handoff"]["trace"]["traceId"] == trace_id

@@ -50,6 +50,20 @@ impl LeaseId {
         format!("{}.{}", self.handoff_id, self.serial())
     }
 
+    /// A lease with this name. It has only the part of the nonce that a name shows.
+    pub fn named(name: &str, namespace: &str, agent: &str) -> Option<Self> {
+        let (handoff_id, serial) = name.split_once('.')?;
+        let (number, nonce) = serial.split_once('-').unwrap_or((serial, "0"));
+        Some(Self {
+            namespace: namespace.into(),
+            agent: agent.into(),
+            handoff_id: handoff_id.into(),
+            number: number.parse().ok()?,
+            nonce: u32::from_str_radix(nonce, 16).ok()?.into(),
+            serves_end_user: false,
+        })
+    }
+
     pub fn is_current(&self, record: &Record) -> bool {
         record.id() == self.handoff_id
             && record

@@ -1,6 +1,10 @@
 //! Whom the tools call: the services in this process, or a server over gRPC.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use prost::Message;
 use tokio::sync::Mutex;
@@ -17,8 +21,17 @@ use crate::{
 
 pub enum Backend {
     Services(Arc<Services>, Arc<Caller>),
-    /// With the lease token of each work id.
-    Remote(Client, Mutex<HashMap<String, String>>),
+    Remote(Client, Mutex<Tokens>),
+}
+
+/// The tokens of so many leases are kept after their end, for a repeat of the call that ended one.
+const ENDED_KEPT: usize = 64;
+
+/// The lease token of each work id.
+#[derive(Default)]
+pub struct Tokens {
+    held: HashMap<String, String>,
+    ended: VecDeque<(String, String)>,
 }
 
 macro_rules! calls {
@@ -36,6 +49,7 @@ macro_rules! calls {
 
 calls! {
     list_agents(ListAgentsRequest) -> ListAgentsResponse;
+    list_handoffs(ListHandoffsRequest) -> ListHandoffsResponse;
     get_status(GetStatusRequest) -> GetStatusResponse;
     provide_input(ProvideInputRequest) -> ProvideInputResponse;
     cancel_handoff(CancelHandoffRequest) -> CancelHandoffResponse;
@@ -65,7 +79,7 @@ impl Backend {
             Self::Services(services, _) => services.identity.lease_name(token),
             Self::Remote(_, tokens) => {
                 let id = format!("{}.{:x}", delivery.handoff().id, rand::random::<u32>());
-                tokens.lock().await.insert(id.clone(), token.clone());
+                tokens.lock().await.held.insert(id.clone(), token.clone());
                 id
             }
         }
@@ -75,7 +89,9 @@ impl Backend {
         let unknown = || Error::invalid("work_id", "is not from take_work");
         match self {
             Self::Remote(_, tokens) => {
-                tokens.lock().await.get(work_id).cloned().ok_or_else(unknown)
+                let Tokens { held, ended } = &*tokens.lock().await;
+                let ended = ended.iter().find(|(id, _)| id == work_id).map(|(_, token)| token);
+                held.get(work_id).or(ended).cloned().ok_or_else(unknown)
             }
             Self::Services(services, caller) => {
                 services.identity.lease_named(caller, work_id).await
@@ -83,16 +99,25 @@ impl Backend {
         }
     }
 
-    pub async fn forget(&self, work_id: &str) {
+    pub async fn note_end(&self, work_id: &str) {
         if let Self::Remote(_, tokens) = self {
-            tokens.lock().await.remove(work_id);
+            let Tokens { held, ended } = &mut *tokens.lock().await;
+            held.remove_entry(work_id).into_iter().for_each(|entry| ended.push_front(entry));
+            ended.truncate(ENDED_KEPT);
+        }
+    }
+
+    pub fn now_ms(&self) -> i64 {
+        match self {
+            Self::Services(services, _) => services.clock.now_ms(),
+            Self::Remote(..) => jiff::Timestamp::now().as_millisecond(),
         }
     }
 
     pub async fn release_all(&self) {
         let Self::Remote(client, tokens) = self else { return };
         let client = client.with_patience(Duration::from_secs(1));
-        for (_, lease_token) in tokens.lock().await.drain() {
+        for (_, lease_token) in tokens.lock().await.held.drain() {
             let note = "the MCP client has left".into();
             // A lease that cannot be given back runs out.
             _ = client

@@ -1,5 +1,6 @@
 //! The MCP door: a few tools with which an assistant delegates and takes work.
 
+mod arguments;
 mod backend;
 mod receiving;
 mod sending;
@@ -30,7 +31,7 @@ use crate::{
         error::{Error, Result},
         proto::Word,
     },
-    domain::auth::Caller,
+    domain::{audit, auth::Caller},
     doors::ingress::{Door, http_errors},
 };
 
@@ -95,9 +96,25 @@ pub async fn serve_stdio(client: Client, stop: impl Future<Output = ()>) -> Resu
 trait Arguments: serde::de::DeserializeOwned + schemars::JsonSchema + 'static {
     /// Gives the texts of the answer.
     fn run(self, backend: &Backend) -> impl Future<Output = Result<Vec<String>>> + Send;
+
+    /// Takes note of the trace that the call belongs to.
+    fn follow(&mut self, _meta: &RequestMetaObject) {}
 }
 
-fn describe<A: Arguments>(name: &'static str, is_read_only: bool) -> Result<Tool, ErrorData> {
+#[derive(PartialEq)]
+enum Effect {
+    None,
+    /// Each call adds something.
+    Adds,
+    /// A repeat adds nothing more.
+    AddsOnce,
+    /// It ends work for good.
+    Ends,
+    /// It has another agent act, which may do whatever its tools allow.
+    SetsOff,
+}
+
+fn describe<A: Arguments>(name: &'static str, effect: Effect) -> Result<Tool, ErrorData> {
     let schema = schemars::schema_for!(A);
     let description = schema
         .get("description")
@@ -105,24 +122,33 @@ fn describe<A: Arguments>(name: &'static str, is_read_only: bool) -> Result<Tool
         .unwrap_or_default()
         .replace('\n', " ");
     let input = schema_for_input::<A>().map_err(|cause| ErrorData::internal_error(cause, None))?;
-    Ok(Tool::new(name, description, input).annotate(ToolAnnotations::new().read_only(is_read_only)))
+    let hints = ToolAnnotations::new()
+        .read_only(effect == Effect::None)
+        .destructive(matches!(effect, Effect::Ends | Effect::SetsOff))
+        .idempotent(effect != Effect::Adds)
+        .open_world(effect == Effect::SetsOff);
+    Ok(Tool::new(name, description, input).annotate(hints))
 }
 
-async fn run<A: Arguments>(arguments: JsonObject, backend: &Backend) -> Result<Vec<String>> {
-    let arguments: A =
-        serde_json::from_value(arguments.into()).map_err(|error| Error::invalid("", error))?;
+async fn run<A: Arguments>(
+    given: JsonObject,
+    meta: &RequestMetaObject,
+    backend: &Backend,
+) -> Result<Vec<String>> {
+    let mut arguments: A = arguments::read(given)?;
+    arguments.follow(meta);
     arguments.run(backend).await
 }
 
 macro_rules! tools {
-    ($($name:literal, $arguments:ty, $is_read_only:literal;)*) => {
+    ($($name:literal, $arguments:ty, $effect:ident;)*) => {
         fn all() -> Result<Vec<Tool>, ErrorData> {
-            [$(describe::<$arguments>($name, $is_read_only)),*].into_iter().collect()
+            [$(describe::<$arguments>($name, Effect::$effect)),*].into_iter().collect()
         }
 
-        async fn call(name: &str, arguments: JsonObject, backend: &Backend) -> Option<Result<Vec<String>>> {
+        async fn call(name: &str, given: JsonObject, meta: &RequestMetaObject, backend: &Backend) -> Option<Result<Vec<String>>> {
             match name {
-                $($name => Some(Box::pin(run::<$arguments>(arguments, backend)).await),)*
+                $($name => Some(Box::pin(run::<$arguments>(given, meta, backend)).await),)*
                 _ => None,
             }
         }
@@ -130,15 +156,15 @@ macro_rules! tools {
 }
 
 tools! {
-    "find_agents", sending::FindAgents, true;
-    "hand_off", sending::HandOff, false;
-    "wait", sending::Wait, true;
-    "answer", sending::Answer, false;
-    "cancel", sending::Cancel, false;
-    "take_work", receiving::TakeWork, false;
-    "report", receiving::Report, false;
-    "submit", receiving::Submit, false;
-    "release", receiving::Release, false;
+    "find_agents", sending::FindAgents, None;
+    "hand_off", sending::HandOff, SetsOff;
+    "wait", sending::Wait, None;
+    "answer", sending::Answer, SetsOff;
+    "cancel", sending::Cancel, Ends;
+    "take_work", receiving::TakeWork, Adds;
+    "report", receiving::Report, Adds;
+    "submit", receiving::Submit, AddsOnce;
+    "release", receiving::Release, AddsOnce;
 }
 
 impl ServerHandler for Tools {
@@ -173,7 +199,8 @@ impl ServerHandler for Tools {
                 Arc::new(Backend::Services(door.services.clone(), caller.clone()))
             }
         };
-        let calling = call(&request.name, request.arguments.unwrap_or_default(), &backend);
+        let calling =
+            call(&request.name, request.arguments.unwrap_or_default(), &context.meta, &backend);
         let result = match context.ct.run_until_cancelled(calling).await {
             None => return Err(ErrorData::internal_error("the call was canceled", None)),
             Some(None) => return Err(ErrorData::invalid_params("there is no such tool", None)),
@@ -194,6 +221,11 @@ impl ServerHandler for Tools {
 /// A wait within what MCP clients allow a call by default.
 fn wait_of(seconds: Option<u32>, usual: u32) -> Option<prost_types::Duration> {
     Some(prost_types::Duration { seconds: seconds.unwrap_or(usual).min(50).into(), nanos: 0 })
+}
+
+/// A client repeats a call whose reply it lost under another id, so a repeat is known by its content.
+fn digest_of(content: &impl prost::Message) -> String {
+    hex::encode(audit::hash(&content.encode_to_vec()).get(..16).unwrap_or_default())
 }
 
 /// JSON as text. A string is taken to be that text already.

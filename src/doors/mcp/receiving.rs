@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Arguments, Backend, json_text, wait_of};
+use super::{Arguments, Backend, digest_of, json_text, wait_of};
 use crate::contract::{
     error::{Error, Result},
     json::Json,
@@ -25,6 +25,8 @@ pub struct TakeWork {
     wait_seconds: Option<u32>,
     /// How long the work stays yours without a `report`: 15 if unset.
     lease_minutes: Option<u32>,
+    /// Any new word. If the reply is lost, a call with the same one gives the same work.
+    key: Option<String>,
 }
 
 impl Arguments for TakeWork {
@@ -32,6 +34,7 @@ impl Arguments for TakeWork {
         let request = ReceiveHandoffRequest {
             wait: wait_of(self.wait_seconds, 10),
             accept: true,
+            request_id: self.key.unwrap_or_default(),
             lease_period: Some(duration(i64::from(self.lease_minutes.unwrap_or(15)) * 60_000)),
             ..Default::default()
         };
@@ -133,16 +136,13 @@ impl Arguments for Submit {
                 ..Default::default()
             }),
         };
-        let response = backend
-            .submit_result(SubmitResultRequest {
-                lease_token,
-                submission: Some(submission),
-                ..Default::default()
-            })
-            .await?;
+        let request = SubmitResultRequest { submission: Some(submission), ..Default::default() };
+        let request =
+            SubmitResultRequest { lease_token, request_id: digest_of(&request), ..request };
+        let response = backend.submit_result(request).await?;
         let state = response.state();
         if state != HandoffState::Working {
-            backend.forget(&self.work_id).await;
+            backend.note_end(&self.work_id).await;
         }
         match response.refusal {
             None => Ok(vec![Json::object([("status", Json::String(state.word()))]).to_string()]),
@@ -191,11 +191,12 @@ impl Arguments for Release {
         let request = ReleaseHandoffRequest {
             lease_token: backend.lease_token(&self.work_id).await?,
             wait_for: wait_for.into(),
+            request_id: "mcp".into(),
             retry_after: self.after_seconds.map(|seconds| duration(i64::from(seconds) * 1000)),
             ..Default::default()
         };
         let state = backend.release_handoff(request).await?.state();
-        backend.forget(&self.work_id).await;
+        backend.note_end(&self.work_id).await;
         Ok(vec![Json::object([("status", Json::String(state.word()))]).to_string()])
     }
 }

@@ -4,7 +4,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Arguments, Backend, json_text, wait_of};
+use rmcp::model::RequestMetaObject;
+
+use super::{Arguments, Backend, digest_of, json_text, wait_of};
 use crate::{
     contract::{
         error::{Error, Result},
@@ -71,15 +73,57 @@ pub struct HandOff {
     align: bool,
     /// A whole handoff/v1 packet, for a deadline, a policy or a reviewer. The other arguments override it.
     packet: Option<Value>,
-    /// Makes the call safe to repeat: the same key gives the same handoff.
+    /// The same key gives the same handoff. With none, so do the same arguments within ten minutes: give a new
+    /// key to have an equal task done again.
     key: Option<String>,
     /// If the task is part of work that you took: that work's `work_id`.
     parent_work_id: Option<String>,
     /// How long to wait for the result: 10 if unset, and at most 50.
     wait_seconds: Option<u32>,
+    #[serde(skip)]
+    trace: [String; 2],
+}
+
+/// A client repeats a call well within this time.
+const REPEAT_WINDOW_MS: i64 = 10 * 60_000;
+
+/// A key for a send that has none. A child's holds for all of its parent's stage.
+async fn key_for(request: &SendHandoffRequest, backend: &Backend) -> Result<String> {
+    let digest = format!(
+        "mcp-{}",
+        digest_of(&SendHandoffRequest {
+            trace: None,
+            lease_token: String::new(),
+            ..request.clone()
+        })
+    );
+    if !request.lease_token.is_empty() {
+        return Ok(digest);
+    }
+    let window = backend.now_ms() / REPEAT_WINDOW_MS;
+    let earlier = format!("{digest}-{}", window - 1);
+    match backend
+        .list_handoffs(ListHandoffsRequest {
+            idempotency_key: earlier.clone(),
+            page_size: 1,
+            ..Default::default()
+        })
+        .await
+    {
+        Ok(listed) if listed.handoffs.is_empty() => Ok(format!("{digest}-{window}")),
+        Ok(_) => Ok(earlier),
+        // The caller's own token is a lease's.
+        Err(error) if error.reason() == ErrorReason::PermissionDenied => Ok(digest),
+        Err(error) => Err(error),
+    }
 }
 
 impl Arguments for HandOff {
+    fn follow(&mut self, meta: &RequestMetaObject) {
+        self.trace = [meta.get_traceparent(), meta.get_tracestate()]
+            .map(|text| text.unwrap_or_default().to_owned());
+    }
+
     async fn run(self, backend: &Backend) -> Result<Vec<String>> {
         let mut request = match json_text(self.packet, "packet")?.as_str() {
             "" => SendHandoffRequest::default(),
@@ -102,8 +146,17 @@ impl Arguments for HandOff {
         if let Some(work_id) = self.parent_work_id {
             request.lease_token = backend.lease_token(&work_id).await?;
         }
+        if request.idempotency_key.is_empty() {
+            request.idempotency_key = key_for(&request, backend).await?;
+        }
+        request.inherit_trace(&self.trace[0], &self.trace[1]);
         request.wait = wait_of(self.wait_seconds, 10);
-        shown(backend.send_handoff(request).await?.handoff)
+        let sent = backend.send_handoff(request).await?;
+        let mut texts = shown(sent.handoff)?;
+        texts.extend(sent.is_repeat.then(|| {
+            "This task was handed off before. To have it done again, give a new `key`.".into()
+        }));
+        Ok(texts)
     }
 }
 
@@ -145,22 +198,39 @@ impl Arguments for Wait {
 pub struct Answer {
     handoff_id: String,
     answer: String,
+    /// As the status gave it, so that the answer cannot land on a later question.
+    question_number: Option<u32>,
 }
 
 impl Arguments for Answer {
     async fn run(self, backend: &Backend) -> Result<Vec<String>> {
         let status = GetStatusRequest { handoff_id: self.handoff_id.clone(), ..Default::default() };
-        let question_number =
-            backend.get_status(status).await?.handoff.map_or(0, |handoff| handoff.open_question);
-        if question_number == 0 {
-            return Err(Error::new(ErrorReason::WrongState, "the handoff has no open question"));
-        }
-        let request = ProvideInputRequest {
-            handoff_id: self.handoff_id,
+        let handoff = backend.get_status(status).await?.handoff.unwrap_or_default();
+        let parts = vec![Part::text(self.answer)];
+        let given_before =
+            handoff.dialogue.iter().rfind(|turn| turn.is_answer && turn.parts == parts);
+        let question_number = match (self.question_number, handoff.open_question, given_before) {
+            (Some(number), ..) => number,
+            (None, 0, Some(turn)) => turn.question_number,
+            (None, 0, None) => {
+                return Err(Error::new(ErrorReason::WrongState, "the handoff has no open question"));
+            }
+            (None, open, None) => open,
+            (None, open, Some(turn)) => {
+                let cause = format!(
+                    "is required, since this answer was given to question {} already. Question {open} is now open: read it with `wait`",
+                    turn.question_number
+                );
+                return Err(Error::invalid("question_number", cause));
+            }
+        };
+        let mut request = ProvideInputRequest {
+            handoff_id: handoff.id,
             question_number,
-            parts: vec![Part::text(self.answer)],
+            parts,
             ..Default::default()
         };
+        request.request_id = digest_of(&request);
         Ok(in_brief(backend.provide_input(request).await?.handoff))
     }
 }

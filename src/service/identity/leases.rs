@@ -16,14 +16,21 @@ impl Identity {
         LeaseId::verify(token, &self.keyring).map(|lease| lease.name()).unwrap_or_default()
     }
 
-    /// The token of the lease with that name, if the caller holds it.
+    /// The token of the lease with that name, if the caller holds it. For one that has ended, a token
+    /// that is good only for repeating its calls.
     pub async fn lease_named(&self, caller: &Caller, name: &str) -> Result<String> {
         let (id, _) = name
             .split_once('.')
             .ok_or_else(|| Error::invalid("work_id", "is not from take_work"))?;
         let record = self.records.visible(caller, &handoff_id("work_id", id)?).await?;
-        let lease =
-            LeaseId::of(&record).filter(|lease| caller.holds(&record) && lease.name() == name);
+        let lease = match LeaseId::of(&record).filter(|lease| lease.name() == name) {
+            Some(current) => Some(current).filter(|_| caller.holds(&record)),
+            None => LeaseId::named(name, &caller.namespace, &caller.name).filter(|ended| {
+                !ended.is_current(&record)
+                    && record.holders.contains(&caller.name)
+                    && caller.is_meant_in(&record)
+            }),
+        };
         let lost = || Error::new(ErrorReason::LeaseLost, "this work is no longer yours: stop it");
         lease.map(|lease| lease.token(&self.keyring)).ok_or_else(lost)
     }
