@@ -1,35 +1,26 @@
 //! `baton gateway`: holds any MCP server to the policy of the handoff that is being worked on.
 
+mod calls;
+mod guard;
 mod message;
 
-use std::{collections::HashMap, ffi::OsString, process::Stdio, sync::Arc, time::Duration};
+use std::{ffi::OsString, process::Stdio, sync::Arc, time::Duration};
 
 use clap::Args;
-use futures_util::StreamExt;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, AsyncWriteExt},
+    io::{AsyncWrite, AsyncWriteExt},
     process::Command,
     sync::mpsc,
-    time::{Instant, timeout},
-};
-use tokio_util::{
-    codec::{FramedRead, LinesCodec},
-    task::AbortOnDropHandle,
+    time::timeout,
 };
 
-use self::message::{Call, Message};
-use super::{Exit, confinement, connection::Connection, output::say, stop_signal};
-use crate::{
-    client::Client,
-    contract::{
-        error::{Error, Result},
-        period::Period,
-        proto::v1::*,
-    },
+use self::guard::Guard;
+use super::{Exit, confinement, connection::Connection, stop_signal};
+use crate::contract::{
+    error::{Error, Result},
+    period::Period,
+    proto::v1::ErrorReason,
 };
-
-const MAX_LINE_BYTES: usize = 64 << 20;
-const POLL: Duration = Duration::from_millis(250);
 
 #[derive(Args)]
 pub struct Gateway {
@@ -47,14 +38,6 @@ pub struct Gateway {
     command: Vec<OsString>,
     #[command(flatten)]
     connection: Connection,
-}
-
-struct Guard {
-    /// Without one, everything is denied.
-    baton: Result<Client>,
-    hold: Duration,
-    patience: Duration,
-    to_model: mpsc::Sender<String>,
 }
 
 impl Gateway {
@@ -93,7 +76,13 @@ impl Gateway {
             }
             client => client.map(|client| client.with_patience(*self.patience)),
         };
-        let guard = Arc::new(Guard { baton, hold: *self.hold, patience: *self.patience, to_model });
+        let guard = Arc::new(Guard {
+            baton,
+            hold: *self.hold,
+            patience: *self.patience,
+            to_model,
+            calls: Default::default(),
+        });
         let shown = tokio::spawn(write_lines(tokio::io::stdout(), for_model));
         tokio::spawn(write_lines(input, for_server));
         let requests = async {
@@ -114,10 +103,6 @@ impl Gateway {
     }
 }
 
-fn lines<R: AsyncRead>(reader: R) -> FramedRead<R, LinesCodec> {
-    FramedRead::new(reader, LinesCodec::new_with_max_length(MAX_LINE_BYTES))
-}
-
 async fn write_lines(
     mut writer: impl AsyncWrite + Unpin,
     mut lines: mpsc::Receiver<String>,
@@ -127,104 +112,4 @@ async fn write_lines(
         writer.flush().await?;
     }
     Ok(())
-}
-
-impl Guard {
-    async fn pass_requests(self: Arc<Self>, to_server: mpsc::Sender<String>) -> Result<()> {
-        let (mut lines, mut held) =
-            (lines(tokio::io::stdin()), HashMap::<String, AbortOnDropHandle<()>>::new());
-        while let Some(line) = lines.next().await {
-            let line =
-                line.map_err(|error| Error::local("cannot read the client's message", error))?;
-            match message::read(&line) {
-                _ if line.trim().is_empty() => {}
-                Err(cause) => _ = self.to_model.send(message::refusal(&line, &cause)).await,
-                Ok(Message::Cancel(id))
-                    if held.remove(&id.to_string()).is_some_and(|call| !call.is_finished()) => {}
-                Ok(Message::Cancel(_) | Message::Other) => _ = to_server.send(line).await,
-                Ok(Message::Call(call)) => {
-                    let call_id = uuid::Uuid::now_v7().to_string();
-                    // Calls are judged in the order in which they came, so a budget goes to the first.
-                    let answer = self.ask(&call, &call_id).await;
-                    let (key, is_pending) = (call.id.to_string(), is_pending(&answer));
-                    let settling =
-                        self.clone().settle(call, call_id, answer, line, to_server.clone());
-                    if is_pending {
-                        held.retain(|_, call| !call.is_finished());
-                        held.insert(key, AbortOnDropHandle::new(tokio::spawn(settling)));
-                    } else {
-                        settling.await;
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-
-    async fn settle(
-        self: Arc<Self>,
-        call: Call,
-        call_id: String,
-        mut answer: Result<AuthorizeToolCallResponse>,
-        line: String,
-        to_server: mpsc::Sender<String>,
-    ) {
-        let started = Instant::now();
-        while is_pending(&answer) && started.elapsed() < self.hold {
-            tokio::time::sleep(POLL).await;
-            answer = self.ask(&call, &call_id).await;
-        }
-        let cause = match answer {
-            Ok(answer) if answer.decision() == ToolDecision::Allow => {
-                return drop(to_server.send(line).await);
-            }
-            Ok(answer) => answer.message,
-            Err(error) => format!("it could not be authorized: {error}"),
-        };
-        say(format!("denied {}: {cause}", call.tool));
-        _ = self.to_model.send(message::denial(call.id, &cause)).await;
-    }
-
-    async fn ask(&self, call: &Call, call_id: &str) -> Result<AuthorizeToolCallResponse> {
-        let request = AuthorizeToolCallRequest {
-            tool: call.tool.clone(),
-            arguments_json: call.arguments.clone(),
-            call_id: call_id.to_owned(),
-            ..Default::default()
-        };
-        self.in_time(self.baton.clone()?.authorize_tool_call(request)).await
-    }
-
-    async fn in_time<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        timeout(self.patience, call)
-            .await
-            .unwrap_or_else(|_| Err(Error::unavailable("Baton is out of reach")))
-    }
-
-    async fn pass_responses(&self, output: impl AsyncRead + Unpin) -> Result<()> {
-        let mut lines = lines(output);
-        while let Some(line) = lines.next().await {
-            let mut line =
-                line.map_err(|error| Error::local("cannot read the server's message", error))?;
-            if let Some(list) = message::tool_list(&line) {
-                let asking = async {
-                    self.baton
-                        .clone()?
-                        .list_permitted_tools(ListPermittedToolsRequest::default())
-                        .await
-                };
-                let permitted = self
-                    .in_time(asking)
-                    .await
-                    .inspect_err(|error| say(format!("no tool is listed: {error}")));
-                line = message::keep_tools(list, &permitted.unwrap_or_default().tools);
-            }
-            _ = self.to_model.send(line).await;
-        }
-        Ok(())
-    }
-}
-
-fn is_pending(answer: &Result<AuthorizeToolCallResponse>) -> bool {
-    answer.as_ref().is_ok_and(|answer| answer.decision() == ToolDecision::PendingApproval)
 }

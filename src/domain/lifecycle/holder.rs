@@ -35,6 +35,10 @@ impl Transition<'_> {
             HolderAction::Once(call) => self.once(lease, call),
             HolderAction::Transfer(new) => self.transfer(new),
             HolderAction::Authorize(call) => self.authorize(call),
+            HolderAction::WithdrawApproval(digest) => {
+                self.withdraw_approval(digest);
+                Ok(())
+            }
         }
     }
 

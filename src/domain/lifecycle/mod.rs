@@ -182,11 +182,16 @@ pub enum Consequence {
 #[derive(Debug, Clone)]
 pub enum HolderAction {
     Acknowledge(Acknowledgment),
-    Report { content: Box<EventContent>, period_ms: Option<i64> },
+    Report {
+        content: Box<EventContent>,
+        period_ms: Option<i64>,
+    },
     Submit(Box<Submitted>),
     Release(Release),
     Transfer(Box<NewRoutes>),
     Authorize(AskedCall),
+    /// By the digest of its call.
+    WithdrawApproval(Vec<u8>),
     AddUsage(ModelUsage),
     Once(OnceCall),
 }
@@ -202,7 +207,11 @@ impl HolderAction {
             Self::Once(OnceCall { act: OnceAct::Save { value_json }, .. }) => {
                 none.json("value_json", value_json)
             }
-            Self::Acknowledge(_) | Self::Authorize(_) | Self::AddUsage(_) | Self::Once(_) => none,
+            Self::Acknowledge(_)
+            | Self::Authorize(_)
+            | Self::WithdrawApproval(_)
+            | Self::AddUsage(_)
+            | Self::Once(_) => none,
         }
     }
 
@@ -215,6 +224,7 @@ impl HolderAction {
             Self::Release { .. } => "release",
             Self::Transfer(_) => "transfer",
             Self::Authorize(_) => "authorize",
+            Self::WithdrawApproval(_) => "withdraw",
             Self::AddUsage(_) => "usage",
             Self::Once(_) => "once",
         }

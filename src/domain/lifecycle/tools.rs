@@ -44,6 +44,7 @@ impl Transition<'_> {
         let id = self.record.id().to_owned();
         let is_its = |approval: &&mut ApprovalRecord| {
             approval.digest == asked.digest
+                && approval.state() != ApprovalState::Withdrawn
                 && (approval.state() != ApprovalState::Used || approval.call_id == call.call_id)
         };
         let Some(approval) = self.record.approvals.iter_mut().find(is_its) else {
@@ -59,9 +60,19 @@ impl Transition<'_> {
             ApprovalState::Denied => self.deny(call, DenialReason::ApprovalDenied),
             // Under the same lease this would have been a repeat, and got its first answer.
             ApprovalState::Used => self.deny(call, DenialReason::ApprovalUsed),
-            ApprovalState::Pending | ApprovalState::Unspecified => {}
+            ApprovalState::Pending | ApprovalState::Withdrawn | ApprovalState::Unspecified => {}
         }
         Ok(())
+    }
+
+    pub(super) fn withdraw_approval(&mut self, digest: &[u8]) {
+        let id = self.record.id().to_owned();
+        let is_its =
+            |it: &&mut ApprovalRecord| it.digest == digest && it.state() == ApprovalState::Pending;
+        let Some(approval) = self.record.approvals.iter_mut().find(is_its) else { return };
+        approval.set_state(ApprovalState::Withdrawn);
+        let content = EventContent { approval_id: approval.id(&id), ..EventContent::default() };
+        self.emit(HandoffState::Working, EventReason::ApprovalWithdrawn, content);
     }
 
     fn allow(&mut self, mut call: ToolCall) {

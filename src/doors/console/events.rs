@@ -68,6 +68,7 @@ pub fn headline(event: &HandoffEvent, approvals: &[Approval], children: &Members
         ApprovalRequested => format!("{actor} asked for approval to call {tool}"),
         ApprovalGranted => format!("{actor} approved {call}"),
         ApprovalDenied => format!("{actor} denied {call}"),
+        ApprovalWithdrawn => format!("{actor} took back its request for {call}"),
         UserTokenRenewed => format!("{actor} renewed the end user's token"),
         UsageAdded => format!("{actor} reported usage"),
         SchemaChanged => format!("{actor} changed the output schema"),

@@ -213,7 +213,10 @@ impl Arguments for Answer {
             (Some(number), ..) => number,
             (None, 0, Some(turn)) => turn.question_number,
             (None, 0, None) => {
-                return Err(Error::new(ErrorReason::WrongState, "the handoff has no open question"));
+                return Err(Error::new(
+                    ErrorReason::WrongState,
+                    "the handoff has no open question",
+                ));
             }
             (None, open, None) => open,
             (None, open, Some(turn)) => {

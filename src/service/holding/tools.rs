@@ -24,7 +24,17 @@ impl Holding {
         caller: &Arc<Caller>,
         request: AuthorizeToolCallRequest,
     ) -> Result<AuthorizeToolCallResponse> {
-        let AuthorizeToolCallRequest { lease_token, tool, arguments_json, call_id } = request;
+        let AuthorizeToolCallRequest {
+            lease_token,
+            tool,
+            arguments_json,
+            call_id,
+            asker,
+            withdraw,
+        } = request;
+        let mut checks = Checks::new(&self.limits);
+        checks.key("asker", &asker);
+        checks.finish()?;
         let call = ToolCall { call_id, tool, arguments_json, ..ToolCall::default() };
         let asked = self
             .checker
@@ -40,8 +50,14 @@ impl Holding {
         }
         let lease = self.identity.lease_in(caller, &lease_token, "")?;
         self.identity.screen(&lease, &asked.call).await?;
+        if withdraw {
+            self.hold(caller, &lease, "", HolderAction::WithdrawApproval(asked.digest)).await?;
+            let (decision, message) =
+                (ToolDecision::Deny.into(), "the request was withdrawn".into());
+            return Ok(AuthorizeToolCallResponse { decision, message, ..Default::default() });
+        }
         // The same call id with other arguments is another question.
-        let request_id = format!("{}/{}", asked.call.call_id, hex::encode(&asked.digest));
+        let request_id = format!("{}/{}{asker}", asked.call.call_id, hex::encode(&asked.digest));
         let outcome = match self
             .hold(caller, &lease, &request_id, HolderAction::Authorize(asked.clone()))
             .await
