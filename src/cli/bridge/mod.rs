@@ -2,6 +2,7 @@
 
 mod relay;
 mod remote;
+mod tolerance;
 
 use std::sync::Arc;
 

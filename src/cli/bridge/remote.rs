@@ -1,6 +1,6 @@
 //! Calls to a remote A2A agent, over JSON-RPC or HTTP+JSON.
 
-use std::time::Duration;
+use std::{convert::identity, time::Duration};
 
 use a2a::*;
 use a2a_pb::protojson_conv::{self, ProtoJsonPayload};
@@ -12,9 +12,11 @@ use reqwest::{Method, RequestBuilder, Response};
 use serde_json::{Value, json};
 use url::Url;
 
+use super::tolerance::essentials;
 use crate::{
     contract::{
         error::{Error, Result},
+        packet::a2a::v03,
         proto::v1::ErrorReason,
         text::clip,
     },
@@ -31,6 +33,7 @@ pub struct Remote {
     pub name: String,
     endpoint: Url,
     is_jsonrpc: bool,
+    is_v03: bool,
     tenant: Option<String>,
     can_stream: bool,
     token: Option<String>,
@@ -51,8 +54,15 @@ impl Remote {
         if !url.path().ends_with(".json") {
             card_url.set_path(&format!("{}{CARD}", url.path().trim_end_matches('/')));
         }
-        let mut remote =
-            Self { name, endpoint: url, is_jsonrpc: false, tenant: None, can_stream: false, token };
+        let mut remote = Self {
+            name,
+            endpoint: url,
+            is_jsonrpc: false,
+            is_v03: false,
+            tenant: None,
+            can_stream: false,
+            token,
+        };
         let reading = async {
             body_of(
                 remote
@@ -66,22 +76,11 @@ impl Remote {
         };
         let card =
             reading.await.map_err(|error| error.within(format!("the card of {}", remote.name)))?;
-        let is_usable = |interface: &&Value| {
-            interface["protocolVersion"]
-                .as_str()
-                .is_some_and(|version| version.split('.').next() == Some("1"))
-                && [TRANSPORT_PROTOCOL_JSONRPC, TRANSPORT_PROTOCOL_HTTP_JSON]
-                    .iter()
-                    .any(|binding| interface["protocolBinding"] == *binding)
-        };
-        let interface =
-            card["supportedInterfaces"].as_array().into_iter().flatten().find(is_usable);
-        let interface = interface.ok_or_else(|| {
-            Error::invalid(
-                "",
-                format!("{} offers A2A 1.0 over neither JSON-RPC nor HTTP+JSON", remote.name),
-            )
+        let interface = interface_in(&card).ok_or_else(|| {
+            let cause = "offers neither A2A 1.0 over JSON-RPC or HTTP+JSON, nor 0.3 over JSON-RPC";
+            Error::invalid("", format!("{} {cause}", remote.name))
         })?;
+        remote.is_v03 = is_version(&interface, "0.");
         let endpoint =
             Url::parse(interface["url"].as_str().unwrap_or_default()).map_err(unreadable)?;
         if remote.token.is_some() && endpoint.origin() != remote.endpoint.origin() {
@@ -108,8 +107,15 @@ impl Remote {
                 .stream(self.method("SendStreamingMessage", &["message:stream"], params)?)
                 .await;
         }
-        params["configuration"] = json!({ "returnImmediately": true });
-        let first = match self.call(self.method("SendMessage", &["message:send"], params)?).await? {
+        params["configuration"] = if self.is_v03 {
+            json!({ "blocking": false })
+        } else {
+            json!({ "returnImmediately": true })
+        };
+        let first = match self
+            .call(self.method("SendMessage", &["message:send"], params)?, v03::keyed)
+            .await?
+        {
             SendMessageResponse::Task(task) => StreamResponse::Task(task),
             SendMessageResponse::Message(message) => StreamResponse::Message(message),
         };
@@ -130,28 +136,32 @@ impl Remote {
     }
 
     pub async fn task(&self, id: &str) -> Result<Task> {
-        self.call(self.method("GetTask", &["tasks", id], json!({ "id": id }))?).await
+        self.call(self.method("GetTask", &["tasks", id], json!({ "id": id }))?, identity).await
     }
 
     pub async fn cancel(&self, id: &str) -> Result<Task> {
-        self.call(self.method(
-            "CancelTask",
-            &["tasks", &format!("{id}:cancel")],
-            json!({ "id": id }),
-        )?)
+        self.call(
+            self.method("CancelTask", &["tasks", &format!("{id}:cancel")], json!({ "id": id }))?,
+            identity,
+        )
         .await
     }
 
     fn request(&self, method: Method, url: Url) -> Result<RequestBuilder> {
         let client = outbound::client_for(url.as_str()).map_err(Error::internal)?;
         Ok(self.token.iter().fold(
-            client.request(method, url).header(SVC_PARAM_VERSION, VERSION),
+            client
+                .request(method, url)
+                .header(SVC_PARAM_VERSION, if self.is_v03 { "0.3" } else { VERSION }),
             RequestBuilder::bearer_auth,
         ))
     }
 
     fn method(&self, name: &str, path: &[&str], mut params: Value) -> Result<RequestBuilder> {
         let mut url = self.endpoint.clone();
+        let old = v03::METHODS.iter().find(|(_, new)| self.is_v03 && *new == name);
+        let name = old.map_or(name, |(old, _)| old);
+        params.as_object_mut().into_iter().filter(|_| self.is_v03).for_each(v03::lower);
         if self.is_jsonrpc {
             self.tenant.iter().for_each(|tenant| params["tenant"] = tenant.as_str().into());
             params = json!({ "jsonrpc": "2.0", "id": 1, "method": name, "params": params });
@@ -171,8 +181,12 @@ impl Remote {
             .body(params.to_string()))
     }
 
-    async fn call<T: ProtoJsonPayload>(&self, request: RequestBuilder) -> Result<T> {
-        payload(body_of(request.timeout(TIMEOUT).send().await.map_err(unreachable)?).await?)
+    async fn call<T: ProtoJsonPayload>(
+        &self,
+        request: RequestBuilder,
+        shape: fn(Value) -> Value,
+    ) -> Result<T> {
+        payload(body_of(request.timeout(TIMEOUT).send().await.map_err(unreachable)?).await?, shape)
     }
 
     async fn stream(&self, request: RequestBuilder) -> Result<Events> {
@@ -183,12 +197,42 @@ impl Remote {
             .map_err(|_| Error::unavailable("the remote agent gave no answer"))?
             .map_err(unreachable)?;
         if !replies::is_event_stream(&response) {
-            return Ok(stream::iter([Ok(payload(body_of(response).await?)?)]).boxed());
+            return Ok(stream::iter([Ok(payload(body_of(response).await?, v03::keyed)?)]).boxed());
         }
-        let read =
-            |data: String| async move { payload(serde_json::from_str(&data).map_err(unreadable)?) };
+        let read = |data: String| async move {
+            payload(serde_json::from_str(&data).map_err(unreadable)?, v03::keyed)
+        };
         Ok(replies::events(response).map_err(Error::unavailable).and_then(read).boxed())
     }
+}
+
+fn is_version(interface: &Value, prefix: &str) -> bool {
+    interface["protocolVersion"]
+        .as_str()
+        .is_some_and(|version| format!("{version}.").starts_with(prefix))
+}
+
+/// The first that the bridge speaks, 1.0 before 0.3, in the shape that 1.0 gives it.
+fn interface_in(card: &Value) -> Option<Value> {
+    let listed = |key: &str| card[key].as_array().cloned().unwrap_or_default();
+    let main = json!({ "url": card["url"], "transport": card["preferredTransport"].as_str().unwrap_or(TRANSPORT_PROTOCOL_JSONRPC) });
+    let old =
+        [main].into_iter().chain(listed("additionalInterfaces")).filter(|it| it["url"].is_string());
+    let old = old.map(|it| json!({ "url": it["url"], "protocolBinding": it["transport"], "protocolVersion": "0.3" }));
+    let all = Vec::from_iter(listed("supportedInterfaces").into_iter().chain(old));
+    let is_jsonrpc = |it: &Value| it["protocolBinding"] == TRANSPORT_PROTOCOL_JSONRPC;
+    let current = all.iter().find(|it| {
+        is_version(it, "1.")
+            && (is_jsonrpc(it) || it["protocolBinding"] == TRANSPORT_PROTOCOL_HTTP_JSON)
+    });
+    current.or_else(|| all.iter().find(|it| is_version(it, "0.3.") && is_jsonrpc(it))).cloned()
+}
+
+/// Only the agent's own error says so. A proxy in front of it gives a 404 for other causes.
+fn says_task_is_unknown(error: &Value) -> bool {
+    let mut details = error["details"].as_array().into_iter().flatten();
+    error["code"] == error_code::TASK_NOT_FOUND
+        || details.any(|detail| detail["reason"] == "TASK_NOT_FOUND")
 }
 
 async fn body_of(response: Response) -> Result<Value> {
@@ -198,21 +242,20 @@ async fn body_of(response: Response) -> Result<Value> {
     if status.is_success() {
         return body.map_err(unreadable);
     }
-    let cause = body
-        .ok()
-        .and_then(|body| Some(clip(body["error"]["message"].as_str()?, 500)))
-        .unwrap_or_default();
+    let error = body.map(|body| body["error"].clone()).unwrap_or_default();
+    let cause = clip(error["message"].as_str().unwrap_or_default(), 500);
     let message = format!("the remote agent answered {status}. {cause}");
     Err(match status.as_u16() {
-        404 => Error::new(ErrorReason::NotFound, message),
-        408 | 429 | 500.. => Error::unavailable(message),
+        _ if says_task_is_unknown(&error) => Error::new(ErrorReason::NotFound, message),
+        404 | 408 | 429 | 500.. => Error::unavailable(message),
         _ => Error::new(ErrorReason::Unspecified, message),
     })
 }
 
-fn payload<T: ProtoJsonPayload>(mut body: Value) -> Result<T> {
+/// `shape` puts a result of 0.3 where 1.0 has it.
+fn payload<T: ProtoJsonPayload>(mut body: Value, shape: fn(Value) -> Value) -> Result<T> {
     if let Some(error) = body.get("error").filter(|error| !error.is_null()) {
-        let is_unknown = error["code"] == error_code::TASK_NOT_FOUND;
+        let is_unknown = says_task_is_unknown(error);
         let message = format!(
             "the remote agent refused: {}",
             clip(error["message"].as_str().unwrap_or_default(), 500)
@@ -223,5 +266,5 @@ fn payload<T: ProtoJsonPayload>(mut body: Value) -> Result<T> {
         ));
     }
     let result = body.get_mut("result").map(Value::take);
-    protojson_conv::from_value(result.unwrap_or(body)).map_err(unreadable)
+    protojson_conv::from_value(essentials(shape(result.unwrap_or(body)))).map_err(unreadable)
 }

@@ -53,7 +53,8 @@ impl Service {
         };
         Ok((
             Arc::new(Call {
-                url: self.0.site.own_url(),
+                url: self.0.site.http_beside(extensions.get()),
+                is_v03: false,
                 door: self.0.clone(),
                 caller,
                 agent,

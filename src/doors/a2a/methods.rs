@@ -105,7 +105,9 @@ impl Call {
                 A2AError::unsupported_operation("the task has ended: get it instead").into()
             );
         }
-        self.follow(snapshot, None, HandoffState::is_final).await
+        // In 0.3 every stream ends at a question.
+        let ends = if self.is_v03 { HandoffState::is_ready } else { HandoffState::is_final };
+        self.follow(snapshot, None, ends).await
     }
 
     async fn follow(
@@ -304,7 +306,10 @@ impl Call {
 
     fn push_target(&self, config: &TaskPushNotificationConfig) -> Answer<PushTarget> {
         self.require_pushes()?;
-        Ok(self.services().outbox.push_target(config, &self.url)?)
+        Ok(PushTarget {
+            is_v03: self.is_v03,
+            ..self.services().outbox.push_target(config, &self.url)?
+        })
     }
 
     async fn push_configs(&self, task_id: &str) -> Answer<Vec<TaskPushNotificationConfig>> {
@@ -335,11 +340,9 @@ impl Call {
         self: Arc<Self>,
         request: GetTaskPushNotificationConfigRequest,
     ) -> Answer<TaskPushNotificationConfig> {
-        let found = self
-            .push_configs(&request.task_id)
-            .await?
-            .into_iter()
-            .find(|config| config.id.as_ref() == Some(&request.id));
+        let found = self.push_configs(&request.task_id).await?.into_iter().find(|config| {
+            config.id.as_ref() == Some(&request.id) || (self.is_v03 && request.id.is_empty())
+        });
         found.ok_or_else(|| {
             A2AError::new(error_code::TASK_NOT_FOUND, "the task has no such push configuration")
                 .into()

@@ -4,6 +4,7 @@ mod card;
 mod fault;
 mod grpc;
 mod methods;
+mod v03;
 mod web;
 
 use std::sync::Arc;
@@ -21,4 +22,6 @@ struct Call {
     /// Where the caller reaches the HTTP port.
     url: String,
     headers: HeaderMap,
+    /// Its client speaks A2A 0.3.
+    is_v03: bool,
 }

@@ -18,9 +18,13 @@ use super::{
     Call, card,
     fault::{self, Answer, Fault},
     methods::Events,
+    v03,
 };
 use crate::{
-    contract::error::{self, Error},
+    contract::{
+        error::{self, Error},
+        packet::a2a::v03::for_both,
+    },
     domain::auth::secret_hash,
     doors::ingress::Door,
 };
@@ -59,7 +63,7 @@ async fn public_card(door: Door, name: String, request: Request) -> error::Resul
     };
     let agent = door.services.queries.agent_on_card(caller.as_deref(), &name).await?;
     let card = card::of(&agent, &door, &door.site.url_for(&head), false)?;
-    let card = a2a_pb::protojson_conv::to_value(&card).map_err(Error::internal)?;
+    let card = for_both(a2a_pb::protojson_conv::to_value(&card).map_err(Error::internal)?);
     let tag = format!("\"{}\"", hex::encode(&secret_hash(&card.to_string())[..12]));
     let is_known = head.headers.get(header::IF_NONE_MATCH).is_some_and(|known| *known == tag);
     let headers = [(header::ETAG, tag), (header::CACHE_CONTROL, "private, max-age=60".into())];
@@ -84,15 +88,22 @@ async fn pass(door: Door, bindings: Router, request: Request) -> error::Result<R
         caller: caller.clone(),
         agent,
         headers: head.headers.clone(),
+        is_v03: false,
     };
     head.uri = inner.parse().map_err(Error::internal)?;
-    door.with_body(Some(&caller), (head, body), is_new_work, |mut head, body| async {
+    door.with_body(Some(&caller), (head, body), is_new_work, |mut head, mut body| async move {
+        let old_method = v03::raise(&mut head, &mut body);
+        let call = Call { is_v03: old_method.is_some(), ..call };
         // The routers in the library would take this one's path parameters for their own.
         head.extensions.clear();
         let refusal = Arc::new(OnceLock::new());
         let answering = bindings.oneshot(Request::from_parts(head, axum::body::Body::from(body)));
         let Ok(response) = CURRENT.scope((Arc::new(call), refusal.clone()), answering).await;
-        refusal.get().cloned().map_or(Ok(response), Err)
+        match (refusal.get().cloned(), old_method) {
+            (Some(refusal), _) => Err(refusal),
+            (None, Some(method)) => v03::lower(method, response).await,
+            (None, None) => Ok(response),
+        }
     })
     .await
 }

@@ -121,6 +121,10 @@ where
         if let Some(caller) = caller {
             tracing::debug!(method = path, caller.namespace, caller.name, "caller");
             head.extensions.insert(caller);
+            // tonic hands no URI on, and A2A's cards and links need the server's name.
+            if let Some(authority) = head.uri.authority().filter(|_| path.starts_with("/lf.a2a.")) {
+                head.extensions.insert(authority.clone());
+            }
         }
         let mut call =
             move |head, body| inner.call(Request::from_parts(head, body)).map_err(Error::internal);

@@ -58,10 +58,7 @@ impl Site {
         let authority = authority(head).ok_or_else(|| Error::invalid("Host", "is required"))?;
         let host = authority.host();
 
-        if !(is_loopback(host)
-            || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-            || self.is_named(host))
-        {
+        if !self.is_known(host) {
             return Err(Error::denied(format!(
                 "this server is not called {:?}: see --allow-host",
                 clip(host, 100)
@@ -100,6 +97,21 @@ impl Site {
 
     pub fn own_url(&self) -> String {
         format!("{}://{}", self.scheme, self.http)
+    }
+
+    /// The HTTP port's URL, under the name by which a gRPC client has reached this server.
+    pub fn http_beside(&self, grpc: Option<&Authority>) -> String {
+        let host = grpc.map(Authority::host).filter(|host| self.is_known(host));
+        host.or(self.names.first().map(String::as_str)).map_or_else(
+            || self.own_url(),
+            |host| format!("{}://{host}:{}", self.scheme, self.http.port()),
+        )
+    }
+
+    fn is_known(&self, host: &str) -> bool {
+        is_loopback(host)
+            || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+            || self.is_named(host)
     }
 
     /// The gRPC address that goes with a URL of the HTTP port.

@@ -9,6 +9,7 @@ use crate::{
     contract::{
         envelope::Checks,
         error::{Error, Result},
+        packet::a2a::v03,
     },
     domain::{
         auth::Caller,
@@ -61,6 +62,7 @@ impl Outbox {
             key_id: key.id.clone(),
             encrypted_secrets,
             site: site.to_owned(),
+            is_v03: false,
         })
     }
 
@@ -135,8 +137,13 @@ impl Outbox {
                 .await?
                 .task(None)?,
         );
+        let task = a2a_pb::protojson_conv::to_value(&task).map_err(Error::internal)?;
+        let (kind, task) = match target.is_some_and(|target| target.is_v03) {
+            true => ("application/json", v03::unkeyed(task)),
+            false => ("application/a2a+json", task),
+        };
         let headers = [
-            ("content-type", Some("application/a2a+json".into())),
+            ("content-type", Some(kind.into())),
             ("x-a2a-notification-token", token),
             (
                 "authorization",
@@ -148,7 +155,7 @@ impl Outbox {
         Ok(Some(Composed {
             signer: record.handoff().sender.clone(),
             headers: headers.into_iter().filter_map(|(name, value)| Some((name, value?))).collect(),
-            body: a2a_pb::protojson_conv::to_value(&task).map_err(Error::internal)?.to_string(),
+            body: task.to_string(),
         }))
     }
 }

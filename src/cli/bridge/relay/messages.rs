@@ -18,7 +18,7 @@ impl Relay<'_> {
     fn message(&self, name: &str, parts: Vec<wire::Part>) -> wire::Message {
         let (handoff, Place { task_id, context_id, generation, .. }) =
             (self.holding.delivery.handoff(), self.place().clone());
-        // A bridge that dies before it saves the task's id sends the same message id again.
+        // A bridge that dies before it saves the task's id sends the same message id again, which some agents merge.
         let message_id = format!("{}.{}.{generation}.{name}", handoff.id, handoff.lineage.len());
         wire::Message {
             message_id,

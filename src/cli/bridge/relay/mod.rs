@@ -45,6 +45,8 @@ struct Place {
     /// The remote status that was last passed on as a question.
     question: Option<String>,
     is_answered: bool,
+    /// For work that is at most once: the stage whose message may have gone out.
+    sent_in_stage: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -163,16 +165,18 @@ impl Relay<'_> {
                 if !std::mem::take(&mut may_start) {
                     return Err(Error::local("the remote agent", "gave no task that it knows"));
                 }
-                match self
-                    .pass_on(self.remote.send(self.first_message(repair).await?).await?)
-                    .await?
-                {
+                let message = self.first_message(repair).await?;
+                self.record_intent().await?;
+                match self.pass_on(self.remote.send(message).await?).await? {
                     Some(answered_at_once) => return Ok(answered_at_once),
                     None => continue,
                 }
             };
             let task = match self.remote.task(&id).await {
-                Err(error) if error.reason() == ErrorReason::NotFound => {
+                Err(error)
+                    if error.reason() == ErrorReason::NotFound
+                        && !self.holding.is_at_most_once() =>
+                {
                     self.leave_task();
                     continue;
                 }
@@ -197,12 +201,35 @@ impl Relay<'_> {
             {
                 // Polling stands behind the stream, so it is no matter why one fails.
                 _ = self.pass_on(events).await;
-                tokio::time::sleep(POLL / 5).await;
+                tokio::time::sleep(if task.status.state == TaskState::AuthRequired {
+                    POLL
+                } else {
+                    POLL / 5
+                })
+                .await;
             } else {
                 tokio::time::sleep(POLL).await;
             }
             reached = Instant::now();
         }
+    }
+
+    /// A remote agent need not merge a repeated message, so work that is at most once is sent only once.
+    async fn record_intent(&self) -> Result<()> {
+        if !self.holding.is_at_most_once() {
+            return Ok(());
+        }
+        let stage = self.holding.delivery.handoff().stage;
+        if self.place().sent_in_stage.replace(stage) == Some(stage) {
+            return Err(Error::new(
+                ErrorReason::MayHaveRun,
+                "the work is at most once, and may have reached the remote agent before",
+            ));
+        }
+        self.save().await?;
+        // A report on a handoff that has just ended is not recorded.
+        let ended = || Error::new(ErrorReason::LeaseLost, "the handoff has ended");
+        if self.holding.lease.ended.is_cancelled() { Err(ended()) } else { Ok(()) }
     }
 
     /// Reports what a stream tells, until the task settles. A message in place of a task is given as one.
@@ -251,12 +278,13 @@ impl Relay<'_> {
                 }
             };
             if self.place().task_id.is_none() {
-                let generation = self.place().generation;
+                let Place { generation, sent_in_stage, .. } = *self.place();
                 *self.place() = Place {
                     agent: self.remote.name.clone(),
                     task_id: Some(task_id),
                     context_id: Some(context_id),
                     generation,
+                    sent_in_stage,
                     ..Place::default()
                 };
                 self.save().await?;

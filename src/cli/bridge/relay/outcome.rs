@@ -32,8 +32,9 @@ pub(super) fn mark_of(status: &wire::TaskStatus) -> String {
     )
 }
 
+/// A task that needs authentication gets it some other way, and then goes on by itself.
 pub(super) fn asks(state: &TaskState) -> bool {
-    matches!(state, TaskState::InputRequired | TaskState::AuthRequired)
+    *state == TaskState::InputRequired
 }
 
 impl Relay<'_> {

@@ -2,6 +2,7 @@
 
 mod message;
 mod task;
+pub mod v03;
 
 use ::a2a as wire;
 use serde_json::Value;
@@ -24,6 +25,9 @@ const JSON: &str = "application/json";
 const FIRST_INEXACT: f64 = 9_007_199_254_740_992.0;
 /// Protobuf libraries take 100 levels of messages, and each level of JSON is three.
 const MAX_DATA_DEPTH: usize = 24;
+
+/// A short value takes a dozen bytes or more in protobuf, and gRPC clients take 4 MiB by default.
+const MAX_DATA_VALUES: usize = 20_000;
 
 /// The text of a value that has been through doubles. A long id that may have been rounded is refused.
 pub fn exact_text(value: &Value, path: &str) -> Result<String> {
@@ -57,6 +61,10 @@ fn survives_doubles(value: &Json, depth: usize) -> bool {
                 && value.children().all(|child| survives_doubles(child, depth + 1))
         }
     }
+}
+
+fn count_values(value: &Json) -> usize {
+    1 + value.children().map(count_values).sum::<usize>()
 }
 
 pub fn part_in(part: &wire::Part, path: &str) -> Result<Part> {
@@ -111,10 +119,11 @@ pub fn part_out(part: &Part, links: &FileLinks) -> wire::Part {
     }
 }
 
-/// A data part, unless that would change the value.
+/// A data part, unless that would change the value or swell it.
 pub fn json_part(text: &str) -> wire::Part {
-    let data =
-        super::parse(text).ok().filter(|value| *value != Json::Null && survives_doubles(value, 0));
+    let data = super::parse(text).ok().filter(|value| {
+        *value != Json::Null && survives_doubles(value, 0) && count_values(value) <= MAX_DATA_VALUES
+    });
     let data = data.and_then(|_| serde_json::from_str(text).ok());
     data.map_or_else(|| wire::Part::text(text), wire::Part::data).with_media_type(JSON)
 }
