@@ -124,6 +124,9 @@ enum NamespaceCommand {
         /// Refuse any send that would get a warning
         #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
         warnings_are_errors: Option<bool>,
+        /// Refuse any send or result that its agent has not signed
+        #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+        require_signatures: Option<bool>,
         /// How many bytes its files may take in all; 0 for the server's limit
         #[arg(long, value_name = "N")]
         file_quota_bytes: Option<u64>,
@@ -140,9 +143,15 @@ impl Namespaces {
     pub async fn run(self) -> Result<()> {
         let client = self.connection.client()?;
         match self.command {
-            NamespaceCommand::Add { name, warnings_are_errors, file_quota_bytes } => {
+            NamespaceCommand::Add {
+                name,
+                warnings_are_errors,
+                require_signatures,
+                file_quota_bytes,
+            } => {
                 let named = [
                     warnings_are_errors.map(|_| "warnings_are_errors"),
+                    require_signatures.map(|_| "require_signatures"),
                     file_quota_bytes.map(|_| "file_quota_bytes"),
                 ];
                 let paths = named.into_iter().flatten().map(Into::into).collect();
@@ -150,6 +159,7 @@ impl Namespaces {
                     namespace: Some(Namespace {
                         name,
                         warnings_are_errors: warnings_are_errors.unwrap_or_default(),
+                        require_signatures: require_signatures.unwrap_or_default(),
                         file_quota_bytes: file_quota_bytes.unwrap_or_default(),
                         ..Default::default()
                     }),

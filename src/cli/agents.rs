@@ -94,6 +94,9 @@ struct Grant {
     /// A JWT with this subject is the agent's [default: its name]
     #[arg(long)]
     subject: Option<String>,
+    /// A key that verifies what it signs, as `baton signing-key` prints it; may be repeated
+    #[arg(long = "public-key", value_name = "KEY")]
+    public_keys: Vec<String>,
 }
 
 impl Grant {
@@ -108,6 +111,7 @@ impl Grant {
             max_rate: self.max_rate,
             spiffe_id: self.spiffe_id.unwrap_or_default(),
             subject: self.subject.unwrap_or_default(),
+            public_keys: self.public_keys,
             ..Agent::default()
         })
     }
@@ -170,6 +174,7 @@ impl Agents {
                     ("max_rate", grant.max_rate.is_some()),
                     ("spiffe_id", grant.spiffe_id.is_some()),
                     ("subject", grant.subject.is_some()),
+                    ("public_keys", !grant.public_keys.is_empty()),
                 ]);
                 let request =
                     PutAgentRequest { agent: grant.agent(), update_mask, ..Default::default() };

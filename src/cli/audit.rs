@@ -24,7 +24,7 @@ use crate::{
         proto::v1::{audit_entry::Entry, *},
         reflection::{descriptor, dynamic},
     },
-    domain::audit::{Sealed, Verifier},
+    domain::audit::{AgentKeys, Sealed, Verifier},
 };
 
 /// Beside a sealed event, a line has the same event in ProtoJSON, for people and for `jq`.
@@ -56,6 +56,12 @@ enum AuditCommand {
         /// Check only that the export is intact, whoever signed it
         #[arg(long, conflicts_with = "keys")]
         any_signer: bool,
+        /// Also check agents' sends and results. Each line has an agent's name and one of its public keys
+        #[arg(long, value_name = "FILE")]
+        agent_keys: Option<PathBuf>,
+        /// Let those agents have sends and results that they did not sign
+        #[arg(long, requires = "agent_keys")]
+        allow_unsigned: bool,
     },
     /// Print the server's public keys
     Keys,
@@ -72,7 +78,13 @@ enum AuditCommand {
 impl Audit {
     pub async fn run(self) -> Result<()> {
         match self.command {
-            AuditCommand::Verify { file, keys, .. } => verify(&file, keys.as_deref()),
+            AuditCommand::Verify { file, keys, agent_keys, allow_unsigned, .. } => {
+                let read = |path: PathBuf| {
+                    AgentKeys::read(&files::read(&path)?, allow_unsigned)
+                        .map_err(|error| error.within(files::name(&path)))
+                };
+                verify(&file, keys.as_deref(), agent_keys.map(read).transpose()?)
+            }
             AuditCommand::Keys => print_json(
                 &self.connection.client()?.list_public_keys(ListPublicKeysRequest {}).await?,
             ),
@@ -128,7 +140,7 @@ fn readable(entry: &AuditEntry) -> Option<HandoffEvent> {
     Sealed::from(event.clone()).open().ok()
 }
 
-fn verify(path: &Path, keys: Option<&Path>) -> Result<()> {
+fn verify(path: &Path, keys: Option<&Path>, mut agents: Option<AgentKeys>) -> Result<()> {
     let read_keys = |path| {
         let json =
             serde_json::from_str(&files::read(path)?).map_err(|error| Error::invalid("", error));
@@ -143,7 +155,7 @@ fn verify(path: &Path, keys: Option<&Path>) -> Result<()> {
     for (index, line) in BufReader::new(files::open_text(path)?).lines().enumerate() {
         let taken = line
             .map_err(|error| Error::invalid("", error))
-            .and_then(|line| take_line(&mut verifier, &line));
+            .and_then(|line| take_line(&mut verifier, agents.as_mut(), &line));
         taken.map_err(|error| failure(&error.within(format!("line {}", index + 1))))?;
     }
     let summary = verifier.finish().map_err(|cause| failure(&cause))?;
@@ -154,10 +166,16 @@ fn verify(path: &Path, keys: Option<&Path>) -> Result<()> {
     print(format!(
         "{verdict} {} events in {} logs ({} erased), with {} signatures",
         summary.events, summary.logs, summary.erased_logs, summary.signatures
-    ))
+    ))?;
+    agents.map_or(Ok(()), |agents| {
+        print(format!(
+            "of the sends and results, agents signed {} and left {} unsigned",
+            agents.signed, agents.unsigned
+        ))
+    })
 }
 
-fn take_line(verifier: &mut Verifier, line: &str) -> Result<()> {
+fn take_line(verifier: &mut Verifier, agents: Option<&mut AgentKeys>, line: &str) -> Result<()> {
     if line.trim().is_empty() {
         return Ok(());
     }
@@ -166,6 +184,14 @@ fn take_line(verifier: &mut Verifier, line: &str) -> Result<()> {
     let shown = json.as_object_mut().and_then(|members| members.remove(READABLE));
     let entry = from_json(json)?;
     verifier.take(&entry).map_err(|cause| Error::invalid("", cause))?;
+    if let Some((agents, Entry::Event(sealed))) = agents.zip(entry.entry.clone()) {
+        let event = Sealed::from(sealed)
+            .open()
+            .map_err(|_| Error::invalid("", "the event cannot be read"))?;
+        agents.check(&event).map_err(|error| {
+            error.within(format!("event {} of {}", event.sequence, event.handoff_id))
+        })?;
+    }
     match shown.map(from_json::<HandoffEvent>).transpose()? {
         Some(shown) if Some(&shown) != readable(&entry).as_ref() => {
             Err(Error::invalid(READABLE, "was changed: it differs from the sealed event"))

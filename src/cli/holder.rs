@@ -66,23 +66,36 @@ pub struct Ask {
     #[arg(long, value_name = "JSON")]
     checkpoint: Option<String>,
     #[command(flatten)]
+    signing: super::signing::Signing,
+    #[command(flatten)]
     connection: Connection,
 }
 
 impl Ask {
     pub async fn run(self) -> Result<()> {
-        let result = ResultPacket {
+        let mut result = ResultPacket {
             status: ResultStatus::NeedsInput.into(),
             question: files::text_or_stdin(self.question)?,
             output: self.draft.map(Output::OutputText),
             ..Default::default()
         };
+        let client = self.connection.client()?;
+        if let Some(signer) = self.signing.signer()? {
+            let handoff_id = std::env::var("BATON_HANDOFF_ID").unwrap_or_default();
+            // Baton would read a draft that is JSON as such, and it must be signed as it is taken.
+            if let Some(Output::OutputText(draft)) = &result.output
+                && let Ok(value) = packet::parse(draft)
+            {
+                result.output = Some(Output::OutputJson(value.to_string()));
+            }
+            result = signer.result(result, &handoff_id)?;
+        }
         let request = SubmitResultRequest {
             submission: Some(Submission::Result(result)),
             checkpoint_json: checkpoint(self.checkpoint)?,
             ..Default::default()
         };
-        self.connection.client()?.submit_result(request).await.map(drop).map_err(outside_work)
+        client.submit_result(request).await.map(drop).map_err(outside_work)
     }
 }
 

@@ -28,6 +28,7 @@ mod schemas;
 mod send;
 mod serve;
 mod show;
+mod signing;
 mod updating;
 mod upkeep;
 mod usage;
@@ -102,6 +103,10 @@ enum Command {
     Approvals(approvals::Approvals),
     /// Export, verify and erase the event logs
     Audit(audit::Audit),
+    /// Make an agent's key for signing, or print its public key, offline
+    SigningKey(signing::SigningKey),
+    /// Sign a packet or a result packet, offline
+    Sign(signing::Sign),
     /// Make a keyring, or rotate its keys
     Keyring(upkeep::Keyring),
     /// Bring a database to this release's format, as `serve` does at its start
@@ -203,6 +208,8 @@ async fn run(command: Command) -> Result<Exit> {
         }
         Command::Extract(command) => return command.run(),
         Command::Prompt(command) => command.run(),
+        Command::SigningKey(command) => command.run(),
+        Command::Sign(command) => command.run(),
         Command::Schema(command) => return command.run().await,
         Command::Authorize(command) => return command.run().await,
         Command::Upload(command) => command.run().await,

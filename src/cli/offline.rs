@@ -48,6 +48,9 @@ impl Check {
         if !request.user_token.is_empty() {
             say("note: the end user's token is a secret, and is left out here");
         }
+        if !request.envelope().signed_packet.is_empty() {
+            say("note: the signature is checked at the send, and is left out here");
+        }
         let found = warnings::warnings(request.envelope());
         if self.warnings_are_errors {
             warnings::as_errors(&found).map_err(|error| form.in_its_terms(error))?;

@@ -49,6 +49,8 @@ pub struct Send {
     reviewer: Option<String>,
     #[command(flatten)]
     user_token: UserToken,
+    #[command(flatten)]
+    signing: super::signing::Signing,
     /// What is to be done, in place of a packet or of its goal
     #[arg(long, value_name = "TEXT")]
     goal: Option<String>,
@@ -118,8 +120,12 @@ impl Send {
         {
             return print(id).map(|()| Exit::Done);
         }
-        let response = client.send_handoff(request).await.map_err(in_its_terms)?;
-        form.into_iter().for_each(|form| warn(form, &response.warnings));
+        if let Some(signer) = self.signing.signer()? {
+            request = signer.send(request)?;
+        }
+        let mut response = client.send_handoff(request).await.map_err(in_its_terms)?;
+        response.warnings.retain(|warning| form.is_some() || warning.is_about_signature());
+        warn(form.unwrap_or(Form::Baton), &response.warnings);
         let id = response.handoff.unwrap_or_default().id;
         if response.is_repeat {
             say(format!(

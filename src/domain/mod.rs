@@ -9,4 +9,5 @@ pub mod registry;
 pub mod rollup;
 pub mod routing;
 pub mod search;
+pub mod signing;
 pub mod stored;

@@ -6,6 +6,8 @@ mod options;
 mod running;
 mod secret_file;
 
+pub(crate) use secret_file::write_secret;
+
 use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 use futures_util::future::try_join;

@@ -35,6 +35,7 @@ mod registry;
 mod requests;
 mod rerouting;
 mod sending;
+mod signatures;
 mod sweeper;
 pub mod telemetry;
 mod views;

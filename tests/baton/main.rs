@@ -48,6 +48,7 @@ mod sdk;
 mod search;
 mod serving;
 mod setup;
+mod signatures;
 mod simulator;
 mod streams;
 mod support;

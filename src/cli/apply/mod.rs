@@ -27,8 +27,14 @@ use crate::{
 };
 
 const SECTIONS: [&str; 3] = ["schemas", "roles", "agents"];
-const SETTINGS: [&str; 5] =
-    ["warnings_are_errors", "file_quota_bytes", "webhook_url", "agent_issuer", "user_issuer"];
+const SETTINGS: [&str; 6] = [
+    "warnings_are_errors",
+    "require_signatures",
+    "file_quota_bytes",
+    "webhook_url",
+    "agent_issuer",
+    "user_issuer",
+];
 
 /// Parsed, TOML takes up to a hundred times its size.
 const MAX_BYTES: usize = 2 << 20;
@@ -187,6 +193,8 @@ impl Setup {
                 |setting: &str| stored.filter(|_| !self.named.iter().any(|named| named == setting));
             kept("warnings_are_errors")
                 .inspect(|stored| namespace.warnings_are_errors = stored.warnings_are_errors);
+            kept("require_signatures")
+                .inspect(|stored| namespace.require_signatures = stored.require_signatures);
             kept("file_quota_bytes")
                 .inspect(|stored| namespace.file_quota_bytes = stored.file_quota_bytes);
             kept("webhook_url")

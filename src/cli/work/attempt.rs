@@ -206,6 +206,12 @@ fn command(
         .env("BATON_ATTEMPT", handoff.attempt.to_string())
         .env_remove("BATON_AS")
         .env_remove("BATON_SCHEMA_FILE");
+    if let Some(path) = &holding.worker.options.signing.signing_key {
+        command.env(
+            "BATON_SIGNING_KEY",
+            std::path::absolute(path).map_err(|error| Error::local("--signing-key", error))?,
+        );
+    }
     for name in SECRET_VARIABLES {
         command.env_remove(name);
     }

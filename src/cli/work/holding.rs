@@ -223,13 +223,19 @@ impl Holding<'_> {
         self.deliver(SubmitResultRequest { submission, ..Default::default() }).await.map(drop)
     }
 
-    async fn deliver(&self, request: SubmitResultRequest) -> Result<SubmitResultResponse> {
+    async fn deliver(&self, mut request: SubmitResultRequest) -> Result<SubmitResultResponse> {
+        if let Some(signer) = &self.worker.signer {
+            request = tokio::task::block_in_place(|| {
+                super::signed::sign(request, &self.delivery, signer)
+            })?;
+        }
         let is_failure = matches!(&request.submission, Some(Submission::Result(it)) if it.status() == ResultStatus::Failed);
         let request = SubmitResultRequest {
             restarts_for_repair: self.worker.performer.restarts_for_repair(),
             ..request
         };
         let response = self.lease.submit(request).await?;
+        response.warnings.iter().for_each(|warning| say(format!("warning: {}", warning.message)));
         self.has_failed.store(is_failure || response.refusal.is_some(), Relaxed);
         Ok(response)
     }

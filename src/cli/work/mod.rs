@@ -5,6 +5,7 @@ mod holding;
 mod model;
 mod process;
 mod reporter;
+mod signed;
 mod stderr;
 mod worker;
 mod workspace;

@@ -9,7 +9,11 @@ use tokio_util::sync::CancellationToken;
 use super::holding::{self, Holding};
 use crate::{
     cli::{
-        Exit, confinement, connection::Connection, open_files::raise_limit_on_files, output::say,
+        Exit, confinement,
+        connection::Connection,
+        open_files::raise_limit_on_files,
+        output::say,
+        signing::{Signer, Signing},
         stop_signal,
     },
     client::runtime::{self, Handler, Lease},
@@ -42,6 +46,8 @@ pub struct Intake {
     #[arg(long, env = "BATON_BUILD", value_name = "NAME")]
     build: Option<String>,
     #[command(flatten)]
+    pub signing: Signing,
+    #[command(flatten)]
     pub connection: Connection,
 }
 
@@ -61,6 +67,7 @@ pub type Performance<'a> = BoxFuture<'a, Result<Option<Box<HandoffEvent>>>>;
 pub struct Worker {
     pub options: Intake,
     pub performer: Box<dyn Performer>,
+    pub signer: Option<Signer>,
 }
 
 impl Intake {
@@ -75,7 +82,11 @@ impl Intake {
             build: self.build.clone().unwrap_or_default(),
             ..Default::default()
         };
-        let handler = Worker { options: self, performer: Box::new(performer) };
+        let handler = Worker {
+            signer: self.signing.signer()?,
+            options: self,
+            performer: Box::new(performer),
+        };
         let intake = runtime::Intake { client, handler, terms, once, stop: stop.clone() };
         confinement::mark_as_worker();
         tokio::spawn(async move {

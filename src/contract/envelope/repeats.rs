@@ -14,6 +14,7 @@ use crate::contract::{
 pub fn fingerprint(envelope: &Envelope) -> Vec<u8> {
     let mut timeless = envelope.clone();
     timeless.task_mut().due = None;
+    timeless.signed_packet.clear();
     digest(&SHA256, &timeless.encode_to_vec()).as_ref().to_vec()
 }
 

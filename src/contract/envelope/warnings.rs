@@ -115,3 +115,17 @@ pub fn as_errors(warnings: &[SendWarning]) -> Result<()> {
     let errors = warnings.iter().map(|warning| Error::invalid(&warning.field, &warning.message));
     errors.reduce(Error::and).map_or(Ok(()), |error| Err(error.within("warnings are errors here")))
 }
+
+const UNCHECKED: &str = "unchecked_signature";
+
+pub fn unchecked_signature(agent: &str) -> SendWarning {
+    let message =
+        format!("the signature went unchecked, since {agent} has no public key registered");
+    SendWarning { code: UNCHECKED.into(), field: String::new(), message }
+}
+
+impl SendWarning {
+    pub(crate) fn is_about_signature(&self) -> bool {
+        self.code == UNCHECKED
+    }
+}

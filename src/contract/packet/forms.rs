@@ -173,6 +173,13 @@ impl Form {
     }
 
     pub fn read(self, mut value: Json) -> Result<SendHandoffRequest> {
+        let signed_packet = match self {
+            Self::Baton | Self::Session => super::signed::text_if_signed(&mut value),
+            _ => String::new(),
+        };
+        if self == Self::Baton {
+            value.remove(super::signed::SIGNATURE);
+        }
         value.remove("$schema");
         value.remove("packet_schema");
         let mut request: SendHandoffRequest = mapping::read(self.keys(), &value, "")?;
@@ -205,6 +212,9 @@ impl Form {
                 }
                 request.envelope_mut().payload_json = payload.to_string();
             }
+        }
+        if !signed_packet.is_empty() {
+            request.envelope_mut().signed_packet = signed_packet;
         }
         Ok(request)
     }

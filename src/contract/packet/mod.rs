@@ -12,6 +12,7 @@ pub mod prompt;
 #[cfg(test)]
 mod published;
 mod result;
+pub mod signed;
 #[cfg(test)]
 mod tests;
 

@@ -40,6 +40,8 @@ fn form<M: Name>(name: &str, keys: &[Key]) -> Value {
     schema["required"] = json!(["packet_schema"]);
     schema["properties"]["packet_schema"] = json!({ "const": name });
     schema["properties"]["$schema"] = json!({ "type": "string" });
+    schema["properties"][super::signed::SIGNATURE] =
+        json!({ "type": "string", "description": "A detached JWS over the rest of the packet." });
     schema["$defs"] = definitions();
     schema
 }

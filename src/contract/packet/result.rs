@@ -55,6 +55,10 @@ pub fn is_result(value: &Json) -> bool {
 }
 
 pub fn read(mut value: Json) -> Result<ResultPacket> {
+    let signed_packet = super::signed::text_if_signed(&mut value);
+    if is_result(&value) {
+        value.remove(super::signed::SIGNATURE);
+    }
     if value.remove("packet_schema").is_some_and(|form| form.as_str() != Some(FORM)) {
         return Err(Error::invalid("packet_schema", format!("must be {FORM}")));
     }
@@ -64,7 +68,7 @@ pub fn read(mut value: Json) -> Result<ResultPacket> {
         Some(Json::Bool(no_output)) => !no_output,
         Some(other) => return Err(wrong_kind(NO_OUTPUT, "true or false", &other)),
     };
-    let mut packet: ResultPacket = mapping::read(KEYS, &value, "")?;
+    let mut packet = ResultPacket { signed_packet, ..mapping::read(KEYS, &value, "")? };
     if has_output {
         packet.output = implied_output(&packet);
         if packet.artifacts.first().is_some_and(is_only_output) {

@@ -16,7 +16,9 @@ use crate::{
 };
 
 /// These belong to one call, or are secrets, and are never written in a packet.
-const NOT_IN_PACKETS: [&str; 4] = [
+const NOT_IN_PACKETS: [&str; 6] = [
+    "baton.v1.Envelope.signed_packet",
+    "baton.v1.ResultPacket.signed_packet",
     "baton.v1.SendHandoffRequest.resumed_at_checkpoint",
     "baton.v1.SendHandoffRequest.wait",
     "baton.v1.SendHandoffRequest.lease_token",

@@ -68,6 +68,11 @@ impl Judged {
         self
     }
 
+    pub fn unsigned(mut self) -> Self {
+        self.packet.signed_packet.clear();
+        self
+    }
+
     pub fn is_confident(&self) -> bool {
         self.is_confident
     }

@@ -1,11 +1,12 @@
 //! Chains each log's events by hash, over the very bytes that are stored.
 
+mod agents;
 mod verify;
 
 use aws_lc_rs::digest::{Context, SHA256, digest};
 use prost::Message;
 
-pub use self::verify::Verifier;
+pub use self::{agents::AgentKeys, verify::Verifier};
 use crate::contract::{
     error::{Error, Result},
     proto::v1::{

@@ -114,7 +114,10 @@ impl Transition<'_> {
         let mut expected_revision = envelope.task().expected_revision;
         if let Some(inheritance) = new.inheritance() {
             self.inherit(inheritance)?;
-            content = inheritance.content.clone();
+            content = EventContent {
+                redrive_of: inheritance.from.id().to_owned(),
+                ..inheritance.content.clone()
+            };
             expected_revision = Some(inheritance.from.handoff().task_revision);
         }
         let was_served = new.inheritance().is_none_or(|inherited| inherited.from.serves_end_user);

@@ -35,8 +35,8 @@ impl From<Error> for Fault {
             | NoCandidate | BudgetSpent | ResultDoesNotFit | MayHaveRun | NoFileStore => {
                 error_code::INVALID_PARAMS
             }
-            Unauthenticated | PermissionDenied | AuthorityExceeded | LeaseLost | UnknownAgent
-            | Unavailable | Overloaded | Internal | Unspecified => {
+            Unauthenticated | PermissionDenied | AuthorityExceeded | BadSignature | LeaseLost
+            | UnknownAgent | Unavailable | Overloaded | Internal | Unspecified => {
                 return Self::Transport(error);
             }
         };

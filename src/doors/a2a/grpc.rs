@@ -55,6 +55,7 @@ impl Service {
             Arc::new(Call {
                 url: self.0.site.http_beside(extensions.get()),
                 is_v03: false,
+                warning: Default::default(),
                 door: self.0.clone(),
                 caller,
                 agent,

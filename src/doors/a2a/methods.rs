@@ -16,7 +16,9 @@ use super::{
 use crate::{
     contract::{
         error::Error,
-        packet::a2a::{ATTACHMENTS, Snapshot, Updates, answer_in, message_key, send_in, state_of},
+        packet::a2a::{
+            ATTACHMENTS, EXTENSION, Snapshot, Updates, answer_in, message_key, send_in, state_of,
+        },
         proto::{
             time::timestamp_ms,
             v1::{self, ErrorReason, Handoff, HandoffState},
@@ -51,6 +53,15 @@ impl Call {
         snapshot
     }
 
+    fn warned(&self, mut task: Task) -> Task {
+        if let Some(warning) = self.warning.get() {
+            let ours =
+                task.metadata.get_or_insert_default().entry(EXTENSION.to_owned()).or_default();
+            ours["warning"] = warning.as_str().into();
+        }
+        task
+    }
+
     pub async fn send_message(
         self: Arc<Self>,
         request: SendMessageRequest,
@@ -68,7 +79,7 @@ impl Call {
         } else {
             self.services().queries.task_when_ready(&self.caller, &id, &self.url).await?
         };
-        Ok(SendMessageResponse::Task(self.with_files(snapshot).await.task(length)?))
+        Ok(SendMessageResponse::Task(self.warned(self.with_files(snapshot).await.task(length)?)))
     }
 
     pub async fn send_streaming_message(
@@ -117,7 +128,7 @@ impl Call {
         ends: fn(HandoffState) -> bool,
     ) -> Answer<Events> {
         let snapshot = self.with_files(snapshot).await;
-        let first = stream::iter([Ok(StreamResponse::Task(snapshot.task(length)?))]);
+        let first = stream::iter([Ok(StreamResponse::Task(self.warned(snapshot.task(length)?)))]);
         if ends(snapshot.handoff.state()) {
             return Ok(first.boxed());
         }
@@ -168,7 +179,13 @@ impl Call {
                     .flat_map(|it| &mut it.parts)
                     .collect();
                 self.services().files.store_parts(&self.caller, attached).await?;
-                self.services().sending.send_handoff(&self.caller, send).await?.handoff
+                let sent = self.services().sending.send_handoff(&self.caller, send).await?;
+                if let Some(warning) =
+                    sent.warnings.into_iter().find(v1::SendWarning::is_about_signature)
+                {
+                    _ = self.warning.set(warning.message);
+                }
+                sent.handoff
             }
         }
         .unwrap_or_default();

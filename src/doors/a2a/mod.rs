@@ -24,4 +24,6 @@ struct Call {
     headers: HeaderMap,
     /// Its client speaks A2A 0.3.
     is_v03: bool,
+    /// Set if its packet's signature went unchecked.
+    warning: std::sync::OnceLock<String>,
 }

@@ -89,6 +89,7 @@ async fn pass(door: Door, bindings: Router, request: Request) -> error::Result<R
         agent,
         headers: head.headers.clone(),
         is_v03: false,
+        warning: Default::default(),
     };
     head.uri = inner.parse().map_err(Error::internal)?;
     door.with_body(Some(&caller), (head, body), is_new_work, |mut head, mut body| async move {

@@ -155,7 +155,9 @@ pub async fn result(mut call: Call) -> Result<Response> {
     let request = SubmitResultRequest { lease_token, request_id, ..reading? };
     let response = call.services.holding.submit_result(&call.caller, request).await?;
     let Some(refusal) = &response.refusal else {
-        return ok(&json_views::in_brief(&call.id, response.state()));
+        let mut body = json_views::in_brief(&call.id, response.state());
+        json_views::note_unchecked(&mut body, &response.warnings);
+        return ok(&body);
     };
     let mut body = http_errors::shape(
         &format!("result_{}", refusal.kind().word()),

@@ -24,7 +24,7 @@ pub fn status(error: Error) -> Status {
         InvalidRequest | UnknownField | UnsupportedVersion | InvalidSchema | InvalidPayload
         | LimitExceeded => Code::InvalidArgument,
         Unauthenticated => Code::Unauthenticated,
-        PermissionDenied | AuthorityExceeded => Code::PermissionDenied,
+        PermissionDenied | AuthorityExceeded | BadSignature => Code::PermissionDenied,
         NotFound | UnknownAgent => Code::NotFound,
         AlreadyExists | IdempotencyKeyReused => Code::AlreadyExists,
         HandoffStateConflict => Code::Aborted,

@@ -46,7 +46,7 @@ pub fn status_of(error: &Error) -> StatusCode {
         InvalidRequest | UnknownField | UnsupportedVersion | InvalidSchema | InvalidPayload
         | LimitExceeded => StatusCode::BAD_REQUEST,
         Unauthenticated => StatusCode::UNAUTHORIZED,
-        PermissionDenied | AuthorityExceeded => StatusCode::FORBIDDEN,
+        PermissionDenied | AuthorityExceeded | BadSignature => StatusCode::FORBIDDEN,
         NotFound | UnknownAgent => StatusCode::NOT_FOUND,
         AlreadyExists | HandoffStateConflict | WrongState | LeaseLost | BudgetSpent
         | MayHaveRun | NoFileStore => StatusCode::CONFLICT,

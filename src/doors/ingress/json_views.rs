@@ -76,3 +76,10 @@ pub fn agent(agent: &Agent) -> Json {
         ("breaker", Json::String(agent.status().breaker().word())),
     ])
 }
+
+/// Adds the one warning that every caller must hear of: that its signature went unchecked.
+pub fn note_unchecked(body: &mut Json, warnings: &[SendWarning]) {
+    if let Some(warning) = warnings.iter().find(|warning| warning.is_about_signature()) {
+        *body.entry("warnings") = Json::Array(vec![warning.message.as_str().into()]);
+    }
+}

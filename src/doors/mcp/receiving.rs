@@ -5,15 +5,18 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Arguments, Backend, digest_of, json_text, wait_of};
-use crate::contract::{
-    error::{Error, Result},
-    json::Json,
-    packet::{a2a::exact_text, prompt},
-    proto::{
-        Word,
-        time::duration,
-        v1::{result_packet::Output, submit_result_request::Submission, *},
+use crate::{
+    contract::{
+        error::{Error, Result},
+        json::Json,
+        packet::{a2a::exact_text, prompt},
+        proto::{
+            Word,
+            time::duration,
+            v1::{result_packet::Output, submit_result_request::Submission, *},
+        },
     },
+    doors::ingress::json_views,
 };
 
 /// Takes the next task that was handed to you. Gives its `work_id`, which is null if there is no work,
@@ -145,7 +148,11 @@ impl Arguments for Submit {
             backend.note_end(&self.work_id).await;
         }
         match response.refusal {
-            None => Ok(vec![Json::object([("status", Json::String(state.word()))]).to_string()]),
+            None => {
+                let mut status = Json::object([("status", Json::String(state.word()))]);
+                json_views::note_unchecked(&mut status, &response.warnings);
+                Ok(vec![status.to_string()])
+            }
             Some(refusal) if state == HandoffState::Working => {
                 Err(Error::invalid("", refusal.repair_text))
             }

@@ -152,7 +152,9 @@ impl Arguments for HandOff {
         request.inherit_trace(&self.trace[0], &self.trace[1]);
         request.wait = wait_of(self.wait_seconds, 10);
         let sent = backend.send_handoff(request).await?;
-        let mut texts = shown(sent.handoff)?;
+        let mut status = json_views::status(&sent.handoff.unwrap_or_default())?;
+        json_views::note_unchecked(&mut status, &sent.warnings);
+        let mut texts = vec![status.to_string()];
         texts.extend(sent.is_repeat.then(|| {
             "This task was handed off before. To have it done again, give a new `key`.".into()
         }));

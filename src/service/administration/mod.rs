@@ -32,6 +32,7 @@ use crate::{
         auth::{Caller, Keyring, OPERATOR},
         outbox::origin_of,
         registry::{Entry, kind},
+        signing,
     },
     service::{outbound, requests::check_destination},
     storage::Store,
@@ -194,6 +195,16 @@ impl Administration {
         checks.require(agent.status.is_none(), "agent.status", "is set by Baton");
         checks.key("agent.spiffe_id", &agent.spiffe_id);
         checks.key("agent.subject", &agent.subject);
+        checks.require(
+            agent.public_keys.len() <= signing::MAX_KEYS,
+            "agent.public_keys",
+            format_args!("has over {} entries", signing::MAX_KEYS),
+        );
+        checks.require(
+            agent.public_keys.iter().all(|key| signing::is_public_key(key)),
+            "agent.public_keys",
+            signing::KEY_FORM,
+        );
         checks.require(
             agent.spiffe_id.is_empty() || agent.spiffe_id.starts_with("spiffe://"),
             "agent.spiffe_id",

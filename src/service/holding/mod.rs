@@ -161,9 +161,14 @@ impl Holding {
         mut request: SubmitResultRequest,
     ) -> Result<SubmitResultResponse> {
         let next = request.next.take();
-        let event = Box::pin(self.submit(caller, request)).await?;
+        let (event, warning) = Box::pin(self.submit(caller, request)).await?;
         let (state, refusal) = (event.state(), event.content().refusal.clone());
-        let mut response = SubmitResultResponse { state: state.into(), refusal, next: None };
+        let mut response = SubmitResultResponse {
+            state: state.into(),
+            refusal,
+            next: None,
+            warnings: Vec::from_iter(warning),
+        };
         if let Some(mut next) = next.filter(|_| state != HandoffState::Working) {
             if next.request_id.is_empty() {
                 next.request_id = format!("after/{}/{}", event.handoff_id, event.sequence);
@@ -180,7 +185,7 @@ impl Holding {
         &self,
         caller: &Arc<Caller>,
         request: SubmitResultRequest,
-    ) -> Result<Arc<HandoffEvent>> {
+    ) -> Result<(Arc<HandoffEvent>, Option<SendWarning>)> {
         let lease = self.identity.lease_in(caller, &request.lease_token, &request.request_id)?;
         self.identity.screen(&lease, &request).await?;
         let submission = request
@@ -235,6 +240,8 @@ impl Holding {
             }
         }
         .with_artifacts(artifacts);
+        let (judged, warning) =
+            self.checker.signed_result(caller, &namespace_state, &lease.handoff_id, judged).await?;
         let review = if judged.refusal().is_none() {
             self.checker.review_of(binding, judged.packet()).await?
         } else {
@@ -244,7 +251,10 @@ impl Holding {
         let submitted =
             Submitted { checkpoint, review, restarts_for_repair, output_schema, judged };
         let action = HolderAction::Submit(Box::new(submitted));
-        self.event_of(self.hold(caller, &lease, &request.request_id, action).await?).await
+        Ok((
+            self.event_of(self.hold(caller, &lease, &request.request_id, action).await?).await?,
+            warning,
+        ))
     }
 
     pub async fn hold(

@@ -56,8 +56,10 @@ impl Sending {
     pub async fn send_handoff(
         &self,
         caller: &Arc<Caller>,
-        request: SendHandoffRequest,
+        mut request: SendHandoffRequest,
     ) -> Result<SendHandoffResponse> {
+        let namespace = self.registry.namespace(caller)?;
+        let unchecked = self.checker.signed_send(caller, &namespace, &mut request).await?;
         let (origin, request_key) = if caller.lease().is_some() || !request.lease_token.is_empty() {
             let lease = self.identity.lease_in(caller, &request.lease_token, "")?;
             self.identity.screen_for_others(&lease, request.envelope()).await?;
@@ -93,13 +95,14 @@ impl Sending {
         // A repeat gets its first outcome even if the envelope would be refused now.
         let (id, mut warnings) = (self.entropy.new_id(), warnings::warnings(request.envelope()));
         warnings.retain(|warning| matches!(origin, Origin::Root) || warning.code != "no_deadline");
+        warnings.splice(..0, unchecked);
         let mut reservation = None;
         let prepared = async {
             if matches!(origin, Origin::Root) {
                 reservation = Some(self.admission.reserve_backlog(caller).await?);
             }
             let new = self.prepare(caller, id.clone(), request, origin).await?;
-            if self.registry.namespace(caller)?.settings.warnings_are_errors {
+            if namespace.settings.warnings_are_errors {
                 warnings::as_errors(&warnings)?;
             }
             Ok(NewHandoff { fingerprint, ..new })

@@ -78,7 +78,11 @@ impl Sending {
         let mut content = EventContent::default();
         if !is_fresh {
             content = self.views.content(from, false).await?;
-            content.result = self.views.previous_result(from).await?;
+            content.result = self
+                .views
+                .previous_result(from)
+                .await?
+                .map(|result| ResultPacket { raw_text: String::new(), ..result });
             content.approvals =
                 self.views.approvals(from, from.settled_approvals().collect()).await?;
         }

@@ -91,14 +91,7 @@ impl Views {
 
     pub async fn previous_result(&self, record: &Record) -> Result<Option<ResultPacket>> {
         let Some(pointer) = record.content().previous_result else { return Ok(None) };
-        Ok(self
-            .events
-            .event_at(record.id(), pointer.sequence)
-            .await?
-            .content()
-            .result
-            .clone()
-            .map(without_raw_text))
+        Ok(self.events.event_at(record.id(), pointer.sequence).await?.content().result.clone())
     }
 
     async fn children(&self, record: &Record) -> Result<Vec<ChildSummary>> {
@@ -168,10 +161,13 @@ impl Views {
                 .iter()
                 .filter_map(|schema| schema.rewritten())
                 .collect(),
-            envelope: content.envelope.take(),
-            draft: content.result.take().map(without_raw_text),
+            envelope: content
+                .envelope
+                .take()
+                .map(|envelope| Envelope { signed_packet: String::new(), ..envelope }),
+            draft: content.result.take().map(without_copies),
             transfer: content.transfer.take(),
-            previous_result: self.previous_result(record).await?,
+            previous_result: self.previous_result(record).await?.map(without_copies),
             children: self.children(record).await?,
             remaining_budget: Some(*remaining).filter(|budget| *budget != Budget::default()),
             lease: self.lease(record).map(|lease| Lease { user_token, ..lease }),
@@ -208,8 +204,8 @@ fn at<'a>(
     pointers.into_iter().filter_map(|pointer| events.get(&pointer.sequence)?.content.as_ref())
 }
 
-fn without_raw_text(result: ResultPacket) -> ResultPacket {
-    ResultPacket { raw_text: String::new(), ..result }
+fn without_copies(result: ResultPacket) -> ResultPacket {
+    ResultPacket { raw_text: String::new(), signed_packet: String::new(), ..result }
 }
 
 fn fixed_result(handoff: &Handoff, envelope: &Envelope) -> Option<ResultPacket> {
@@ -238,10 +234,7 @@ fn as_it_stands(mut result: ResultPacket, record: &Record, view: View) -> Result
     let is_approved = record.handoff().reason() == EventReason::ReviewApproved;
     result.review_score = record.handoff().telemetry().review_score.filter(|_| is_approved);
     result.run_usage.clone_from(&record.handoff().run_usage);
-    if view != View::Full {
-        result.raw_text.clear();
-    }
-    result
+    if view == View::Full { result } else { without_copies(result) }
 }
 
 pub fn event_in(view: View, event: &HandoffEvent) -> HandoffEvent {

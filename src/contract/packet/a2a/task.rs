@@ -195,11 +195,14 @@ impl Snapshot {
         if !self.handoff.is_final {
             return Ok(None);
         }
-        let mut rest = packet::write_result(&ResultPacket {
+        let result = ResultPacket {
             raw_text: String::new(),
+            output: None,
+            artifacts: Vec::new(),
             ..packet::result_of(&self.handoff)
-        })?;
-        _ = (rest.remove("output"), rest.remove("artifacts"));
+        };
+        let mut rest = packet::write_result(&result)?;
+        rest.remove(packet::result::NO_OUTPUT);
         // As text, it keeps its numbers, and its keys are not taken for A2A's.
         Ok(ours(serde_json::json!({ "result": rest.to_string() })))
     }
