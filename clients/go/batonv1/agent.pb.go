@@ -166,7 +166,9 @@ type Agent struct {
 	MaxRate *Rate `protobuf:"bytes,8,opt,name=max_rate,json=maxRate,proto3" json:"max_rate,omitempty"`
 	// A JWT of the namespace's `agent_issuer` with this subject is this agent's, and one with its name
 	// then is not. Like `system:serviceaccount:prod:billing`. A JWT-SVID also matches `spiffe_id`.
-	Subject       string `protobuf:"bytes,9,opt,name=subject,proto3" json:"subject,omitempty"`
+	Subject string `protobuf:"bytes,9,opt,name=subject,proto3" json:"subject,omitempty"`
+	// Up to 8 Ed25519 keys that verify what it signs, each as 64 hex digits.
+	PublicKeys    []string `protobuf:"bytes,10,rep,name=public_keys,json=publicKeys,proto3" json:"public_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -262,6 +264,13 @@ func (x *Agent) GetSubject() string {
 		return x.Subject
 	}
 	return ""
+}
+
+func (x *Agent) GetPublicKeys() []string {
+	if x != nil {
+		return x.PublicKeys
+	}
+	return nil
 }
 
 // What an agent says of itself. At most 256 KiB.
@@ -763,7 +772,7 @@ var File_baton_v1_agent_proto protoreflect.FileDescriptor
 
 const file_baton_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x14baton/v1/agent.proto\x12\bbaton.v1\x1a\x17baton/v1/envelope.proto\x1a\x15baton/v1/policy.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc9\x02\n" +
+	"\x14baton/v1/agent.proto\x12\bbaton.v1\x1a\x17baton/v1/envelope.proto\x1a\x15baton/v1/policy.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xea\x02\n" +
 	"\x05Agent\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\"\n" +
 	"\fcapabilities\x18\x02 \x03(\tR\fcapabilities\x12<\n" +
@@ -773,7 +782,10 @@ const file_baton_v1_agent_proto_rawDesc = "" +
 	"\x06status\x18\x06 \x01(\v2\x15.baton.v1.AgentStatusR\x06status\x12\x1b\n" +
 	"\tspiffe_id\x18\a \x01(\tR\bspiffeId\x12)\n" +
 	"\bmax_rate\x18\b \x01(\v2\x0e.baton.v1.RateR\amaxRate\x12\x18\n" +
-	"\asubject\x18\t \x01(\tR\asubject\"\xfd\x02\n" +
+	"\asubject\x18\t \x01(\tR\asubject\x12\x1f\n" +
+	"\vpublic_keys\x18\n" +
+	" \x03(\tR\n" +
+	"publicKeys\"\xfd\x02\n" +
 	"\x10AgentDescription\x12\x18\n" +
 	"\asummary\x18\x01 \x01(\tR\asummary\x12Q\n" +
 	"\rinput_schemas\x18\x02 \x03(\v2,.baton.v1.AgentDescription.InputSchemasEntryR\finputSchemas\x128\n" +

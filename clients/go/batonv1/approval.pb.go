@@ -166,6 +166,8 @@ const (
 	ApprovalState_APPROVAL_STATE_DENIED ApprovalState = 3
 	// The call was allowed.
 	ApprovalState_APPROVAL_STATE_USED ApprovalState = 4
+	// Its requester took it back before it was decided.
+	ApprovalState_APPROVAL_STATE_WITHDRAWN ApprovalState = 5
 )
 
 // Enum value maps for ApprovalState.
@@ -176,6 +178,7 @@ var (
 		2: "APPROVAL_STATE_APPROVED",
 		3: "APPROVAL_STATE_DENIED",
 		4: "APPROVAL_STATE_USED",
+		5: "APPROVAL_STATE_WITHDRAWN",
 	}
 	ApprovalState_value = map[string]int32{
 		"APPROVAL_STATE_UNSPECIFIED": 0,
@@ -183,6 +186,7 @@ var (
 		"APPROVAL_STATE_APPROVED":    2,
 		"APPROVAL_STATE_DENIED":      3,
 		"APPROVAL_STATE_USED":        4,
+		"APPROVAL_STATE_WITHDRAWN":   5,
 	}
 )
 
@@ -539,13 +543,14 @@ const file_baton_v1_approval_proto_rawDesc = "" +
 	"\x19DENIAL_REASON_NOT_IN_ROLE\x10\x04\x12\x1e\n" +
 	"\x1aDENIAL_REASON_BUDGET_SPENT\x10\x05\x12!\n" +
 	"\x1dDENIAL_REASON_APPROVAL_DENIED\x10\x06\x12\x1f\n" +
-	"\x1bDENIAL_REASON_APPROVAL_USED\x10\a*\x9c\x01\n" +
+	"\x1bDENIAL_REASON_APPROVAL_USED\x10\a*\xba\x01\n" +
 	"\rApprovalState\x12\x1e\n" +
 	"\x1aAPPROVAL_STATE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16APPROVAL_STATE_PENDING\x10\x01\x12\x1b\n" +
 	"\x17APPROVAL_STATE_APPROVED\x10\x02\x12\x19\n" +
 	"\x15APPROVAL_STATE_DENIED\x10\x03\x12\x17\n" +
-	"\x13APPROVAL_STATE_USED\x10\x04B\x90\x01\n" +
+	"\x13APPROVAL_STATE_USED\x10\x04\x12\x1c\n" +
+	"\x18APPROVAL_STATE_WITHDRAWN\x10\x05B\x90\x01\n" +
 	"\fcom.baton.v1B\rApprovalProtoP\x01Z0example.com/baton.git/clients/go/batonv1;batonv1\xa2\x02\x03BXX\xaa\x02\bBaton.V1\xca\x02\bBaton\\V1\xe2\x02\x14Baton\\V1\\GPBMetadata\xea\x02\tBaton::V1b\x06proto3"
 
 var (

@@ -165,7 +165,10 @@ type Envelope struct {
 	// Facts about the handoff itself.
 	Metadata *EnvelopeMetadata `protobuf:"bytes,9,opt,name=metadata,proto3" json:"metadata,omitempty"`
 	// What the work may consume, all its attempts and children included.
-	Budget        *Budget `protobuf:"bytes,10,opt,name=budget,proto3" json:"budget,omitempty"`
+	Budget *Budget `protobuf:"bytes,10,opt,name=budget,proto3" json:"budget,omitempty"`
+	// A signed packet, as JSON text. The other fields must say what it says, or all be unset. Baton keeps it
+	// only if it has verified the signature, and shows it only in the full view and the audit log.
+	SignedPacket  string `protobuf:"bytes,11,opt,name=signed_packet,json=signedPacket,proto3" json:"signed_packet,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -268,6 +271,13 @@ func (x *Envelope) GetBudget() *Budget {
 		return x.Budget
 	}
 	return nil
+}
+
+func (x *Envelope) GetSignedPacket() string {
+	if x != nil {
+		return x.SignedPacket
+	}
+	return ""
 }
 
 // Who may take a handoff: a named agent, or any with the capabilities. With neither, the task's type
@@ -1381,7 +1391,7 @@ var File_baton_v1_envelope_proto protoreflect.FileDescriptor
 
 const file_baton_v1_envelope_proto_rawDesc = "" +
 	"\n" +
-	"\x17baton/v1/envelope.proto\x12\bbaton.v1\x1a\x17baton/v1/artifact.proto\x1a\x15baton/v1/policy.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd7\x03\n" +
+	"\x17baton/v1/envelope.proto\x12\bbaton.v1\x1a\x17baton/v1/artifact.proto\x1a\x15baton/v1/policy.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfc\x03\n" +
 	"\bEnvelope\x12%\n" +
 	"\x05route\x18\x01 \x01(\v2\x0f.baton.v1.RouteR\x05route\x12\"\n" +
 	"\x04task\x18\x02 \x01(\v2\x0e.baton.v1.TaskR\x04task\x12!\n" +
@@ -1393,7 +1403,8 @@ const file_baton_v1_envelope_proto_rawDesc = "" +
 	"\bdelivery\x18\b \x01(\v2\x16.baton.v1.DeliveryPlanR\bdelivery\x126\n" +
 	"\bmetadata\x18\t \x01(\v2\x1a.baton.v1.EnvelopeMetadataR\bmetadata\x12(\n" +
 	"\x06budget\x18\n" +
-	" \x01(\v2\x10.baton.v1.BudgetR\x06budget\"\x83\x01\n" +
+	" \x01(\v2\x10.baton.v1.BudgetR\x06budget\x12#\n" +
+	"\rsigned_packet\x18\v \x01(\tR\fsignedPacket\"\x83\x01\n" +
 	"\x05Route\x12\x14\n" +
 	"\x05agent\x18\x01 \x01(\tR\x05agent\x12\"\n" +
 	"\fcapabilities\x18\x02 \x03(\tR\fcapabilities\x12@\n" +

@@ -89,6 +89,8 @@ const (
 	ErrorReason_ERROR_REASON_MAY_HAVE_RUN ErrorReason = 23
 	// FAILED_PRECONDITION. The server is a replica, and was given no store for files that all share.
 	ErrorReason_ERROR_REASON_NO_FILE_STORE ErrorReason = 24
+	// PERMISSION_DENIED. A signature is wrong, does not cover what came with it, or is required and missing.
+	ErrorReason_ERROR_REASON_BAD_SIGNATURE ErrorReason = 25
 )
 
 // Enum value maps for ErrorReason.
@@ -119,6 +121,7 @@ var (
 		22: "ERROR_REASON_RESULT_DOES_NOT_FIT",
 		23: "ERROR_REASON_MAY_HAVE_RUN",
 		24: "ERROR_REASON_NO_FILE_STORE",
+		25: "ERROR_REASON_BAD_SIGNATURE",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":            0,
@@ -146,6 +149,7 @@ var (
 		"ERROR_REASON_RESULT_DOES_NOT_FIT":    22,
 		"ERROR_REASON_MAY_HAVE_RUN":           23,
 		"ERROR_REASON_NO_FILE_STORE":          24,
+		"ERROR_REASON_BAD_SIGNATURE":          25,
 	}
 )
 
@@ -180,7 +184,7 @@ var File_baton_v1_errors_proto protoreflect.FileDescriptor
 
 const file_baton_v1_errors_proto_rawDesc = "" +
 	"\n" +
-	"\x15baton/v1/errors.proto\x12\bbaton.v1*\xc5\x06\n" +
+	"\x15baton/v1/errors.proto\x12\bbaton.v1*\xe5\x06\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12 \n" +
 	"\x1cERROR_REASON_INVALID_REQUEST\x10\x01\x12\x1e\n" +
@@ -207,7 +211,8 @@ const file_baton_v1_errors_proto_rawDesc = "" +
 	"\x19ERROR_REASON_BUDGET_SPENT\x10\x15\x12$\n" +
 	" ERROR_REASON_RESULT_DOES_NOT_FIT\x10\x16\x12\x1d\n" +
 	"\x19ERROR_REASON_MAY_HAVE_RUN\x10\x17\x12\x1e\n" +
-	"\x1aERROR_REASON_NO_FILE_STORE\x10\x18B\x8e\x01\n" +
+	"\x1aERROR_REASON_NO_FILE_STORE\x10\x18\x12\x1e\n" +
+	"\x1aERROR_REASON_BAD_SIGNATURE\x10\x19B\x8e\x01\n" +
 	"\fcom.baton.v1B\vErrorsProtoP\x01Z0example.com/baton.git/clients/go/batonv1;batonv1\xa2\x02\x03BXX\xaa\x02\bBaton.V1\xca\x02\bBaton\\V1\xe2\x02\x14Baton\\V1\\GPBMetadata\xea\x02\tBaton::V1b\x06proto3"
 
 var (

@@ -236,7 +236,9 @@ type EventContent struct {
 	Text string `protobuf:"bytes,27,opt,name=text,proto3" json:"text,omitempty"`
 	// Set on the first piece of each run of the work. Drop the handoff's earlier text: a later attempt,
 	// step, resumption or repair is writing it anew.
-	StartsText    bool `protobuf:"varint,28,opt,name=starts_text,json=startsText,proto3" json:"starts_text,omitempty"`
+	StartsText bool `protobuf:"varint,28,opt,name=starts_text,json=startsText,proto3" json:"starts_text,omitempty"`
+	// In the first event of a redrive: the handoff whose envelope and finished work it takes over.
+	RedriveOf     string `protobuf:"bytes,29,opt,name=redrive_of,json=redriveOf,proto3" json:"redrive_of,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -467,6 +469,13 @@ func (x *EventContent) GetStartsText() bool {
 	return false
 }
 
+func (x *EventContent) GetRedriveOf() string {
+	if x != nil {
+		return x.RedriveOf
+	}
+	return ""
+}
+
 // A piece of an artifact that is still being written. Within an attempt, chunks with one artifact
 // id follow each other. A later attempt's chunks replace those of earlier ones.
 type ArtifactChunk struct {
@@ -543,7 +552,7 @@ const file_baton_v1_event_proto_rawDesc = "" +
 	" \x01(\tR\x05agent\x120\n" +
 	"\acontent\x18\v \x01(\v2\x16.baton.v1.EventContentR\acontent\x12\x1a\n" +
 	"\binstance\x18\f \x01(\tR\binstance\x12\x14\n" +
-	"\x05build\x18\r \x01(\tR\x05build\"\xd9\t\n" +
+	"\x05build\x18\r \x01(\tR\x05build\"\xf8\t\n" +
 	"\fEventContent\x12.\n" +
 	"\benvelope\x18\x01 \x01(\v2\x12.baton.v1.EnvelopeR\benvelope\x12@\n" +
 	"\x0eacknowledgment\x18\x02 \x01(\v2\x18.baton.v1.AcknowledgmentR\x0eacknowledgment\x12\x12\n" +
@@ -577,7 +586,9 @@ const file_baton_v1_event_proto_rawDesc = "" +
 	"retryAfter\x12\x12\n" +
 	"\x04text\x18\x1b \x01(\tR\x04text\x12\x1f\n" +
 	"\vstarts_text\x18\x1c \x01(\bR\n" +
-	"startsTextB\v\n" +
+	"startsText\x12\x1d\n" +
+	"\n" +
+	"redrive_of\x18\x1d \x01(\tR\tredriveOfB\v\n" +
 	"\t_fraction\"X\n" +
 	"\rArtifactChunk\x12.\n" +
 	"\bartifact\x18\x01 \x01(\v2\x12.baton.v1.ArtifactR\bartifact\x12\x17\n" +

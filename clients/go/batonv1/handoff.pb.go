@@ -222,6 +222,8 @@ const (
 	EventReason_EVENT_REASON_RESULT_SAVED EventReason = 53
 	// The holder gave a name up, with nothing done.
 	EventReason_EVENT_REASON_ONCE_WITHDRAWN EventReason = 54
+	// The holder took back its request for an approval.
+	EventReason_EVENT_REASON_APPROVAL_WITHDRAWN EventReason = 55
 )
 
 // Enum value maps for EventReason.
@@ -282,6 +284,7 @@ var (
 		52: "EVENT_REASON_ONCE_STARTED",
 		53: "EVENT_REASON_RESULT_SAVED",
 		54: "EVENT_REASON_ONCE_WITHDRAWN",
+		55: "EVENT_REASON_APPROVAL_WITHDRAWN",
 	}
 	EventReason_value = map[string]int32{
 		"EVENT_REASON_UNSPECIFIED":          0,
@@ -339,6 +342,7 @@ var (
 		"EVENT_REASON_ONCE_STARTED":         52,
 		"EVENT_REASON_RESULT_SAVED":         53,
 		"EVENT_REASON_ONCE_WITHDRAWN":       54,
+		"EVENT_REASON_APPROVAL_WITHDRAWN":   55,
 	}
 )
 
@@ -1675,7 +1679,7 @@ const file_baton_v1_handoff_proto_rawDesc = "" +
 	"\x15HANDOFF_STATE_PARTIAL\x10\b\x12\x18\n" +
 	"\x14HANDOFF_STATE_FAILED\x10\t\x12\x1a\n" +
 	"\x16HANDOFF_STATE_CANCELED\x10\n" +
-	"*\xca\r\n" +
+	"*\xef\r\n" +
 	"\vEventReason\x12\x1c\n" +
 	"\x18EVENT_REASON_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11EVENT_REASON_SENT\x10\x01\x12\x18\n" +
@@ -1732,7 +1736,8 @@ const file_baton_v1_handoff_proto_rawDesc = "" +
 	"\x1bEVENT_REASON_SCHEMA_CHANGED\x103\x12\x1d\n" +
 	"\x19EVENT_REASON_ONCE_STARTED\x104\x12\x1d\n" +
 	"\x19EVENT_REASON_RESULT_SAVED\x105\x12\x1f\n" +
-	"\x1bEVENT_REASON_ONCE_WITHDRAWN\x106*z\n" +
+	"\x1bEVENT_REASON_ONCE_WITHDRAWN\x106\x12#\n" +
+	"\x1fEVENT_REASON_APPROVAL_WITHDRAWN\x107*z\n" +
 	"\vDisposition\x12\x1b\n" +
 	"\x17DISPOSITION_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15DISPOSITION_COMPLETED\x10\x01\x12\x18\n" +

@@ -323,7 +323,8 @@ func (x *SendHandoffResponse) GetWarnings() []*SendWarning {
 type SendWarning struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One of `long_summary`, `large_artifact`, `no_deadline`, `no_scope`, `no_acceptance_criteria`,
-	// `no_output_schema`, `no_prior_failures` and `vague_goal`. Later releases may add more.
+	// `no_output_schema`, `no_prior_failures`, `vague_goal` and `unchecked_signature`. Later releases
+	// may add more.
 	Code string `protobuf:"bytes,1,opt,name=code,proto3" json:"code,omitempty"`
 	// The path of the field concerned.
 	Field string `protobuf:"bytes,2,opt,name=field,proto3" json:"field,omitempty"`
@@ -2264,7 +2265,9 @@ type SubmitResultResponse struct {
 	Refusal *Refusal `protobuf:"bytes,2,opt,name=refusal,proto3" json:"refusal,omitempty"`
 	// The work that `next` asked for. Unset if the lease still holds, if the wait ran out, or if
 	// ReceiveHandoff would have failed: that never fails the submission.
-	Next          *Delivery `protobuf:"bytes,3,opt,name=next,proto3" json:"next,omitempty"`
+	Next *Delivery `protobuf:"bytes,3,opt,name=next,proto3" json:"next,omitempty"`
+	// Has `unchecked_signature` if the result was signed, and its agent has no key registered.
+	Warnings      []*SendWarning `protobuf:"bytes,4,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2316,6 +2319,13 @@ func (x *SubmitResultResponse) GetRefusal() *Refusal {
 func (x *SubmitResultResponse) GetNext() *Delivery {
 	if x != nil {
 		return x.Next
+	}
+	return nil
+}
+
+func (x *SubmitResultResponse) GetWarnings() []*SendWarning {
+	if x != nil {
+		return x.Warnings
 	}
 	return nil
 }
@@ -2606,7 +2616,13 @@ type AuthorizeToolCallRequest struct {
 	// Its arguments: one JSON value, as text. At most 64 KiB. Key order does not matter.
 	ArgumentsJson string `protobuf:"bytes,3,opt,name=arguments_json,json=argumentsJson,proto3" json:"arguments_json,omitempty"`
 	// Names this one call, and makes asking safe to repeat. Required.
-	CallId        string `protobuf:"bytes,4,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
+	CallId string `protobuf:"bytes,4,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
+	// Tells apart programs under one lease that give equal calls the same `call_id`. Only a request with
+	// the same asker is a repeat: any other is counted, or denied if the approval was used. At most 256 bytes.
+	Asker string `protobuf:"bytes,5,opt,name=asker,proto3" json:"asker,omitempty"`
+	// Takes back the pending request for this call's approval, if there is one. Records APPROVAL_WITHDRAWN,
+	// and the answer is a denial.
+	Withdraw      bool `protobuf:"varint,6,opt,name=withdraw,proto3" json:"withdraw,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2667,6 +2683,20 @@ func (x *AuthorizeToolCallRequest) GetCallId() string {
 		return x.CallId
 	}
 	return ""
+}
+
+func (x *AuthorizeToolCallRequest) GetAsker() string {
+	if x != nil {
+		return x.Asker
+	}
+	return ""
+}
+
+func (x *AuthorizeToolCallRequest) GetWithdraw() bool {
+	if x != nil {
+		return x.Withdraw
+	}
+	return false
 }
 
 // Whether the call may be made.
@@ -3545,11 +3575,12 @@ const file_baton_v1_handoff_service_proto_rawDesc = "" +
 	"\x04next\x18\b \x01(\v2\x1f.baton.v1.ReceiveHandoffRequestR\x04next\x12)\n" +
 	"\x11text_may_be_value\x18\t \x01(\bR\x0etextMayBeValueB\f\n" +
 	"\n" +
-	"submission\"\x99\x01\n" +
+	"submission\"\xcc\x01\n" +
 	"\x14SubmitResultResponse\x12,\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x16.baton.v1.HandoffStateR\x05state\x12+\n" +
 	"\arefusal\x18\x02 \x01(\v2\x11.baton.v1.RefusalR\arefusal\x12&\n" +
-	"\x04next\x18\x03 \x01(\v2\x12.baton.v1.DeliveryR\x04next\"\xa9\x02\n" +
+	"\x04next\x18\x03 \x01(\v2\x12.baton.v1.DeliveryR\x04next\x121\n" +
+	"\bwarnings\x18\x04 \x03(\v2\x15.baton.v1.SendWarningR\bwarnings\"\xa9\x02\n" +
 	"\x15ReleaseHandoffRequest\x12$\n" +
 	"\vlease_token\x18\x01 \x01(\tB\x03\x80\x01\x01R\n" +
 	"leaseToken\x12'\n" +
@@ -3572,13 +3603,15 @@ const file_baton_v1_handoff_service_proto_rawDesc = "" +
 	"\x0fcheckpoint_json\x18\x05 \x01(\tR\x0echeckpointJson\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x06 \x01(\tR\trequestId\"\x19\n" +
-	"\x17TransferHandoffResponse\"\x94\x01\n" +
+	"\x17TransferHandoffResponse\"\xc6\x01\n" +
 	"\x18AuthorizeToolCallRequest\x12$\n" +
 	"\vlease_token\x18\x01 \x01(\tB\x03\x80\x01\x01R\n" +
 	"leaseToken\x12\x12\n" +
 	"\x04tool\x18\x02 \x01(\tR\x04tool\x12%\n" +
 	"\x0earguments_json\x18\x03 \x01(\tR\rargumentsJson\x12\x17\n" +
-	"\acall_id\x18\x04 \x01(\tR\x06callId\"\xc7\x01\n" +
+	"\acall_id\x18\x04 \x01(\tR\x06callId\x12\x14\n" +
+	"\x05asker\x18\x05 \x01(\tR\x05asker\x12\x1a\n" +
+	"\bwithdraw\x18\x06 \x01(\bR\bwithdraw\"\xc7\x01\n" +
 	"\x19AuthorizeToolCallResponse\x122\n" +
 	"\bdecision\x18\x01 \x01(\x0e2\x16.baton.v1.ToolDecisionR\bdecision\x12;\n" +
 	"\rdenial_reason\x18\x02 \x01(\x0e2\x16.baton.v1.DenialReasonR\fdenialReason\x12\x18\n" +
@@ -3811,70 +3844,71 @@ var file_baton_v1_handoff_service_proto_depIdxs = []int32{
 	57, // 43: baton.v1.SubmitResultResponse.state:type_name -> baton.v1.HandoffState
 	69, // 44: baton.v1.SubmitResultResponse.refusal:type_name -> baton.v1.Refusal
 	60, // 45: baton.v1.SubmitResultResponse.next:type_name -> baton.v1.Delivery
-	0,  // 46: baton.v1.ReleaseHandoffRequest.wait_for:type_name -> baton.v1.WaitFor
-	52, // 47: baton.v1.ReleaseHandoffRequest.retry_after:type_name -> google.protobuf.Duration
-	57, // 48: baton.v1.ReleaseHandoffResponse.state:type_name -> baton.v1.HandoffState
-	59, // 49: baton.v1.TransferHandoffRequest.routes:type_name -> baton.v1.Route
-	70, // 50: baton.v1.TransferHandoffRequest.transfer:type_name -> baton.v1.Transfer
-	71, // 51: baton.v1.TransferHandoffRequest.policy:type_name -> baton.v1.Policy
-	72, // 52: baton.v1.AuthorizeToolCallResponse.decision:type_name -> baton.v1.ToolDecision
-	73, // 53: baton.v1.AuthorizeToolCallResponse.denial_reason:type_name -> baton.v1.DenialReason
-	64, // 54: baton.v1.AddUsageRequest.usage:type_name -> baton.v1.Usage
-	1,  // 55: baton.v1.ChangeHandoffsRequest.action:type_name -> baton.v1.BulkAction
-	15, // 56: baton.v1.ChangeHandoffsRequest.filter:type_name -> baton.v1.ListHandoffsRequest
-	74, // 57: baton.v1.ChangeHandoffsRequest.rate:type_name -> baton.v1.Rate
-	21, // 58: baton.v1.ChangeHandoffsRequest.redrive:type_name -> baton.v1.RedriveHandoffRequest
-	53, // 59: baton.v1.ChangeHandoffsResponse.handoffs:type_name -> baton.v1.Handoff
-	49, // 60: baton.v1.ChangeHandoffsResponse.refusals:type_name -> baton.v1.ChangeHandoffsResponse.RefusalsEntry
-	2,  // 61: baton.v1.HandoffService.SendHandoff:input_type -> baton.v1.SendHandoffRequest
-	5,  // 62: baton.v1.HandoffService.GetStatus:input_type -> baton.v1.GetStatusRequest
-	7,  // 63: baton.v1.HandoffService.StreamProgress:input_type -> baton.v1.StreamProgressRequest
-	9,  // 64: baton.v1.HandoffService.StreamTree:input_type -> baton.v1.StreamTreeRequest
-	11, // 65: baton.v1.HandoffService.CreateWatchToken:input_type -> baton.v1.CreateWatchTokenRequest
-	13, // 66: baton.v1.HandoffService.WaitForHandoffs:input_type -> baton.v1.WaitForHandoffsRequest
-	15, // 67: baton.v1.HandoffService.ListHandoffs:input_type -> baton.v1.ListHandoffsRequest
-	17, // 68: baton.v1.HandoffService.ProvideInput:input_type -> baton.v1.ProvideInputRequest
-	19, // 69: baton.v1.HandoffService.CancelHandoff:input_type -> baton.v1.CancelHandoffRequest
-	21, // 70: baton.v1.HandoffService.RedriveHandoff:input_type -> baton.v1.RedriveHandoffRequest
-	45, // 71: baton.v1.HandoffService.ChangeHandoffs:input_type -> baton.v1.ChangeHandoffsRequest
-	23, // 72: baton.v1.HandoffService.ReceiveHandoff:input_type -> baton.v1.ReceiveHandoffRequest
-	25, // 73: baton.v1.HandoffService.AcknowledgeHandoff:input_type -> baton.v1.AcknowledgeHandoffRequest
-	27, // 74: baton.v1.HandoffService.ReportProgress:input_type -> baton.v1.ReportProgressRequest
-	29, // 75: baton.v1.HandoffService.SubmitResult:input_type -> baton.v1.SubmitResultRequest
-	31, // 76: baton.v1.HandoffService.ReleaseHandoff:input_type -> baton.v1.ReleaseHandoffRequest
-	33, // 77: baton.v1.HandoffService.TransferHandoff:input_type -> baton.v1.TransferHandoffRequest
-	35, // 78: baton.v1.HandoffService.AuthorizeToolCall:input_type -> baton.v1.AuthorizeToolCallRequest
-	37, // 79: baton.v1.HandoffService.ListPermittedTools:input_type -> baton.v1.ListPermittedToolsRequest
-	39, // 80: baton.v1.HandoffService.AddUsage:input_type -> baton.v1.AddUsageRequest
-	41, // 81: baton.v1.HandoffService.BeginOnce:input_type -> baton.v1.BeginOnceRequest
-	43, // 82: baton.v1.HandoffService.FinishOnce:input_type -> baton.v1.FinishOnceRequest
-	3,  // 83: baton.v1.HandoffService.SendHandoff:output_type -> baton.v1.SendHandoffResponse
-	6,  // 84: baton.v1.HandoffService.GetStatus:output_type -> baton.v1.GetStatusResponse
-	8,  // 85: baton.v1.HandoffService.StreamProgress:output_type -> baton.v1.StreamProgressResponse
-	10, // 86: baton.v1.HandoffService.StreamTree:output_type -> baton.v1.StreamTreeResponse
-	12, // 87: baton.v1.HandoffService.CreateWatchToken:output_type -> baton.v1.CreateWatchTokenResponse
-	14, // 88: baton.v1.HandoffService.WaitForHandoffs:output_type -> baton.v1.WaitForHandoffsResponse
-	16, // 89: baton.v1.HandoffService.ListHandoffs:output_type -> baton.v1.ListHandoffsResponse
-	18, // 90: baton.v1.HandoffService.ProvideInput:output_type -> baton.v1.ProvideInputResponse
-	20, // 91: baton.v1.HandoffService.CancelHandoff:output_type -> baton.v1.CancelHandoffResponse
-	22, // 92: baton.v1.HandoffService.RedriveHandoff:output_type -> baton.v1.RedriveHandoffResponse
-	46, // 93: baton.v1.HandoffService.ChangeHandoffs:output_type -> baton.v1.ChangeHandoffsResponse
-	24, // 94: baton.v1.HandoffService.ReceiveHandoff:output_type -> baton.v1.ReceiveHandoffResponse
-	26, // 95: baton.v1.HandoffService.AcknowledgeHandoff:output_type -> baton.v1.AcknowledgeHandoffResponse
-	28, // 96: baton.v1.HandoffService.ReportProgress:output_type -> baton.v1.ReportProgressResponse
-	30, // 97: baton.v1.HandoffService.SubmitResult:output_type -> baton.v1.SubmitResultResponse
-	32, // 98: baton.v1.HandoffService.ReleaseHandoff:output_type -> baton.v1.ReleaseHandoffResponse
-	34, // 99: baton.v1.HandoffService.TransferHandoff:output_type -> baton.v1.TransferHandoffResponse
-	36, // 100: baton.v1.HandoffService.AuthorizeToolCall:output_type -> baton.v1.AuthorizeToolCallResponse
-	38, // 101: baton.v1.HandoffService.ListPermittedTools:output_type -> baton.v1.ListPermittedToolsResponse
-	40, // 102: baton.v1.HandoffService.AddUsage:output_type -> baton.v1.AddUsageResponse
-	42, // 103: baton.v1.HandoffService.BeginOnce:output_type -> baton.v1.BeginOnceResponse
-	44, // 104: baton.v1.HandoffService.FinishOnce:output_type -> baton.v1.FinishOnceResponse
-	83, // [83:105] is the sub-list for method output_type
-	61, // [61:83] is the sub-list for method input_type
-	61, // [61:61] is the sub-list for extension type_name
-	61, // [61:61] is the sub-list for extension extendee
-	0,  // [0:61] is the sub-list for field type_name
+	4,  // 46: baton.v1.SubmitResultResponse.warnings:type_name -> baton.v1.SendWarning
+	0,  // 47: baton.v1.ReleaseHandoffRequest.wait_for:type_name -> baton.v1.WaitFor
+	52, // 48: baton.v1.ReleaseHandoffRequest.retry_after:type_name -> google.protobuf.Duration
+	57, // 49: baton.v1.ReleaseHandoffResponse.state:type_name -> baton.v1.HandoffState
+	59, // 50: baton.v1.TransferHandoffRequest.routes:type_name -> baton.v1.Route
+	70, // 51: baton.v1.TransferHandoffRequest.transfer:type_name -> baton.v1.Transfer
+	71, // 52: baton.v1.TransferHandoffRequest.policy:type_name -> baton.v1.Policy
+	72, // 53: baton.v1.AuthorizeToolCallResponse.decision:type_name -> baton.v1.ToolDecision
+	73, // 54: baton.v1.AuthorizeToolCallResponse.denial_reason:type_name -> baton.v1.DenialReason
+	64, // 55: baton.v1.AddUsageRequest.usage:type_name -> baton.v1.Usage
+	1,  // 56: baton.v1.ChangeHandoffsRequest.action:type_name -> baton.v1.BulkAction
+	15, // 57: baton.v1.ChangeHandoffsRequest.filter:type_name -> baton.v1.ListHandoffsRequest
+	74, // 58: baton.v1.ChangeHandoffsRequest.rate:type_name -> baton.v1.Rate
+	21, // 59: baton.v1.ChangeHandoffsRequest.redrive:type_name -> baton.v1.RedriveHandoffRequest
+	53, // 60: baton.v1.ChangeHandoffsResponse.handoffs:type_name -> baton.v1.Handoff
+	49, // 61: baton.v1.ChangeHandoffsResponse.refusals:type_name -> baton.v1.ChangeHandoffsResponse.RefusalsEntry
+	2,  // 62: baton.v1.HandoffService.SendHandoff:input_type -> baton.v1.SendHandoffRequest
+	5,  // 63: baton.v1.HandoffService.GetStatus:input_type -> baton.v1.GetStatusRequest
+	7,  // 64: baton.v1.HandoffService.StreamProgress:input_type -> baton.v1.StreamProgressRequest
+	9,  // 65: baton.v1.HandoffService.StreamTree:input_type -> baton.v1.StreamTreeRequest
+	11, // 66: baton.v1.HandoffService.CreateWatchToken:input_type -> baton.v1.CreateWatchTokenRequest
+	13, // 67: baton.v1.HandoffService.WaitForHandoffs:input_type -> baton.v1.WaitForHandoffsRequest
+	15, // 68: baton.v1.HandoffService.ListHandoffs:input_type -> baton.v1.ListHandoffsRequest
+	17, // 69: baton.v1.HandoffService.ProvideInput:input_type -> baton.v1.ProvideInputRequest
+	19, // 70: baton.v1.HandoffService.CancelHandoff:input_type -> baton.v1.CancelHandoffRequest
+	21, // 71: baton.v1.HandoffService.RedriveHandoff:input_type -> baton.v1.RedriveHandoffRequest
+	45, // 72: baton.v1.HandoffService.ChangeHandoffs:input_type -> baton.v1.ChangeHandoffsRequest
+	23, // 73: baton.v1.HandoffService.ReceiveHandoff:input_type -> baton.v1.ReceiveHandoffRequest
+	25, // 74: baton.v1.HandoffService.AcknowledgeHandoff:input_type -> baton.v1.AcknowledgeHandoffRequest
+	27, // 75: baton.v1.HandoffService.ReportProgress:input_type -> baton.v1.ReportProgressRequest
+	29, // 76: baton.v1.HandoffService.SubmitResult:input_type -> baton.v1.SubmitResultRequest
+	31, // 77: baton.v1.HandoffService.ReleaseHandoff:input_type -> baton.v1.ReleaseHandoffRequest
+	33, // 78: baton.v1.HandoffService.TransferHandoff:input_type -> baton.v1.TransferHandoffRequest
+	35, // 79: baton.v1.HandoffService.AuthorizeToolCall:input_type -> baton.v1.AuthorizeToolCallRequest
+	37, // 80: baton.v1.HandoffService.ListPermittedTools:input_type -> baton.v1.ListPermittedToolsRequest
+	39, // 81: baton.v1.HandoffService.AddUsage:input_type -> baton.v1.AddUsageRequest
+	41, // 82: baton.v1.HandoffService.BeginOnce:input_type -> baton.v1.BeginOnceRequest
+	43, // 83: baton.v1.HandoffService.FinishOnce:input_type -> baton.v1.FinishOnceRequest
+	3,  // 84: baton.v1.HandoffService.SendHandoff:output_type -> baton.v1.SendHandoffResponse
+	6,  // 85: baton.v1.HandoffService.GetStatus:output_type -> baton.v1.GetStatusResponse
+	8,  // 86: baton.v1.HandoffService.StreamProgress:output_type -> baton.v1.StreamProgressResponse
+	10, // 87: baton.v1.HandoffService.StreamTree:output_type -> baton.v1.StreamTreeResponse
+	12, // 88: baton.v1.HandoffService.CreateWatchToken:output_type -> baton.v1.CreateWatchTokenResponse
+	14, // 89: baton.v1.HandoffService.WaitForHandoffs:output_type -> baton.v1.WaitForHandoffsResponse
+	16, // 90: baton.v1.HandoffService.ListHandoffs:output_type -> baton.v1.ListHandoffsResponse
+	18, // 91: baton.v1.HandoffService.ProvideInput:output_type -> baton.v1.ProvideInputResponse
+	20, // 92: baton.v1.HandoffService.CancelHandoff:output_type -> baton.v1.CancelHandoffResponse
+	22, // 93: baton.v1.HandoffService.RedriveHandoff:output_type -> baton.v1.RedriveHandoffResponse
+	46, // 94: baton.v1.HandoffService.ChangeHandoffs:output_type -> baton.v1.ChangeHandoffsResponse
+	24, // 95: baton.v1.HandoffService.ReceiveHandoff:output_type -> baton.v1.ReceiveHandoffResponse
+	26, // 96: baton.v1.HandoffService.AcknowledgeHandoff:output_type -> baton.v1.AcknowledgeHandoffResponse
+	28, // 97: baton.v1.HandoffService.ReportProgress:output_type -> baton.v1.ReportProgressResponse
+	30, // 98: baton.v1.HandoffService.SubmitResult:output_type -> baton.v1.SubmitResultResponse
+	32, // 99: baton.v1.HandoffService.ReleaseHandoff:output_type -> baton.v1.ReleaseHandoffResponse
+	34, // 100: baton.v1.HandoffService.TransferHandoff:output_type -> baton.v1.TransferHandoffResponse
+	36, // 101: baton.v1.HandoffService.AuthorizeToolCall:output_type -> baton.v1.AuthorizeToolCallResponse
+	38, // 102: baton.v1.HandoffService.ListPermittedTools:output_type -> baton.v1.ListPermittedToolsResponse
+	40, // 103: baton.v1.HandoffService.AddUsage:output_type -> baton.v1.AddUsageResponse
+	42, // 104: baton.v1.HandoffService.BeginOnce:output_type -> baton.v1.BeginOnceResponse
+	44, // 105: baton.v1.HandoffService.FinishOnce:output_type -> baton.v1.FinishOnceResponse
+	84, // [84:106] is the sub-list for method output_type
+	62, // [62:84] is the sub-list for method input_type
+	62, // [62:62] is the sub-list for extension type_name
+	62, // [62:62] is the sub-list for extension extendee
+	0,  // [0:62] is the sub-list for field type_name
 }
 
 func init() { file_baton_v1_handoff_service_proto_init() }

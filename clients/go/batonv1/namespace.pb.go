@@ -38,8 +38,10 @@ type Namespace struct {
 	WebhookUrl string `protobuf:"bytes,5,opt,name=webhook_url,json=webhookUrl,proto3" json:"webhook_url,omitempty"`
 	// How many bytes its files may take in all. If zero, the server's `max_namespace_file_bytes`.
 	FileQuotaBytes uint64 `protobuf:"varint,6,opt,name=file_quota_bytes,json=fileQuotaBytes,proto3" json:"file_quota_bytes,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Refuses a send or a result that its agent has not signed.
+	RequireSignatures bool `protobuf:"varint,7,opt,name=require_signatures,json=requireSignatures,proto3" json:"require_signatures,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Namespace) Reset() {
@@ -112,6 +114,13 @@ func (x *Namespace) GetFileQuotaBytes() uint64 {
 		return x.FileQuotaBytes
 	}
 	return 0
+}
+
+func (x *Namespace) GetRequireSignatures() bool {
+	if x != nil {
+		return x.RequireSignatures
+	}
+	return false
 }
 
 // What is known of a bearer token. The secret itself is not stored.
@@ -257,7 +266,7 @@ var File_baton_v1_namespace_proto protoreflect.FileDescriptor
 
 const file_baton_v1_namespace_proto_rawDesc = "" +
 	"\n" +
-	"\x18baton/v1/namespace.proto\x12\bbaton.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x82\x02\n" +
+	"\x18baton/v1/namespace.proto\x12\bbaton.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb1\x02\n" +
 	"\tNamespace\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12.\n" +
 	"\x13warnings_are_errors\x18\x02 \x01(\bR\x11warningsAreErrors\x123\n" +
@@ -266,7 +275,8 @@ const file_baton_v1_namespace_proto_rawDesc = "" +
 	"userIssuer\x12\x1f\n" +
 	"\vwebhook_url\x18\x05 \x01(\tR\n" +
 	"webhookUrl\x12(\n" +
-	"\x10file_quota_bytes\x18\x06 \x01(\x04R\x0efileQuotaBytes\"j\n" +
+	"\x10file_quota_bytes\x18\x06 \x01(\x04R\x0efileQuotaBytes\x12-\n" +
+	"\x12require_signatures\x18\a \x01(\bR\x11requireSignatures\"j\n" +
 	"\x05Token\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12;\n" +

@@ -321,7 +321,10 @@ type ResultPacket struct {
 	// In a handoff's status: what the whole run consumed. Set by Baton.
 	RunUsage *RunUsage `protobuf:"bytes,23,opt,name=run_usage,json=runUsage,proto3" json:"run_usage,omitempty"`
 	// Names the question, so that a later run finds its answer in the dialogue. At most 256 bytes.
-	QuestionKey   string `protobuf:"bytes,24,opt,name=question_key,json=questionKey,proto3" json:"question_key,omitempty"`
+	QuestionKey string `protobuf:"bytes,24,opt,name=question_key,json=questionKey,proto3" json:"question_key,omitempty"`
+	// A signed result packet, as JSON text. The other fields must say what it says. Baton keeps it only if it
+	// has verified the signature, and shows it only in the full view and the audit log.
+	SignedPacket  string `protobuf:"bytes,25,opt,name=signed_packet,json=signedPacket,proto3" json:"signed_packet,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -531,6 +534,13 @@ func (x *ResultPacket) GetRunUsage() *RunUsage {
 func (x *ResultPacket) GetQuestionKey() string {
 	if x != nil {
 		return x.QuestionKey
+	}
+	return ""
+}
+
+func (x *ResultPacket) GetSignedPacket() string {
+	if x != nil {
+		return x.SignedPacket
 	}
 	return ""
 }
@@ -822,7 +832,7 @@ var File_baton_v1_result_proto protoreflect.FileDescriptor
 
 const file_baton_v1_result_proto_rawDesc = "" +
 	"\n" +
-	"\x15baton/v1/result.proto\x12\bbaton.v1\x1a\x17baton/v1/artifact.proto\x1a\x15baton/v1/policy.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xab\a\n" +
+	"\x15baton/v1/result.proto\x12\bbaton.v1\x1a\x17baton/v1/artifact.proto\x1a\x15baton/v1/policy.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xd0\a\n" +
 	"\fResultPacket\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1e\n" +
 	"\vin_reply_to\x18\x02 \x01(\tR\tinReplyTo\x12\x17\n" +
@@ -855,7 +865,8 @@ const file_baton_v1_result_proto_rawDesc = "" +
 	"\brecovery\x18\x15 \x03(\x0e2\x16.baton.v1.RecoveryStepR\brecovery\x12&\n" +
 	"\freview_score\x18\x16 \x01(\x01H\x02R\vreviewScore\x88\x01\x01\x12/\n" +
 	"\trun_usage\x18\x17 \x01(\v2\x12.baton.v1.RunUsageR\brunUsage\x12!\n" +
-	"\fquestion_key\x18\x18 \x01(\tR\vquestionKeyB\b\n" +
+	"\fquestion_key\x18\x18 \x01(\tR\vquestionKey\x12#\n" +
+	"\rsigned_packet\x18\x19 \x01(\tR\fsignedPacketB\b\n" +
 	"\x06outputB\r\n" +
 	"\v_confidenceB\x0f\n" +
 	"\r_review_score\"l\n" +

@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file baton/v1/namespace.proto.
  */
 export const file_baton_v1_namespace: GenFile = /*@__PURE__*/
-  fileDesc("ChhiYXRvbi92MS9uYW1lc3BhY2UucHJvdG8SCGJhdG9uLnYxIrQBCglOYW1lc3BhY2USDAoEbmFtZRgBIAEoCRIbChN3YXJuaW5nc19hcmVfZXJyb3JzGAIgASgIEiYKDGFnZW50X2lzc3VlchgDIAEoCzIQLmJhdG9uLnYxLklzc3VlchIlCgt1c2VyX2lzc3VlchgEIAEoCzIQLmJhdG9uLnYxLklzc3VlchITCgt3ZWJob29rX3VybBgFIAEoCRIYChBmaWxlX3F1b3RhX2J5dGVzGAYgASgEIlMKBVRva2VuEgoKAmlkGAEgASgJEg0KBWFnZW50GAIgASgJEi8KC2NyZWF0ZV90aW1lGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCJPCgZJc3N1ZXISDgoGaXNzdWVyGAEgASgJEhAKCGF1ZGllbmNlGAIgASgJEgwKBGp3a3MYAyABKAkSFQoNc3ViamVjdF9jbGFpbRgEIAEoCUIyCgxkZXYuYmF0b24udjFCDk5hbWVzcGFjZVByb3RvUAFaEGJhdG9uL3YxO2JhdG9udjFiBnByb3RvMw", [file_google_protobuf_timestamp]);
+  fileDesc("ChhiYXRvbi92MS9uYW1lc3BhY2UucHJvdG8SCGJhdG9uLnYxItABCglOYW1lc3BhY2USDAoEbmFtZRgBIAEoCRIbChN3YXJuaW5nc19hcmVfZXJyb3JzGAIgASgIEiYKDGFnZW50X2lzc3VlchgDIAEoCzIQLmJhdG9uLnYxLklzc3VlchIlCgt1c2VyX2lzc3VlchgEIAEoCzIQLmJhdG9uLnYxLklzc3VlchITCgt3ZWJob29rX3VybBgFIAEoCRIYChBmaWxlX3F1b3RhX2J5dGVzGAYgASgEEhoKEnJlcXVpcmVfc2lnbmF0dXJlcxgHIAEoCCJTCgVUb2tlbhIKCgJpZBgBIAEoCRINCgVhZ2VudBgCIAEoCRIvCgtjcmVhdGVfdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiTwoGSXNzdWVyEg4KBmlzc3VlchgBIAEoCRIQCghhdWRpZW5jZRgCIAEoCRIMCgRqd2tzGAMgASgJEhUKDXN1YmplY3RfY2xhaW0YBCABKAlCMgoMZGV2LmJhdG9uLnYxQg5OYW1lc3BhY2VQcm90b1ABWhBiYXRvbi92MTtiYXRvbnYxYgZwcm90bzM", [file_google_protobuf_timestamp]);
 
 /**
  * An environment or a team. It shares nothing with another namespace.
@@ -62,6 +62,13 @@ export type Namespace = Message<"baton.v1.Namespace"> & {
    * @generated from field: uint64 file_quota_bytes = 6;
    */
   fileQuotaBytes: bigint;
+
+  /**
+   * Refuses a send or a result that its agent has not signed.
+   *
+   * @generated from field: bool require_signatures = 7;
+   */
+  requireSignatures: boolean;
 };
 
 /**
