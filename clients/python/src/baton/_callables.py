@@ -17,7 +17,8 @@ def innermost(function: Callable[..., Any]) -> Callable[..., Any]:
     """The body under any decorators that say what they wrap."""
     while (inner := inspect.unwrap(function)) is not function or isinstance(inner, partial):
         function = inner.func if isinstance(inner, partial) else inner
-    return inspect.unwrap(body_of(function))
+    body: Callable[..., Any] = inspect.unwrap(body_of(function))
+    return body
 
 
 def resolved(annotation: Any, body: Callable[..., Any]) -> Any:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
 from contextlib import aclosing, contextmanager, suppress
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from google.protobuf.message import Message
 
@@ -114,18 +114,16 @@ class Lease:
         request.request_id = str(uuid.uuid4())
         # A slot that was lent may still be busy, and would leave the offer unanswered.
         is_lent = self._must_watch.is_set() or self.has_delegated.is_set()
-        response: v1.SubmitResultResponse
         async with self._submitting:
             if not is_lent and (terms := self._next_terms()):
                 asking = v1.SubmitResultRequest(lease_token=self.delivery.lease.token, next=terms)
                 asking.MergeFrom(request)
                 # Only the agent's token may ask, and the lease outlives it.
                 with suppress(DeniedError):
-                    response = await self._agent.call(asking)
+                    response: v1.SubmitResultResponse = await self._agent.call(asking)
                     self.next_offer = response.next if response.HasField("next") else None
                     return response
-            response = await self.holder.call(request)
-            return response
+            return cast(v1.SubmitResultResponse, await self.holder.call(request))
 
     async def upload(self, files: Collection[File]) -> None:
         """Waits out an outage, since the files may have been paid for. For any loop."""

@@ -39,8 +39,10 @@ def route(to: OneRoute) -> v1.Route:
         return v1.Route(agent=to)
     if not isinstance(to, Route):
         raise TypeError(f"a route is a name or a baton.Route, not {type(to).__name__}")
-    wait = None if to.pickup_timeout is None else duration("pickup_timeout", to.pickup_timeout)
-    return v1.Route(agent=to.agent, capabilities=names(to.capabilities), pickup_timeout=wait)
+    written = v1.Route(agent=to.agent, capabilities=names(to.capabilities))
+    if to.pickup_timeout is not None:
+        written.pickup_timeout.FromTimedelta(duration("pickup_timeout", to.pickup_timeout))
+    return written
 
 
 def routes(to: To) -> list[v1.Route]:
