@@ -5,8 +5,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support.a2a_client import connected  # noqa: E402
-from support.server import Server  # noqa: E402
+from support.server import Server, new_database  # noqa: E402
 
 
 @pytest.fixture
@@ -27,8 +26,15 @@ def flags():
 
 
 @pytest.fixture
-async def server(tmp_path, flags, no_settings_from_outside):
-    server = Server(tmp_path / "data", flags)
+def storage_flags(tmp_path):
+    """Under scripts/with-postgres, each test has a database of its own there."""
+    with new_database() as url:
+        yield ["--database", url, "--files", tmp_path / "files"] if url else []
+
+
+@pytest.fixture
+async def server(tmp_path, flags, storage_flags, no_settings_from_outside):
+    server = Server(tmp_path / "data", [*storage_flags, *flags])
     yield server
     server.kill()
     await server.door.aclose()
@@ -51,6 +57,9 @@ def binding(request):
 
 @pytest.fixture
 async def connect(binding):
+    # It needs a2a-sdk 1.x, and the tests in v03 load this file too.
+    from support.a2a_client import connected
+
     async with AsyncExitStack() as stack:
         yield lambda *arguments: stack.enter_async_context(connected(binding, *arguments))
 

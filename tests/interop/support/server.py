@@ -6,12 +6,17 @@ import os
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
+from uuid import uuid4
 
 import httpx
 
-BINARY = os.environ.get("BATON_BIN", str(Path(__file__).parents[3] / "target/debug/baton"))
+ROOT = Path(__file__).parents[3]
+BINARY = os.environ.get("BATON_BIN", str(ROOT / "target/debug/baton"))
+POSTGRES = os.environ.get("BATON_TEST_DATABASE")
 COUNT_SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 
 
@@ -31,6 +36,25 @@ def output_of(status):
 def copy_lines(log):
     for line in log:
         sys.stderr.write(line)
+
+
+@contextmanager
+def new_database():
+    """The URL of an empty database on the tests' PostgreSQL, or None if there is none."""
+    if not POSTGRES:
+        yield None
+        return
+    name = f"interop_{uuid4().hex}"
+
+    def run(*command):
+        place = ["--maintenance-db", POSTGRES, name]
+        subprocess.run([ROOT / "scripts/postgres", *command, *place], check=True)
+
+    run("createdb")
+    try:
+        yield urlsplit(POSTGRES)._replace(path=name).geturl()
+    finally:
+        run("dropdb", "--force")
 
 
 class Server:
