@@ -2,11 +2,17 @@
 
 import asyncio
 import json
+import os
+import re
+import signal
+import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 from mcp import Client, StdioServerParameters
+from mcp.types import ElicitResult
 
 from support.server import BINARY, output_of, packet
 
@@ -31,13 +37,13 @@ def mode():
 
 @pytest.fixture
 def gateway(server, calls, mode):
-    def gateway(token, *flags):
+    def gateway(token, *flags, **options):
         variables = {**server.variables(token), "BATON_DATA": str(calls.parent)}
         if token is None:
             del variables["BATON_TOKEN"]
         arguments = ["gateway", *flags, "--", sys.executable, str(FILES_SERVER), str(calls)]
         link = StdioServerParameters(command=BINARY, args=arguments, env=variables)
-        return Client(link, mode=mode, cache=None)
+        return Client(link, mode=mode, cache=None, **options)
 
     return gateway
 
@@ -45,6 +51,21 @@ def gateway(server, calls, mode):
 async def work_with(sender, receiver, tools, **rest):
     await sender.send(receiver, packet(task={"permitted_tools": tools}, **rest))
     return await receiver.take()
+
+
+def worker(tools, calls):
+    gateway = [BINARY, "gateway", "--", sys.executable, FILES_SERVER, calls]
+    return [sys.executable, FILES_SERVER.with_name("gateway_worker.py"), tools, *gateway]
+
+
+def approvals(server):
+    return json.loads(server.run("approvals", "list", "--json")).get("approvals", [])
+
+
+async def decide(server, sender, id, decision="approve"):
+    await sender.until_event(id, "approval_requested")
+    [approval] = approvals(server)
+    server.run("approvals", decision, approval["id"])
 
 
 async def names(client):
@@ -106,8 +127,7 @@ async def test_an_approval_holds_its_call_alone(
         await sender.until_event(work.id, "approval_requested")
         await allowed(client, "read", "b")
         assert not held.done() and arrived(calls) == [("read", "b")]
-        [approval] = json.loads(server.run("approvals", "list", "--json"))["approvals"]
-        server.run("approvals", decision, approval["id"])
+        await decide(server, sender, work.id, decision)
         await held
     assert arrived(calls)[1:] == ([("delete", "a")] if decision == "approve" else [])
 
@@ -159,8 +179,46 @@ async def test_resources_pass_and_the_server_is_not_given_the_lease(gateway, sen
 
 async def test_under_baton_work_it_needs_no_setting(server, calls, sender, analyst):
     id = await sender.send(analyst, packet(task={"permitted_tools": ["read"]}))
-    tools = [BINARY, "gateway", "--", sys.executable, FILES_SERVER, calls]
-    command = [sys.executable, FILES_SERVER.with_name("gateway_worker.py"), *tools]
-    server.run("work", "--once", "--", *command, token=analyst.token)
+    server.run("work", "--once", "--", *worker("read,delete", calls), token=analyst.token)
     assert output_of(await sender.outcome(id)).startswith("read a\nBaton denied this call: delete")
     assert arrived(calls) == [("read", "a")]
+
+
+async def test_a_call_of_three_legs_takes_one_approval_and_one_of_the_budget(
+    server, gateway, calls, sender, analyst
+):
+    terms = {"policy": {"approval_required": ["move"]}, "budget": {"max_tool_calls": 1}}
+    work = await work_with(sender, analyst, ["move"], **terms)
+    answers = {"Which folder?": "attic", "Which name in attic?": "ledger"}
+
+    async def answer(_context, question):
+        return ElicitResult(action="accept", content={"name": answers.pop(question.message)})
+
+    async with gateway(work.lease, elicitation_callback=answer) as client:
+        moving = asyncio.create_task(client.call_tool("move", {"path": "a"}))
+        await decide(server, sender, work.id)
+        assert (await moving).content[0].text == "move a attic/ledger"
+    assert arrived(calls) == [("move", "a attic/ledger")] and approvals(server) == []
+    for given in ["attic", "ledger"]:
+        assert "input for the call to move" in str(await sender.until_event(work.id, given))
+
+
+async def test_a_refund_from_before_a_crash_is_not_offered_as_new(server, calls, sender, analyst):
+    task, policy = {"permitted_tools": ["refund"]}, {"approval_required": ["refund"]}
+    id = await sender.send(analyst, packet(task=task, policy=policy))
+    command = [BINARY, "work", "--once", "--lease", "2s", "--", *worker("refund,hang", calls)]
+    first = subprocess.Popen(command, env={**os.environ, **server.variables(analyst.token)})
+    try:
+        await decide(server, sender, id)
+        hanging = await sender.until_event(id, "hanging as")
+    finally:
+        first.kill()
+        first.wait()
+    with suppress(ProcessLookupError):
+        os.kill(int(re.search(r"hanging as (\d+)", str(hanging))[1]), signal.SIGKILL)
+    assert arrived(calls) == [("refund", "a")]
+
+    server.run("work", "--once", "--", *worker("refund", calls), token=analyst.token)
+    assert "may have been made" in output_of(await sender.outcome(id))
+    assert arrived(calls) == [("refund", "a")]
+    assert server.run("watch", id).count("approval requested") == 1

@@ -178,7 +178,7 @@ async def test_a_repeated_answer_does_not_land_on_the_next_question(boss, worker
     assert meant["status"] == "queued"
 
 
-async def test_an_equal_task_is_sent_again_only_under_a_new_key(boss):
+async def test_an_equal_task_is_sent_again_only_under_a_new_key(boss, analyst):
     id = await hand_off(boss)
     assert await hand_off(boss) == id and "give a new `key`" in boss.last_text
     assert await hand_off(boss, key="again") != id
@@ -193,13 +193,18 @@ async def test_a_repeat_of_the_call_that_ended_a_lease_gets_its_reply(boss, work
     assert "LEASE_LOST" in await worker.refusal("submit", work_id=work, output="Four")
 
 
+async def test_a_repeated_cancel_gets_its_reply(boss, analyst):
+    id = await hand_off(boss)
+    assert await boss.call("cancel", handoff_id=id) == await boss.call("cancel", handoff_id=id)
+
+
 async def test_a_repeated_take_with_a_key_gives_the_same_work(boss, worker):
     ids = [await hand_off(boss, key=key) for key in "ab"]
     taken = [(await worker.call("take_work", key="first"))["handoff_id"] for _ in range(2)]
     assert taken == [ids[0]] * 2
 
 
-async def test_arguments_are_taken_as_models_write_them(boss):
+async def test_arguments_are_taken_as_models_write_them(boss, analyst):
     unset = dict.fromkeys(["capability", "key", "packet", "output_schema", "parent_work_id"], "")
     assert await hand_off(boss, **unset, wait_seconds="0", align="False") == await hand_off(boss)
 
@@ -216,7 +221,7 @@ async def test_hints_say_which_tools_change_or_end_anything(boss):
     assert destructive == {"hand_off", "answer", "cancel"}
 
 
-async def test_a_handoff_joins_the_trace_of_its_call(server, boss):
+async def test_a_handoff_joins_the_trace_of_its_call(server, boss, analyst):
     trace_id = "4bf92f3577b34da6a3ce929d0e0e4736"
     meta = {"traceparent": f"00-{trace_id}-00f067aa0ba902b7-01"}
     arguments = {"to": "analyst", "goal": "Count", "wait_seconds": 0}
