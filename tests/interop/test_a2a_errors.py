@@ -130,17 +130,12 @@ async def test_a_grpc_call_without_a_version_gets_the_version_error(server, send
 async def test_the_sdks_client_can_speak_0_3(server, sender, analyst):
     card = minimal_agent_card(analyst.a2a_url, ["JSONRPC"])
     card.supported_interfaces[0].protocol_version = "0.3"
+    card.capabilities.streaming = True
     server.door.headers.update(bearer(sender.token))
     client = await create_client(card, ClientConfig(httpx_client=server.door))
     events = client.send_message(SendMessageRequest(message=message("Count")))
     assert (await anext(events)).task.id == (await analyst.take()).id
-    await events.aclose()async def test_the_sdks_client_for_0_3_gets_the_version_error(server, sender, analyst):
-    card = minimal_agent_card(analyst.a2a_url, ["JSONRPC"])
-    card.supported_interfaces[0].protocol_version = "0.3"
-    server.door.headers.update(bearer(sender.token))
-    client = await create_client(card, ClientConfig(httpx_client=server.door))
-    with pytest.raises(VersionNotSupportedError):
-        await rest_of(client.send_message(SendMessageRequest(message=message("Count"))))
+    await events.aclose()
 
 
 @pytest.mark.parametrize(
