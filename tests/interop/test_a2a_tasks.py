@@ -3,14 +3,18 @@
 import asyncio
 import json
 
+import grpc
 import pytest
 from a2a import types
 from a2a.client import A2ACardResolver, A2AClientError
 from a2a.helpers import get_data_parts, new_data_part
+from a2a.types.a2a_pb2_grpc import A2AServiceStub
 from google.protobuf.json_format import MessageToJson
 
 from support.a2a_client import artifact, message, state, text
 from support.server import COUNT_SCHEMA, packet
+
+COUNTS_SCHEMA = {"type": "object", "required": ["counts"]}
 
 
 def json_text(value):
@@ -44,6 +48,26 @@ async def test_the_extended_card_adds_the_input_schema(server, caller, analyst, 
     assert card.name == "analyst"
     assert "log_lines" in MessageToJson(card)
     assert "log_lines" not in (await server.door.get(analyst.card_url)).text
+
+
+async def test_the_extended_card_over_grpc_names_the_host_that_was_called(server, sender, analyst):
+    called = server.grpc.replace("127.0.0.1", "localhost")
+    metadata = [("authorization", f"Bearer {sender.token}"), ("a2a-version", "1.0")]
+    request = types.GetExtendedAgentCardRequest(tenant="analyst")
+    async with grpc.aio.insecure_channel(called) as channel:
+        card = await A2AServiceStub(channel).GetExtendedAgentCard(request, metadata=metadata)
+    urls = {interface.url for interface in card.supported_interfaces}
+    assert urls == {called, analyst.a2a_url.replace("127.0.0.1", "localhost")}
+
+
+@pytest.mark.parametrize("binding", ["GRPC"])
+async def test_a_result_of_many_small_values_fits_grpcs_default_limit(caller, analyst):
+    output = json.dumps({"counts": [n % 10 for n in range(400_000)]}, separators=(",", ":"))
+    task = await caller.start(json_text(packet(return_contract={"output_schema": COUNTS_SCHEMA})))
+    await analyst.finish_next(output)
+    [part] = artifact(await caller.get(task.id)).parts
+    assert part.media_type == "application/json"
+    assert json.loads(part.text) == json.loads(output)
 
 
 async def test_a_send_waits_for_the_output(caller, analyst):
