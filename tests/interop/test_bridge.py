@@ -10,6 +10,7 @@ from a2a.helpers import get_data_parts, new_data_part
 from a2a.types import Part
 
 from support.a2a_client import raw_files, text
+from support.bridge import Bridge, progress
 from support.remote_agent import RemoteAgent
 from support.server import BINARY, COUNT_SCHEMA, output_of, packet
 from support.web import serving
@@ -26,28 +27,11 @@ async def remote(request):
         await remote.handler.aclose()
 
 
-class Bridge:
-    def __init__(self, url, variables):
-        self.url, self.variables = url, variables
-        self.start()
-
-    def start(self):
-        command = [BINARY, "bridge", "a2a", self.url]
-        self.process = subprocess.Popen(command, env={**os.environ, **self.variables})
-
-
 @pytest.fixture(autouse=True)
-async def bridge(server, remote, analyst):
-    settings = {"BATON_REMOTE_TOKEN": "for-the-remote", "BATON_LEASE": "2s"}
-    bridge = Bridge(remote.url, {**server.variables(analyst.token), **settings})
+async def bridge(remote, analyst):
+    bridge = Bridge(remote.url, analyst)
     yield bridge
-    bridge.process.kill()
-    bridge.process.wait()
-
-
-async def progress(turn, sender, id, note):
-    await turn.start_work(turn.saying(note))
-    await sender.until_event(id, note)
+    bridge.kill()
 
 
 async def test_the_task_goes_out_and_progress_and_the_output_come_back(remote, sender, analyst):
@@ -76,6 +60,25 @@ async def test_a_question_and_its_answer_are_relayed(remote, sender, analyst):
         assert (second.task_id, text(second.message)) == (first.task_id, "Tuesday")
         await second.finish("Three")
     assert output_of(await sender.outcome(id)) == "Three"
+
+
+async def test_thoughts_are_no_part_of_the_output(remote, sender, analyst):
+    id = await sender.send(analyst)
+    thought = Part(text="They want the gate. Keep it short.", metadata={"adk_thought": True})
+    async with remote.turn() as turn:
+        await turn.add_artifact([thought, Part(text="Gate C4.")])
+        await turn.complete()
+    assert output_of(await sender.outcome(id)) == "Gate C4."
+
+
+async def test_a_task_that_needs_authentication_is_followed(remote, sender, analyst):
+    id = await sender.send(analyst)
+    async with remote.turn() as turn:
+        await turn.requires_auth(turn.saying("Sign in first"))
+        await sender.until_event(id, "Sign in first")
+        await turn.finish("Three")
+    done = await sender.outcome(id)
+    assert (output_of(done), done["attempt"]) == ("Three", 1)
 
 
 async def test_a_handoffs_files_go_out_as_raw_parts(server, remote, sender, tmp_path):
@@ -165,8 +168,7 @@ async def test_a_task_that_ended_with_no_bridge_is_collected(bridge, remote, sen
     id = await sender.send(analyst)
     async with remote.turn() as turn:
         await progress(turn, sender, id, "before the kill")
-        bridge.process.kill()
-        bridge.process.wait()
+        bridge.kill()
         await turn.finish("Three")
     bridge.start()
     assert output_of(await sender.outcome(id)) == "Three"
