@@ -1,4 +1,5 @@
 import os
+import re
 from contextlib import AsyncExitStack
 
 import pytest
@@ -6,6 +7,23 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 from support.server import Server, new_database  # noqa: E402
+
+# These run in an environment of their own, and only when they are named.
+collect_ignore = ["v03"]
+ABOUT_REPEATS_OR_CRASHES = re.compile("_repeat|_again_|after_a_kill|a_new_gateway|in_an_outage")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "postgres: scripts/test-interop runs it on both databases")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks one case of each test about repeats or crashes, since new databases take time."""
+    cases = {(item.path, item.originalname): item for item in items}
+    for (_, name), item in cases.items():
+        if ABOUT_REPEATS_OR_CRASHES.search(name):
+            item.add_marker("postgres")
 
 
 @pytest.fixture
