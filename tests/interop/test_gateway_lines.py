@@ -182,3 +182,13 @@ async def test_a_list_in_an_outage_is_an_error(server, lines):
     answer = json.loads(await lines.next())
     server.start()
     assert (answer["id"], answer["error"]["code"]) == (1, -32603)
+
+
+async def test_an_answer_to_a_canceled_call_does_not_make_its_repeat_new(server, lines):
+    await make_approved_call(server, lines)
+    lines.send('{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":1}}')
+    await lines.next()
+    lines.send(reply({"content": []}))
+    await lines.next()
+    lines.send(call(WRITE, id=2))
+    assert "may have been made" in (await denial(lines))[1]

@@ -21,16 +21,21 @@ impl Calls {
         format!("{}-{}", call.digest, self.answered.get(&call.digest).unwrap_or(&0))
     }
 
-    /// Says whether the server is waiting for this leg, which it then no longer is.
-    pub fn continues(&mut self, call: &Call) -> bool {
-        let index = self
-            .unfinished
-            .iter()
-            .position(|(digest, state)| *digest == call.digest && *state == call.state);
-        index.map(|index| self.unfinished.swap_remove(index)).is_some()
+    /// Whether the server is waiting for this leg.
+    pub fn awaits(&self, call: &Call) -> bool {
+        self.unfinished.iter().any(|(digest, state)| *digest == call.digest && *state == call.state)
+    }
+
+    /// Its client will ignore any answer, so a repeat of it is no new call.
+    pub fn note_canceled(&mut self, id: &Json) {
+        self.passed_on.remove(&id.to_string());
     }
 
     pub fn note_passed_on(&mut self, call: &Call) {
+        let leg = self.unfinished.iter().position(|(digest, state)| {
+            call.is_leg() && *digest == call.digest && *state == call.state
+        });
+        leg.into_iter().for_each(|index| _ = self.unfinished.swap_remove(index));
         self.passed_on.insert(call.id.to_string(), call.digest.clone());
     }
 

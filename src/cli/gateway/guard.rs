@@ -93,14 +93,15 @@ impl Guard {
                     Some(Asked { request, .. }) => {
                         _ = self.ask(AuthorizeToolCallRequest { withdraw: true, ..request }).await
                     }
-                    None => _ = to_server.send(line).await,
-                },
-                Ok(Message::Call(call)) if call.input.is_some() || call.state.is_some() => {
-                    match self.record_leg(&call).await {
-                        Ok(()) => self.pass_on(&call, line, &to_server).await,
-                        Err(error) => self.deny(&call, &error.to_string()).await,
+                    None => {
+                        self.calls().note_canceled(&id);
+                        _ = to_server.send(line).await;
                     }
-                }
+                },
+                Ok(Message::Call(call)) if call.is_leg() => match self.record_leg(&call).await {
+                    Ok(()) => self.pass_on(&call, line, &to_server).await,
+                    Err(error) => self.deny(&call, &error.to_string()).await,
+                },
                 Ok(Message::Call(call)) => {
                     // The client has given up on the first, so the approval must go to its repeat.
                     if let Some(first) = take_back(&|held| held.digest == call.digest).await {
@@ -187,7 +188,7 @@ impl Guard {
 
     /// A later leg needs no approval of its own, but only goes on under the lease and on record.
     async fn record_leg(&self, call: &Call) -> Result<()> {
-        if !self.calls().continues(call) {
+        if !self.calls().awaits(call) {
             return Err(Error::invalid("", "it gives input that the server did not ask for"));
         }
         let note = format!(

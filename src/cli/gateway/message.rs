@@ -28,6 +28,14 @@ pub struct Call {
     pub progress_token: Option<Json>,
 }
 
+impl Call {
+    /// Whether it brings input for an earlier call.
+    pub fn is_leg(&self) -> bool {
+        self.state.is_some()
+            || self.input.as_ref().is_some_and(|input| *input != Json::Object(Vec::new()))
+    }
+}
+
 /// The server's answer to a request.
 pub struct Reply {
     pub id: Json,

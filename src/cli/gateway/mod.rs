@@ -49,8 +49,10 @@ impl Gateway {
         confinement::mark_as_worker();
         let mut command = Command::new(program);
         let user_token = (!self.pass_user_token).then_some("BATON_USER_TOKEN");
-        for name in
-            confinement::SECRET_VARIABLES.into_iter().chain(["BATON_CLIENT_KEY"]).chain(user_token)
+        for name in confinement::SECRET_VARIABLES
+            .into_iter()
+            .chain(["BATON_CLIENT_KEY", "BATON_SIGNING_KEY"])
+            .chain(user_token)
         {
             command.env_remove(name);
         }
