@@ -23,6 +23,15 @@ fn reduce(thing: &mut Map<String, Value>) {
     }) {
         thing.remove("timestamp");
     }
+    thing.retain(|key, value| match (key.as_str(), &*value) {
+        ("messageId" | "artifactId" | "contextId" | "taskId" | "name", Value::Number(number)) => {
+            *value = number.to_string().into();
+            true
+        }
+        ("messageId" | "artifactId" | "contextId" | "taskId" | "name", _) => value.is_string(),
+        ("history", _) => value.is_array(),
+        _ => true,
+    });
     v03::raise(thing);
     if let Some(Value::Array(parts)) = thing.get_mut("parts") {
         parts.retain(|part| {

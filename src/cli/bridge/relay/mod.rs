@@ -195,7 +195,11 @@ impl Relay<'_> {
                 let events = self.remote.send(self.answer(&task).await?).await?;
                 self.place().is_answered = true;
                 self.save().await?;
-                self.pass_on(events).await?;
+                if let Some(finished) =
+                    self.pass_on(events).await?.filter(|task| !task.id.is_empty())
+                {
+                    return Ok(finished);
+                }
             } else if let Ok(events) = self.remote.subscribe(&id).await
                 && !asks(&task.status.state)
             {
@@ -254,6 +258,13 @@ impl Relay<'_> {
                         metadata: None,
                     }));
                 }
+                // An agent may keep no task that it has finished, so this may be the only sight of it.
+                Ok(StreamResponse::Task(task)) if task.status.state.is_terminal() => {
+                    if !task.id.is_empty() {
+                        self.enter_task(task.id.clone(), task.context_id.clone()).await?;
+                    }
+                    return Ok(Some(task));
+                }
                 Ok(StreamResponse::Task(mut task)) => {
                     // The stream of an answer may begin with the question.
                     if asks(&task.status.state) {
@@ -277,18 +288,7 @@ impl Relay<'_> {
                     (update.task_id, update.context_id, None)
                 }
             };
-            if self.place().task_id.is_none() {
-                let Place { generation, sent_in_stage, .. } = *self.place();
-                *self.place() = Place {
-                    agent: self.remote.name.clone(),
-                    task_id: Some(task_id),
-                    context_id: Some(context_id),
-                    generation,
-                    sent_in_stage,
-                    ..Place::default()
-                };
-                self.save().await?;
-            }
+            self.enter_task(task_id, context_id).await?;
             match status {
                 Some(status)
                     if status.state.is_terminal()
@@ -324,6 +324,19 @@ impl Relay<'_> {
                 ..Default::default()
             })
             .await
+    }
+
+    /// Saves the remote task, unless one is being followed.
+    async fn enter_task(&self, task_id: String, context_id: String) -> Result<()> {
+        if self.place().task_id.is_some() {
+            return Ok(());
+        }
+        let Place { generation, sent_in_stage, .. } = *self.place();
+        let (agent, task_id, context_id) =
+            (self.remote.name.clone(), Some(task_id), Some(context_id));
+        *self.place() =
+            Place { agent, task_id, context_id, generation, sent_in_stage, ..Place::default() };
+        self.save().await
     }
 
     fn leave_task(&self) {
