@@ -112,15 +112,16 @@ async def test_a_call_needs_a_good_token(connect, sender, analyst, token):
 
 
 @pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON"])
-@pytest.mark.parametrize("version", ["0.3", "2.0"])
+@pytest.mark.parametrize("version", ["0.3", "1.1", "2.0"])
 async def test_another_version_is_not_supported(connect, sender, analyst, version):
     with pytest.raises(VersionNotSupportedError):
         await (await connect(analyst, sender.token, {"A2A-Version": version})).start()
 
 
-async def test_a_grpc_call_without_a_version_gets_the_version_error(server, sender):
+@pytest.mark.parametrize("version", [[], [("a2a-version", "1.1")]])
+async def test_a_grpc_call_without_this_version_gets_the_version_error(server, sender, version):
     async with grpc.aio.insecure_channel(server.grpc) as channel:
-        metadata = [("authorization", f"Bearer {sender.token}")]
+        metadata = [("authorization", f"Bearer {sender.token}"), *version]
         with pytest.raises(grpc.aio.AioRpcError) as caught:
             await A2AServiceStub(channel).GetTask(GetTaskRequest(id="x"), metadata=metadata)
     assert caught.value.code() == grpc.StatusCode.FAILED_PRECONDITION

@@ -3,8 +3,8 @@
 import json
 
 import pytest
-from a2a.client import A2AClientError
 from a2a.types import Part
+from a2a.utils.errors import InvalidParamsError
 
 from support.a2a_client import state
 from support.server import packet
@@ -39,7 +39,7 @@ async def test_a_signed_packet_is_taken(server, caller, analyst, key, signed):
 
 async def test_a_changed_packet_is_refused(server, caller, key, signed):
     server.run("agent", "set", "sender", "--public-key", key)
-    with pytest.raises(A2AClientError, match=r"403|signature"):
+    with pytest.raises(InvalidParamsError, match="matches no key"):
         await caller.start(json_part(signed.replace("order 118", "order 119")))
     assert not (await caller.list()).tasks
 

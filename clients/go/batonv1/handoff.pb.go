@@ -1216,7 +1216,9 @@ type DialogueTurn struct {
 	// The handoff's `checkpoint_count` when it was said.
 	CheckpointCount uint32 `protobuf:"varint,8,opt,name=checkpoint_count,json=checkpointCount,proto3" json:"checkpoint_count,omitempty"`
 	// For a question that was passed up: the child that asked.
-	ChildId       string `protobuf:"bytes,9,opt,name=child_id,json=childId,proto3" json:"child_id,omitempty"`
+	ChildId string `protobuf:"bytes,9,opt,name=child_id,json=childId,proto3" json:"child_id,omitempty"`
+	// For an answer that came through A2A: its message's id.
+	MessageId     string `protobuf:"bytes,10,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1310,6 +1312,13 @@ func (x *DialogueTurn) GetCheckpointCount() uint32 {
 func (x *DialogueTurn) GetChildId() string {
 	if x != nil {
 		return x.ChildId
+	}
+	return ""
+}
+
+func (x *DialogueTurn) GetMessageId() string {
+	if x != nil {
+		return x.MessageId
 	}
 	return ""
 }
@@ -1638,7 +1647,7 @@ const file_baton_v1_handoff_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12.\n" +
 	"\x05value\x18\x02 \x01(\v2\x18.baton.v1.BuildTelemetryR\x05value:\x028\x01B\r\n" +
 	"\v_confidenceB\x0f\n" +
-	"\r_review_score\"\xb0\x02\n" +
+	"\r_review_score\"\xcf\x02\n" +
 	"\fDialogueTurn\x12'\n" +
 	"\x0fquestion_number\x18\x01 \x01(\rR\x0equestionNumber\x12\x1b\n" +
 	"\tis_answer\x18\x02 \x01(\bR\bisAnswer\x12\x16\n" +
@@ -1648,7 +1657,10 @@ const file_baton_v1_handoff_proto_rawDesc = "" +
 	"\x05stage\x18\x06 \x01(\rR\x05stage\x12\x10\n" +
 	"\x03key\x18\a \x01(\tR\x03key\x12)\n" +
 	"\x10checkpoint_count\x18\b \x01(\rR\x0fcheckpointCount\x12\x19\n" +
-	"\bchild_id\x18\t \x01(\tR\achildId\"\x9d\x01\n" +
+	"\bchild_id\x18\t \x01(\tR\achildId\x12\x1d\n" +
+	"\n" +
+	"message_id\x18\n" +
+	" \x01(\tR\tmessageId\"\x9d\x01\n" +
 	"\x0eAttemptFailure\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x12\x14\n" +
 	"\x05agent\x18\x02 \x01(\tR\x05agent\x12-\n" +

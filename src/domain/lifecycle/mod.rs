@@ -40,7 +40,7 @@ pub use self::{
     release::Release,
     result::Submitted,
     send::{NewHandoff, Origin},
-    sender::{Answer, Input},
+    sender::{Answer, Input, check_push_targets},
     telemetry::Sampler,
     tools::AskedCall,
     transfer::NewRoutes,

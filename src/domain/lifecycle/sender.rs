@@ -18,9 +18,20 @@ use crate::{
 
 const MAX_PUSH_TARGETS: usize = 8;
 
+pub fn check_push_targets(count: usize) -> Result<()> {
+    match count {
+        ..=MAX_PUSH_TARGETS => Ok(()),
+        _ => Err(Error::invalid(
+            "",
+            format!("a task has at most {MAX_PUSH_TARGETS} push configurations"),
+        )),
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Answer {
     pub question: u32,
+    pub message_id: String,
     pub input: Input,
     pub end_user: Option<EndUser>,
     pub timeout_ms: Option<i64>,
@@ -91,7 +102,11 @@ impl Transition<'_> {
                 } else {
                     parts.clone()
                 };
-                let turn = DialogueTurn { is_answer: true, ..self.turn(*question, parts) };
+                let turn = DialogueTurn {
+                    is_answer: true,
+                    message_id: answer.message_id.clone(),
+                    ..self.turn(*question, parts)
+                };
                 let content = EventContent { turns: vec![turn], ..moved };
                 self.emit(HandoffState::Queued, EventReason::InputProvided, content);
             }
@@ -143,13 +158,7 @@ impl Transition<'_> {
         }
         self.record.push_targets.retain(|known| known.id != id);
         self.record.push_targets.extend(target.cloned());
-        if self.record.push_targets.len() > MAX_PUSH_TARGETS {
-            return Err(Error::invalid(
-                "",
-                format!("a task has at most {MAX_PUSH_TARGETS} push configurations"),
-            ));
-        }
-        Ok(())
+        check_push_targets(self.record.push_targets.len())
     }
 
     pub(super) fn call_off(&mut self, reason: EventReason, note: &str) {

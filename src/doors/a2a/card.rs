@@ -48,8 +48,8 @@ pub fn of(agent: &Agent, door: &Door, url: &str, is_extended: bool) -> Result<Ag
                 "params": is_extended.then(|| json!({ "inputSchemas": description.input_schemas })),
             }],
         },
-        "defaultInputModes": ["text/plain", "application/json"],
-        "defaultOutputModes": ["text/plain", "application/json"],
+        "defaultInputModes": ["text/plain", "application/json", "*/*"],
+        "defaultOutputModes": ["text/plain", "application/json", "*/*"],
         "skills": skills.iter().map(skill).collect::<Vec<_>>(),
         "securitySchemes": { "bearer": { "httpAuthSecurityScheme": { "scheme": "Bearer" } } },
     });

@@ -1,6 +1,7 @@
 //! The one place where an error becomes one of A2A's.
 
 use a2a::{A2AError, FieldViolation, PROTOCOL_DOMAIN, TypedDetail, error_code, error_reason};
+use axum::http::StatusCode;
 use axum::response::Response;
 use tonic::{Code, Status};
 use tonic_types::{ErrorDetails, StatusExt};
@@ -11,6 +12,12 @@ use crate::{
 };
 
 pub type Answer<T> = Result<T, Fault>;
+
+/// Fields of an envelope, as an A2A client gave them.
+const NAMES: [(&str, &str); 2] = [
+    ("envelope.task.goal", "message.parts"),
+    ("envelope.metadata.conversation_id", "message.contextId"),
+];
 
 pub enum Fault {
     Protocol(A2AError),
@@ -32,14 +39,16 @@ impl From<Error> for Fault {
             WrongState => error_code::UNSUPPORTED_OPERATION,
             InvalidRequest | UnknownField | UnsupportedVersion | InvalidSchema | InvalidPayload
             | LimitExceeded | AlreadyExists | IdempotencyKeyReused | HandoffStateConflict
-            | NoCandidate | BudgetSpent | ResultDoesNotFit | MayHaveRun | NoFileStore => {
-                error_code::INVALID_PARAMS
-            }
-            Unauthenticated | PermissionDenied | AuthorityExceeded | BadSignature | LeaseLost
-            | UnknownAgent | Unavailable | Overloaded | Internal | Unspecified => {
+            | NoCandidate | BudgetSpent | ResultDoesNotFit | MayHaveRun | NoFileStore
+            | BadSignature => error_code::INVALID_PARAMS,
+            Unauthenticated | PermissionDenied | AuthorityExceeded | LeaseLost | UnknownAgent
+            | Unavailable | Overloaded | Internal | Unspecified => {
                 return Self::Transport(error);
             }
         };
+        let error = error.renaming_fields(|path| {
+            NAMES.iter().find(|(own, _)| *own == path).map(|(_, theirs)| (*theirs).into())
+        });
         let named = error
             .fields()
             .filter(|(field, _)| !field.is_empty() && code == error_code::INVALID_PARAMS);
@@ -62,7 +71,19 @@ impl From<Fault> for Status {
             error_code::INVALID_PARAMS | error_code::INVALID_REQUEST => Code::InvalidArgument,
             _ => Code::FailedPrecondition,
         };
-        let details = ErrorDetails::with_error_info(error_reason(error.code), PROTOCOL_DOMAIN, []);
+        let mut details =
+            ErrorDetails::with_error_info(error_reason(error.code), PROTOCOL_DOMAIN, []);
+        let violations = error
+            .details
+            .iter()
+            .flatten()
+            .filter_map(|detail| detail.value.get("fieldViolations")?.as_array());
+        // Details travel in a header, which clients keep small.
+        for violation in violations.flatten().take(8) {
+            let [field, cause] = ["field", "description"]
+                .map(|key| clip(violation[key].as_str().unwrap_or_default(), 200));
+            details.add_bad_request_violation(field, cause);
+        }
         Status::with_error_details(code, clip(&error.message, 700), details)
     }
 }
@@ -81,10 +102,22 @@ pub fn response(error: Error) -> Response {
         503 => "UNAVAILABLE",
         _ => "INVALID_ARGUMENT",
     };
+    http_errors::with_advice(shaped(code, name, error.to_string()), &error)
+}
+
+pub fn no_method(code: StatusCode) -> Response {
+    shaped(
+        code,
+        if code == StatusCode::NOT_FOUND { "NOT_FOUND" } else { "UNIMPLEMENTED" },
+        "A2A has no such method".into(),
+    )
+}
+
+fn shaped(code: StatusCode, name: &str, message: String) -> Response {
     let facts = [
         ("code", Json::number(code.as_u16())),
         ("status", name.into()),
-        ("message", Json::String(error.to_string())),
+        ("message", Json::String(message)),
     ];
-    http_errors::with_advice(reply(code, &Json::object([("error", Json::object(facts))])), &error)
+    reply(code, &Json::object([("error", Json::object(facts))]))
 }

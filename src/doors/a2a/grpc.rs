@@ -9,7 +9,6 @@ use a2a_pb::{
         *,
     },
 };
-use a2a_server::middleware::check_a2a_version;
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};
 use tonic::{Request, Response, Status, codec::CompressionEncoding::Gzip, service::Routes};
 
@@ -17,6 +16,7 @@ use super::{
     Call,
     fault::{Answer, Fault},
     methods::Events,
+    version,
 };
 use crate::{contract::error::Error, domain::auth::Caller, doors::ingress::Door};
 
@@ -35,13 +35,8 @@ impl Service {
     async fn open<M>(&self, request: Request<M>, tenant: fn(&M) -> &str) -> Answer<(Arc<Call>, M)> {
         let (metadata, mut extensions, message) = request.into_parts();
         let (headers, services) = (metadata.into_headers(), &self.0.services);
-        let version = headers.get("a2a-version").and_then(|version| version.to_str().ok());
-        check_a2a_version(
-            &version
-                .map(|version| ("a2a-version".to_owned(), vec![version.to_owned()]))
-                .into_iter()
-                .collect(),
-        )?;
+        let version = version::asked(&headers, None);
+        version::require_current(&version)?;
         let caller: Arc<Caller> =
             extensions.remove().ok_or_else(|| Error::internal("a call passed no gate"))?;
         let agent = match tenant(&message) {
@@ -55,6 +50,8 @@ impl Service {
             Arc::new(Call {
                 url: self.0.site.http_beside(extensions.get()),
                 is_v03: false,
+                version,
+                page_size: None,
                 warning: Default::default(),
                 door: self.0.clone(),
                 caller,
@@ -75,6 +72,15 @@ fn stream(events: Events) -> Stream {
 fn message(request: &SendMessageRequest) -> Answer<a2a::SendMessageRequest> {
     from_proto_send_message_request(request)
         .map_err(|fault| Fault::from(Error::invalid(&fault.field, fault.description)))
+}
+
+fn list(request: &ListTasksRequest) -> Answer<a2a::ListTasksRequest> {
+    TaskState::try_from(request.status)
+        .map_err(|_| Error::invalid("status", "is no state of a task"))?;
+    Ok(a2a::ListTasksRequest {
+        page_size: request.page_size,
+        ..from_proto_list_tasks_request(request)
+    })
 }
 
 macro_rules! serve {
@@ -99,7 +105,7 @@ serve! {
     get_task(GetTaskRequest) -> Task
         = get_task(|given| from_proto_get_task_request(&given)) |answer| to_proto_task(&answer);
     list_tasks(ListTasksRequest) -> ListTasksResponse
-        = list_tasks(|given| from_proto_list_tasks_request(&given)) |answer| to_proto_list_tasks_response(&answer);
+        = list_tasks(|given| list(&given)?) |answer| to_proto_list_tasks_response(&answer);
     cancel_task(CancelTaskRequest) -> Task
         = cancel_task(|given| from_proto_cancel_task_request(&given)) |answer| to_proto_task(&answer);
     subscribe_to_task(SubscribeToTaskRequest) -> Stream

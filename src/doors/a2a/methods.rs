@@ -50,7 +50,13 @@ impl Call {
     /// Few clients follow a link with their credentials, so small files come within the task.
     async fn with_files(&self, mut snapshot: Snapshot) -> Snapshot {
         self.services().files.inline_result(&self.caller, &mut snapshot.handoff).await;
+        snapshot.streamed.retain(|artifact| self.shows(&artifact.id));
         snapshot
+    }
+
+    /// Clients of 0.3 join all artifacts, and would show streamed text again in the output.
+    fn shows(&self, artifact_id: &str) -> bool {
+        !(self.is_v03 && artifact_id == "text")
     }
 
     fn warned(&self, mut task: Task) -> Task {
@@ -143,12 +149,13 @@ impl Call {
             move |open| async move {
                 let Some((call, mut events, mut updates)) = open else { return Ok(None) };
                 let Some(response) = events.try_next().await? else { return Ok(None) };
-                let batch = match &response.event {
+                let mut batch = match &response.event {
                     Some(event) if event.state().is_final() => updates
                         .at_end(&call.with_files(call.task(&event.handoff_id).await?).await)?,
                     Some(event) => updates.of(event),
                     None => Vec::new(),
                 };
+                batch.retain(|update| !matches!(update, StreamResponse::ArtifactUpdate(it) if !call.shows(&it.artifact.artifact_id)));
                 let goes_on = response.event.is_none_or(|event| !ends(event.state()));
                 Ok::<_, Fault>(Some((
                     stream::iter(batch).map(Ok),
@@ -165,7 +172,16 @@ impl Call {
             request.configuration.take().and_then(|given| given.task_push_notification_config);
         let target = push.map(|config| self.push_target(&config)).transpose()?;
         let handoff = match request.message.task_id.as_deref().filter(|id| !id.is_empty()) {
-            Some(id) => self.answer(id, &request.message).await?,
+            Some(id) => {
+                // A message that is refused must leave no answer behind.
+                if let Some(target) = &target {
+                    self.services()
+                        .outbox
+                        .check_room(&self.caller, &self.agent, id, target)
+                        .await?;
+                }
+                self.answer(id, &request.message).await?
+            }
             None => {
                 let (sender, agent) = (self.caller.name.clone(), self.agent.clone());
                 let reading =
@@ -237,8 +253,10 @@ impl Call {
         self: Arc<Self>,
         request: ListTasksRequest,
     ) -> Answer<ListTasksResponse> {
-        let (length, page_size) =
-            (history_length(request.history_length)?, request.page_size.unwrap_or(50));
+        let (length, page_size) = (
+            history_length(request.history_length)?,
+            self.page_size.or(request.page_size).unwrap_or(50),
+        );
         if !(1..=100).contains(&page_size) {
             return Err(Error::invalid("pageSize", "must be from 1 to 100").into());
         }

@@ -5,6 +5,7 @@ mod fault;
 mod grpc;
 mod methods;
 mod v03;
+mod version;
 mod web;
 
 use std::sync::Arc;
@@ -24,6 +25,10 @@ struct Call {
     headers: HeaderMap,
     /// Its client speaks A2A 0.3.
     is_v03: bool,
+    /// The version of A2A that it asks for, after any translation.
+    version: String,
+    /// As it was given. The library takes a size below 1 for none.
+    page_size: Option<i32>,
     /// Set if its packet's signature went unchecked.
     warning: std::sync::OnceLock<String>,
 }

@@ -12,18 +12,16 @@ use tokio_util::{
     io::StreamReader,
 };
 
+use super::version;
 use crate::contract::{
     error::{Error, Result},
     packet::a2a::v03::{METHODS, lower_result, raise_params},
 };
 
-const VERSION: &str = "a2a-version";
-
 /// Makes a request of 0.3 into one of 1.0, and gives its method. Any other is left as it is.
 pub fn raise(head: &mut Parts, body: &mut Bytes) -> Option<&'static str> {
-    let version = head.headers.get(VERSION).map_or(&b""[..], HeaderValue::as_bytes);
     if head.uri.path() != "/"
-        || !(version.is_empty() || version == b"0.3" || version.starts_with(b"0.3."))
+        || !version::is(&version::asked(&head.headers, head.uri.query()), "0.3")
     {
         return None;
     }
@@ -35,7 +33,7 @@ pub fn raise(head: &mut Parts, body: &mut Bytes) -> Option<&'static str> {
         method,
         fields.entry("params").or_insert(Value::Object(Default::default())).as_object_mut()?,
     );
-    head.headers.insert(VERSION, HeaderValue::from_static(a2a::VERSION));
+    head.headers.insert(version::HEADER, HeaderValue::from_static(a2a::VERSION));
     head.headers.remove(header::CONTENT_LENGTH);
     *body = request.to_string().into();
     Some(method)
@@ -50,6 +48,16 @@ pub async fn lower(method: &'static str, response: Response) -> Result<Response>
         .is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"))
     {
         let bytes = axum::body::to_bytes(body, usize::MAX).await.map_err(Error::internal)?;
+        // A client of 0.3 reads even the refusal of a stream as an event.
+        if head.status.is_success() && ["SendStreamingMessage", "SubscribeToTask"].contains(&method)
+        {
+            head.headers
+                .insert(header::CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+            return Ok(Response::from_parts(
+                head,
+                [b"data: ", &bytes[..], b"\n\n"].concat().into(),
+            ));
+        }
         return Ok(Response::from_parts(
             head,
             lowered(method, &bytes).map_or(bytes.into(), Body::from),

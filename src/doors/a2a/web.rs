@@ -7,7 +7,7 @@ use a2a_server::{RequestHandler, ServiceParams, jsonrpc::jsonrpc_router, rest::r
 use axum::{
     Json, Router,
     extract::{Path, Request, State},
-    http::{Method, StatusCode, header},
+    http::{HeaderValue, Method, StatusCode, header},
     response::{IntoResponse, Response},
     routing::{any, get},
 };
@@ -18,7 +18,7 @@ use super::{
     Call, card,
     fault::{self, Answer, Fault},
     methods::Events,
-    v03,
+    v03, version,
 };
 use crate::{
     contract::{
@@ -35,7 +35,10 @@ tokio::task_local! {
 }
 
 pub fn routes() -> Router<Door> {
-    let bindings = jsonrpc_router(Arc::new(Handler)).merge(rest_router(Arc::new(Handler)));
+    let bindings = jsonrpc_router(Arc::new(Handler))
+        .merge(rest_router(Arc::new(Handler)))
+        .fallback(async || fault::no_method(StatusCode::NOT_FOUND))
+        .method_not_allowed_fallback(async || fault::no_method(StatusCode::METHOD_NOT_ALLOWED));
     let enter = any(move |State(door): State<Door>, request: Request| async move {
         pass(door, bindings, request).await.unwrap_or_else(fault::response)
     });
@@ -65,7 +68,11 @@ async fn public_card(door: Door, name: String, request: Request) -> error::Resul
     let card = card::of(&agent, &door, &door.site.url_for(&head), false)?;
     let card = for_both(a2a_pb::protojson_conv::to_value(&card).map_err(Error::internal)?);
     let tag = format!("\"{}\"", hex::encode(&secret_hash(&card.to_string())[..12]));
-    let is_known = head.headers.get(header::IF_NONE_MATCH).is_some_and(|known| *known == tag);
+    let is_known = head
+        .headers
+        .get(header::IF_NONE_MATCH)
+        .and_then(|known| known.to_str().ok())
+        .is_some_and(|known| known.contains(&tag));
     let headers = [(header::ETAG, tag), (header::CACHE_CONTROL, "private, max-age=60".into())];
     Ok(if is_known {
         (StatusCode::NOT_MODIFIED, headers).into_response()
@@ -89,17 +96,29 @@ async fn pass(door: Door, bindings: Router, request: Request) -> error::Result<R
         agent,
         headers: head.headers.clone(),
         is_v03: false,
+        version: String::new(),
+        page_size: None,
         warning: Default::default(),
     };
     head.uri = inner.parse().map_err(Error::internal)?;
     door.with_body(Some(&caller), (head, body), is_new_work, |mut head, mut body| async move {
         let old_method = v03::raise(&mut head, &mut body);
-        let call = Call { is_v03: old_method.is_some(), ..call };
+        let call = Call {
+            is_v03: old_method.is_some(),
+            version: version::asked(&head.headers, head.uri.query()),
+            page_size: page_size_in(&body),
+            ..call
+        };
         // The routers in the library would take this one's path parameters for their own.
         head.extensions.clear();
         let refusal = Arc::new(OnceLock::new());
         let answering = bindings.oneshot(Request::from_parts(head, axum::body::Body::from(body)));
-        let Ok(response) = CURRENT.scope((Arc::new(call), refusal.clone()), answering).await;
+        let Ok(mut response) = CURRENT.scope((Arc::new(call), refusal.clone()), answering).await;
+        // A task and the extended card are their caller's alone.
+        response
+            .headers_mut()
+            .entry(header::CACHE_CONTROL)
+            .or_insert(HeaderValue::from_static("private, no-cache"));
         match (refusal.get().cloned(), old_method) {
             (Some(refusal), _) => Err(refusal),
             (None, Some(method)) => v03::lower(method, response).await,
@@ -107,6 +126,13 @@ async fn pass(door: Door, bindings: Router, request: Request) -> error::Result<R
         }
     })
     .await
+}
+
+/// In a JSON-RPC request for a list, which is small.
+fn page_size_in(body: &[u8]) -> Option<i32> {
+    let request: serde_json::Value =
+        serde_json::from_slice(Some(body).filter(|body| body.len() < 4096)?).ok()?;
+    request["params"]["pageSize"].as_i64()?.try_into().ok()
 }
 
 async fn answer<T, Method: Future<Output = Answer<T>>>(
@@ -118,7 +144,11 @@ async fn answer<T, Method: Future<Output = Answer<T>>>(
     if tenant.is_some_and(|tenant| !tenant.is_empty() && tenant != call.agent) {
         return Err(A2AError::invalid_params("the tenant is not the agent in the URL"));
     }
-    method(call).await.map_err(|fault| match fault {
+    let answering = async {
+        version::require_current(&call.version)?;
+        method(call).await
+    };
+    answering.await.map_err(|fault| match fault {
         Fault::Protocol(error) => error,
         Fault::Transport(error) => A2AError::internal(refusal.get_or_init(|| error).to_string()),
     })

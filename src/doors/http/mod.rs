@@ -103,7 +103,7 @@ async fn count(State(door): State<Door>, request: Request, next: Next) -> Respon
     let has_body = !request.body().is_end_stream();
     let mut response = next.run(request).await;
     // These can come before the body is read, and then the connection cannot be used again.
-    if has_body && [401, 403, 413, 429].contains(&response.status().as_u16()) {
+    if has_body && [400, 401, 403, 404, 405, 413, 429, 503].contains(&response.status().as_u16()) {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
     let route = route.as_ref().map_or("other", MatchedPath::as_str);

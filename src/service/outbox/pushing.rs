@@ -13,7 +13,7 @@ use crate::{
     },
     domain::{
         auth::Caller,
-        lifecycle::Action,
+        lifecycle::{Action, check_push_targets},
         outbox::{OutboxMessage, push_kind, short_hash},
         stored::{PushTarget, Record},
     },
@@ -44,6 +44,11 @@ impl Outbox {
             .unwrap_or_else(|| short_hash(&config.url));
         let mut checks = Checks::new(&self.limits);
         checks.key("id", &id);
+        checks.require(
+            secrets[2].is_empty() || !secrets[1].is_empty(),
+            "authentication.scheme",
+            "is required with credentials",
+        );
         checks.require(config.url.len() <= MAX_TEXT_BYTES, "url", "is over 4 KiB");
         for (path, text) in ["token", "authentication.scheme", "authentication.credentials"]
             .into_iter()
@@ -80,6 +85,20 @@ impl Outbox {
             .change(caller, "push", record.id(), "", Action::Push(id.to_owned(), target))
             .await
             .map(drop)
+    }
+
+    /// Fails if a task could not take this target.
+    pub async fn check_room(
+        &self,
+        caller: &Caller,
+        agent: &str,
+        task_id: &str,
+        target: &PushTarget,
+    ) -> Result<()> {
+        let record = self.records.task_record(caller, agent, task_id).await?;
+        check_push_targets(
+            record.push_targets.iter().filter(|known| known.id != target.id).count() + 1,
+        )
     }
 
     /// By id, and without their credentials.

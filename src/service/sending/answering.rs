@@ -10,6 +10,7 @@ use crate::{
         envelope::Checks,
         error::{Error, Result},
         files::References,
+        packet::a2a::message_id_in,
         proto::{Word, time::duration_ms, v1::*},
     },
     domain::{
@@ -75,6 +76,7 @@ impl Sending {
                 .vouch(caller, caller.lease(), References::default().parts("parts", &parts))
                 .await?,
             question: question_number,
+            message_id: message_id_in(&request_id).unwrap_or_default().to_owned(),
             input: Input::Parts(parts),
             end_user: None,
             timeout_ms: timeout.map(duration_ms),

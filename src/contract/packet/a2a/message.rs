@@ -23,7 +23,7 @@ pub fn message_key(message_id: &str, content: &impl Message) -> String {
     format!("a2a/{}/{}", hex::encode(&hashed.as_ref()[..16]), clip(message_id, 200))
 }
 
-pub(super) fn message_id_in(key: &str) -> Option<&str> {
+pub fn message_id_in(key: &str) -> Option<&str> {
     Some(key.strip_prefix("a2a/")?.split_once('/')?.1)
 }
 

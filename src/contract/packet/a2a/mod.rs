@@ -8,7 +8,7 @@ use ::a2a as wire;
 use serde_json::Value;
 
 pub use self::{
-    message::{ATTACHMENTS, answer_in, message_key, send_in},
+    message::{ATTACHMENTS, answer_in, message_id_in, message_key, send_in},
     task::{Snapshot, Updates, state_of},
 };
 use crate::contract::{

@@ -73,7 +73,8 @@ impl Handoff {
             (wire::Role::Agent, "question")
         };
         self.message(
-            format!("{}.{kind}.{}", self.id, turn.question_number),
+            super::given(&turn.message_id)
+                .unwrap_or_else(|| format!("{}.{kind}.{}", self.id, turn.question_number)),
             role,
             turn.parts.iter().map(|part| part_out(part, links)).collect(),
         )
@@ -178,14 +179,13 @@ impl Snapshot {
             Output::OutputJson(text) => artifact_out(OUTPUT, OUTPUT, vec![json_part(text)]),
             Output::OutputText(text) => artifact_out(OUTPUT, OUTPUT, vec![wire::Part::text(text)]),
         });
-        let others = result.artifacts.iter().enumerate().map(|(index, artifact)| {
-            match artifact.id.as_str() {
-                "" | OUTPUT => wire::Artifact {
-                    artifact_id: format!("artifact-{index}"),
-                    ..whole(artifact, &self.links)
-                },
-                _ => whole(artifact, &self.links),
-            }
+        let mut used = BTreeSet::from([String::new(), OUTPUT.to_owned()]);
+        let mut spare = (0..).map(|number: usize| format!("artifact-{number}"));
+        let others = result.artifacts.iter().map(|artifact| {
+            let id = std::iter::once(artifact.id.clone())
+                .chain(&mut spare)
+                .find(|id| used.insert(id.clone()));
+            wire::Artifact { artifact_id: id.unwrap_or_default(), ..whole(artifact, &self.links) }
         });
         output.chain(others).collect()
     }

@@ -129,6 +129,7 @@ pub fn lower(thing: &mut Object) {
         thing.insert("kind".into(), "message".into());
     }
     each(thing, "parts", |part| {
+        part.get_mut("data").into_iter().for_each(restore_integers);
         // In 0.3, data is an object.
         if let Some(data) = part.get("data").filter(|data| !data.is_object()).map(Value::to_string)
         {
@@ -146,6 +147,22 @@ pub fn lower(thing: &mut Object) {
     });
     for key in ["status", "message", "history", "artifact", "artifacts"] {
         each(thing, key, lower);
+    }
+}
+
+/// In 1.0 every number is a double, but a reader of 0.3 tells 3 from 3.0.
+fn restore_integers(data: &mut Value) {
+    match data {
+        Value::Array(items) => items.iter_mut().for_each(restore_integers),
+        Value::Object(members) => members.values_mut().for_each(restore_integers),
+        _ => {
+            if let Some(whole) = data
+                .as_f64()
+                .filter(|number| number.fract() == 0.0 && number.abs() < super::FIRST_INEXACT)
+            {
+                *data = (whole as i64).into();
+            }
+        }
     }
 }
 

@@ -195,6 +195,7 @@ impl Model {
                     "supervisor",
                     &id,
                     Action::ProvideInput(Box::new(super::Answer {
+                        message_id: String::new(),
                         question,
                         input,
                         end_user: None,
