@@ -159,6 +159,7 @@ fn verify(path: &Path, keys: Option<&Path>, mut agents: Option<AgentKeys>) -> Re
         taken.map_err(|error| failure(&error.within(format!("line {}", index + 1))))?;
     }
     let summary = verifier.finish().map_err(|cause| failure(&cause))?;
+    agents.iter().try_for_each(AgentKeys::finish).map_err(|error| failure(&error))?;
     let verdict = match keys {
         Some(_) => "verified".to_owned(),
         None => format!("intact, but the signer ({}) is unchecked:", summary.key_ids.join(", ")),

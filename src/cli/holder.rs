@@ -73,30 +73,37 @@ pub struct Ask {
 
 impl Ask {
     pub async fn run(self) -> Result<()> {
-        let mut result = ResultPacket {
+        let result = ResultPacket {
             status: ResultStatus::NeedsInput.into(),
             question: files::text_or_stdin(self.question)?,
             output: self.draft.map(Output::OutputText),
             ..Default::default()
         };
         let client = self.connection.client()?;
-        if let Some(signer) = self.signing.signer()? {
-            let handoff_id = std::env::var("BATON_HANDOFF_ID").unwrap_or_default();
-            // Baton would read a draft that is JSON as such, and it must be signed as it is taken.
-            if let Some(Output::OutputText(draft)) = &result.output
-                && let Ok(value) = packet::parse(draft)
-            {
-                result.output = Some(Output::OutputJson(value.to_string()));
-            }
-            result = signer.result(result, &handoff_id)?;
-        }
-        let request = SubmitResultRequest {
+        let mut request = SubmitResultRequest {
             submission: Some(Submission::Result(result)),
             checkpoint_json: checkpoint(self.checkpoint)?,
             ..Default::default()
         };
+        if let Some(signer) = self.signing.signer()? {
+            request = signer.submission(request, &held(&client).await?)?;
+        }
         client.submit_result(request).await.map(drop).map_err(outside_work)
     }
+}
+
+/// As much of this command's delivery as says what a result must fit.
+async fn held(client: &Client) -> Result<Delivery> {
+    let handoff_id = std::env::var("BATON_HANDOFF_ID").unwrap_or_default();
+    let request = GetStatusRequest { handoff_id, view: View::Full.into(), wait: None };
+    let mut handoff = client.get_status(request).await?.handoff.unwrap_or_default();
+    let schema = std::env::var_os("BATON_SCHEMA_FILE").map(|path| files::read(path.as_ref()));
+    Ok(Delivery {
+        envelope: handoff.envelope.take(),
+        handoff: Some(handoff),
+        bundled_output_schema_json: schema.transpose()?.unwrap_or_default(),
+        ..Default::default()
+    })
 }
 
 #[derive(Args)]

@@ -10,10 +10,19 @@ use tokio_rustls::rustls::pki_types::{PrivatePkcs8KeyDer, pem::PemObject};
 use super::{files, offline::read_packet, output::print};
 use crate::{
     contract::{
+        envelope::SCHEMA_PATH,
         error::{Error, Result},
         json::Json,
-        packet::{self, Form},
-        proto::v1::{ResultPacket, SendHandoffRequest},
+        limits::Limits,
+        packet::{self, Form, as_delivered},
+        proto::{
+            Word,
+            v1::{submit_result_request::Submission, *},
+        },
+        results::{
+            Contract, judge,
+            schema::{Direction, Schema},
+        },
     },
     domain::signing,
     server::write_secret,
@@ -84,15 +93,69 @@ impl Signer {
     }
 
     pub fn send(&self, send: SendHandoffRequest) -> Result<SendHandoffRequest> {
+        // To sign a signed packet anew would hide that it was changed.
+        if !send.envelope().signed_packet.is_empty() {
+            return Ok(send);
+        }
         Ok(SendHandoffRequest {
             envelope: Form::Baton.read(self.packet_of(&send)?)?.envelope,
             ..send
         })
     }
 
-    pub fn result(&self, result: ResultPacket, handoff_id: &str) -> Result<ResultPacket> {
-        let result = ResultPacket { in_reply_to: handoff_id.into(), ..result };
-        packet::read_result(signing::sign(packet::write_result(&result)?, &self.0))
+    /// Baton takes a signed result only as written, so the worker reads its own text first, as Baton would.
+    pub fn submission(
+        &self,
+        mut request: SubmitResultRequest,
+        delivery: &Delivery,
+    ) -> Result<SubmitResultRequest> {
+        let Some(submission) = request.submission.take() else { return Ok(request) };
+        let send = as_delivered(delivery);
+        // The server holds the result to its own limits.
+        let limits = Limits { max_result_bytes: usize::MAX, ..Limits::default() };
+        let terms = send.envelope().return_contract();
+        let compile = |text| {
+            Schema::compile(
+                text,
+                SCHEMA_PATH,
+                Direction::Output,
+                &|name| Err(name.to_owned()),
+                &limits,
+            )
+        };
+        let schema = Some(terms.output_schema_json.as_str())
+            .filter(|text| !text.is_empty())
+            .map(compile)
+            .transpose()?;
+        let contract = Contract {
+            goal: &send.envelope().task().goal,
+            terms,
+            schema: schema.as_ref(),
+            limits: &limits,
+        };
+        let judged = judge(submission, contract)?
+            .with_artifacts(request.files.drain(..).map(Artifact::from));
+        let mut result = match judged.refusal() {
+            // There is no output that Baton could refuse in its turn.
+            Some(refusal)
+                if judged.packet().output.is_none()
+                    && judged.packet().status() == ResultStatus::Completed =>
+            {
+                ResultPacket::failed(&refusal.kind().word(), &refusal.repair_text, None)
+            }
+            _ => judged.packet().clone(),
+        };
+        let handoff = delivery.handoff();
+        if !["", &handoff.id, handoff.packet_id()].contains(&result.in_reply_to.as_str()) {
+            result = ResultPacket::failed(
+                "misaddressed",
+                "the result is in reply to another handoff",
+                None,
+            );
+        }
+        result.in_reply_to.clone_from(&handoff.id);
+        let signed = packet::read_result(signing::sign(packet::write_result(&result)?, &self.0))?;
+        Ok(SubmitResultRequest { submission: Some(Submission::Result(signed)), ..request })
     }
 }
 

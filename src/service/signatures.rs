@@ -54,17 +54,25 @@ impl Checker {
         let (mut send, signer) = (std::mem::take(request), caller.name.clone());
         let warning = keys.is_none().then(|| unchecked_signature(&caller.name));
         let checking = self.run(text.len(), move |_| {
-            if *send.envelope() == (Envelope { signed_packet: text.clone(), ..Default::default() })
-            {
+            let is_alone = *send.envelope()
+                == (Envelope { signed_packet: text.clone(), ..Default::default() });
+            if is_alone || keys.is_some() {
                 let said = signed::read_send(&text)?;
-                send.envelope = said.envelope;
-                send.trace = send.trace.or(said.trace);
+                if is_alone {
+                    (send.envelope, send.trace) = (said.envelope, send.trace.or(said.trace));
+                }
                 for (own, said) in [
                     (&mut send.idempotency_key, said.idempotency_key),
                     (&mut send.expected_sender, said.expected_sender),
                 ] {
-                    if own.is_empty() {
-                        *own = said;
+                    match own.as_str() {
+                        "" => *own = said,
+                        given if said.is_empty() || given == said => {}
+                        _ => {
+                            return Err(fault(
+                                "the packet's id or its sender is not as it was signed",
+                            ));
+                        }
                     }
                 }
             }

@@ -68,7 +68,7 @@ async fn a_signing_workers_question_is_signed() {
     let (key, _) = register_key(&w, "analyst").await;
     let id = w.send(with_schema()).await;
     require_signatures(&w).await;
-    let ask = ["baton", "ask", "Which?", "--draft", r#"{"n": 1}"#];
+    let ask = ["baton", "ask", "Which?", "--draft", r#"So far: {"n": 1}"#];
     w.cli()
         .run(
             &[&["work", "--as", "analyst", "--once", "--signing-key", &key, "--"][..], &ask]
@@ -105,7 +105,13 @@ async fn identity_sig_is_verified_over_the_bytes_that_the_manual_names() {
 async fn a_packet_that_is_not_as_it_was_signed_is_refused() {
     let w = World::new().await;
     let ((key, _), (other, _)) = (register_key(&w, "supervisor").await, new_key(&w, "other").await);
-    let signed = sign(&w, &key, refund()).await;
+    let signed = sign(&w, &key, and(refund(), json!({ "packet_id": "once" }))).await;
+    send(&w, &signed, &["--key", "twice"])
+        .await
+        .fails_with("id or its sender is not as it was signed");
+    send(&w, &signed.replace("Refund 20", "Refund 9"), &["--signing-key", &key])
+        .await
+        .fails_with("matches no key");
     send(&w, &signed.replace("Refund 20", "Refund 9000"), &[])
         .await
         .fails_with("matches no key of supervisor");
@@ -212,4 +218,19 @@ async fn a_new_key_replaces_no_file() {
     let (file, public) = new_key(&w, "only").await;
     w.cli().run(&["signing-key", "new", &file]).await.fails_with("exists");
     assert_eq!(w.cli().run(&["signing-key", "show", &file]).await.ok(), public);
+}
+
+#[tokio::test]
+async fn a_signing_worker_does_not_sign_a_result_for_another_handoff() {
+    let w = World::new().await;
+    let (key, _) = register_key(&w, "analyst").await;
+    let id = w.send(json!({ "delivery": { "retry": { "maxAttempts": 1 } } })).await;
+    let echo = ["echo", &result_for("another").to_string()];
+    w.cli()
+        .run(
+            &[&["work", "--as", "analyst", "--once", "--signing-key", &key, "--"][..], &echo]
+                .concat(),
+        )
+        .await;
+    assert_eq!(w.ready(&id).await.failure_code, "misaddressed");
 }

@@ -225,9 +225,7 @@ impl Holding<'_> {
 
     async fn deliver(&self, mut request: SubmitResultRequest) -> Result<SubmitResultResponse> {
         if let Some(signer) = &self.worker.signer {
-            request = tokio::task::block_in_place(|| {
-                super::signed::sign(request, &self.delivery, signer)
-            })?;
+            request = tokio::task::block_in_place(|| signer.submission(request, &self.delivery))?;
         }
         let is_failure = matches!(&request.submission, Some(Submission::Result(it)) if it.status() == ResultStatus::Failed);
         let request = SubmitResultRequest {

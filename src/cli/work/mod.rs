@@ -5,7 +5,6 @@ mod holding;
 mod model;
 mod process;
 mod reporter;
-mod signed;
 mod stderr;
 mod worker;
 mod workspace;

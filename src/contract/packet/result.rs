@@ -172,3 +172,11 @@ fn is_only_output(artifact: &Artifact) -> bool {
             part.file_name.is_empty() && is_usual(&part.media_type, &usual.media_type)
         })
 }
+
+impl ResultPacket {
+    /// What a result that needs input asks, in whichever field it says so.
+    pub(crate) fn question_asked(&self) -> Option<String> {
+        let wordings = [self.question.clone(), self.unresolved.join("\n"), self.summary.clone()];
+        wordings.into_iter().find(|text| !text.trim().is_empty())
+    }
+}

@@ -25,6 +25,13 @@ pub(super) fn text_if_signed(packet: &mut Json) -> String {
     if is_signed { packet.to_string() } else { String::new() }
 }
 
+pub fn is_signed_result(text: &str) -> bool {
+    text.contains(SIGNATURE)
+        && parse(text).is_ok_and(|mut packet| {
+            result::is_result(&packet) && !text_if_signed(&mut packet).is_empty()
+        })
+}
+
 /// A signed packet's signature, and the text that it signs.
 pub fn split(signed_packet: &str) -> Result<(String, String)> {
     let mut packet = parse(signed_packet)?;

@@ -1,12 +1,12 @@
 //! Checks what an export says that agents said, against keys that the verifier keeps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     contract::{
         error::{Error, Result},
         packet::signed::{self, fault},
-        proto::v1::HandoffEvent,
+        proto::v1::{EventReason, HandoffEvent},
     },
     domain::signing,
 };
@@ -15,6 +15,12 @@ use crate::{
 pub struct AgentKeys {
     keys: BTreeMap<String, Vec<String>>,
     allows_unsigned: bool,
+    /// Each verified packet's digest, with the handoff in which its signer gave it.
+    originals: BTreeSet<(String, Vec<u8>)>,
+    /// The same for the copies that redrives begin with.
+    copies: Vec<(String, Vec<u8>)>,
+    /// The handoff that each redrive takes over from.
+    sources: BTreeMap<String, String>,
     pub signed: u64,
     pub unsigned: u64,
 }
@@ -43,12 +49,17 @@ impl AgentKeys {
 
     pub fn check(&mut self, event: &HandoffEvent) -> Result<()> {
         let content = event.content();
-        let is_redrive = !content.redrive_of.is_empty();
+        let is_redrive = event.sequence == 1 && !content.redrive_of.is_empty();
+        if is_redrive {
+            self.sources.insert(event.handoff_id.clone(), content.redrive_of.clone());
+        }
+        let mut verified = Vec::new();
         if let Some(envelope) = &content.envelope {
             // A redrive is a copy, which someone other than the signer may have asked for.
             let signer = Some(&event.actor).filter(|_| !is_redrive);
             if self.is_signed(&envelope.signed_packet, signer, [&event.actor])? {
                 signed::covers_send(envelope, is_redrive)?;
+                verified.push(&envelope.signed_packet);
             }
         }
         if let Some(result) = &content.result
@@ -65,6 +76,37 @@ impl AgentKeys {
                 return Err(fault(format!(
                     "the result was signed by {}, and not by {}",
                     result.receiver, event.actor
+                )));
+            }
+            if event.reason() == EventReason::QuestionAsked
+                && content.turns.iter().any(|turn| Some(turn.text()) != result.question_asked())
+            {
+                return Err(fault("the question is not the one that was signed"));
+            }
+            verified.push(&result.signed_packet);
+        }
+        let found = verified
+            .into_iter()
+            .map(|packet| (event.handoff_id.clone(), super::hash(packet.as_bytes())));
+        if is_redrive {
+            self.copies.extend(found)
+        } else {
+            self.originals.extend(found)
+        }
+        Ok(())
+    }
+
+    /// Traces each redrive's packets back to where they were given. Logs come in any order.
+    pub fn finish(&self) -> Result<()> {
+        for (id, digest) in &self.copies {
+            let earlier = std::iter::successors(self.sources.get(id), |id| self.sources.get(*id));
+            // A forged chain may be a circle.
+            if !earlier
+                .take(self.sources.len())
+                .any(|id| self.originals.contains(&(id.clone(), digest.clone())))
+            {
+                return Err(fault(format!(
+                    "{id} is a redrive, and the export lacks the signed packet that it copies: export the whole namespace"
                 )));
             }
         }
@@ -131,7 +173,8 @@ mod tests {
             ..Default::default()
         };
         forge(&mut event);
-        AgentKeys::read(&format!("ana {}", hex::encode(key.public_key())), false)?.check(&event)
+        let mut keys = AgentKeys::read(&format!("ana {}", hex::encode(key.public_key())), false)?;
+        keys.check(&event).and_then(|()| keys.finish())
     }
 
     #[test]
@@ -140,13 +183,21 @@ mod tests {
             event.content_mut().result.as_mut().unwrap()
         }
         check(|_| ()).unwrap();
-        let forgeries: [fn(&mut HandoffEvent); 6] = [
+        let forgeries: [fn(&mut HandoffEvent); 8] = [
             |event| event.content_mut().envelope_mut().payload_json = "9000".into(),
             |event| result(event).output = Some(result_packet::Output::OutputText("9000".into())),
             |event| result(event).set_status(ResultStatus::Failed),
             |event| result(event).confidence = Some(1.0),
             |event| result(event).signed_packet.clear(),
             |event| event.handoff_id = "other".into(),
+            |event| (event.sequence, event.content_mut().redrive_of) = (1, "h".into()),
+            |event| {
+                event.set_reason(EventReason::QuestionAsked);
+                event
+                    .content_mut()
+                    .turns
+                    .push(DialogueTurn { parts: vec![Part::text("9000?")], ..Default::default() });
+            },
         ];
         for (index, forge) in forgeries.into_iter().enumerate() {
             assert_eq!(check(forge).unwrap_err().reason(), ErrorReason::BadSignature, "{index}");

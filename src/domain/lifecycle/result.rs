@@ -262,8 +262,7 @@ impl Transition<'_> {
 }
 
 fn question_in(packet: &ResultPacket) -> Result<String> {
-    let wordings = [packet.question.clone(), packet.unresolved.join("\n"), packet.summary.clone()];
-    let question = wordings.into_iter().find(|text| !text.trim().is_empty());
+    let question = packet.question_asked();
     question.ok_or_else(|| {
         Error::invalid("result.question", "is required when the status is needs_input")
     })

@@ -19,6 +19,11 @@ pub fn read<A: serde::de::DeserializeOwned + schemars::JsonSchema>(
             Value::String(text) if wants("integer") || wants("number") || wants("boolean") => {
                 text.trim().to_lowercase().parse().ok()
             }
+            Value::String(text)
+                if has(&schema["properties"][name]["enum"], &text.to_lowercase()) =>
+            {
+                Some(text.to_lowercase().into())
+            }
             Value::Number(number) if wants("integer") => {
                 number.to_string().strip_suffix(".0").and_then(|whole| whole.parse().ok())
             }

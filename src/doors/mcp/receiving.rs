@@ -9,7 +9,7 @@ use crate::{
     contract::{
         error::{Error, Result},
         json::Json,
-        packet::{a2a::exact_text, prompt},
+        packet::{self, a2a::exact_text, prompt},
         proto::{
             Word,
             time::duration,
@@ -130,6 +130,7 @@ impl Arguments for Submit {
             Status::Failed => ResultStatus::Failed,
         };
         let submission = match self.summary {
+            _ if packet::signed::is_signed_result(&output) => Submission::RawText(output),
             // The prompt tells of ways to ask or decline in the text itself.
             None if self.status == Status::Completed => Submission::RawText(output),
             summary => Submission::Result(ResultPacket {

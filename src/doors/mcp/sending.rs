@@ -125,6 +125,12 @@ impl Arguments for HandOff {
     }
 
     async fn run(self, backend: &Backend) -> Result<Vec<String>> {
+        if self.packet.as_ref().is_some_and(|packet| packet.get("signature").is_some()) {
+            return Err(Error::invalid(
+                "packet",
+                "is signed, so give it as text: an object's keys keep no order",
+            ));
+        }
         let mut request = match json_text(self.packet, "packet")?.as_str() {
             "" => SendHandoffRequest::default(),
             text => packet::parse(text).and_then(|value| Form::of(&value)?.read(value))?,
