@@ -16,7 +16,7 @@ import (
 )
 
 // Version is the release of this module.
-const Version = "0.1.0"
+const Version = "0.2.0"
 
 const (
 	defaultPatience = time.Minute

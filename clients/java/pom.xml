@@ -3,7 +3,7 @@
   <modelVersion>4.0.0</modelVersion>
   <groupId>dev.baton</groupId>
   <artifactId>baton-client</artifactId>
-  <version>0.1.0</version>
+  <version>0.2.0</version>
   <name>Baton client</name>
   <description>Typed senders and workers for Baton, a service for handoffs between agents.</description>
   <licenses>

@@ -9,4 +9,4 @@ images:
   # No image is published: build deploy/Dockerfile, and name your registry here.
   - name: baton
     newName: registry.example.com/baton
-    newTag: 0.1.0
+    newTag: 0.2.0

@@ -2,7 +2,7 @@ module example.com/analyst
 
 go 1.26.0
 
-require example.com/baton.git/clients/go v0.1.0
+require example.com/baton.git/clients/go v0.2.0
 
 require (
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect

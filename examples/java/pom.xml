@@ -14,7 +14,7 @@
     <dependency>
       <groupId>dev.baton</groupId>
       <artifactId>baton-client</artifactId>
-      <version>0.1.0</version>
+      <version>0.2.0</version>
     </dependency>
     <!-- The schema generator logs through SLF4J, which warns if it has no provider. -->
     <dependency>
