@@ -1,6 +1,10 @@
-"""Generates `baton.v1` from the repository's proto files at each build."""
+"""Generates `baton.v1` from the repository's proto files at each build.
+
+scripts/package sets BATON_WHEEL_BINARY, which the wheel then carries as the script `baton`.
+"""
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -13,6 +17,12 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 class GenerateContract(BuildHookInterface[Any]):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        if binary := os.environ.get("BATON_WHEEL_BINARY"):
+            # auditwheel or delocate replaces this tag with one that it reads from the binary.
+            system = "macosx_11_0" if sys.platform == "darwin" else "linux"
+            build_data["tag"] = f"py3-none-{system}_{platform.machine()}"
+            build_data["pure_python"] = False
+            build_data["shared_scripts"] = {binary: "baton"}
         root = Path(self.root)
         # A source distribution has no proto files, and holds the generated code instead.
         if (root / "PKG-INFO").exists():

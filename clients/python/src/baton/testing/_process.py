@@ -6,7 +6,8 @@ import shutil
 import subprocess
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO
@@ -15,10 +16,19 @@ _SECONDS_TO_START = 60.0
 _FLAGS = ["--listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0", "--log-format", "json"]
 
 
+def _carried() -> str | None:
+    """The binary that came in the wheel. It is not on PATH unless the environment is activated."""
+    with suppress(metadata.PackageNotFoundError):
+        for file in metadata.files("baton-client") or []:
+            if file.name == "baton":
+                return shutil.which(str(file.locate()))
+    return None
+
+
 @contextmanager
 def serving(flags: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Gives its address and the operator's token."""
-    name = os.environ.get("BATON_BIN") or "baton"
+    name = os.environ.get("BATON_BIN") or _carried() or "baton"
     if not (binary := shutil.which(name)):
         raise FileNotFoundError(f"cannot run {name!r}: put `baton` on PATH, or set BATON_BIN")
     # A variable such as BATON_DATABASE would point the test at real data.

@@ -30,7 +30,7 @@ class RunOptions(SendOptions, total=False):
 
 
 class Server:
-    """Starts `BATON_BIN`, or `baton` on PATH. `flags` are for `baton serve`."""
+    """Starts `BATON_BIN`, the wheel's binary, or `baton` on PATH. `flags` are for `baton serve`."""
 
     def __init__(self, flags: Sequence[str] = ()) -> None:
         self._clients: dict[str, Client] = {}
