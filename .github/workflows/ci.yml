@@ -17,7 +17,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
-          # The contract is compared with the pull request's base, which a shallow clone lacks.
+          # A shallow clone lacks the pull request's base and the first release, which tests read.
           fetch-depth: 0
           persist-credentials: false
       - name: Install Rust
@@ -26,7 +26,7 @@ jobs:
         with:
           go-version-file: examples/bare/go/go.mod
           cache: false
-      # scripts/model-server installs llama.cpp with it.
+      # scripts/test installs llama.cpp and SeaweedFS with it.
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
