@@ -99,7 +99,7 @@ async fn held(client: &Client) -> Result<Delivery> {
     let mut handoff = client.get_status(request).await?.handoff.unwrap_or_default();
     let schema = std::env::var_os("BATON_SCHEMA_FILE").map(|path| files::read(path.as_ref()));
     Ok(Delivery {
-        envelope: handoff.envelope.take(),
+        envelope: handoff.envelope.take().map(|it| *it),
         handoff: Some(handoff),
         bundled_output_schema_json: schema.transpose()?.unwrap_or_default(),
         ..Default::default()

@@ -167,7 +167,7 @@ impl References {
         let references = content
             .transfer
             .iter()
-            .fold(content.result.iter().fold(self, Self::result), Self::transfer);
+            .fold(content.result.as_deref().into_iter().fold(self, Self::result), Self::transfer);
         references
             .artifacts("chunk.artifact", content.chunk.iter().flat_map(|chunk| &chunk.artifact))
             .parts("parts", content.turns.iter().flat_map(|turn| &turn.parts))

@@ -154,7 +154,7 @@ impl<T> Handoff<T> {
             HandoffState::Completed if status.is_erased => {
                 Err(Fault::Misfit("the result was erased".into()))
             }
-            HandoffState::Completed => Ok(status.result.unwrap_or_default()),
+            HandoffState::Completed => Ok(*status.result.unwrap_or_default()),
             HandoffState::NeedsInput => Err(Fault::NeedsInput(status)),
             HandoffState::Partial => Err(Fault::Partial(status)),
             HandoffState::Canceled => Err(Fault::Canceled(status)),

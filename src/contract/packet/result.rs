@@ -96,7 +96,7 @@ pub fn write(packet: &ResultPacket) -> Result<Json> {
 
 /// What a handoff that is ready has to show. Where Baton ended it, this is a packet that says why.
 pub fn result_of(handoff: &Handoff) -> ResultPacket {
-    let mut result = handoff.result.clone().unwrap_or_else(|| {
+    let mut result = handoff.result.as_deref().cloned().unwrap_or_else(|| {
         let cause = handoff.failures.last().filter(|_| handoff.state() == HandoffState::Failed);
         let (code, message) = match handoff.state() {
             HandoffState::NeedsInput => {

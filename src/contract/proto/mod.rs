@@ -217,11 +217,11 @@ macro_rules! parts {
         impl $owner {$(
             pub(crate) fn $field(&self) -> &$part {
                 static EMPTY: std::sync::LazyLock<$part> = std::sync::LazyLock::new(<$part>::default);
-                self.$field.as_ref().unwrap_or_else(|| &EMPTY)
+                match &self.$field { Some(part) => part, None => &EMPTY }
             }
 
             pub(crate) fn $edit(&mut self) -> &mut $part {
-                self.$field.get_or_insert_default()
+                let part = self.$field.get_or_insert_default(); part
             }
         )*}
     };

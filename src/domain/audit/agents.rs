@@ -162,14 +162,14 @@ mod tests {
         let result =
             ResultPacket { receiver: "ana".into(), ..packet::read_result(result).unwrap() };
         let content = EventContent {
-            envelope: send.unwrap().envelope,
-            result: Some(result),
+            envelope: send.unwrap().envelope.map(Box::new),
+            result: Some(result.into()),
             ..Default::default()
         };
         let mut event = HandoffEvent {
             handoff_id: "h".into(),
             actor: "ana".into(),
-            content: Some(content),
+            content: Some(content.into()),
             ..Default::default()
         };
         forge(&mut event);

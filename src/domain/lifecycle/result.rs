@@ -56,7 +56,7 @@ impl Transition<'_> {
             lease_state.usage_of_earlier_runs = lease_state.usage;
         }
         let content = EventContent {
-            result: Some(self.stamped(packet)),
+            result: Some(Box::new(self.stamped(packet))),
             checkpoint_json: checkpoint.to_owned(),
             ..EventContent::default()
         };

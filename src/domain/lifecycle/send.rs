@@ -146,7 +146,7 @@ impl Transition<'_> {
         }
         self.readdress();
         self.open_span();
-        content.envelope = Some(envelope.clone());
+        content.envelope = Some(Box::new(envelope.clone()));
         if new.parent_id().is_some() || new.inheritance().is_some() {
             content.policy.clone_from(&self.record.handoff().policy);
         }

@@ -185,7 +185,7 @@ impl<'a> Transition<'a> {
             reason: reason.into(),
             attempt: handoff.attempt,
             agent,
-            content: (content != EventContent::default()).then_some(content),
+            content: (content != EventContent::default()).then(|| Box::new(content)),
         };
         self.measure_build(&event);
         self.events.push(event);

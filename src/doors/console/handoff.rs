@@ -73,14 +73,14 @@ pub async fn show(visit: Visit) -> Result<Response> {
     let files = [
         (
             "Files that it made",
-            handoff.result.iter().fold(References::default(), References::result).files(),
+            handoff.result.as_deref().into_iter().fold(References::default(), References::result).files(),
         ),
         (
             "Files that it was sent",
-            envelope.iter().fold(References::default(), References::envelope).files(),
+            envelope.as_deref().into_iter().fold(References::default(), References::envelope).files(),
         ),
     ];
-    let envelope = envelope.map(|envelope| packet::write_message(&envelope)).transpose()?;
+    let envelope = envelope.map(|envelope| packet::write_message(&*envelope)).transpose()?;
     // Each update reads the whole log, so a long one is updated less often.
     let pause_ms = if handoff.state() == HandoffState::Working { 500 } else { 1000 };
     let refresh_ms =

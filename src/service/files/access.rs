@@ -98,7 +98,7 @@ impl Files {
                 self.views.status(&top, View::Unspecified).await?.result.filter(|_| top.is_final());
             if result
                 .iter()
-                .fold(References::default(), References::result)
+                .fold(References::default(), |all, it| all.result(it))
                 .digests()
                 .contains(sha256)
             {

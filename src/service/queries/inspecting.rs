@@ -59,12 +59,12 @@ impl Highlights {
                 highlights.cancellation = Some(event.clone());
             }
             let EventContent { result, refusal, review, text, starts_text, .. } =
-                event.content.unwrap_or_default();
+                *event.content.unwrap_or_default();
             if starts_text {
                 highlights.text.clear();
             }
             highlights.text += &text;
-            match (result, refusal) {
+            match (result.map(|it| *it), refusal) {
                 (result, Some(refusal)) => {
                     highlights.refused = Some((result.unwrap_or_default(), refusal))
                 }

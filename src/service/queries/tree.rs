@@ -177,7 +177,7 @@ impl Following {
                 let top = self.queries.records.record(&self.top_id).await?;
                 result = self.queries.views.status(&top, View::Unspecified).await?.result;
             }
-            event = for_watcher(event, result, watching.shows_notes);
+            event = for_watcher(event, result.map(|it| *it), watching.shows_notes);
         }
         Ok(Some(StreamTreeResponse {
             event: Some(event),

@@ -59,7 +59,7 @@ impl Sending {
                 self.records.record(from.token_keeper_id()).await?.end_user.clone();
         }
         let resend = SendHandoffRequest {
-            envelope: self.views.send_in_force(&from).await?.content().envelope.clone(),
+            envelope: self.views.send_in_force(&from).await?.content().envelope.as_deref().cloned(),
             trace: from.handoff().trace.clone(),
             user_token: request.user_token,
             ..Default::default()
@@ -82,7 +82,7 @@ impl Sending {
                 .views
                 .previous_result(from)
                 .await?
-                .map(|result| ResultPacket { raw_text: String::new(), ..result });
+                .map(|result| ResultPacket { raw_text: String::new(), ..result }.into());
             content.approvals =
                 self.views.approvals(from, from.settled_approvals().collect()).await?;
         }

@@ -91,7 +91,7 @@ impl Views {
 
     pub async fn previous_result(&self, record: &Record) -> Result<Option<ResultPacket>> {
         let Some(pointer) = record.content().previous_result else { return Ok(None) };
-        Ok(self.events.event_at(record.id(), pointer.sequence).await?.content().result.clone())
+        Ok(self.events.event_at(record.id(), pointer.sequence).await?.content().result.as_deref().cloned())
     }
 
     async fn children(&self, record: &Record) -> Result<Vec<ChildSummary>> {
@@ -125,10 +125,10 @@ impl Views {
             self.content(record, rolls_back || is_fixed || view == View::Full).await?;
         let (envelope, result) = (content.envelope.take(), content.result.take());
         let result = result
-            .or_else(|| fixed_result(record.handoff(), envelope.as_ref().filter(|_| is_fixed)?));
+            .or_else(|| fixed_result(record.handoff(), envelope.as_ref().filter(|_| is_fixed)?).map(Box::new));
         let mut handoff = self.with_history(record, content).await?;
         handoff.result =
-            result.filter(|_| state.is_ready()).map(|result| as_it_stands(result, record, view));
+            result.filter(|_| state.is_ready()).map(|result| Box::new(as_it_stands(*result, record, view)));
         handoff.rollback = rolls_back.then(|| Rollback {
             original_state: envelope.as_ref().and_then(|envelope| envelope.state.clone()),
             work_began: record.work_began(),
@@ -164,8 +164,8 @@ impl Views {
             envelope: content
                 .envelope
                 .take()
-                .map(|envelope| Envelope { signed_packet: String::new(), ..envelope }),
-            draft: content.result.take().map(without_copies),
+                .map(|envelope| Envelope { signed_packet: String::new(), ..*envelope }),
+            draft: content.result.take().map(|it| without_copies(*it)),
             transfer: content.transfer.take(),
             previous_result: self.previous_result(record).await?.map(without_copies),
             children: self.children(record).await?,
@@ -201,7 +201,7 @@ fn at<'a>(
     events: &'a Events,
     pointers: impl IntoIterator<Item = &'a Pointer>,
 ) -> impl Iterator<Item = &'a EventContent> {
-    pointers.into_iter().filter_map(|pointer| events.get(&pointer.sequence)?.content.as_ref())
+    pointers.into_iter().filter_map(|pointer| events.get(&pointer.sequence)?.content.as_deref())
 }
 
 fn without_copies(result: ResultPacket) -> ResultPacket {

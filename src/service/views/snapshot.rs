@@ -41,7 +41,7 @@ impl Views {
             }
         }
         let mut handoff = self.status(record, View::Full).await?;
-        handoff.result.iter_mut().for_each(list_files);
+        handoff.result.as_deref_mut().into_iter().for_each(list_files);
         Ok(Snapshot {
             handoff,
             streamed,

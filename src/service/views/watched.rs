@@ -12,7 +12,7 @@ pub fn for_watcher(
 ) -> HandoffEvent {
     let is_progress = event.reason() == EventReason::Progress;
     let EventContent { note, fraction, chunk, text, starts_text, .. } =
-        event.content.filter(|_| is_progress).unwrap_or_default();
+        *event.content.filter(|_| is_progress).unwrap_or_default();
     let note = if shows_notes { note } else { String::new() };
     let result =
         result.map(|ResultPacket { status, output, summary, artifacts, failure, .. }| {
@@ -22,7 +22,7 @@ pub fn for_watcher(
             ResultPacket { status, output, summary, artifacts, failure, ..Default::default() }
         });
     let content =
-        EventContent { note, fraction, chunk, text, starts_text, result, ..Default::default() };
+        EventContent { note, fraction, chunk, text, starts_text, result: result.map(Box::new), ..Default::default() };
     HandoffEvent {
         handoff_id: event.handoff_id,
         sequence: event.sequence,
@@ -32,7 +32,7 @@ pub fn for_watcher(
         reason: event.reason,
         attempt: event.attempt,
         agent: event.agent,
-        content: Some(content).filter(|content| *content != EventContent::default()),
+        content: Some(content).filter(|content| *content != EventContent::default()).map(Box::new),
         ..Default::default()
     }
 }
