@@ -236,11 +236,12 @@ pub fn as_transfer(send: &SendHandoffRequest) -> Result<TransferHandoffRequest> 
     let envelope = send.envelope().clone();
     if envelope.return_contract.is_some()
         || envelope.task().due.is_some()
+        || envelope.task().accept_by.is_some()
         || !send.user_token.is_empty()
     {
         return Err(Error::invalid(
             "",
-            "this request is a transfer, which cannot change the schema, the reviewer, the deadline or the user",
+            "this request is a transfer, which cannot change the schema, the reviewer, the deadline, the expiry or the user",
         ));
     }
     let reason = envelope.metadata().reason.clone();
