@@ -62,6 +62,7 @@ pub const KEYS: &[Key] = &[
     key("metadata.traceparent", "trace.traceparent"),
     key("metadata.tracestate", "trace.tracestate"),
     key("metadata.extensions", "envelope.metadata.extensions_json"),
+    alias("policy.allowed_tools", "envelope.policy.allowed_tools"),
     alias("metadata.permitted_tools", "envelope.policy.allowed_tools"),
 ];
 
