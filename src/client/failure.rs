@@ -33,6 +33,15 @@ pub fn from_server(status: &Status) -> Option<Error> {
 pub fn from_elsewhere(status: &Status, address: &str) -> Error {
     let cause =
         causes(status).last().map_or_else(|| status.message().to_owned(), ToString::to_string);
+    let cause = match &cause {
+        said if said.contains("InvalidContentType") => format!(
+            "{said}, which means that it does not speak TLS: write http:// before the address"
+        ),
+        said if said.contains("invalid compression flag") => {
+            format!("{said}. That may be the HTTP port: give the gRPC port")
+        }
+        _ => cause,
+    };
     if never_connected(status) {
         return Error::unavailable(format!(
             "cannot reach {address}: {cause}; is `baton serve` running there?"
