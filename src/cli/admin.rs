@@ -120,6 +120,7 @@ enum NamespaceCommand {
     /// Make a namespace, or change its settings
     #[command(visible_alias = "set")]
     Add {
+        /// The namespace
         name: String,
         /// Refuse any send that would get a warning
         #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]

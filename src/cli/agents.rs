@@ -59,6 +59,7 @@ enum AgentCommand {
     },
     /// Give an agent no new work. Sends to it are still taken, and what it holds goes on
     Pause {
+        /// The agent
         name: String,
         /// Why
         #[arg(long, value_name = "TEXT")]
@@ -281,6 +282,7 @@ enum RoleCommand {
     /// Make a role, or change what is named and print the change. Each list may be repeated, or separated by commas
     #[command(visible_alias = "set")]
     Add {
+        /// The role
         name: String,
         /// start, approve, observe or administer [default: none]
         #[arg(long = "right", value_name = "RIGHT", value_delimiter = ',', value_parser = word::<Right>)]

@@ -21,6 +21,7 @@ use crate::contract::{
 
 #[derive(Args)]
 pub struct Status {
+    /// The handoff
     id: String,
     /// Print the GetStatus response as ProtoJSON
     #[arg(long)]
@@ -47,6 +48,7 @@ impl Status {
 
 #[derive(Args)]
 pub struct Answer {
+    /// The handoff
     id: String,
     /// The answer [default: stdin]
     text: Option<String>,

@@ -222,6 +222,7 @@ pub async fn transfer_if_held(
 
 #[derive(Args)]
 pub struct Authorize {
+    /// The tool's name
     tool: String,
     /// The call's arguments
     #[arg(value_name = "JSON", default_value = "", hide_default_value = true)]

@@ -39,11 +39,11 @@ pub struct Once {
     /// For a side effect: once COMMAND has begun, never run it again, unless it exits with 75
     #[arg(long)]
     at_most_once: bool,
-    #[command(flatten)]
-    connection: Connection,
     /// The program and its arguments. If it exits with 0, its stdout is saved
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    connection: Connection,
 }
 
 impl Once {

@@ -26,6 +26,7 @@ use crate::{
 
 #[derive(Args)]
 pub struct Watch {
+    /// The handoff
     id: String,
     /// Follow its descendants too, until all have ended
     #[arg(long)]

@@ -85,13 +85,13 @@ limits! {
     max_send_rate: u32 = 0, "BATON_MAX_SEND_RATE";
     /// Live trees of one sender
     max_backlog: u32 = 1_000_000, "BATON_MAX_BACKLOG";
-    /// Bytes of sends that a replica works on at once, each with 16 KiB added; as much again for other large requests
+    /// Bytes of sends that a replica works on at once, counting 16 KiB extra for each. Other large requests have a second allowance of this size
     max_bytes_in_flight: usize = 32 * MIB, "BATON_MAX_BYTES_IN_FLIGHT";
     /// Waits and streams on one replica
     max_waits: u32 = 50_000, "BATON_MAX_WAITS";
     /// Bytes that a replica holds for waits, and for replies that their callers have yet to read
     max_bytes_held: usize = 128 * MIB, "BATON_MAX_BYTES_HELD";
-    /// Bytes of memory for uploads and downloads. A large upload takes 9 MiB, and a download 3
+    /// Bytes of memory for uploads and downloads. A large upload takes 9 MiB, and a download 3 MiB
     max_bytes_for_files: usize = 128 * MIB, "BATON_MAX_BYTES_FOR_FILES";
     /// Connections to one replica. Past it, an idle one is closed for each that comes
     max_connections: usize = 8192, "BATON_MAX_CONNECTIONS";
@@ -123,6 +123,11 @@ impl Limits {
     pub fn max_carried_bytes(&self) -> usize {
         let besides = [self.max_result_bytes, self.max_schema_bytes, RESPONSE_RESERVE];
         besides.into_iter().fold(self.max_message_bytes, usize::saturating_sub)
+    }
+
+    /// Whether breakers are switched on. If not, any that are still stored are ignored.
+    pub fn has_breakers(&self) -> bool {
+        self.breaker_failures > 0
     }
 
     /// Refuses settings that contradict each other.

@@ -23,7 +23,7 @@ pub struct Bridge {
 
 #[derive(Subcommand)]
 enum Protocol {
-    /// Serve a Baton agent from a remote A2A 1.0 agent
+    /// Serve a Baton agent from a remote A2A agent
     A2a {
         /// The remote agent: its card, or the URL that /.well-known/agent-card.json is under
         url: url::Url,
