@@ -34,7 +34,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     messages.enable_type_names().btree_map(["."]);
     messages.bytes([".baton.v1.UploadFileRequest.data", ".baton.v1.DownloadFileResponse.data"]);
     // These are large and mostly unset, in messages that are copied and moved at every step.
-    for field in ["Handoff.envelope", "Handoff.result", "EventContent.envelope", "EventContent.result", "HandoffEvent.content", "SaltedContent.content"] {
+    for field in [
+        "Handoff.envelope",
+        "Handoff.result",
+        "EventContent.envelope",
+        "EventContent.result",
+        "HandoffEvent.content",
+        "SaltedContent.content",
+    ] {
         messages.boxed(format!(".baton.v1.{field}"));
     }
     messages.skip_debug(secret_bearing.iter().map(|message| format!(".{}", message.full_name())));

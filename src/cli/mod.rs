@@ -253,17 +253,16 @@ async fn run(command: Command) -> Result<Exit> {
 /// Resolves at SIGTERM, SIGINT or a terminal's hang-up. From this call on, none ends the process by itself.
 fn stop_signal() -> Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
-    let listen =
-        |kind| signal(kind).map_err(|error| Error::local("cannot listen for signals", error));
-    let (mut terminate, mut interrupt) =
-        (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+    let stopped = crate::client::worker::stop_signal()?;
     // Under nohup, stderr is no terminal, and a hang-up must stay ignored.
-    let mut hangup =
-        std::io::stderr().is_terminal().then(|| listen(SignalKind::hangup())).transpose()?;
+    let mut hangup = std::io::stderr()
+        .is_terminal()
+        .then(|| signal(SignalKind::hangup()))
+        .transpose()
+        .map_err(|error| Error::local("cannot listen for signals", error))?;
     Ok(async move {
         tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+            () = stopped => {}
             Some(()) = async { hangup.as_mut()?.recv().await } => {}
         }
     })

@@ -11,6 +11,7 @@ use prost::Name;
 use crate::contract::{
     error::{Error, Result},
     reflection::dynamic,
+    text::is_direction_mark,
 };
 
 /// Writes a result, as it is unless it goes to a terminal.
@@ -44,9 +45,7 @@ pub fn printable(text: &str) -> String {
         match c {
             '\n' => line.push_str("\\n"),
             '\t' => line.push(c),
-            _ if c.is_control()
-                || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') =>
-            {
+            _ if c.is_control() || is_direction_mark(c) => {
                 line.push_str(&format!("\\u{:04x}", u32::from(c)));
             }
             _ => line.push(c),

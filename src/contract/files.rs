@@ -9,6 +9,7 @@ use super::{
         Artifact, Delivery, Envelope, EventContent, File, Part, ResultPacket, Transfer,
         fixed_result, part::Content, result_packet::Output,
     },
+    text::is_hex,
 };
 
 /// The key that makes an object a reference. Its value is the file's digest.
@@ -57,9 +58,7 @@ pub fn check_labels(file: &File, path: &str) -> Result<()> {
 }
 
 pub fn check_digest(sha256: &str, path: &str) -> Result<()> {
-    let is_digest =
-        sha256.len() == 64 && sha256.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-    is_digest
+    is_hex(sha256, 64)
         .then_some(())
         .ok_or_else(|| Error::invalid(path, "a file's SHA-256 is 64 hex digits, in lower case"))
 }

@@ -117,7 +117,7 @@ async fn read_restraints(
     working_set.restraints_read.extend(agents.clone());
     let stored = transaction.restraints(agents).await?;
     working_set.stored_throttles.extend(stored.throttles);
-    if env.limits.breaker_failures > 0 {
+    if env.limits.has_breakers() {
         working_set.stored_breakers.extend(stored.breakers);
     }
     Ok(())
@@ -141,7 +141,7 @@ pub async fn loads(
     Ok(())
 }
 
-/// Their trees must be locked, like that of every record in a working set.
+/// Loads these handoffs and their ancestors. The caller must have locked their trees.
 pub async fn with_ancestors(
     transaction: &mut impl Transaction,
     working_set: &mut WorkingSet,

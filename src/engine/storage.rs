@@ -90,11 +90,11 @@ pub struct Front {
     pub turns: Turns,
     /// The highest priority in the queue.
     pub first_rank: i64,
-    /// As many are wanted of every priority.
+    /// Whether `wanted` counts for each priority, and not for the queue as a whole.
     pub is_of_each_rank: bool,
 }
 
-/// What may keep work from some agents. One that has neither is left out.
+/// The stored throttles and breakers of some agents, by qualified name.
 #[derive(Default)]
 pub struct Restraints {
     pub throttles: BTreeMap<String, Throttle>,
@@ -119,7 +119,7 @@ pub struct WriteSet<'a> {
     /// `None` for one that has closed.
     pub breakers: &'a BTreeMap<String, Option<Breaker>>,
     pub onces: &'a BTreeMap<String, Once>,
-    /// The files that these of its records have come to refer to.
+    /// The files that each handoff newly refers to.
     pub file_links: &'a BTreeMap<String, Digests>,
     pub messages: Vec<OutboxMessage>,
 }

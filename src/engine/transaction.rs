@@ -79,7 +79,7 @@ impl Batch<'_> {
         let ticked = commands.iter().filter(|command| matches!(command.action, Action::Tick));
         working_set.changed_parents.extend(ticked.map(|command| command.handoff_id.clone()));
         Slice::new(bounds).run(&mut transaction, &mut working_set, env).await?;
-        if env.limits.breaker_failures > 0 {
+        if env.limits.has_breakers() {
             reading::for_verdicts(&mut transaction, &mut working_set, env).await?;
             working_set.update_breakers(env);
         }

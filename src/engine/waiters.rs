@@ -14,7 +14,7 @@ use crate::{
         auth::Caller,
         lifecycle::{Outcome, Terms},
         registry::Registry,
-        routing::{QueueEntry, Turns, qualified, routes_of},
+        routing::{QueueEntry, Turns, qualified, registered_routes},
         stored::Record,
     },
 };
@@ -210,7 +210,7 @@ impl Waiters {
         });
     }
 
-    /// Agents may have gained or lost routes, rights and room.
+    /// Takes in a new registry, in which agents' routes, rights and limits may have changed.
     pub fn follow(&mut self, registry: Arc<Registry>) {
         let old = std::mem::replace(&mut self.registry, registry.clone());
         if old.revision == registry.revision {
@@ -238,7 +238,7 @@ impl Waiters {
         for route in &own.routes {
             lenders.iter().for_each(|id| remove_from(&mut self.lenders_by_route, route, id));
         }
-        let (mut routes, now) = (own.routes.clone(), routes_in(&self.registry, agent));
+        let (mut routes, now) = (own.routes.clone(), registered_routes(&self.registry, agent));
         if now.is_some() || !own.waiters.is_empty() || !lenders.is_empty() {
             let now = now.unwrap_or_default();
             routes.extend(now.clone());
@@ -260,7 +260,7 @@ impl Waiters {
     /// Changes an agent's waiters, and keeps the indexes in step.
     fn edit<T>(&mut self, agent: &str, change: impl FnOnce(&mut AgentWaiters) -> T) -> T {
         let own = self.agents.entry(agent.to_owned()).or_insert_with(|| AgentWaiters {
-            routes: routes_in(&self.registry, agent).unwrap_or_default(),
+            routes: registered_routes(&self.registry, agent).unwrap_or_default(),
             ..AgentWaiters::default()
         });
         let place =
@@ -286,11 +286,6 @@ impl Waiters {
         };
         outcome
     }
-}
-
-fn routes_in(registry: &Registry, agent: &str) -> Option<Vec<String>> {
-    let (namespace, name) = agent.split_once('/')?;
-    Some(routes_of(namespace, registry.namespaces.get(namespace)?.agents.get(name)?))
 }
 
 fn remove_from<T: Ord>(index: &mut BTreeMap<String, BTreeSet<T>>, route: &str, member: &T) {

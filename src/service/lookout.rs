@@ -39,7 +39,7 @@ pub struct Lookout {
 
 impl Lookout {
     pub async fn run(self: Arc<Self>) {
-        if self.limits.breaker_failures == 0 {
+        if !self.limits.has_breakers() {
             return;
         }
         let looking = async {

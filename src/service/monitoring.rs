@@ -29,7 +29,6 @@ const DEFAULT_WINDOW_MS: i64 = 24 * 3_600_000;
 
 pub struct Monitoring {
     pub(super) clock: Clock,
-
     pub(super) health: Arc<Health>,
     pub(super) limits: Arc<Limits>,
     pub(super) metrics: Arc<Metrics>,
@@ -123,7 +122,7 @@ impl Monitoring {
                 state.agents.keys().map(|name| qualified(namespace, name)).collect();
             let loads = reader.loads(names.clone(), usize::MAX).await?;
             let mut breakers = reader.restraints(names).await?.breakers;
-            breakers.retain(|_, _| self.limits.breaker_failures > 0);
+            breakers.retain(|_, _| self.limits.has_breakers());
             for (name, agent) in &state.agents {
                 let on_routes =
                     routes_of(namespace, agent).into_iter().filter_map(|route| queues.get(&route));

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     contract::error::Result,
-    domain::routing::routes_of,
+    domain::routing::registered_routes,
     engine::{Hint, Job},
     storage::{Postgres, Store},
 };
@@ -112,10 +112,7 @@ impl Peers {
 
     async fn look_for_work(&self, waiting: Vec<String>) -> Result<()> {
         let registry = self.registry.current();
-        let routes = waiting.iter().filter_map(|agent| {
-            let (namespace, name) = agent.split_once('/')?;
-            Some(routes_of(namespace, registry.namespaces.get(namespace)?.agents.get(name)?))
-        });
+        let routes = waiting.iter().filter_map(|agent| registered_routes(&registry, agent));
         let routes: BTreeSet<_> = routes.flatten().collect();
         if !routes.is_empty() {
             let with_work =

@@ -64,12 +64,10 @@ impl Drop for Claim<'_> {
 pub struct Receiving {
     pub(super) admission: Arc<Admission>,
     pub(super) checker: Arc<Checker>,
-
     pub(super) engine: Arc<EngineHandle>,
     pub(super) limits: Arc<Limits>,
     pub(super) presence: Arc<Presence>,
     pub(super) records: Arc<Records>,
-
     pub(super) views: Arc<Views>,
     pub(super) waits: Arc<Waits>,
 }

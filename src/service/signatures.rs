@@ -89,7 +89,7 @@ impl Checker {
         Ok(warning)
     }
 
-    /// The same for a result.
+    /// Leaves the result with its signed packet only if that was verified.
     pub async fn signed_result(
         &self,
         caller: &Caller,

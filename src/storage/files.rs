@@ -155,7 +155,7 @@ impl Session {
         Ok((condemned, locations.len().max(expired) == FILES_PER_SWEEP))
     }
 
-    /// For files whose bytes have been removed.
+    /// Deletes the rows of files whose bytes have been removed.
     pub async fn forget_files(&mut self, blobs: &[Blob]) -> StorageResult<()> {
         let locations: Vec<_> = blobs.iter().map(|blob| blob.location.clone()).collect();
         let sql = "DELETE FROM files WHERE location IN ? RETURNING namespace, size";

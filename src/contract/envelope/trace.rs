@@ -3,7 +3,10 @@
 use std::fmt;
 
 use super::Checks;
-use crate::contract::proto::v1::{SendHandoffRequest, TraceContext};
+use crate::contract::{
+    proto::v1::{SendHandoffRequest, TraceContext},
+    text::is_hex,
+};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Traceparent {
@@ -43,9 +46,7 @@ impl fmt::Display for Traceparent {
 }
 
 fn hex(text: &str, length: usize) -> Option<u128> {
-    let is_hex =
-        text.len() == length && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-    u128::from_str_radix(text, 16).ok().filter(|_| is_hex)
+    u128::from_str_radix(text, 16).ok().filter(|_| is_hex(text, length))
 }
 
 fn is_tracestate(text: &str) -> bool {

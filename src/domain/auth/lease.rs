@@ -69,7 +69,7 @@ impl LeaseId {
             && record
                 .lease_state
                 .as_ref()
-                .is_some_and(|t| (t.number, t.nonce) == (self.number, self.nonce))
+                .is_some_and(|state| (state.number, state.nonce) == (self.number, self.nonce))
     }
 
     /// The fence: only the current lease may act.

@@ -71,7 +71,7 @@ impl Transition<'_> {
             self.outlive_parent(guardian);
         }
         if !is_review {
-            self.check_room(parent)?;
+            self.check_tree_limits(parent)?;
             let budget = budget::narrow(held.budget(), envelope.budget())?;
             self.record.handoff_mut().budget =
                 Some(budget).filter(|budget| *budget != Budget::default());
@@ -113,7 +113,7 @@ impl Transition<'_> {
         }
     }
 
-    fn check_room(&self, parent: &Record) -> Result<()> {
+    fn check_tree_limits(&self, parent: &Record) -> Result<()> {
         let limits = self.env.limits;
         if self.record.family().depth > limits.max_depth {
             return Err(Error::limit("", "max_depth", limits.max_depth));

@@ -107,7 +107,7 @@ impl Env<'_> {
     }
 }
 
-/// Of files that the caller has been found to have the right to read.
+/// The digests of files that the caller has been found to have the right to read.
 pub type Digests = BTreeSet<String>;
 
 /// Something to be done to one handoff.
@@ -190,7 +190,7 @@ pub enum HolderAction {
     Release(Release),
     Transfer(Box<NewRoutes>),
     Authorize(AskedCall),
-    /// By the digest of its call.
+    /// Withdraws the request for approval of the tool call with this digest.
     WithdrawApproval(Vec<u8>),
     AddUsage(ModelUsage),
     Once(OnceCall),

@@ -236,8 +236,11 @@ impl Transition<'_> {
     pub(super) fn take_back(&mut self, lease: u32) {
         // Any later event shows that the lease reached someone.
         let is_unused = self.record.handoff().last_sequence == lease;
-        let lease_state =
-            self.record.lease_state.as_ref().filter(|t| t.number == lease && !t.redelivered);
+        let lease_state = self
+            .record
+            .lease_state
+            .as_ref()
+            .filter(|state| state.number == lease && !state.redelivered);
         if let Some(lease_state) = lease_state.filter(|_| is_unused) {
             if lease_state.is_first_work {
                 self.record.handoff_mut().start_time = None;

@@ -43,7 +43,7 @@ pub struct Answer {
 #[derive(Debug, Clone)]
 pub enum Input {
     Parts(Vec<Part>),
-    /// With what to send if the draft is to be reviewed.
+    /// Takes the draft as the result. It holds the review to send, if the draft needs one.
     TakeDraft(Option<Box<NewHandoff>>),
 }
 

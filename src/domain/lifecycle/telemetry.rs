@@ -77,7 +77,7 @@ impl Transition<'_> {
         }
     }
 
-    /// That of the last holder's build, if it has named one.
+    /// The telemetry of the last holder's build, if the holder has named one.
     pub(super) fn build_telemetry(&mut self) -> Option<&mut BuildTelemetry> {
         let name = self.record.build_name()?;
         let builds = &mut self.record.handoff_mut().telemetry_mut().builds;

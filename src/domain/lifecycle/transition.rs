@@ -28,7 +28,7 @@ use crate::{
 };
 
 pub const MAX_FAILURES_KEPT: usize = 20;
-/// A log at its limits, in percent.
+/// How full a handoff's log is, in percent, when it has reached its limits.
 pub const FULL: u64 = 100;
 
 pub struct Transition<'a> {

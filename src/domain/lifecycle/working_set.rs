@@ -78,7 +78,7 @@ pub struct WorkingSet {
     tasks: BTreeMap<String, TaskClaim>,
     pub claimed: BTreeMap<String, TaskClaim>,
     pub appended: Vec<Appended>,
-    /// By their names with their scopes.
+    /// The saved results that were loaded, by their scope and name.
     pub onces: BTreeMap<String, Once>,
     pub changed_onces: BTreeMap<String, Once>,
     /// Those of the commands' files that are stored, each with its namespace.
@@ -87,11 +87,11 @@ pub struct WorkingSet {
     pub file_links: BTreeMap<String, Digests>,
     /// The leases that agents held when the transaction began, where that was looked up.
     pub stored_loads: BTreeMap<String, u32>,
-    /// Of the agents that may be given work.
+    /// The throttles, as stored, of the agents that may be given work.
     pub stored_throttles: BTreeMap<String, Throttle>,
-    /// What the transaction has added to them.
+    /// What the transaction has added to each agent's throttle.
     pub throttled: BTreeMap<String, Throttle>,
-    /// Of the agents that may be given work, or whose attempts have ended.
+    /// The breakers, as stored, of the agents that may be given work or whose attempts have ended.
     pub stored_breakers: BTreeMap<String, Breaker>,
     /// The agents whose throttles and breakers were looked up.
     pub restraints_read: BTreeSet<String>,

@@ -12,7 +12,7 @@ use crate::{
     contract::proto::v1::{Agent, StringList},
     domain::{
         audit,
-        registry::NamespaceState,
+        registry::{NamespaceState, Registry},
         stored::{Audience, Record},
     },
 };
@@ -30,6 +30,12 @@ pub fn routes_of(namespace: &str, agent: &Agent) -> Vec<String> {
     let capable =
         agent.usable_capabilities().into_iter().map(|name| format!("{namespace}/#{name}"));
     capable.chain([qualified(namespace, &agent.name)]).collect()
+}
+
+/// The routes of the agent with this qualified name, if it is registered.
+pub fn registered_routes(registry: &Registry, agent: &str) -> Option<Vec<String>> {
+    let (namespace, name) = agent.split_once('/')?;
+    Some(routes_of(namespace, registry.namespaces.get(namespace)?.agents.get(name)?))
 }
 
 impl Audience {

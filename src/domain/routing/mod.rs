@@ -8,7 +8,7 @@ mod throttle;
 mod turns;
 
 pub use self::{
-    audience::{QueueId, ancestry, routes_of},
+    audience::{QueueId, ancestry, registered_routes, routes_of},
     breakers::went_well,
     candidates::{InputViolations, Needs, addressed, candidates, is_candidate},
     outlook::Outlooks,

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Throttle {
-    /// It has asked for no work until then.
+    /// The agent has asked to be given no work until this time.
     pub asked_until_ms: i64,
     /// Its last delivery. Kept only for an agent that has a rate.
     pub delivered_at_ms: i64,
@@ -30,7 +30,7 @@ impl Throttle {
         })
     }
 
-    /// The same with one more send, or else how long that must wait.
+    /// Gives the throttle after one more send, or else how long that send must wait.
     pub fn after_send(self, rate: Rate, now_ms: i64) -> Result<Self, Duration> {
         let (now_us, period_us) = (now_ms * 1000, rate.period.map_or(0, duration_ms) * 1000);
         // It is further ahead only if the rate was changed, or the clock has stepped back.

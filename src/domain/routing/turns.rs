@@ -24,7 +24,7 @@ pub struct QueueEntry {
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Turns {
     pub last_sender: String,
-    /// By sender, unless that lane was the common one.
+    /// The lane in which each sender was last served. The common lane is left out.
     pub(super) last_lanes: BTreeMap<String, String>,
 }
 

@@ -94,7 +94,7 @@ impl Record {
         }
     }
 
-    /// The same for a handoff and each redrive that resumes it.
+    /// The id that a handoff shares with each redrive that resumes it.
     pub fn work_id(&self) -> &str {
         if self.resumes_id.is_empty() { self.id() } else { &self.resumes_id }
     }

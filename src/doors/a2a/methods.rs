@@ -177,7 +177,7 @@ impl Call {
                 if let Some(target) = &target {
                     self.services()
                         .outbox
-                        .check_room(&self.caller, &self.agent, id, target)
+                        .check_push_limit(&self.caller, &self.agent, id, target)
                         .await?;
                 }
                 self.answer(id, &request.message).await?

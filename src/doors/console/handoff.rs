@@ -73,11 +73,20 @@ pub async fn show(visit: Visit) -> Result<Response> {
     let files = [
         (
             "Files that it made",
-            handoff.result.as_deref().into_iter().fold(References::default(), References::result).files(),
+            handoff
+                .result
+                .as_deref()
+                .into_iter()
+                .fold(References::default(), References::result)
+                .files(),
         ),
         (
             "Files that it was sent",
-            envelope.as_deref().into_iter().fold(References::default(), References::envelope).files(),
+            envelope
+                .as_deref()
+                .into_iter()
+                .fold(References::default(), References::envelope)
+                .files(),
         ),
     ];
     let envelope = envelope.map(|envelope| packet::write_message(&*envelope)).transpose()?;

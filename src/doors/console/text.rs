@@ -6,6 +6,7 @@ use std::{
     sync::LazyLock,
 };
 
+use crate::contract::text::is_direction_mark;
 use askama::filters::{Escaper, Html};
 use regex::Regex;
 
@@ -35,12 +36,11 @@ impl Escaper for Isolated {
 
 /// With its direction marks spelt out, as JSON would.
 pub fn spelled(text: &str) -> Cow<'_, str> {
-    let is_mark = |c| matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(is_mark) {
+    if !text.contains(is_direction_mark) {
         return text.into();
     }
     text.chars()
-        .map(|c| if is_mark(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() })
+        .map(|c| if is_direction_mark(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() })
         .collect()
 }
 

@@ -8,7 +8,7 @@ use crate::{
 
 /// A probe is chosen among this many of a long queue's first turns.
 const PROBES_WEIGHED: usize = 256;
-/// These many are lined up, in case another replica takes the first.
+/// This many probes are lined up, in case another replica takes the first.
 const PROBES_IN_LINE: usize = 4;
 const MAX_QUEUES: usize = 32;
 

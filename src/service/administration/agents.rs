@@ -119,10 +119,8 @@ impl Administration {
             let own = lengths.iter().filter(|(_, audience)| audience.admits(&agent.name, state));
             let queued = own.map(|(length, _)| length).sum::<u32>().min(MAX_QUEUE_COUNTED);
             let throttle_end_ms = throttles.get(&key).map(|throttle| throttle.ends_at_ms(agent));
-            let breaker = breakers
-                .remove(&key)
-                .filter(|_| self.limits.breaker_failures > 0)
-                .unwrap_or_default();
+            let breaker =
+                breakers.remove(&key).filter(|_| self.limits.has_breakers()).unwrap_or_default();
             agent.status = Some(AgentStatus {
                 throttle_end_time: throttle_end_ms.filter(|at| *at > now_ms).map(timestamp),
                 load: loads.get(&key).copied().unwrap_or(0),

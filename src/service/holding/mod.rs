@@ -176,6 +176,8 @@ impl Holding {
             // The wait must not keep the result in memory.
             drop(event);
             let received = Box::pin(self.receiving.receive_handoff(caller, next)).await;
+            // The result is committed, so a fault here must not fail the call. The receiver meets
+            // it in its own next call to `ReceiveHandoff`.
             response.next = received.ok().and_then(|received| received.delivery);
         }
         Ok(response)
@@ -286,7 +288,7 @@ impl Holding {
     /// Replies are made from the event, so a repeat gets what the first call got.
     pub async fn event_of(&self, outcome: Outcome) -> Result<Arc<HandoffEvent>> {
         let sequence =
-            outcome.sequence.ok_or_else(|| Error::internal("the order made no event"))?;
+            outcome.sequence.ok_or_else(|| Error::internal("the command made no event"))?;
         self.events.event_at(outcome.record.id(), sequence).await
     }
 }

@@ -6,7 +6,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt, future::ready};
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
 use reqwest::Response;
 
-/// For a body, and for a stream between two of its events.
+/// The most bytes in a body, and in a stream between two of its events.
 pub const MAX_BYTES: usize = 16 << 20;
 
 /// What lies at the bottom of an error, such as a refused connection.

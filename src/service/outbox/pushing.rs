@@ -88,7 +88,7 @@ impl Outbox {
     }
 
     /// Fails if a task could not take this target.
-    pub async fn check_room(
+    pub async fn check_push_limit(
         &self,
         caller: &Caller,
         agent: &str,
@@ -101,7 +101,7 @@ impl Outbox {
         )
     }
 
-    /// By id, and without their credentials.
+    /// A task's push configurations, in the order of their ids and without their credentials.
     pub async fn push_configs(
         &self,
         caller: &Caller,

@@ -94,7 +94,7 @@ impl Records {
         Ok((watch, self.visible(caller, id).await?))
     }
 
-    /// The same, of its newest redrive.
+    /// Follows the newest of a handoff's redrives, or else the handoff itself.
     pub async fn follow_newest(&self, caller: &Caller, id: &str) -> Result<(Watch, Arc<Record>)> {
         let (watch, record) = self.follow(caller, id).await?;
         let newest = self.newest_for(caller, record).await?;

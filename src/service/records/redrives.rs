@@ -17,7 +17,7 @@ impl Records {
         Ok(record)
     }
 
-    /// The same, unless the caller may not read that one.
+    /// The last of a handoff's redrives if the caller may read it, or else the handoff itself.
     pub async fn newest_for(&self, caller: &Caller, record: Arc<Record>) -> Result<Arc<Record>> {
         if record.handoff().redriven_as.is_empty() {
             return Ok(record);

@@ -272,7 +272,9 @@ pub(super) async fn record(
         actor: caller.name.clone(),
         administrator: caller.administrator.clone().unwrap_or_default(),
         reason: EventReason::Administered.into(),
-        content: Some(EventContent { note: act.description.clone(), ..EventContent::default() }.into()),
+        content: Some(
+            EventContent { note: act.description.clone(), ..EventContent::default() }.into(),
+        ),
         ..HandoffEvent::default()
     };
     let mut sealed = audit::seal(&mut event, &mut head, rand::random());

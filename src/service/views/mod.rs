@@ -91,7 +91,14 @@ impl Views {
 
     pub async fn previous_result(&self, record: &Record) -> Result<Option<ResultPacket>> {
         let Some(pointer) = record.content().previous_result else { return Ok(None) };
-        Ok(self.events.event_at(record.id(), pointer.sequence).await?.content().result.as_deref().cloned())
+        Ok(self
+            .events
+            .event_at(record.id(), pointer.sequence)
+            .await?
+            .content()
+            .result
+            .as_deref()
+            .cloned())
     }
 
     async fn children(&self, record: &Record) -> Result<Vec<ChildSummary>> {
@@ -124,11 +131,13 @@ impl Views {
         let mut content =
             self.content(record, rolls_back || is_fixed || view == View::Full).await?;
         let (envelope, result) = (content.envelope.take(), content.result.take());
-        let result = result
-            .or_else(|| fixed_result(record.handoff(), envelope.as_ref().filter(|_| is_fixed)?).map(Box::new));
+        let result = result.or_else(|| {
+            fixed_result(record.handoff(), envelope.as_ref().filter(|_| is_fixed)?).map(Box::new)
+        });
         let mut handoff = self.with_history(record, content).await?;
-        handoff.result =
-            result.filter(|_| state.is_ready()).map(|result| Box::new(as_it_stands(*result, record, view)));
+        handoff.result = result
+            .filter(|_| state.is_ready())
+            .map(|result| Box::new(as_it_stands(*result, record, view)));
         handoff.rollback = rolls_back.then(|| Rollback {
             original_state: envelope.as_ref().and_then(|envelope| envelope.state.clone()),
             work_began: record.work_began(),

@@ -21,8 +21,15 @@ pub fn for_watcher(
                 failure.map(|failure| TaskFailure { code: failure.code, ..Default::default() });
             ResultPacket { status, output, summary, artifacts, failure, ..Default::default() }
         });
-    let content =
-        EventContent { note, fraction, chunk, text, starts_text, result: result.map(Box::new), ..Default::default() };
+    let content = EventContent {
+        note,
+        fraction,
+        chunk,
+        text,
+        starts_text,
+        result: result.map(Box::new),
+        ..Default::default()
+    };
     HandoffEvent {
         handoff_id: event.handoff_id,
         sequence: event.sequence,

@@ -76,8 +76,7 @@ impl Link {
     pub(super) async fn begin(mut self) -> StorageResult<(Self, i64)> {
         static SCRIPT: LazyLock<String> = LazyLock::new(|| format!("{BEGIN}; {READ_FORMAT}"));
         self.is_in_transaction = true;
-        let connection =
-            self.connection.as_mut().ok_or_else(|| StorageError::rejected("no connection"))?;
+        let connection = self.connection.as_mut().ok_or_else(no_connection)?;
         let running = sqlx::raw_sql(SCRIPT.as_str()).fetch_all(&mut **connection);
         let format = watched(running, DEADLINE, &mut self.is_busy, &self.shared).await?.pop();
         let format = format.ok_or_else(|| StorageError::rejected("no format"))?;
@@ -99,8 +98,7 @@ impl Link {
     }
 
     async fn simple(&mut self, sql: &'static str, deadline: Duration) -> StorageResult<()> {
-        let connection =
-            self.connection.as_mut().ok_or_else(|| StorageError::rejected("no connection"))?;
+        let connection = self.connection.as_mut().ok_or_else(no_connection)?;
         let running = sqlx::raw_sql(sql).execute(&mut **connection).map_ok(drop);
         watched(running, deadline, &mut self.is_busy, &self.shared).await
     }
@@ -177,8 +175,7 @@ impl Link {
             self.is_in_transaction = true;
             self.simple("BEGIN; SET LOCAL statement_timeout = '4s'", DEADLINE).await?;
         }
-        let connection =
-            self.connection.as_mut().ok_or_else(|| StorageError::rejected("no connection"))?;
+        let connection = self.connection.as_mut().ok_or_else(no_connection)?;
         let running = query.persistent(!self.shared.is_pooled).fetch_all(&mut **connection);
         let rows = watched(running, DEADLINE, &mut self.is_busy, &self.shared).await?;
         if needs_pin {
@@ -187,6 +184,10 @@ impl Link {
         }
         Ok(rows.into_iter().map(Row::Postgres).collect())
     }
+}
+
+fn no_connection() -> StorageError {
+    StorageError::rejected("no connection")
 }
 
 async fn watched<T>(

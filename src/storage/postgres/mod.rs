@@ -116,7 +116,7 @@ impl Postgres {
         Link::new(&self.readers, &self.shared).await
     }
 
-    /// For the engine's own thread, before its runtime ends.
+    /// Closes the engine's connections. Its own thread calls this before its runtime ends.
     pub async fn close_for_engine(&self) {
         _ = tokio::time::timeout(Duration::from_secs(1), self.engine.close()).await;
     }

@@ -340,11 +340,11 @@ fn backoffs_grow_and_are_spread_over_their_whole_range() {
         registry: &model.registry,
         outlooks: &Outlooks::default(),
     };
-    let mut step =
+    let mut transition =
         transition::Transition::new(env, &model.working_set, &caller, Record::default(), 1);
     for (failures, ceiling_ms) in [(1, 1_000), (3, 4_000), (99, 60_000)] {
         let mut waits: Vec<_> =
-            (0..500).map(|_| step.backoff_ms(failures, 1_000, 60_000)).collect();
+            (0..500).map(|_| transition.backoff_ms(failures, 1_000, 60_000)).collect();
         waits.sort_unstable();
         assert!(
             waits[0] < ceiling_ms / 20 && (ceiling_ms * 19 / 20..=ceiling_ms).contains(&waits[499])
