@@ -50,18 +50,28 @@ async fn a_lease_token_serves_its_own_attempt_only() {
 }
 
 #[tokio::test]
-async fn only_an_administrator_acts_as_another_and_that_is_recorded() {
+async fn only_an_administrator_acts_as_another() {
     let w = World::new().await;
     refused(
         w.analyst.acting_as("supervisor").unwrap().send(json!({})).await,
         PermissionDenied,
         "administrator",
     );
+}
+
+#[tokio::test]
+async fn only_an_administrator_creates_an_agent() {
+    let w = World::new().await;
     refused(
         w.analyst.create_agent(msg! { "agent": { "name": "x" } }).await,
         PermissionDenied,
         "administrator",
     );
+}
+
+#[tokio::test]
+async fn a_send_is_refused_if_the_caller_is_not_the_expected_sender() {
+    let w = World::new().await;
     refused(
         w.analyst
             .send_handoff(msg! { "envelope": envelope(json!({})), "expectedSender": "supervisor" })
@@ -69,13 +79,18 @@ async fn only_an_administrator_acts_as_another_and_that_is_recorded() {
         PermissionDenied,
         "expected_sender",
     );
+}
+
+#[tokio::test]
+async fn a_send_as_another_records_the_administrator() {
+    let w = World::new().await;
     let id = w.admin.acting_as("supervisor").unwrap().send(json!({})).await.unwrap().id;
     let sent = w.supervisor.event_after(&id, 0, EventReason::Sent).await;
     assert_eq!((sent.actor.as_str(), sent.administrator.as_str()), ("supervisor", "admin"));
 }
 
 #[tokio::test]
-async fn revoking_one_token_ends_its_streams_and_waits_and_leaves_the_others() {
+async fn revoking_a_token_ends_only_its_own_calls() {
     let w = World::new().await;
     let id = w.send(json!({})).await;
     let second = w.admin.create_token(msg! { "agent": "supervisor" }).await.unwrap();

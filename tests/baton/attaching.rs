@@ -7,7 +7,7 @@ fn needing(field: &str) -> Value {
 }
 
 #[tokio::test]
-async fn a_child_attaches_although_its_schema_deadline_and_labels_changed() {
+async fn a_child_attaches_although_its_terms_changed() {
     let w = World::new().await;
     let (parent, clerk) = w.family(json!({})).await;
     let first = parent.child("a", with_schema()).await.unwrap();
@@ -52,7 +52,7 @@ async fn a_result_that_is_yet_to_come_is_held_against_the_new_schema() {
 }
 
 #[tokio::test]
-async fn a_key_belongs_to_one_step_and_one_transfer() {
+async fn a_key_does_not_outlast_its_step_or_a_transfer() {
     let w = World::new().await;
     let analyst = json!([{ "agent": "analyst" }]);
     let (first, _) = w.family(in_steps(json!([analyst, analyst]))).await;

@@ -83,7 +83,7 @@ async fn a_changed_removed_reordered_or_cut_off_event_fails_verification() {
 }
 
 #[tokio::test]
-async fn erasure_empties_a_tree_and_its_redrives_and_the_chain_still_verifies() {
+async fn erasure_empties_a_redriven_tree_without_breaking_the_chain() {
     let w = World::new().await;
     let personal = json!({ "task": { "goal": "Help Zebedee", "id": "Zebedee-1" }, "metadata": { "labels": { "user": "Zebedee" } } });
     w.supervisor
@@ -123,30 +123,56 @@ async fn erasure_empties_a_tree_and_its_redrives_and_the_chain_still_verifies() 
     assert!(!w.status(&kept).await.is_erased);
 }
 
-#[tokio::test]
-async fn after_a_rotation_old_leases_and_tokens_work_and_both_keys_verify() {
-    let mut w = World::new().await;
-    w.begin(json!({})).await.submit("before").await.unwrap();
-    let held = w.begin(json!({})).await;
-    w.supervisor
-        .send_handoff(msg! { "envelope": envelope(json!({})), "userToken": "opaque" })
-        .await
-        .unwrap();
-    let old_keyring = std::fs::read(w.folder.path().join("keyring.json")).unwrap();
+/// Restarts the server with a new key, and gives its id.
+async fn rotate(w: &mut World) -> String {
     let staged = w.cli().run(&["keyring", "rotate", "--stage"]).await.ok();
     assert_eq!(w.cli().run(&["keyring", "rotate"]).await.ok(), staged);
     w.stop().await;
     w.start_again().await;
-    held.submit("after").await.unwrap();
-    assert_eq!(w.analyst.take().await.delivery.lease.unwrap().user_token, "opaque");
+    staged
+}
 
+#[tokio::test]
+async fn a_lease_outlasts_a_rotation() {
+    let mut w = World::new().await;
+    let held = w.begin(json!({})).await;
+    rotate(&mut w).await;
+    held.submit("after").await.unwrap();
+}
+
+#[tokio::test]
+async fn an_end_users_token_outlasts_a_rotation() {
+    let mut w = World::new().await;
+    w.supervisor
+        .send_handoff(msg! { "envelope": envelope(json!({})), "userToken": "opaque" })
+        .await
+        .unwrap();
+    rotate(&mut w).await;
+    assert_eq!(w.analyst.take().await.delivery.lease.unwrap().user_token, "opaque");
+}
+
+#[tokio::test]
+async fn an_export_verifies_across_a_rotation() {
+    let mut w = World::new().await;
+    w.begin(json!({})).await.submit("before").await.unwrap();
+    let held = w.begin(json!({})).await;
+    let staged = rotate(&mut w).await;
+    held.submit("after").await.unwrap();
     let (lines, keys) =
         (export(&w, &[]).await, w.file("keys.json", w.cli().run(&["audit", "keys"]).await.ok()));
     let signers: std::collections::BTreeSet<_> =
         lines.iter().filter_map(|line| line["event"]["signature"]["keyId"].as_str()).collect();
     assert!(signers.len() == 2 && signers.contains(staged.as_str()));
     verify(&w, &lines, &["--keys", &keys]).await.ok();
+}
 
+#[tokio::test]
+async fn a_keyring_from_before_a_rotation_stops_the_start() {
+    let mut w = World::new().await;
+    let held = w.begin(json!({})).await;
+    let old_keyring = std::fs::read(w.folder.path().join("keyring.json")).unwrap();
+    let staged = rotate(&mut w).await;
+    held.submit("after").await.unwrap();
     w.stop().await;
     w.file("keyring.json", old_keyring);
     w.cli()
@@ -156,7 +182,7 @@ async fn after_a_rotation_old_leases_and_tokens_work_and_both_keys_verify() {
 }
 
 #[tokio::test]
-async fn a_replaced_operators_token_is_refused_after_a_restart_and_agents_tokens_stay() {
+async fn replacing_the_operators_token_ends_only_that_token() {
     let mut w = World::new().await;
     let held = w.begin(json!({})).await;
     let replaced = w.cli().run(&["keyring", "replace-token"]).await;
@@ -172,7 +198,8 @@ async fn a_replaced_operators_token_is_refused_after_a_restart_and_agents_tokens
 async fn an_export_is_called_verified_only_against_given_keys() {
     let w = World::new().await;
     let text = w.cli().run(&["audit", "export"]).await.ok();
-    assert_eq!(w.cli().feed(&["audit", "verify"], text.as_bytes()).await.code, Some(2));
+    let ran = w.cli().feed(&["audit", "verify"], text.as_bytes()).await;
+    assert!(ran.code == Some(2) && ran.err.contains("not provided:\n  --keys"), "{ran:?}");
     let said = w.cli().feed(&["audit", "verify", "--any-signer"], text.as_bytes()).await.ok();
     assert!(said.contains("unchecked") && !said.contains("verified"), "{said}");
 }
@@ -203,7 +230,7 @@ async fn an_export_verifies_although_logs_are_removed_or_erased_while_it_runs() 
 }
 
 #[tokio::test]
-async fn an_erasure_beside_a_reader_says_that_a_copy_is_left_and_finishes_by_itself() {
+async fn an_erasure_beside_a_reader_reports_a_copy_until_the_reader_is_gone() {
     let w = World::on(None, &[]).await;
     let id = w.send(json!({ "task": { "goal": "The diagnosis of Ana" } })).await;
     w.supervisor.cancel(&id).await.unwrap();

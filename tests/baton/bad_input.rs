@@ -86,7 +86,7 @@ async fn a_malformed_envelope_is_refused_by_path() {
 }
 
 #[tokio::test]
-async fn what_is_past_a_limit_is_refused_for_good_and_the_limit_is_named() {
+async fn what_is_past_a_limit_is_refused_for_good_with_the_limits_name() {
     let w = World::new().await;
     let held = w.begin(json!({})).await;
     let text = |bytes: usize| format!("\"{}\"", "x".repeat(bytes));
@@ -113,16 +113,23 @@ async fn what_is_past_a_limit_is_refused_for_good_and_the_limit_is_named() {
 }
 
 #[tokio::test]
-async fn a_full_history_still_takes_heartbeats_and_the_result() {
-    let w = World::with(&["--max-events", "3", "--max-questions", "0"]).await;
+async fn a_full_history_does_not_keep_the_holder_from_finishing() {
+    let w = World::with(&["--max-events", "3"]).await;
     let held = w.begin(json!({})).await;
     held.report(json!({ "note": "third" })).await.unwrap();
     refused(held.report(json!({ "note": "fourth" })).await, LimitExceeded, "max_events");
+    held.report(json!({})).await.unwrap();
+    assert_eq!(held.submit("done").await.unwrap().state(), HandoffState::Completed);
+}
+
+#[tokio::test]
+async fn a_question_past_the_limit_is_refused_without_ending_the_lease() {
+    let w = World::with(&["--max-questions", "0"]).await;
+    let held = w.begin(json!({})).await;
     let ask = held.lease.submit_result(
         msg! { "result": { "status": "RESULT_STATUS_NEEDS_INPUT", "question": "?" } },
     );
     refused(ask.await, LimitExceeded, "max_questions");
-    held.report(json!({})).await.unwrap();
     assert_eq!(held.submit("done").await.unwrap().state(), HandoffState::Completed);
 }
 
@@ -145,7 +152,19 @@ async fn an_answer_that_would_make_the_delivery_too_large_is_refused() {
 }
 
 #[tokio::test]
-async fn nul_in_free_text_is_kept_and_a_bad_command_fails_alone() {
+async fn nul_in_free_text_is_kept() {
+    let w = World::new().await;
+    let held = w.begin(json!({ "task": { "goal": "a\u{0}b" } })).await;
+    held.fail("c\u{0}d").await;
+    let handoff = w.status(&held.id).await;
+    assert_eq!(
+        (handoff.title.as_str(), handoff.failures[0].message.as_str()),
+        ("a\u{0}b", "c\u{0}d")
+    );
+}
+
+#[tokio::test]
+async fn a_bad_command_fails_alone() {
     let w = World::new().await;
     let held = w.begin(json!({ "task": { "goal": "a\u{0}b" } })).await;
     let missing = uuid::Uuid::now_v7().to_string();
@@ -156,11 +175,6 @@ async fn nul_in_free_text_is_kept_and_a_bad_command_fails_alone() {
     );
     refused(bad, NotFound, &missing);
     assert_eq!((failed, sent.is_ok()), (HandoffState::Queued, true));
-    let handoff = w.status(&held.id).await;
-    assert_eq!(
-        (handoff.title.as_str(), handoff.failures[0].message.as_str()),
-        ("a\u{0}b", "c\u{0}d")
-    );
 }
 
 /// Sends any message to `SendHandoff`.
@@ -205,7 +219,7 @@ async fn an_unknown_field_or_enum_number_is_refused_by_path() {
 }
 
 #[tokio::test]
-async fn a_status_has_typed_details_of_bounded_size() {
+async fn a_status_has_typed_details() {
     let w = World::new().await;
     let status = HandoffServiceClient::new(w.channel().await)
         .get_status(GetStatusRequest::default())
@@ -216,7 +230,11 @@ async fn a_status_has_typed_details_of_bounded_size() {
         (status.code(), info.reason.as_str(), info.domain.as_str()),
         (Code::Unauthenticated, "UNAUTHENTICATED", "baton")
     );
+}
 
+#[tokio::test]
+async fn the_details_of_a_status_are_of_bounded_size() {
+    let w = World::new().await;
     let labels: Value = (0..30).map(|index| (format!("{index}={}", "é".repeat(500)), "")).collect();
     let status = send_raw(
         &w,

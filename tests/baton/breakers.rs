@@ -40,7 +40,7 @@ async fn an_open_breaker_holds_the_work_of_the_only_candidate() {
 }
 
 #[tokio::test]
-async fn one_probe_goes_for_each_cooldown_and_its_success_lets_the_rest_go() {
+async fn the_success_of_a_single_probe_lets_the_rest_go() {
     let w = tripped().await;
     join_all((0..3).map(|_| w.send(json!({})))).await;
     let held = probe(&w, 5).await;

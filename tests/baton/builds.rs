@@ -39,7 +39,7 @@ async fn a_failed_attempt_counts_against_its_own_build() {
 }
 
 #[tokio::test]
-async fn a_list_finds_and_shows_the_last_build() {
+async fn a_list_goes_by_the_last_build() {
     let (w, id) = retried().await;
     assert_eq!(w.admin.list(json!({ "build": "v2" })).await, [""; 0]);
     let listed = w.cli().run(&["list", "--build", "v1"]).await.ok();

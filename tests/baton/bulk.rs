@@ -31,7 +31,7 @@ async fn without_yes_it_only_shows_what_it_would_touch() {
 }
 
 #[tokio::test]
-async fn it_goes_through_every_slice_and_is_safe_to_repeat() {
+async fn one_run_goes_through_every_slice() {
     let w = World::new().await;
     join_all((0..310).map(|number| w.send(batch(if number < 300 { "7" } else { "8" })))).await;
     assert_eq!(run(&w, "cancel --label batch=7 --yes").await.ok().trim(), "canceled 300");
@@ -133,7 +133,7 @@ async fn an_agent_changes_only_what_it_has_sent() {
 }
 
 #[tokio::test]
-async fn one_that_is_refused_is_named_and_the_rest_go_on() {
+async fn the_rest_go_on_past_one_that_is_refused() {
     let w = World::new().await;
     let blocked = w.dead_letter(json!({ "task": { "id": "t" } })).await;
     w.dead_letter(json!({})).await;
@@ -144,7 +144,7 @@ async fn one_that_is_refused_is_named_and_the_rest_go_on() {
 }
 
 #[tokio::test]
-async fn the_log_has_the_action_and_none_of_the_filters_values() {
+async fn the_log_has_the_action_without_the_filters_values() {
     let w = World::new().await;
     w.send(json!({ "task": { "goal": "Refund Ana" } })).await;
     w.cli().run(&["cancel", "--search", "ana", "--yes"]).await.ok();

@@ -5,7 +5,7 @@ use crate::support::*;
 const PACKET: &str = "examples/packets/packet.json";
 
 #[tokio::test]
-async fn the_demo_computes_repairs_and_resumes() {
+async fn the_demo_plays_to_its_end() {
     let home = tempfile::tempdir().unwrap();
     let shown = Cli::new(home.path(), "").run(&["demo"]).await.ok();
     for text in [
@@ -75,13 +75,19 @@ async fn send_prints_the_id_the_packet_or_the_output() {
     );
 }
 
-#[tokio::test]
-async fn a_handoff_that_does_not_complete_exits_with_1_and_says_what_next() {
-    let w = World::new().await;
+/// Sends a handoff whose deadline then passes.
+async fn overdue(w: &World) -> String {
     let cli = w.cli();
     let id =
         cli.run(&["send", "--goal", "Count", "--to", "analyst", "--timeout", "30s"]).await.ok();
     w.clock.advance(seconds(31));
+    id
+}
+
+#[tokio::test]
+async fn a_wait_for_a_handoff_that_fails_exits_with_1_saying_what_next() {
+    let w = World::new().await;
+    let (cli, id) = (w.cli(), overdue(&w).await);
     let waited = cli.run(&["wait", &id]).await;
     let packet: Value = serde_json::from_str(&waited.out).unwrap();
     assert_eq!(
@@ -89,6 +95,13 @@ async fn a_handoff_that_does_not_complete_exits_with_1_and_says_what_next() {
         (Some(1), &json!("failed"), &json!("deadline_passed"))
     );
     assert!(waited.err.contains(&format!("baton redrive {id}")));
+}
+
+#[tokio::test]
+async fn a_listed_dead_letter_is_redriven_as_a_live_handoff() {
+    let w = World::new().await;
+    let (cli, id) = (w.cli(), overdue(&w).await);
+    w.ready(&id).await;
     assert!(cli.run(&["list", "--dead-letters"]).await.ok().contains(&id));
     let new = cli.run(&["redrive", &id]).await.ok();
     cli.run(&["cancel", &new]).await.ok();
@@ -109,7 +122,8 @@ async fn mistakes_get_one_line() {
     cli.run(&["agent", "add", "no spaces"]).await.fails_with("agent.name");
     cli.run(&["list", "--token", ""]).await.fails_with("the token is empty");
     cli.run(&["list", "--token", "bt_wrong"]).await.fails_with("unknown");
-    assert_eq!(cli.run(&["list", "--state", "done"]).await.code, Some(2));
+    let ran = cli.run(&["list", "--state", "done"]).await;
+    assert!(ran.code == Some(2) && ran.err.contains("expected one of queued"), "{ran:?}");
 }
 
 #[tokio::test]
@@ -127,18 +141,36 @@ async fn agents_text_reaches_a_table_as_text() {
     }
 }
 
+/// Adds a namespace with an agent, and gives the agent's token.
+async fn add_to_staging(cli: &Cli) -> String {
+    cli.run(&["namespace", "add", "staging"]).await.ok();
+    cli.run(&["agent", "add", "CodeAgent", "--capability", "rust", "--namespace", "staging"])
+        .await
+        .ok()
+}
+
 #[tokio::test]
-async fn agents_tokens_and_namespaces_are_managed() {
+async fn an_added_namespace_is_listed() {
     let w = World::new().await;
     let cli = w.cli();
     cli.run(&["namespace", "add", "staging"]).await.ok();
     assert_eq!(cli.run(&["namespace", "list"]).await.ok().lines().count(), 3);
-    let token = cli
-        .run(&["agent", "add", "CodeAgent", "--capability", "rust", "--namespace", "staging"])
-        .await
-        .ok();
+}
+
+#[tokio::test]
+async fn an_added_agent_is_listed_with_its_capabilities() {
+    let w = World::new().await;
+    let cli = w.cli();
+    let token = add_to_staging(&cli).await;
     let agents = cli.run(&["agent", "list", "--json", "--token", &token]).await.json();
     assert_eq!(agents["agents"][0]["capabilities"], json!(["rust"]));
+}
+
+#[tokio::test]
+async fn a_listed_token_can_be_revoked() {
+    let w = World::new().await;
+    let cli = w.cli();
+    let token = add_to_staging(&cli).await;
     let tokens = cli.run(&["token", "list", "--json", "--namespace", "staging"]).await.json();
     cli.run(&[
         "token",
@@ -150,6 +182,12 @@ async fn agents_tokens_and_namespaces_are_managed() {
     .await
     .ok();
     cli.run(&["agent", "list", "--token", &token]).await.fails_with("revoked");
+}
+
+#[tokio::test]
+async fn completions_name_the_commands() {
+    let home = tempfile::tempdir().unwrap();
+    let cli = Cli::new(home.path(), "");
     assert!(cli.run(&["completions", "bash"]).await.ok().contains("redrive"));
 }
 
@@ -167,7 +205,7 @@ async fn bench_counts_the_round_trips_that_it_made() {
 }
 
 #[tokio::test]
-async fn a_timeout_in_capital_m_is_refused_by_flag_and_in_a_packet() {
+async fn a_timeout_in_capital_m_is_refused_wherever_it_is_written() {
     let w = World::new().await;
     let by_flag =
         w.cli().run(&["send", "--to", "analyst", "--goal", "Go", "--timeout", "30M"]).await;

@@ -70,39 +70,85 @@ impl<'a> Browser<'a> {
     }
 }
 
-#[tokio::test]
-async fn a_login_has_the_rights_of_its_token_and_ends_with_it() {
-    let w = World::new().await;
+/// A handoff that the analyst holds, and the path of its page.
+async fn held_with_page(w: &World) -> (Held, String) {
     let held = w.begin(json!({})).await;
     let page = format!("/console/handoffs/{}", held.id);
+    (held, page)
+}
+
+async fn log_in_stranger(w: &World) -> Browser<'_> {
+    w.admin.register("stranger").await;
+    Browser::log_in(w, &w.token_of("stranger").await).await
+}
+
+#[tokio::test]
+async fn a_page_needs_a_login_or_a_bearer_token() {
+    let w = World::new().await;
+    let (_, page) = held_with_page(&w).await;
     Browser { w: &w, cookie: String::new() }.shows(&page, 401, "Log in").await;
     let bearer = web().get(w.http_url(&page)).bearer_auth(&w.admin_token).send().await.unwrap();
     assert!(bearer.text().await.unwrap().contains("Count the errors"));
+}
 
-    w.admin.register("stranger").await;
-    let stranger = Browser::log_in(&w, &w.token_of("stranger").await).await;
+#[tokio::test]
+async fn a_login_has_only_the_rights_of_its_token() {
+    let w = World::new().await;
+    let (held, page) = held_with_page(&w).await;
+    let stranger = log_in_stranger(&w).await;
     stranger.shows(&page, 404, "Not found").await;
     stranger.shows("/console", 200, "No handoffs yet").await;
     stranger.shows("/console/trends", 403, "observe").await;
     assert_eq!(stranger.press(&held.id, "action=cancel").await, 404);
+}
+
+#[tokio::test]
+async fn a_leases_token_does_not_log_in() {
+    let w = World::new().await;
+    let held = w.begin(json!({})).await;
+    let stranger = log_in_stranger(&w).await;
     assert_eq!(
         stranger.submit("/console/login", &format!("token={}", held.token)).await.status(),
         401
     );
+}
 
-    let made = w.admin.create_token(msg! { "agent": "supervisor" }).await.unwrap();
-    let sender = Browser::log_in(&w, &made.secret).await;
+#[tokio::test]
+async fn a_form_needs_the_csrf_token_of_its_own_login() {
+    let w = World::new().await;
+    let (_, page) = held_with_page(&w).await;
+    let stranger = log_in_stranger(&w).await;
+    let sender = Browser::log_in(&w, &w.token_of("supervisor").await).await;
     for csrf in [String::new(), stranger.csrf().await] {
         assert_eq!(sender.submit(&page, &format!("csrf={csrf}&action=cancel")).await.status(), 403);
     }
+}
+
+#[tokio::test]
+async fn a_sender_answers_a_question_once() {
+    let w = World::new().await;
+    let held = w.begin(json!({})).await;
+    let sender = Browser::log_in(&w, &w.token_of("supervisor").await).await;
     held.give(json!({ "status": "RESULT_STATUS_NEEDS_INPUT", "question": "Which day?" })).await;
     sender.shows("/console/waiting", 200, "Which day?").await;
     assert_eq!(sender.press(&held.id, "action=answer&question=1&note=Monday").await, 200);
     assert_eq!(w.status(&held.id).await.dialogue[1].parts, [Part::text("Monday")]);
     assert_eq!(sender.press(&held.id, "action=answer&question=1&note=Friday").await, 409);
+}
 
+#[tokio::test]
+async fn a_login_ends_with_its_token() {
+    let w = World::new().await;
+    let made = w.admin.create_token(msg! { "agent": "supervisor" }).await.unwrap();
+    let sender = Browser::log_in(&w, &made.secret).await;
     w.admin.revoke_token(msg! { "id": made.token.unwrap().id }).await.unwrap();
     sender.shows("/console", 401, "your login has ended").await;
+}
+
+#[tokio::test]
+async fn a_login_ends_with_age() {
+    let w = World::new().await;
+    let stranger = log_in_stranger(&w).await;
     w.clock.advance(seconds(13 * 3600));
     stranger.shows("/console", 401, "your login has ended").await;
 }
@@ -146,13 +192,25 @@ async fn the_buttons_for_a_child_pass_to_whoever_holds_its_parent() {
     assert_eq!((may_cancel("analyst").await, may_cancel("heir").await), (false, true));
 }
 
-#[tokio::test]
-async fn a_link_logs_in_once_and_only_while_it_is_fresh() {
-    let mut w = World::new().await;
+/// A link that logs in as the analyst, and its path.
+async fn analysts_link(w: &World) -> (String, String) {
     let link = w.cli().run(&["console", "--as", "analyst"]).await.ok();
-    let path = link.strip_prefix(&w.http_url("")).unwrap();
+    let path = link.strip_prefix(&w.http_url("")).unwrap().to_owned();
+    (link, path)
+}
+
+#[tokio::test]
+async fn a_link_is_no_cookie() {
+    let w = World::new().await;
+    let (_, path) = analysts_link(&w).await;
     let as_cookie = format!("baton_console={}", path.split("link=").nth(1).unwrap());
     Browser { w: &w, cookie: as_cookie }.shows("/console", 401, "Log in").await;
+}
+
+#[tokio::test]
+async fn a_link_logs_in_once_even_across_a_restart() {
+    let mut w = World::new().await;
+    let (link, path) = analysts_link(&w).await;
     let browser = Browser::from(&w, &web().get(&link).send().await.unwrap());
     browser.shows("/console", 200, "<b>analyst</b>").await;
     let cookie = browser.cookie;
@@ -161,7 +219,13 @@ async fn a_link_logs_in_once_and_only_while_it_is_fresh() {
     w.start_again().await;
     let browser = Browser { w: &w, cookie };
     browser.shows("/console", 200, "<b>analyst</b>").await;
-    browser.shows(path, 401, "was used").await;
+    browser.shows(&path, 401, "was used").await;
+}
+
+#[tokio::test]
+async fn an_old_link_does_not_log_in() {
+    let w = World::new().await;
+    let browser = Browser::log_in(&w, &w.token_of("analyst").await).await;
     let late = w.admin.create_console_link(msg! {}).await.unwrap().path;
     w.clock.advance(seconds(301));
     browser.shows(&late, 401, "too old").await;
@@ -214,7 +278,7 @@ async fn a_handoffs_page_says_whether_its_stored_chain_verifies() {
 }
 
 #[tokio::test]
-async fn a_cookie_ends_at_its_logout_and_other_logins_go_on() {
+async fn a_logout_ends_only_its_own_login() {
     let mut w = World::new().await;
     let cookies =
         [Browser::log_in(&w, &w.admin_token).await, Browser::log_in(&w, &w.admin_token).await];

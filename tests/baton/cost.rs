@@ -2,9 +2,9 @@
 
 use crate::support::*;
 
-#[tokio::test]
-async fn attempts_children_reviews_and_redrives_all_count() {
-    let w = World::new().await;
+/// A run that costs 1.004321 over attempts, a child, a redrive and a review. Gives the first attempt
+/// and the last.
+async fn costly_run(w: &World) -> (Held, Held) {
     let reviewer = w.admin.register("reviewer").await;
     let (first, clerk) =
         w.family(json!({ "returnContract": { "reviewer": { "agent": "reviewer" } } })).await;
@@ -23,7 +23,13 @@ async fn attempts_children_reviews_and_redrives_all_count() {
     let review = reviewer.take().await;
     review.pay(1_004_000).await;
     review.submit(r#"{"verdict":"approve"}"#).await.unwrap();
+    (first, third)
+}
 
+#[tokio::test]
+async fn all_the_work_of_a_run_counts_in_its_cost() {
+    let w = World::new().await;
+    let (first, third) = costly_run(&w).await;
     let usage = json!({ "input_tokens": 40, "cost_micros": 1_004_321 });
     let packet = w.cli().run(&["wait", &first.id]).await.json();
     assert_eq!(
@@ -33,12 +39,26 @@ async fn attempts_children_reviews_and_redrives_all_count() {
     assert!(
         w.cli().run(&["status", &third.id]).await.ok().contains("tiny: cost 1.004321, tokens 40")
     );
+}
+
+#[tokio::test]
+async fn statistics_have_the_cost_of_a_whole_run() {
+    let w = World::new().await;
+    let (first, _) = costly_run(&w).await;
+    w.ready(&first.id).await;
     assert!(w.cli().run(&["stats"]).await.ok().contains("cost 1.004321."));
     let statistics = w.admin.get_statistics(msg! {}).await.unwrap();
     assert_eq!(
         [statistics.agents[0].run_cost_micros, statistics.models[0].cost_micros],
         [1_004_321; 2]
     );
+}
+
+#[tokio::test]
+async fn metrics_have_the_cost_of_a_whole_run() {
+    let w = World::new().await;
+    let (first, _) = costly_run(&w).await;
+    w.ready(&first.id).await;
     let metrics = web()
         .get(w.http_url("/metrics"))
         .bearer_auth(&w.admin_token)
@@ -106,7 +126,7 @@ async fn max_cost_only_narrows() {
 }
 
 #[tokio::test]
-async fn a_spent_max_cost_lets_nothing_begin_and_takes_the_result_in_hand() {
+async fn a_spent_max_cost_stops_only_work_that_has_not_begun() {
     let w = World::new().await;
     let (parent, clerk) = w.family(json!({ "budget": { "maxCost": 100 } })).await;
     parent.child("a", json!({})).await.unwrap();

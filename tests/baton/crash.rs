@@ -14,7 +14,7 @@ const SENDS_EACH: usize = 15;
 const FLAGS: [&str; 2] = ["--breaker-cooldown", "1s"];
 
 #[tokio::test(flavor = "multi_thread")]
-async fn after_kills_every_acknowledged_handoff_is_there_and_ends_once() {
+async fn after_kills_every_acknowledged_handoff_ends_exactly_once() {
     let folder = tempfile::tempdir().unwrap();
     let cli = Cli::new(folder.path(), &format!("http://{}", own_address()));
     let mut server = cli.serve(&FLAGS).await;

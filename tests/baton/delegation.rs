@@ -16,16 +16,21 @@ fn guarded() -> Value {
     })
 }
 
-#[tokio::test]
-async fn a_child_inherits_what_it_leaves_unset_and_cannot_ask_for_more() {
-    let w = World::new().await;
+/// A guarded handoff with a trace, which the analyst holds.
+async fn guarded_parent(w: &World) -> Held {
     w.supervisor
         .send_handoff(
             msg! { "envelope": envelope(guarded()), "trace": { "traceparent": TRACEPARENT } },
         )
         .await
         .unwrap();
-    let parent = w.analyst.take().await;
+    w.analyst.take().await
+}
+
+#[tokio::test]
+async fn a_child_cannot_ask_for_more_than_its_parent_has() {
+    let w = World::new().await;
+    let parent = guarded_parent(&w).await;
     for (fields, text) in [
         (
             json!({ "policy": { "allowedTools": { "values": ["read", "shell"] } } }),
@@ -42,7 +47,12 @@ async fn a_child_inherits_what_it_leaves_unset_and_cannot_ask_for_more() {
         (w.admin.list(json!({})).await.len(), w.status(&parent.id).await),
         (1, parent.handoff.clone())
     );
+}
 
+#[tokio::test]
+async fn a_child_inherits_what_it_leaves_unset() {
+    let w = World::new().await;
+    let parent = guarded_parent(&w).await;
     let (child, held) =
         (parent.lease.send(json!({ "task": { "id": "t" } })).await.unwrap(), &parent.handoff);
     assert_eq!(
@@ -54,6 +64,13 @@ async fn a_child_inherits_what_it_leaves_unset_and_cannot_ask_for_more() {
         (held.deadline, &held.trace, &held.id)
     );
     assert_eq!((child.lineage[0].agent.as_str(), child.policy_checksum.len()), ("analyst", 64));
+}
+
+#[tokio::test]
+async fn a_child_can_narrow_its_policy() {
+    let w = World::new().await;
+    let parent = guarded_parent(&w).await;
+    let child = parent.lease.send(json!({ "task": { "id": "t" } })).await.unwrap();
     let narrower = json!({ "policy": { "allowedTools": { "values": ["read"] }, "disallowedActions": ["mail"] } });
     let narrower = w
         .analyst
@@ -100,15 +117,26 @@ async fn a_tree_shares_one_budget_however_many_spend_at_once() {
     );
 }
 
-#[tokio::test]
-async fn an_end_cancels_every_descendant_and_depth_is_bounded() {
+/// Four held handoffs, each the child of the one before, which is as deep as the server allows.
+async fn deepest_chain() -> (World, Vec<Held>) {
     let w = World::with(&["--max-depth", "3"]).await;
     let mut chain = vec![w.begin(json!({})).await];
     for depth in 0..3 {
         chain[depth].lease.send(json!({})).await.unwrap();
         chain.push(w.analyst.take().await);
     }
+    (w, chain)
+}
+
+#[tokio::test]
+async fn depth_is_bounded() {
+    let (_w, chain) = deepest_chain().await;
     refused(chain[3].lease.send(json!({})).await, LimitExceeded, "max_depth");
+}
+
+#[tokio::test]
+async fn an_end_cancels_every_descendant() {
+    let (w, chain) = deepest_chain().await;
     w.supervisor.cancel(&chain[0].id).await.unwrap();
     for held in &chain[1..] {
         let ended = w.supervisor.status(&held.id).await.unwrap();
@@ -119,7 +147,7 @@ async fn an_end_cancels_every_descendant_and_depth_is_bounded() {
 }
 
 #[tokio::test]
-async fn a_holder_lets_go_while_its_children_run_and_the_next_one_finds_them() {
+async fn a_parent_that_lets_go_is_woken_when_its_children_need_it() {
     let w = World::new().await;
     let helper = w.admin.register("helper").await;
     let parent = w.begin(json!({})).await;
@@ -175,25 +203,38 @@ async fn a_holder_lets_go_while_its_children_run_and_the_next_one_finds_them() {
     assert_eq!(parent.wait_for(WaitFor::Children).await, Queued);
 }
 
-#[tokio::test]
-async fn a_transfer_brings_new_state_narrows_the_tree_and_keeps_the_sender() {
+/// A transfer to `billing` that allows these tools.
+fn transfer(tools: Value) -> TransferHandoffRequest {
+    msg! {
+        "routes": [{ "agent": "billing" }],
+        "transfer": { "summary": "it is about money", "state": { "currentStep": "refund" } },
+        "policy": { "allowedTools": { "values": tools } },
+        "requestId": "once",
+    }
+}
+
+/// A server that allows one transfer, the agent `billing`, and a guarded handoff that is held.
+async fn before_a_transfer() -> (World, Client, Held) {
     let w = World::with(&["--max-transfers", "1"]).await;
     let billing = w.admin.register("billing").await;
     let first = w.begin(guarded()).await;
-    let child = first.lease.send(json!({})).await.unwrap().id;
-    let transfer = |tools: Value| {
-        msg! {
-            "routes": [{ "agent": "billing" }],
-            "transfer": { "summary": "it is about money", "state": { "currentStep": "refund" } },
-            "policy": { "allowedTools": { "values": tools } },
-            "requestId": "once",
-        }
-    };
+    (w, billing, first)
+}
+
+#[tokio::test]
+async fn a_transfer_cannot_widen_the_policy() {
+    let (_w, _, first) = before_a_transfer().await;
     refused(
         first.lease.transfer_handoff(transfer(json!(["shell"]))).await,
         AuthorityExceeded,
         "shell",
     );
+    first.lease.transfer_handoff(transfer(json!(["read"]))).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_transfer_lets_another_agent_finish_for_the_same_sender() {
+    let (w, billing, first) = before_a_transfer().await;
     for _ in 0..2 {
         first.lease.transfer_handoff(transfer(json!(["read"]))).await.unwrap();
     }
@@ -204,22 +245,38 @@ async fn a_transfer_brings_new_state_narrows_the_tree_and_keeps_the_sender() {
         "refund"
     );
     assert_eq!(second.handoff.lineage[0].summary, "it is about money");
-    assert_eq!(
-        billing.status(&child).await.unwrap().policy.unwrap().allowed_tools.unwrap().values,
-        ["read"]
-    );
-    refused(
-        second.lease.transfer_handoff(transfer(json!([]))).await,
-        LimitExceeded,
-        "max_transfers",
-    );
-    billing.cancel(&child).await.unwrap();
     second.submit("refunded").await.unwrap();
     assert_eq!(output(&w.supervisor.status(&first.id).await.unwrap()), "refunded");
 }
 
 #[tokio::test]
-async fn a_command_can_delegate_to_its_own_agent_and_wait_at_a_concurrency_of_one() {
+async fn a_transfer_hands_the_children_over_under_the_narrower_policy() {
+    let (_w, billing, first) = before_a_transfer().await;
+    let child = first.lease.send(json!({})).await.unwrap().id;
+    first.lease.transfer_handoff(transfer(json!(["read"]))).await.unwrap();
+    billing.take().await;
+    assert_eq!(
+        billing.status(&child).await.unwrap().policy.unwrap().allowed_tools.unwrap().values,
+        ["read"]
+    );
+    billing.cancel(&child).await.unwrap();
+}
+
+#[tokio::test]
+async fn transfers_are_bounded() {
+    let (_w, billing, first) = before_a_transfer().await;
+    first.lease.transfer_handoff(transfer(json!(["read"]))).await.unwrap();
+    let second = billing.take().await;
+    refused(
+        second.lease.transfer_handoff(transfer(json!([]))).await,
+        LimitExceeded,
+        "max_transfers",
+    );
+    second.submit("refunded").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_command_can_wait_for_its_own_agent_at_a_concurrency_of_one() {
     let w = World::new().await;
     let script = r#"n=$(sed 's/.*"payload":\([0-9]*\).*/\1/')
         if [ "$n" = 0 ]; then echo bottom; else echo "$n $(baton send --to analyst --goal Descend --payload $((n - 1)) --output)"; fi"#;
@@ -252,6 +309,16 @@ async fn a_short_request_from_the_tasks_holder_is_a_transfer() {
         .ok();
     let held = w.supervisor.take().await;
     assert_eq!((held.id, held.delivery.transfer.unwrap().reason), (id, "not mine".into()));
+}
+
+#[tokio::test]
+async fn a_short_request_that_is_a_transfer_cannot_set_an_expiry() {
+    let w = World::new().await;
+    let held = w.begin(guarded()).await;
+    let request = json!({ "task_id": "t", "target_agent": "supervisor", "expiration_timestamp": "2099-01-01T00:00:00Z" });
+    let mut send = w.cli().command(&["send", "-"]);
+    send.env("BATON_TOKEN", &held.token).env("BATON_HANDOFF_ID", &held.id);
+    finish(&mut send, request.to_string().as_bytes()).await.fails_with("the expiry");
 }
 
 /// Moves the clock, and waits until the timers that are due by then have fired.

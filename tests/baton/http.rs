@@ -213,11 +213,14 @@ async fn agentpubs_routes_work_as_its_users_write_them() {
     assert_eq!(supervisor.get(&rejected).await.1["reason"], "rejected");
 }
 
+fn event_ids(text: &str) -> Vec<u32> {
+    text.lines().filter_map(|line| line.strip_prefix("id: ")?.parse().ok()).collect()
+}
+
 #[tokio::test]
-async fn a_whole_handoff_goes_over_http_and_its_events_resume() {
+async fn a_whole_handoff_goes_over_http() {
     let w = World::new().await;
     let (supervisor, analyst) = (Http::of(&w, "supervisor").await, Http::of(&w, "analyst").await);
-    assert_eq!(analyst.post("/v1/receive?wait=0.01", "").await.0, 204);
     let handoff = supervisor.send("?to=analyst", format!("\u{feff}{}", sample("packet"))).await;
     let to = |route: &str| format!("{handoff}/{route}");
     let mut live = supervisor.open("get", &to("events"), Vec::new()).await;
@@ -270,34 +273,46 @@ async fn a_whole_handoff_goes_over_http_and_its_events_resume() {
         2
     );
 
-    let ids = |text: String| {
-        text.lines()
-            .filter_map(|line| line.strip_prefix("id: ")?.parse().ok())
-            .collect::<Vec<u32>>()
-    };
-    assert_eq!(ids(soon(live.text()).await.unwrap()), (2..=10).collect::<Vec<_>>());
-    assert_eq!(
-        ids(supervisor
-            .with("last-event-id", "8")
-            .get(&to("events"))
-            .await
-            .1
-            .as_str()
-            .unwrap()
-            .into()),
-        [9, 10]
-    );
-    assert_eq!(supervisor.with("last-event-id", "10").get(&to("events")).await.0, 204);
-    let other = supervisor.send("?to=analyst", sample("contract")).await;
-    assert_eq!(supervisor.post(&format!("{other}/cancel"), "").await.1["status"], "canceled");
+    assert_eq!(event_ids(&soon(live.text()).await.unwrap()), (2..=10).collect::<Vec<_>>());
 }
 
 #[tokio::test]
-async fn bad_input_gets_a_4xx_with_the_field_and_the_cause() {
-    let w = World::with(&["--max-send-rate", "1"]).await;
-    let (supervisor, analyst, held) =
-        (Http::of(&w, "supervisor").await, Http::of(&w, "analyst").await, w.begin(json!({})).await);
+async fn a_receive_that_finds_no_work_gets_a_204() {
+    let w = World::new().await;
+    let analyst = Http::of(&w, "analyst").await;
+    assert_eq!(analyst.post("/v1/receive?wait=0.01", "").await.0, 204);
+}
+
+#[tokio::test]
+async fn events_resume_after_the_last_event_id() {
+    let w = World::new().await;
+    let (supervisor, held) = (Http::of(&w, "supervisor").await, w.begin(json!({})).await);
+    held.submit("done").await.unwrap();
+    let events = format!("/v1/handoff/{}/events", held.id);
+    let rest = supervisor.with("last-event-id", "1").get(&events).await.1;
+    assert_eq!(event_ids(rest.as_str().unwrap()), [2, 3]);
+    assert_eq!(supervisor.with("last-event-id", "3").get(&events).await.0, 204);
+}
+
+#[tokio::test]
+async fn a_sender_cancels_over_http() {
+    let w = World::new().await;
+    let supervisor = Http::of(&w, "supervisor").await;
+    let handoff = supervisor.send("?to=analyst", sample("contract")).await;
+    assert_eq!(supervisor.post(&format!("{handoff}/cancel"), "").await.1["status"], "canceled");
+}
+
+/// An agent's client, a handoff that the analyst holds, and its path.
+async fn beside_held_work(w: &World, agent: &str) -> (Http, Held, String) {
+    let held = w.begin(json!({})).await;
     let handoff = format!("/v1/handoff/{}", held.id);
+    (Http::of(w, agent).await, held, handoff)
+}
+
+#[tokio::test]
+async fn a_bad_send_gets_a_400_that_names_its_fault() {
+    let w = World::new().await;
+    let supervisor = Http::of(&w, "supervisor").await;
     let misspelt =
         sample("request").to_string().replace("\"priority\":\"normal\"", "\"priorty\":\"normal\"");
     assert_eq!(
@@ -327,6 +342,12 @@ async fn bad_input_gets_a_4xx_with_the_field_and_the_cause() {
         "INVALID_REQUEST",
         "too: unknown parameter",
     );
+}
+
+#[tokio::test]
+async fn a_bad_read_gets_a_4xx_that_names_its_fault() {
+    let w = World::new().await;
+    let (supervisor, held, handoff) = beside_held_work(&w, "supervisor").await;
     is_error(
         supervisor.get(&format!("{handoff}?wait=2h")).await,
         400,
@@ -341,6 +362,13 @@ async fn bad_input_gets_a_4xx_with_the_field_and_the_cause() {
     );
     is_error(supervisor.get("/v1/handoff/nothing").await, 404, "NOT_FOUND", "no handoff");
     is_error(supervisor.get("/v1/receive").await, 405, "NOT_FOUND", "openapi.json");
+    assert_eq!(w.status(&held.id).await.last_sequence, 2);
+}
+
+#[tokio::test]
+async fn a_wrong_credential_gets_a_4xx_that_names_its_fault() {
+    let w = World::new().await;
+    let (supervisor, held, handoff) = beside_held_work(&w, "supervisor").await;
     is_error(
         Http::of(&w, "supervisor").await.with("baton-as", "analyst").get(&handoff).await,
         403,
@@ -353,6 +381,13 @@ async fn bad_input_gets_a_4xx_with_the_field_and_the_cause() {
         "UNAUTHENTICATED",
         "token",
     );
+    assert_eq!(w.status(&held.id).await.last_sequence, 2);
+}
+
+#[tokio::test]
+async fn a_holders_bad_call_gets_a_4xx_that_names_its_fault() {
+    let w = World::new().await;
+    let (analyst, held, handoff) = beside_held_work(&w, "analyst").await;
     is_error(
         analyst.post(&format!("{handoff}/result"), "done").await,
         400,
@@ -378,6 +413,13 @@ async fn bad_input_gets_a_4xx_with_the_field_and_the_cause() {
         "PERMISSION_DENIED",
         "another handoff",
     );
+    assert_eq!(w.status(&held.id).await.last_sequence, 2);
+}
+
+#[tokio::test]
+async fn a_send_past_the_rate_is_told_when_to_retry() {
+    let w = World::with(&["--max-send-rate", "1"]).await;
+    let supervisor = Http::of(&w, "supervisor").await;
     until(async || {
         let response = supervisor
             .open("post", "/v1/handoff?to=analyst", sample("contract").to_string().into())
@@ -385,7 +427,6 @@ async fn bad_input_gets_a_4xx_with_the_field_and_the_cause() {
         response.status() == 429 && response.headers()["retry-after"] == "1"
     })
     .await;
-    assert_eq!(w.status(&held.id).await.last_sequence, 2);
 }
 
 #[tokio::test]
@@ -453,7 +494,7 @@ async fn an_acknowledgment_without_an_estimate_leaves_time_for_a_retry() {
 }
 
 #[tokio::test]
-async fn saved_results_and_usage_outlast_a_redrive() {
+async fn what_a_holder_records_outlasts_a_redrive() {
     let w = World::new().await;
     let (supervisor, analyst) = (Http::of(&w, "supervisor").await, Http::of(&w, "analyst").await);
     let path = format!("/v1/handoff/{}", w.send(json!({})).await);

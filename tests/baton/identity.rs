@@ -9,10 +9,15 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::support::*;
 
-#[tokio::test]
-async fn a_jwt_is_checked_for_its_signature_issuer_audience_and_expiry() {
+async fn with_agent_issuer() -> (World, SigningKey) {
     let (w, key) = (World::new().await, SigningKey::new("k1"));
     w.admin.put_namespace(msg! { "namespace": { "name": "default", "agentIssuer": issuer(&w.file("jwks.json", key.jwks())) } }).await.unwrap();
+    (w, key)
+}
+
+#[tokio::test]
+async fn a_jwt_that_fails_any_check_is_refused() {
+    let (w, key) = with_agent_issuer().await;
     let claims = json!({ "iss": "https://id.example", "aud": "baton", "sub": "supervisor", "exp": in_hours(1) });
     let shared = signing_input(json!({ "alg": "HS256", "kid": "shared" }), claims.clone());
     let mac = aws_lc_rs::hmac::sign(
@@ -41,10 +46,23 @@ async fn a_jwt_is_checked_for_its_signature_issuer_audience_and_expiry() {
             .contains(&token)
         );
     }
+}
+
+#[tokio::test]
+async fn a_jwt_stands_for_its_subject() {
+    let (w, key) = with_agent_issuer().await;
     let client =
         w.admin.with_token(&key.token("supervisor", json!({ "aud": ["other", "baton"] }))).unwrap();
     let sent = client.send(json!({})).await.unwrap();
     assert_eq!(sent.sender, "supervisor");
+}
+
+#[tokio::test]
+async fn a_stream_ends_when_its_jwt_expires() {
+    let (w, key) = with_agent_issuer().await;
+    let client =
+        w.admin.with_token(&key.token("supervisor", json!({ "aud": ["other", "baton"] }))).unwrap();
+    let sent = client.send(json!({})).await.unwrap();
     let mut stream = pin!(client.stream_progress(msg! { "handoffId": sent.id }));
     stream.try_next().await.unwrap();
     w.clock.advance(seconds(3700));
@@ -52,7 +70,7 @@ async fn a_jwt_is_checked_for_its_signature_issuer_audience_and_expiry() {
 }
 
 #[tokio::test]
-async fn keys_at_a_url_are_followed_through_a_rotation_and_an_outage() {
+async fn the_keys_last_fetched_from_a_url_are_the_ones_trusted() {
     let (w, old, new) = (World::new().await, SigningKey::new("old"), SigningKey::new("new"));
     let (published, jwks) = tokio::sync::watch::channel(old.jwks());
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -133,7 +151,7 @@ async fn scopes_come_from_the_end_users_token_or_else_from_the_senders_role() {
 }
 
 #[tokio::test]
-async fn an_expired_token_is_asked_for_again_and_a_fresh_one_serves_the_whole_tree() {
+async fn a_tree_whose_users_token_has_expired_waits_for_a_fresh_one() {
     let (w, key) = with_users().await;
     let token = |user, hours| {
         key.token(user, json!({ "scope": "mail orders:read", "exp": in_hours(hours) }))
@@ -205,38 +223,70 @@ async fn the_end_users_token_is_nowhere_in_the_database_the_logs_or_an_export() 
     }
 }
 
-#[tokio::test]
-async fn apply_is_safe_to_repeat_and_a_mistake_in_its_file_changes_nothing() {
-    let w = World::new().await;
-    w.file("count.json", SCHEMA);
-    let setup = "\u{feff}[schemas]\r\n\"count@1\" = \"count.json\"\r\n[namespaces.prod]\nwarnings_are_errors = true\n\
-        user_issuer = { issuer = 'i', audience = 'a', jwks = 'keys.json' }\n\
-        [namespaces.prod.agents.billing]\nrole = 'cashier'\n[namespaces.prod.roles.cashier]\ntools = []\nclearance = 'confidential'\n";
-    let apply = async |text: &str| w.cli().run(&["apply", &w.file("setup.toml", text)]).await;
-    apply(&setup.replace("tools", "tool"))
-        .await
-        .fails_with("namespaces.prod.roles.cashier.tool: unknown key; the nearest is `tools`");
-    apply(&setup.replace("prod.roles", "prod.role")).await.fails_with("the nearest is `roles`");
-    apply(&setup.replace("= true", "= yes")).await.fails_with("line 4");
-    apply(&setup.replace("role = 'cashier'", "role = 'cashiers'"))
-        .await
-        .fails_with("did you mean cashier");
-    let first = apply(setup).await.ok();
-    assert_eq!(
-        first,
-        "schema count@1: set\nnamespace prod: set\nrole prod/cashier: set\nagent prod/billing: set"
-    );
-    assert_eq!(apply(setup).await.ok(), first.replace("set", "unchanged"));
+const SETUP: &str = "\u{feff}[schemas]\r\n\"count@1\" = \"count.json\"\r\n[namespaces.prod]\nwarnings_are_errors = true\n\
+    user_issuer = { issuer = 'i', audience = 'a', jwks = 'keys.json' }\n\
+    [namespaces.prod.agents.billing]\nrole = 'cashier'\n[namespaces.prod.roles.cashier]\ntools = []\nclearance = 'confidential'\n";
+const ALL_SET: &str =
+    "schema count@1: set\nnamespace prod: set\nrole prod/cashier: set\nagent prod/billing: set";
 
+async fn apply(w: &World, text: &str) -> Ran {
+    w.file("count.json", SCHEMA);
+    w.cli().run(&["apply", &w.file("setup.toml", text)]).await
+}
+
+async fn applied() -> World {
+    let w = World::new().await;
+    assert_eq!(apply(&w, SETUP).await.ok(), ALL_SET);
+    w
+}
+
+#[tokio::test]
+async fn a_mistake_in_a_setup_file_changes_nothing() {
+    let w = World::new().await;
+    for (right, wrong, cause) in [
+        (
+            "tools",
+            "tool",
+            "namespaces.prod.roles.cashier.tool: unknown key; the nearest is `tools`",
+        ),
+        ("prod.roles", "prod.role", "the nearest is `roles`"),
+        ("= true", "= yes", "line 4"),
+        ("role = 'cashier'", "role = 'cashiers'", "did you mean cashier"),
+    ] {
+        apply(&w, &SETUP.replace(right, wrong)).await.fails_with(cause);
+    }
+    assert_eq!(apply(&w, SETUP).await.ok(), ALL_SET);
+}
+
+#[tokio::test]
+async fn apply_is_safe_to_repeat() {
+    let w = applied().await;
+    assert_eq!(apply(&w, SETUP).await.ok(), ALL_SET.replace("set", "unchanged"));
+}
+
+#[tokio::test]
+async fn an_applied_role_is_stored_as_written() {
+    let w = applied().await;
     let prod = w.admin.in_namespace("prod").unwrap();
     let role = prod.list_roles(msg! {}).await.unwrap().roles.remove(0);
     assert_eq!(
         (role.clearance(), role.tools),
         (Classification::Confidential, Some(StringList::default()))
     );
+}
+
+#[tokio::test]
+async fn a_role_that_an_agent_has_cannot_be_deleted() {
+    let w = applied().await;
+    let prod = w.admin.in_namespace("prod").unwrap();
     refused(prod.delete_role(msg! { "name": "cashier" }).await, WrongState, "billing");
+}
+
+#[tokio::test]
+async fn a_change_to_a_namespace_keeps_the_settings_that_it_leaves_out() {
+    let w = applied().await;
     w.cli().run(&["namespace", "set", "prod"]).await.ok();
-    apply("[namespaces.prod]\nagent_issuer = { issuer = 'i', audience = 'a', jwks = '/k' }")
+    apply(&w, "[namespaces.prod]\nagent_issuer = { issuer = 'i', audience = 'a', jwks = '/k' }")
         .await
         .ok();
     let settings = w.admin.list_namespaces(msg! {}).await.unwrap().namespaces.remove(1);

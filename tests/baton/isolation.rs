@@ -152,16 +152,24 @@ async fn a_body_of_too_many_values_is_refused_before_it_is_parsed() {
     assert!(last_words(sent).await.contains("too many values"));
 }
 
+fn named(service: &str) -> HealthCheckRequest {
+    HealthCheckRequest { service: service.into() }
+}
+
 #[tokio::test]
-async fn health_knows_a2a_and_watches_an_unknown_name() {
+async fn health_knows_a2a() {
     let w = World::new().await;
-    let (mut health, named) = (HealthClient::new(w.channel().await), |name: &str| {
-        HealthCheckRequest { service: name.into() }
-    });
+    let mut health = HealthClient::new(w.channel().await);
     assert_eq!(
         health.check(named("lf.a2a.v1.A2AService")).await.unwrap().get_ref().status(),
         ServingStatus::Serving
     );
+}
+
+#[tokio::test]
+async fn health_says_that_another_name_is_unknown() {
+    let w = World::new().await;
+    let mut health = HealthClient::new(w.channel().await);
     assert_eq!(health.check(named("other")).await.unwrap_err().code(), tonic::Code::NotFound);
     let told = health.watch(named("other")).await.unwrap().into_inner().message().await.unwrap();
     assert_eq!(told.unwrap().status(), ServingStatus::ServiceUnknown);

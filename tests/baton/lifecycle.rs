@@ -7,7 +7,7 @@ use HandoffState as State;
 use crate::support::*;
 
 #[tokio::test]
-async fn a_task_goes_out_and_its_checked_result_comes_back_exactly() {
+async fn a_task_makes_the_round_trip_with_its_json_exact() {
     let w = World::new().await;
     let payload = r#"{"z": 9007199254740993, "a": 1.10}"#;
     let id = w
@@ -49,7 +49,7 @@ async fn a_task_goes_out_and_its_checked_result_comes_back_exactly() {
 }
 
 #[tokio::test]
-async fn a_result_is_repaired_twice_at_most_and_then_the_attempt_fails() {
+async fn an_attempt_gets_two_repairs_at_most() {
     let w = World::new().await;
     let held = w.begin(with_schema()).await;
     for (text, kind, state) in [
@@ -68,17 +68,29 @@ async fn a_result_is_repaired_twice_at_most_and_then_the_attempt_fails() {
     assert_eq!(again.submit(r#"{"n": 2}"#).await.unwrap().state(), State::Completed);
 }
 
-#[tokio::test]
-async fn a_lost_lease_is_fenced_and_the_next_attempt_has_its_checkpoint() {
-    let w = World::new().await;
+/// An attempt that lost its lease after a checkpoint, and the next attempt.
+async fn after_a_lost_lease(w: &World) -> (Held, Held) {
     let first = w.begin(json!({})).await;
     first.report(json!({ "checkpointJson": r#"{"row": 40}"# })).await.unwrap();
     w.pass(61, &first.id, LeaseLost).await;
     let second = w.analyst.take().await;
+    (first, second)
+}
+
+#[tokio::test]
+async fn the_attempt_after_a_lost_lease_has_its_checkpoint() {
+    let w = World::new().await;
+    let (_, second) = after_a_lost_lease(&w).await;
     assert_eq!(
         (second.handoff.attempt, second.handoff.checkpoint_json.as_str()),
         (2, r#"{"row": 40}"#)
     );
+}
+
+#[tokio::test]
+async fn a_lost_lease_is_fenced() {
+    let w = World::new().await;
+    let (first, second) = after_a_lost_lease(&w).await;
     refused(first.submit("stale").await, Why::LeaseLost, "lease_token");
     refused(first.report(json!({})).await, Why::LeaseLost, "working");
     second.submit("fresh").await.unwrap();
@@ -130,11 +142,19 @@ async fn after_its_attempts_a_handoff_is_a_dead_letter_that_can_be_redriven_once
 }
 
 #[tokio::test]
-async fn a_failure_that_is_not_to_be_retried_ends_it_and_can_be_dismissed() {
+async fn a_failure_that_is_not_to_be_retried_ends_it() {
     let w = World::new().await;
     let held = w.begin(json!({})).await;
     let failure = json!({ "status": "RESULT_STATUS_FAILED", "failure": { "retryable": false } });
     assert_eq!(held.give(failure).await, State::Failed);
+    assert_eq!(reasons(&w.admin.history(&held.id).await), [Sent, Accepted, WorkFailed]);
+}
+
+#[tokio::test]
+async fn an_administrator_alone_dismisses_a_dead_letter() {
+    let w = World::new().await;
+    let held = w.begin(json!({})).await;
+    held.give_up().await;
     refused(
         w.supervisor.dismiss_handoff(msg! { "handoffId": held.id }).await,
         Why::PermissionDenied,
@@ -153,24 +173,32 @@ async fn at_most_once_work_is_not_delivered_again() {
 }
 
 #[tokio::test]
-async fn deadlines_and_accept_by_times_end_a_handoff_and_stop_its_holder() {
+async fn a_deadline_stops_the_holder() {
     let w = World::new().await;
     let held = w.begin(json!({ "task": { "timeout": "30s" } })).await;
     w.pass(31, &held.id, DeadlinePassed).await;
     let reply = held.report(json!({ "note": "late" })).await.unwrap();
     assert_eq!((reply.stop, reply.stop_reason()), (true, DeadlinePassed));
+}
 
+#[tokio::test]
+async fn an_accept_by_time_ends_a_handoff_that_nobody_took() {
+    let w = World::new().await;
     let by = (jiff::Timestamp::now() + seconds(3600)).to_string();
     let id = w.send(json!({ "task": { "acceptBy": by } })).await;
     w.pass(3600, &id, NotAcceptedInTime).await;
     assert!(!w.status(&id).await.rollback.unwrap().work_began);
+}
 
+#[tokio::test]
+async fn a_handoff_with_no_deadline_ends_after_a_day() {
+    let w = World::new().await;
     let id = w.send(json!({})).await;
     w.pass(24 * 3600, &id, DeadlinePassed).await;
 }
 
 #[tokio::test]
-async fn a_question_ends_the_lease_and_its_answer_spends_no_attempt() {
+async fn a_question_suspends_the_attempt_until_it_is_answered() {
     let w = World::new().await;
     let held = w.begin(json!({})).await;
     let question = json!({ "status": "RESULT_STATUS_NEEDS_INPUT", "question": "Which day?", "outputText": "so far" });
@@ -226,12 +254,20 @@ async fn a_draft_that_does_not_fit_cannot_be_taken() {
 }
 
 #[tokio::test]
-async fn a_release_spends_no_attempt_and_a_partial_result_keeps_its_checkpoint() {
+async fn a_release_spends_no_attempt() {
     let w = World::new().await;
     let held = w.begin(json!({ "delivery": { "retry": { "maxAttempts": 1 } } })).await;
     held.lease.release_handoff(msg! { "checkpointJson": "[1]" }).await.unwrap();
     let again = w.analyst.take().await;
     assert_eq!((again.handoff.attempt, again.handoff.checkpoint_json.as_str()), (1, "[1]"));
+}
+
+#[tokio::test]
+async fn a_partial_result_keeps_its_checkpoint() {
+    let w = World::new().await;
+    let held = w.begin(json!({ "delivery": { "retry": { "maxAttempts": 1 } } })).await;
+    held.lease.release_handoff(msg! { "checkpointJson": "[1]" }).await.unwrap();
+    let again = w.analyst.take().await;
     again
         .lease
         .submit_result(
@@ -244,7 +280,7 @@ async fn a_release_spends_no_attempt_and_a_partial_result_keeps_its_checkpoint()
 }
 
 #[tokio::test]
-async fn offers_that_are_passed_over_cost_no_attempt_and_a_rejection_fails_the_route() {
+async fn offers_that_are_not_accepted_cost_no_attempt_up_to_a_final_rejection() {
     let w = World::new().await;
     let id = w.send(json!({})).await;
     let offer = || async { w.analyst.receive(json!({ "wait": "60s" })).await.unwrap() };
@@ -268,26 +304,31 @@ async fn offers_that_are_passed_over_cost_no_attempt_and_a_rejection_fails_the_r
 }
 
 #[tokio::test]
-async fn a_cancel_stops_the_holder_and_cannot_undo_an_end() {
+async fn a_cancel_stops_the_holder() {
     let w = World::new().await;
     let held = w.begin(json!({})).await;
     w.supervisor.cancel(&held.id).await.unwrap();
     w.supervisor.cancel(&held.id).await.unwrap();
     assert!(held.report(json!({})).await.unwrap().stop);
     refused(held.submit("late").await, Why::LeaseLost, "canceled");
+}
 
+#[tokio::test]
+async fn a_cancel_cannot_undo_an_end() {
+    let w = World::new().await;
     let held = w.begin(json!({})).await;
     held.submit("done").await.unwrap();
     refused(w.supervisor.cancel(&held.id).await, Why::WrongState, "completed");
 }
 
+async fn send_at(w: &World, revision: u32) -> Result<Handoff, baton::Error> {
+    w.supervisor.send(json!({ "task": { "id": "t", "expectedRevision": revision } })).await
+}
+
 #[tokio::test]
-async fn one_live_handoff_holds_a_task_and_revisions_catch_stale_senders() {
+async fn one_live_handoff_holds_a_task() {
     let w = World::new().await;
-    let at = |revision: u32| {
-        w.supervisor.send(json!({ "task": { "id": "t", "expectedRevision": revision } }))
-    };
-    let (a, b) = tokio::join!(at(0), at(0));
+    let (a, b) = tokio::join!(send_at(&w, 0), send_at(&w, 0));
     let (first, second) = match (a, b) {
         (Ok(first), second) | (second, Ok(first)) => (first, second),
         both => panic!("{both:?}"),
@@ -296,9 +337,15 @@ async fn one_live_handoff_holds_a_task_and_revisions_catch_stale_senders() {
         refused(second, Why::HandoffStateConflict, "is held").metadata()["handoff_id"],
         first.id
     );
+}
+
+#[tokio::test]
+async fn a_tasks_revision_catches_a_stale_sender() {
+    let w = World::new().await;
+    let first = send_at(&w, 0).await.unwrap();
     w.supervisor.cancel(&first.id).await.unwrap();
-    refused(at(0).await, Why::HandoffStateConflict, "revision 1");
-    assert_eq!(at(1).await.unwrap().task_revision, 2);
+    refused(send_at(&w, 0).await, Why::HandoffStateConflict, "revision 1");
+    assert_eq!(send_at(&w, 1).await.unwrap().task_revision, 2);
 }
 
 #[tokio::test]

@@ -7,7 +7,7 @@ use tokio::io::AsyncWriteExt;
 use crate::support::*;
 
 #[tokio::test]
-async fn one_senders_rate_and_backlog_are_limited_and_anothers_are_not() {
+async fn the_backlog_is_limited_for_each_sender() {
     let w = World::with(&["--max-backlog", "20"]).await;
     let hasty = w.supervisor.with_patience(seconds(0));
     let keyed =
@@ -23,7 +23,10 @@ async fn one_senders_rate_and_backlog_are_limited_and_anothers_are_not() {
     w.analyst.send(json!({})).await.unwrap();
     w.supervisor.cancel(&first).await.unwrap();
     w.send(json!({})).await;
+}
 
+#[tokio::test]
+async fn the_send_rate_is_limited_for_each_sender() {
     let w = World::with(&["--max-send-rate", "1"]).await;
     let hasty = w.supervisor.with_patience(seconds(0));
     let outcomes = join_all((0..50).map(|_| hasty.send(json!({})))).await;
@@ -33,10 +36,10 @@ async fn one_senders_rate_and_backlog_are_limited_and_anothers_are_not() {
     w.analyst.with_patience(seconds(0)).send(json!({})).await.unwrap();
 }
 
-#[tokio::test]
-async fn waits_are_bounded_and_a_send_that_waits_takes_no_room_from_others() {
+/// Large sends that wait for their results, as many as one caller may have.
+async fn waiting_sends() -> (World, tokio::task::JoinSet<Result<SendHandoffResponse, baton::Error>>)
+{
     let w = World::with(&["--max-waits", "16", "--max-bytes-in-flight", "4300000"]).await;
-    let hasty = w.supervisor.with_patience(seconds(0));
     let large = envelope(json!({ "context": { "summary": "x".repeat(1_000_000) } }));
     let mut waiting = tokio::task::JoinSet::new();
     // One caller's share is half.
@@ -45,6 +48,13 @@ async fn waits_are_bounded_and_a_send_that_waits_takes_no_room_from_others() {
         waiting.spawn(async move { sender.send_handoff(request).await });
         until(async || w.admin.list(json!({})).await.len() == count).await;
     }
+    (w, waiting)
+}
+
+#[tokio::test]
+async fn a_callers_waits_are_bounded() {
+    let (w, _waiting) = waiting_sends().await;
+    let hasty = w.supervisor.with_patience(seconds(0));
     until(async || {
         hasty
             .receive_handoff(msg! { "wait": "0.001s" })
@@ -52,12 +62,17 @@ async fn waits_are_bounded_and_a_send_that_waits_takes_no_room_from_others() {
             .is_err_and(|error| error.to_string().contains("max_waits"))
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_send_that_waits_takes_no_room_from_others() {
+    let (w, mut waiting) = waiting_sends().await;
     w.analyst.receive(json!({ "accept": true })).await.unwrap().submit("done").await.unwrap();
     soon(waiting.join_next()).await.unwrap().unwrap().unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_flood_of_sends_is_shed_while_heartbeats_and_results_get_through() {
+async fn a_flood_of_sends_is_shed_while_holders_get_through() {
     let w = World::with(&["--max-bytes-in-flight", "4300000", "--default-lease", "1h"]).await;
     join_all((0..10).map(|_| w.send(json!({})))).await;
     let mut held = join_all((0..10).map(|_| w.analyst.take())).await;
@@ -118,11 +133,22 @@ async fn new_work_through_mcp_is_shed_like_any_other() {
     assert_eq!(w.admin.list(json!({})).await.len(), before + 1);
 }
 
+/// Reports notes until the history has no room for another.
+async fn fill_with_notes(held: &Held) {
+    loop {
+        let reported = held.report(json!({ "note": "DEBUG" })).await;
+        if reported.is_err() {
+            refused(reported, ErrorReason::LimitExceeded, "max_events");
+            return;
+        }
+    }
+}
+
 #[tokio::test]
-async fn notes_leave_room_for_checkpoints_tool_calls_and_children() {
+async fn notes_leave_room_for_the_events_that_work_needs() {
     let w = World::with(&["--max-events", "20"]).await;
     let held = w.begin(json!({ "policy": { "allowedTools": { "values": ["read"] } } })).await;
-    while held.report(json!({ "note": "DEBUG" })).await.is_ok() {}
+    fill_with_notes(&held).await;
     held.report(json!({ "note": "DEBUG", "checkpointJson": "7" })).await.unwrap();
     assert_eq!(held.authorize("read", "{}", "c").await.decision(), ToolDecision::Allow);
     held.lease.send(json!({})).await.unwrap();
@@ -133,7 +159,7 @@ async fn notes_leave_room_for_checkpoints_tool_calls_and_children() {
 async fn a_chunk_that_cannot_be_kept_is_refused_whatever_comes_with_it() {
     let w = World::with(&["--max-events", "20"]).await;
     let held = w.begin(json!({})).await;
-    while held.report(json!({ "note": "DEBUG" })).await.is_ok() {}
+    fill_with_notes(&held).await;
     let report = json!({ "chunk": { "artifact": { "id": "a" } }, "usage": { "inputTokens": 1 } });
     refused(held.report(report).await, ErrorReason::LimitExceeded, "max_events");
 }

@@ -5,6 +5,7 @@ use std::pin::pin;
 use ErrorReason::*;
 use futures_util::TryStreamExt;
 use nix::sys::signal::SIGTERM;
+use tempfile::TempDir;
 use tonic::{codec::CompressionEncoding::Gzip, transport::*};
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
@@ -12,84 +13,128 @@ use crate::support::{handoff_service_client::HandoffServiceClient, *};
 
 const BILLING: &str = "spiffe://example.org/billing";
 
-#[tokio::test]
-async fn mutual_tls_names_the_caller_and_certificates_change_without_a_restart() {
-    let (folder, first, second) =
-        (tempfile::tempdir().unwrap(), Authority::new("first"), Authority::new("second"));
-    let file = |name: &str, pem: &str| {
-        let path = folder.path().join(name);
-        std::fs::write(&path, pem).map(|()| path.display().to_string()).unwrap()
-    };
-    let install = |authority: &Authority| {
-        let (certificate, key) = authority.issue("spiffe://example.org/baton");
-        [
-            "--tls-cert".into(),
-            file("cert", &certificate),
-            "--tls-key".into(),
-            file("key", &key),
-            "--tls-client-ca".into(),
-            file("ca", &authority.pem()),
-        ]
-    };
-    let address = own_address();
-    let (cli, url) = (Cli::new(folder.path(), &address), format!("https://{address}"));
-    let _server = cli.serve(&install(&first).each_ref().map(String::as_str)).await;
-    let token = std::fs::read_to_string(folder.path().join("admin.token")).unwrap();
-    let trusting = |authority: &Authority| {
-        ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority.pem()))
-    };
-    let client = |server: &Authority, own: &Authority, token: &str| {
+/// A server with mutual TLS.
+struct Mesh {
+    _server: Running,
+    folder: TempDir,
+    cli: Cli,
+    url: String,
+    token: String,
+}
+
+fn write(folder: &TempDir, name: &str, pem: &str) -> String {
+    let path = folder.path().join(name);
+    std::fs::write(&path, pem).map(|()| path.display().to_string()).unwrap()
+}
+
+/// Writes the server's certificate and its clients' authority, and gives the flags that name them.
+fn install(folder: &TempDir, authority: &Authority) -> [String; 6] {
+    let (certificate, key) = authority.issue("spiffe://example.org/baton");
+    [
+        "--tls-cert".into(),
+        write(folder, "cert", &certificate),
+        "--tls-key".into(),
+        write(folder, "key", &key),
+        "--tls-client-ca".into(),
+        write(folder, "ca", &authority.pem()),
+    ]
+}
+
+fn trusting(authority: &Authority) -> ClientTlsConfig {
+    ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority.pem()))
+}
+
+impl Mesh {
+    async fn start() -> (Self, Authority) {
+        let (folder, authority, address) =
+            (tempfile::tempdir().unwrap(), Authority::new("first"), own_address());
+        let (cli, url) = (Cli::new(folder.path(), &address), format!("https://{address}"));
+        let _server = cli.serve(&install(&folder, &authority).each_ref().map(String::as_str)).await;
+        let token = std::fs::read_to_string(folder.path().join("admin.token")).unwrap();
+        (Self { _server, folder, cli, url, token }, authority)
+    }
+
+    /// It trusts `server`, and has billing's certificate from `own`.
+    fn client(&self, server: &Authority, own: &Authority, token: &str) -> Client {
         let (certificate, key) = own.issue(BILLING);
         Client::with_tls(
-            &url,
+            &self.url,
             token,
             trusting(server).identity(Identity::from_pem(certificate, key)),
         )
         .unwrap()
         .with_patience(seconds(0))
-    };
+    }
 
+    /// Registers `billing`, and gives the operator's client that did it.
+    async fn register_billing(&self, authority: &Authority) -> Client {
+        let admin = self.client(authority, authority, &self.token);
+        admin.register_as(json!({ "name": "billing", "spiffeId": BILLING })).await;
+        admin
+    }
+}
+
+#[tokio::test]
+async fn a_client_certificate_names_the_caller() {
+    let (mesh, ours) = Mesh::start().await;
     refused(
-        client(&first, &first, "").list_agents(msg! {}).await,
+        mesh.client(&ours, &ours, "").list_agents(msg! {}).await,
         Unauthenticated,
         "no agent has the SPIFFE id",
     );
-    let admin = client(&first, &first, &token);
-    admin.register_as(json!({ "name": "billing", "spiffeId": BILLING })).await;
-    assert_eq!(
-        client(&first, &first, "")
-            .send(json!({ "route": { "agent": "billing" } }))
-            .await
-            .unwrap()
-            .sender,
-        "billing"
-    );
-    refused(
-        Client::with_tls(&url, &token, trusting(&first)).unwrap().list_agents(msg! {}).await,
-        Unauthenticated,
-        "client certificate",
-    );
-    refused(client(&first, &second, "").list_agents(msg! {}).await, Unavailable, "");
-    refused(client(&second, &first, "").list_agents(msg! {}).await, Unavailable, "certificate");
-    let probe =
-        Endpoint::new(url.clone()).unwrap().tls_config(trusting(&first)).unwrap().connect_lazy();
-    HealthClient::new(probe).check(HealthCheckRequest::default()).await.unwrap();
+    mesh.register_billing(&ours).await;
+    let sent = mesh.client(&ours, &ours, "").send(json!({ "route": { "agent": "billing" } })).await;
+    assert_eq!(sent.unwrap().sender, "billing");
+}
 
-    install(&second);
-    until(async || client(&second, &second, "").list_agents(msg! {}).await.is_ok()).await;
+#[tokio::test]
+async fn only_health_is_served_without_a_client_certificate() {
+    let (mesh, ours) = Mesh::start().await;
+    let bare = Client::with_tls(&mesh.url, &mesh.token, trusting(&ours)).unwrap();
+    refused(bare.list_agents(msg! {}).await, Unauthenticated, "client certificate");
+    let probe = Endpoint::new(mesh.url.clone())
+        .unwrap()
+        .tls_config(trusting(&ours))
+        .unwrap()
+        .connect_lazy();
+    HealthClient::new(probe).check(HealthCheckRequest::default()).await.unwrap();
+}
+
+#[tokio::test]
+async fn neither_side_takes_a_certificate_from_another_authority() {
+    let ((mesh, ours), other) = (Mesh::start().await, Authority::new("second"));
+    mesh.register_billing(&ours).await;
+    refused(mesh.client(&ours, &other, "").list_agents(msg! {}).await, Unavailable, "");
+    refused(mesh.client(&other, &ours, "").list_agents(msg! {}).await, Unavailable, "certificate");
+}
+
+#[tokio::test]
+async fn certificates_change_without_a_restart() {
+    let ((mesh, first), second) = (Mesh::start().await, Authority::new("second"));
+    let admin = mesh.register_billing(&first).await;
+    install(&mesh.folder, &second);
+    until(async || mesh.client(&second, &second, "").list_agents(msg! {}).await.is_ok()).await;
     admin.list_agents(msg! {}).await.unwrap();
-    let (certificate, key) = second.issue(BILLING);
+}
+
+#[tokio::test]
+async fn a_workers_command_calls_back_over_mutual_tls() {
+    let (mesh, ours) = Mesh::start().await;
+    mesh.register_billing(&ours).await;
+    mesh.client(&ours, &ours, "").send(json!({ "route": { "agent": "billing" } })).await.unwrap();
+    let (certificate, key) = ours.issue(BILLING);
     let flags = [
         "--addr",
-        &url,
+        &mesh.url,
         "--ca-cert",
-        &file("ca", &second.pem()),
+        &write(&mesh.folder, "ca", &ours.pem()),
         "--client-cert",
-        &file("own", &certificate),
+        &write(&mesh.folder, "own", &certificate),
         "--client-key",
-        &file("own key", &key),
+        &write(&mesh.folder, "own key", &key),
     ];
-    cli.run(&[&["work", "--once"], &flags[..], &["--", "baton", "checkpoint", "1"]].concat())
+    mesh.cli
+        .run(&[&["work", "--once"], &flags[..], &["--", "baton", "checkpoint", "1"]].concat())
         .await
         .ok();
 }
@@ -118,21 +163,26 @@ async fn a_sidecars_word_counts_only_where_the_operator_says_so() {
 }
 
 #[tokio::test]
-async fn a_deadline_ends_a_wait_and_gzip_is_answered_in_kind() {
+async fn a_deadline_ends_a_wait() {
     let w = World::new().await;
     let id = w.send(json!({})).await;
-    let status = |wait| w.request::<GetStatusRequest>(msg! { "handoffId": id, "wait": wait });
     // The header is added under tonic's channel, which would otherwise keep the deadline itself.
     let http = hyper_util::client::legacy::Client::builder(hyper_util::rt::TokioExecutor::new())
         .http2_only(true)
         .build_http();
-    let mut request = status("60s");
+    let mut request = w.request::<GetStatusRequest>(msg! { "handoffId": id, "wait": "60s" });
     request.set_timeout(std::time::Duration::from_millis(50));
     let expired =
         soon(HandoffServiceClient::with_origin(http, w.url.parse().unwrap()).get_status(request))
             .await;
     assert_eq!(expired.unwrap_err().code(), tonic::Code::DeadlineExceeded);
+}
 
+#[tokio::test]
+async fn gzip_is_answered_in_kind() {
+    let w = World::new().await;
+    let id = w.send(json!({})).await;
+    let status = |wait| w.request::<GetStatusRequest>(msg! { "handoffId": id, "wait": wait });
     let mut plain = HandoffServiceClient::new(w.channel().await).accept_compressed(Gzip);
     let encoding =
         |reply: tonic::Response<GetStatusResponse>| reply.metadata().get("grpc-encoding").cloned();
@@ -144,7 +194,7 @@ async fn a_deadline_ends_a_wait_and_gzip_is_answered_in_kind() {
 }
 
 #[tokio::test]
-async fn an_old_connection_moves_on_and_its_stream_is_not_cut() {
+async fn an_old_connection_moves_on_without_cutting_its_stream() {
     let (old, new) = (World::with(&["--max-connection-age", "100ms"]).await, World::new().await);
     let (proxy, held) = (Proxy::to(&old.url).await, old.begin(json!({})).await);
     let channel = Endpoint::new(proxy.url.clone()).unwrap().connect_lazy();

@@ -41,7 +41,7 @@ async fn held_open() -> (ChatServer, mpsc::UnboundedSender<Result<String, Infall
 }
 
 #[tokio::test]
-async fn the_request_has_the_task_the_schema_and_the_workers_settings() {
+async fn the_request_is_the_task_under_the_workers_settings() {
     let (w, endpoint) = (World::new().await, ChatServer::start(|_, _| reply(ONE)).await);
     let key_file = w.file("key", "\u{feff}from-a-file\r\n");
     let flags = [
@@ -96,13 +96,24 @@ async fn an_unconstrained_model_can_ask() {
     assert!(endpoint.requests()[0]["response_format"].is_null());
 }
 
-#[tokio::test]
-async fn a_repair_continues_the_conversation_and_its_tokens_count() {
+/// A handoff whose first reply does not fit, once it has ended, and the endpoint that replied.
+async fn repaired() -> (Handoff, ChatServer) {
     let answer = |earlier, _: &Value| reply([r#"{"n": "one"}"#, ONE][earlier]);
     let (w, endpoint) = (World::new().await, ChatServer::start(answer).await);
     let done = work_on(&w, with_schema(), &endpoint, &[]).await;
+    (done, endpoint)
+}
+
+#[tokio::test]
+async fn the_tokens_of_a_repair_count() {
+    let (done, _) = repaired().await;
     assert_eq!((output(&done), tokens(&done)), (ONE, (20, 4)));
     assert_eq!(done.result.unwrap().usage.unwrap().input_tokens, 20);
+}
+
+#[tokio::test]
+async fn a_repair_continues_the_conversation() {
+    let (_, endpoint) = repaired().await;
     let [first, second] = [0, 1].map(|index| endpoint.requests()[index]["messages"].clone());
     assert_eq!(
         (&second[0], &second[1]),
@@ -207,7 +218,7 @@ async fn an_endpoint_that_does_not_stream_works_too() {
 }
 
 #[tokio::test]
-async fn a_wrong_setting_stops_the_worker_and_fails_no_work() {
+async fn a_wrong_setting_stops_the_worker_without_failing_the_work() {
     let w = World::new().await;
     let id = w
         .send(and(with_schema(), json!({ "delivery": { "retry": { "atMostOnce": true } } })))
@@ -281,7 +292,7 @@ async fn a_busy_endpoint_has_the_work_given_back_for_as_long_as_it_asks() {
 }
 
 #[tokio::test]
-async fn a_repair_waits_for_a_busy_endpoint_and_pays_for_no_reply_twice() {
+async fn a_repair_waits_for_a_busy_endpoint_without_paying_twice() {
     let answer = |earlier, _: &Value| match earlier {
         0 => reply("{}"),
         1 => ([("retry-after-ms", "200")], api_error(429, "Slow down")).into_response(),

@@ -48,7 +48,7 @@ async fn a_result_that_is_to_be_repaired_takes_no_more_work() {
 }
 
 #[tokio::test]
-async fn a_leases_token_gets_its_result_in_and_no_other_work() {
+async fn a_leases_token_gets_no_other_work_with_its_result() {
     let w = World::new().await;
     let held = w.begin(json!({})).await;
     w.send(json!({})).await;

@@ -56,7 +56,7 @@ fn sum(metrics: &str, name: &str, labels: &[&str]) -> f64 {
 }
 
 #[tokio::test]
-async fn a_handoff_tells_where_its_time_and_tokens_went() {
+async fn a_handoff_tells_what_it_took() {
     let w = World::new().await;
     let telemetry = w.status(&workload(&w).await).await.telemetry.unwrap();
     let (queued, working) = (telemetry.time_queued.unwrap(), telemetry.time_working.unwrap());
@@ -72,13 +72,18 @@ async fn a_handoff_tells_where_its_time_and_tokens_went() {
     assert_eq!(Telemetry { time_queued: None, time_working: None, ..telemetry }, expected);
 }
 
+async fn read(w: &World, window: &str) -> GetStatisticsResponse {
+    w.admin.get_statistics(msg! { "window": window }).await.unwrap()
+}
+
+async fn until_folded(w: &World) {
+    until(async || w.count("SELECT COUNT(*) FROM rollups WHERE period = 0").await == 0).await;
+}
+
 #[tokio::test]
-async fn statistics_equal_the_workload_before_and_after_a_fold_and_a_restart() {
-    let mut w = World::new().await;
+async fn statistics_equal_the_workload() {
+    let w = World::new().await;
     workload(&w).await;
-    let read = async |w: &World, window: &str| {
-        w.admin.get_statistics(msg! { "window": window }).await.unwrap()
-    };
     let all = read(&w, "3600s").await;
     let counts = |group: &Statistics| Statistics { p50: None, p95: None, ..group.clone() };
     let total: Statistics = msg! {
@@ -106,8 +111,14 @@ async fn statistics_equal_the_workload_before_and_after_a_fold_and_a_restart() {
     let types: Vec<_> = all.task_types.iter().map(|t| (t.name.as_str(), t.mean_retries)).collect();
     assert_eq!(types, [("", 1.0 / 3.0), ("count", 0.5)]);
     assert_eq!((all.trend.len(), all.trend.iter().map(|point| point.handoffs).sum()), (61, 5));
+}
 
-    until(async || w.count("SELECT COUNT(*) FROM rollups WHERE period = 0").await == 0).await;
+#[tokio::test]
+async fn folded_statistics_are_the_same_on_any_server() {
+    let mut w = World::new().await;
+    workload(&w).await;
+    let all = read(&w, "3600s").await;
+    until_folded(&w).await;
     w.stop().await;
     w.start_again().await;
     for window in ["3600s", "86400s", "2592000s"] {
@@ -121,25 +132,49 @@ async fn statistics_equal_the_workload_before_and_after_a_fold_and_a_restart() {
         let (_replica, admin) = w.replica(&[]).await;
         assert_eq!(admin.get_statistics(msg! {}).await.unwrap().total, all.total);
     }
+}
+
+#[tokio::test]
+async fn the_stats_command_prints_the_statistics() {
+    let w = World::new().await;
+    workload(&w).await;
     let printed = w.cli().run(&["stats"]).await.ok();
     assert!(
         printed.contains("5 handoffs ended: 3 completed") && printed.contains("33.3%"),
         "{printed}"
     );
     assert_eq!(w.cli().run(&["stats", "--json"]).await.json()["total"]["retries"], "2");
-    w.cli().run(&["stats", "--window", "2y"]).await.fails_with("366 days");
+}
 
+#[tokio::test]
+async fn a_window_of_over_a_year_is_refused() {
+    let w = World::new().await;
+    w.cli().run(&["stats", "--window", "2y"]).await.fails_with("366 days");
+}
+
+#[tokio::test]
+async fn a_window_leaves_out_what_ended_before_it() {
+    let w = World::new().await;
+    workload(&w).await;
+    let all = read(&w, "3600s").await;
+    until_folded(&w).await;
     w.clock.advance(seconds(2 * 3600));
     assert_eq!(read(&w, "3600s").await.total.unwrap().handoffs, 0);
     assert_eq!(read(&w, "86400s").await.total, all.total);
 }
 
-#[tokio::test]
-async fn metrics_equal_the_workload_and_an_observer_sees_its_namespace_only() {
-    let w = World::new().await;
+/// Registers an observer, and an agent in another namespace. Gives the observer's token.
+async fn observer_token(w: &World) -> String {
     w.admin.with_role("watcher", json!({ "rights": ["RIGHT_OBSERVE"] })).await;
     w.admin.put_namespace(msg! { "namespace": { "name": "other" } }).await.unwrap();
     w.admin.in_namespace("other").unwrap().register("secret-agent").await;
+    w.token_of("watcher").await
+}
+
+#[tokio::test]
+async fn metrics_equal_the_workload() {
+    let w = World::new().await;
+    let token = observer_token(&w).await;
     workload(&w).await;
     w.begin(json!({})).await;
     for _ in 0..2 {
@@ -148,7 +183,7 @@ async fn metrics_equal_the_workload_and_an_observer_sees_its_namespace_only() {
     w.clock.advance(seconds(30));
     web().get(w.http_url("/made/up")).send().await.unwrap();
 
-    let (status, metrics) = scrape(&w, &w.token_of("watcher").await).await;
+    let (status, metrics) = scrape(&w, &token).await;
     assert_eq!(status, 200);
     let expected: [(&str, &[&str], f64); 16] = [
         ("baton_calls_total", &[r#"method="SendHandoff""#, r#"code="Ok""#], 8.0),
@@ -177,8 +212,22 @@ async fn metrics_equal_the_workload_and_an_observer_sees_its_namespace_only() {
         sum(&metrics, "baton_commit_duration_seconds_count", &[])
     );
     assert!(sum(&metrics, "baton_batch_size_sum", &[]) >= 20.0);
-    assert!(!metrics.contains("secret-agent") && !metrics.contains("made/up"));
+    assert!(!metrics.contains("made/up"));
+}
+
+#[tokio::test]
+async fn an_observer_sees_the_metrics_of_its_namespace_only() {
+    let w = World::new().await;
+    let token = observer_token(&w).await;
+    let (status, metrics) = scrape(&w, &token).await;
+    assert_eq!(status, 200);
+    assert!(!metrics.contains("secret-agent"));
     assert!(scrape(&w, &w.admin_token).await.1.contains("secret-agent"));
+}
+
+#[tokio::test]
+async fn metrics_need_the_right_to_observe() {
+    let w = World::new().await;
     assert_eq!(
         (scrape(&w, &w.token_of("analyst").await).await.0, scrape(&w, "none").await.0),
         (403, 401)

@@ -14,7 +14,7 @@ fn calls(w: &World) -> usize {
 }
 
 #[tokio::test]
-async fn a_result_comes_back_after_a_repair_a_question_and_a_failure() {
+async fn a_result_comes_back_after_any_interruption() {
     let w = World::new().await;
     let held = w.begin(with_schema()).await;
     held.save("plan", r#"{"exact":1.10}"#).await;
@@ -68,7 +68,7 @@ async fn a_side_effect_that_began_may_have_run_unless_it_was_withdrawn() {
     held.lease.finish_once(msg! { "name": "mail", "withdraw": true }).await.unwrap();
     w.pass(120, &held.id, EventReason::LeaseLost).await;
     let late = held.lease.finish_once(msg! { "name": "pay", "valueJson": "1" }).await;
-    refused(late, ErrorReason::LeaseLost, "");
+    refused(late, ErrorReason::LeaseLost, "this lease has ended");
     let held = w.analyst.take().await;
     refused(held.once("pay").await, ErrorReason::MayHaveRun, "may have run");
     assert_eq!(held.once("mail").await.unwrap(), "");
@@ -101,7 +101,7 @@ async fn the_command_line_prints_the_same_bytes_without_running_again() {
 }
 
 #[tokio::test]
-async fn a_command_that_fails_saves_nothing_and_passes_its_status_on() {
+async fn a_command_that_fails_passes_its_status_on_unsaved() {
     let w = World::new().await;
     let id = w.send(json!({})).await;
     work(&w, "baton once a -- sh -c 'exit 3' || echo $?; baton once a -- echo second").await.ok();

@@ -7,7 +7,7 @@ async fn pause(w: &World, name: &str) {
 }
 
 #[tokio::test]
-async fn sends_are_taken_and_wait_until_it_is_resumed() {
+async fn sends_wait_until_it_is_resumed() {
     let w = World::new().await;
     pause(&w, "analyst").await;
     let id = w.send(json!({})).await;
@@ -56,16 +56,27 @@ async fn other_candidates_get_the_work() {
     assert_eq!(second.take().await.id, id);
 }
 
-#[tokio::test]
-async fn it_outlasts_a_restart_and_a_change_to_the_agent() {
-    let mut w = World::new().await;
-    pause(&w, "analyst").await;
-    w.admin.put_agent(msg! { "agent": { "name": "analyst", "maxConcurrent": 3 } }).await.unwrap();
-    w.stop().await;
-    w.start_again().await;
+async fn assert_paused(w: &World) {
     w.send(json!({})).await;
     assert!(w.analyst.receive(json!({})).await.is_none());
     assert!(w.cli().run(&["agent", "list"]).await.ok().contains("paused by admin"));
+}
+
+#[tokio::test]
+async fn it_outlasts_a_restart() {
+    let mut w = World::new().await;
+    pause(&w, "analyst").await;
+    w.stop().await;
+    w.start_again().await;
+    assert_paused(&w).await;
+}
+
+#[tokio::test]
+async fn it_outlasts_a_change_to_the_agent() {
+    let w = World::new().await;
+    pause(&w, "analyst").await;
+    w.admin.put_agent(msg! { "agent": { "name": "analyst", "maxConcurrent": 3 } }).await.unwrap();
+    assert_paused(&w).await;
 }
 
 #[tokio::test]

@@ -294,8 +294,7 @@ async fn every_rpc_answers_every_kind_of_caller_as_the_table_says() {
 }
 
 #[tokio::test]
-async fn observers_see_only_what_they_are_cleared_for_and_lose_it_with_the_right() {
-    use futures_util::TryStreamExt;
+async fn observers_see_only_what_they_are_cleared_for() {
     let w = World::new().await;
     let observer = w.admin.with_role("observer", json!({ "rights": ["RIGHT_OBSERVE"] })).await;
     w.admin.with_role("vault", json!({ "clearance": "CLASSIFICATION_RESTRICTED" })).await;
@@ -303,6 +302,14 @@ async fn observers_see_only_what_they_are_cleared_for_and_lose_it_with_the_right
     let plain = w.send(json!({})).await;
     assert_eq!(observer.list(json!({})).await, [plain.as_str()]);
     refused(observer.status(&secret).await, ErrorReason::NotFound, "no handoff");
+}
+
+#[tokio::test]
+async fn an_observers_stream_ends_with_its_right() {
+    use futures_util::TryStreamExt;
+    let w = World::new().await;
+    let observer = w.admin.with_role("observer", json!({ "rights": ["RIGHT_OBSERVE"] })).await;
+    let plain = w.send(json!({})).await;
     let mut stream = std::pin::pin!(observer.stream_progress(msg! { "handoffId": plain }));
     stream.try_next().await.unwrap();
     w.cli().run(&["role", "set", "observer", "--right", "start"]).await.ok();

@@ -96,7 +96,8 @@ async fn a_guess_beside_a_marker_is_no_result() {
             .begin(and(with_schema(), json!({ "delivery": { "retry": { "maxAttempts": 1 } } })))
             .await;
         assert_eq!(held.submit(text).await.unwrap().state(), HandoffState::Failed);
-        assert_eq!(w.cli().feed(&["extract"], text.as_bytes()).await.code, Some(1));
+        let ran = w.cli().feed(&["extract"], text.as_bytes()).await;
+        assert!(ran.code == Some(1) && ran.err.contains("declines the task"), "{ran:?}");
     }
 }
 
@@ -180,7 +181,7 @@ async fn a_transcript_is_no_text_result_without_the_flag() {
 }
 
 #[tokio::test]
-async fn extract_reads_a_transcript_and_aligns_when_asked() {
+async fn extract_aligns_the_answer_in_a_transcript_when_asked() {
     let w = World::new().await;
     let arguments = [
         "extract",
@@ -196,8 +197,13 @@ async fn extract_reads_a_transcript_and_aligns_when_asked() {
         (ran.out.as_str(), ran.err.as_str()),
         ("{\"n\":2}\n", "tokens: 0 in, 0 out\nnumber_unquoted\nkey_aligned\n")
     );
+}
+
+#[tokio::test]
+async fn extract_reports_the_error_in_a_transcript() {
+    let w = World::new().await;
     w.cli()
-        .feed(&arguments[..3], br#"{"error": {"message": "quota"}}"#)
+        .feed(&["extract", "--from", "gemini"], br#"{"error": {"message": "quota"}}"#)
         .await
         .fails_with("gemini failed: quota");
 }

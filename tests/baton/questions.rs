@@ -3,7 +3,7 @@
 use crate::support::*;
 
 #[tokio::test]
-async fn it_goes_up_through_every_level_and_the_answer_comes_down() {
+async fn the_first_sender_answers_it_through_every_level() {
     let w = World::new().await;
     let ((root, clerk), typist) = (w.family(json!({})).await, w.admin.register("typist").await);
     root.child("a", json!({})).await.unwrap();

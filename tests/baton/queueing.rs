@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use crate::support::*;
 
 #[tokio::test]
-async fn higher_priority_goes_first_and_then_the_oldest() {
+async fn the_oldest_of_the_highest_priority_goes_first() {
     let w = World::new().await;
     let mut ids = Vec::new();
     for priority in ["LOW", "NORMAL", "CRITICAL", "NORMAL", "HIGH"] {
@@ -55,12 +55,24 @@ async fn work_that_cannot_be_taken_yet_blocks_nothing_behind_it() {
     assert_eq!(w.analyst.take().await.handoff.priority(), Priority::High);
 }
 
-#[tokio::test]
-async fn a_backoff_frees_the_receiver_and_outlives_a_restart() {
-    let mut w = World::new().await;
+/// An attempt that has failed, and whose retry is years away.
+async fn backing_off(w: &World) -> Held {
     let held = w.begin(json!({ "task": { "timeout": "999999999s" }, "delivery": { "retry": { "initialBackoff": "99999999s" } } })).await;
     held.fail("later").await;
+    held
+}
+
+#[tokio::test]
+async fn a_backoff_frees_the_receiver() {
+    let w = World::new().await;
+    backing_off(&w).await;
     w.begin(json!({})).await.submit("the receiver is free").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_backoff_outlives_a_restart() {
+    let mut w = World::new().await;
+    let held = backing_off(&w).await;
     w.stop().await;
     w.start_again().await;
     assert!(w.analyst.receive(json!({})).await.is_none());
@@ -98,9 +110,8 @@ async fn work_for_a_poll_whose_client_has_left_goes_to_the_next_at_no_cost() {
     }
 }
 
-#[tokio::test]
-async fn lists_filter_and_page() {
-    let w = World::new().await;
+/// Handoffs that differ in conversation, label, agent and state, the oldest first.
+async fn seven_handoffs(w: &World) -> Vec<String> {
     w.admin.register("writer").await;
     let mut ids = Vec::new();
     for index in 0..7 {
@@ -108,6 +119,13 @@ async fn lists_filter_and_page() {
         ids.push(w.send(json!({ "metadata": metadata, "route": { "agent": if index == 6 { "writer" } else { "analyst" } } })).await);
     }
     w.supervisor.cancel(&ids[2]).await.unwrap();
+    ids
+}
+
+#[tokio::test]
+async fn a_list_has_only_what_its_filter_finds() {
+    let w = World::new().await;
+    let ids = seven_handoffs(&w).await;
     for (filter, expected) in [
         (json!({ "conversationId": "c1" }), vec![5, 3, 1]),
         (json!({ "conversationId": "c0", "labels": { "third": "0" } }), vec![6, 0]),
@@ -120,6 +138,12 @@ async fn lists_filter_and_page() {
             expected.into_iter().map(|i| ids[i].clone()).collect::<Vec<_>>()
         );
     }
+}
+
+#[tokio::test]
+async fn the_pages_of_a_list_have_each_handoff_once() {
+    let w = World::new().await;
+    let ids = seven_handoffs(&w).await;
     let (mut seen, mut token) = (Vec::new(), String::new());
     for _ in 0..3 {
         let page =
@@ -264,14 +288,25 @@ async fn an_agent_takes_from_all_its_queues_in_one_order() {
     }
 }
 
-#[tokio::test]
-async fn a_handoff_has_one_row_and_is_counted_once_by_its_route() {
+/// A server with one queued handoff that two agents could take.
+async fn queued_for_two() -> World {
     let w = World::new().await;
     for name in ["first", "second"] {
         w.admin.register_as(json!({ "name": name, "capabilities": ["read"] })).await;
     }
     w.send(to_any("read")).await;
+    w
+}
+
+#[tokio::test]
+async fn a_handoff_for_several_agents_has_one_row() {
+    let w = queued_for_two().await;
     assert_eq!(w.count("SELECT COUNT(*) FROM queue").await, 1);
+}
+
+#[tokio::test]
+async fn a_handoff_for_several_agents_is_counted_once_by_its_route() {
+    let w = queued_for_two().await;
     let scraping = web().get(w.http_url("/metrics")).bearer_auth(&w.admin_token);
     let metrics = scraping.send().await.unwrap().text().await.unwrap();
     for series in [

@@ -8,6 +8,11 @@ fn to(agent: &str) -> Value {
     json!({ "route": { "agent": agent } })
 }
 
+async fn until_removed(w: &World, id: &str) {
+    let is_gone = |error: baton::Error| error.reason() == ErrorReason::NotFound;
+    until(async || w.admin.status(id).await.is_err_and(is_gone)).await;
+}
+
 #[tokio::test]
 async fn finished_work_is_kept_at_any_depth_over_several_redrives() {
     let w = World::new().await;
@@ -53,7 +58,7 @@ async fn a_fresh_redrive_keeps_nothing() {
         ("", "")
     );
     assert_ne!(parent.child("a", json!({})).await.unwrap().id, done);
-    refused(parent.lease.status(&done).await, ErrorReason::NotFound, "");
+    refused(parent.lease.status(&done).await, ErrorReason::NotFound, "no handoff");
 }
 
 #[tokio::test]
@@ -133,7 +138,7 @@ async fn a_child_of_an_ended_tree_asks_for_the_end_users_token() {
 }
 
 #[tokio::test]
-async fn a_repeat_a_wait_and_a_list_by_key_follow_to_the_newest() {
+async fn every_way_to_the_result_follows_to_the_newest() {
     let w = World::new().await;
     let send = || {
         w.supervisor.send_handoff(msg! { "envelope": envelope(json!({})), "idempotencyKey": "k" })
@@ -180,7 +185,7 @@ async fn retention_keeps_finished_work_for_as_long_as_a_redrive_may_need_it() {
     let other = w.begin(json!({})).await;
     other.submit("unrelated").await.unwrap();
     w.clock.advance(seconds(40 * DAY));
-    until(async || w.admin.status(&other.id).await.is_err()).await;
+    until_removed(&w, &other.id).await;
 
     let third = w.redrive(&second.id).await;
     assert_eq!(third.once("plan").await.unwrap(), "1");
@@ -192,7 +197,7 @@ async fn retention_keeps_finished_work_for_as_long_as_a_redrive_may_need_it() {
 }
 
 #[tokio::test]
-async fn erasure_waits_for_the_newest_redrive_and_then_takes_the_saved_results() {
+async fn erasure_takes_the_saved_results_once_the_newest_redrive_has_ended() {
     let w = World::new().await;
     let first = w.begin(json!({})).await;
     first.save("address-of-ana", r#""12 Secret Street""#).await;
@@ -253,7 +258,7 @@ async fn a_completed_grandchild_stays_hidden_from_the_roots_holder() {
         parent.submit("done").await.unwrap();
     })
     .await;
-    refused(root.lease.status(&grandchild).await, ErrorReason::NotFound, "");
+    refused(root.lease.status(&grandchild).await, ErrorReason::NotFound, "no handoff");
 }
 
 #[tokio::test]
@@ -296,7 +301,7 @@ async fn retention_keeps_a_redrive_for_as_long_as_the_tree_before_it() {
     let other = w.begin(json!({})).await;
     other.submit("unrelated").await.unwrap();
     w.clock.advance(seconds(40 * DAY));
-    until(async || w.admin.status(&other.id).await.is_err()).await;
+    until_removed(&w, &other.id).await;
     assert_eq!(output(&w.ready(&parent.id).await), "done");
 
     w.admin.dismiss_handoff(msg! { "handoffId": dead_letter }).await.unwrap();

@@ -67,7 +67,7 @@ fn in_seconds(count: i64) -> Value {
 }
 
 #[tokio::test]
-async fn a_certificate_that_expires_ends_its_stream_and_does_not_come_back() {
+async fn a_certificate_that_expires_ends_its_connection_for_good() {
     let mesh = Mesh::start(&[]).await;
     let billing = mesh.client(mesh.authority.issue_for(BILLING, 3), "");
     let id = billing.send(json!({ "route": { "agent": "billing" } })).await.unwrap().id;
@@ -97,7 +97,7 @@ async fn an_authority_issues_only_the_ids_of_its_trust_domain() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_worker_goes_through_rotations_of_its_certificate_and_token() {
+async fn a_worker_goes_through_rotations_of_its_credentials() {
     let (mesh, key) = (Mesh::start(&[]).await, SigningKey::new("k"));
     let admin = mesh.admin();
     admin.put_namespace(msg! { "namespace": { "name": "default", "agentIssuer": issuer(&write(&mesh.folder, "jwks", &key.jwks())) } }).await.unwrap();
@@ -179,6 +179,7 @@ async fn a_failed_attempt_shows_in_the_exit_status_after_the_agents_token_has_ex
     worker.says("accepted").await;
     w.clock.advance(seconds(40));
     w.file("go", "");
+    worker.says("failed").await;
     assert_eq!(worker.exit_code().await, Some(1));
 }
 
@@ -203,7 +204,7 @@ async fn two_agents_cannot_answer_to_one_subject() {
 }
 
 #[tokio::test]
-async fn a_token_file_from_a_flag_goes_before_the_variable_and_may_be_a_pipe() {
+async fn a_piped_token_file_from_a_flag_goes_before_the_variable() {
     let w = World::new().await;
     let script =
         r#"mkfifo "$2/pipe"; echo "$1" > "$2/pipe" & baton token list --token-file "$2/pipe""#;
@@ -212,31 +213,42 @@ async fn a_token_file_from_a_flag_goes_before_the_variable_and_may_be_a_pipe() {
     finish(&mut bash, b"").await.fails_with("administrator");
 }
 
-#[tokio::test]
-async fn a_jwt_svid_is_taken_from_its_own_trust_domain_and_its_own_kind_of_key() {
-    let (w, key) = (World::new().await, SigningKey::new("k"));
-    w.admin.register_as(json!({ "name": "billing", "spiffeId": BILLING })).await;
-    w.admin.register_as(json!({ "name": "other", "subject": "spiffe://example.organ/a" })).await;
-    let bearing =
-        |subject| w.admin.with_token(&key.token(subject, json!({ "iss": null }))).unwrap();
-    for usage in ["x509-svid", "jwt-svid"] {
-        let bundle = w.file(
-            usage,
-            key.jwks().replace(r#""kid":"k""#, &format!(r#""kid":"k","use":"{usage}""#)),
-        );
-        let trusted = and(issuer(&bundle), json!({ "issuer": "spiffe://example.org" }));
-        w.admin
-            .put_namespace(msg! { "namespace": { "name": "default", "agentIssuer": trusted } })
-            .await
-            .unwrap();
-        let sender = bearing(BILLING).send(json!({})).await.map(|sent| sent.sender);
-        assert_eq!(sender.ok().as_deref(), (usage == "jwt-svid").then_some("billing"));
-    }
-    refused(bearing("spiffe://example.organ/a").send(json!({})).await, Unauthenticated, "issuer");
+/// Trusts `example.org` by a bundle in which the key has this use.
+async fn trust(w: &World, key: &SigningKey, usage: &str) {
+    let bundle =
+        w.file(usage, key.jwks().replace(r#""kid":"k""#, &format!(r#""kid":"k","use":"{usage}""#)));
+    let trusted = and(issuer(&bundle), json!({ "issuer": "spiffe://example.org" }));
+    w.admin
+        .put_namespace(msg! { "namespace": { "name": "default", "agentIssuer": trusted } })
+        .await
+        .unwrap();
+}
+
+async fn send_with_svid(w: &World, key: &SigningKey, id: &str) -> Result<Handoff, baton::Error> {
+    let bearer = w.admin.with_token(&key.token(id, json!({ "iss": null }))).unwrap();
+    bearer.send(json!({})).await
 }
 
 #[tokio::test]
-async fn a_key_is_retired_once_no_lease_needs_it_and_its_signatures_still_verify() {
+async fn a_jwt_svid_is_taken_only_from_its_own_kind_of_key() {
+    let (w, key) = (World::new().await, SigningKey::new("k"));
+    w.admin.register_as(json!({ "name": "billing", "spiffeId": BILLING })).await;
+    trust(&w, &key, "x509-svid").await;
+    refused(send_with_svid(&w, &key, BILLING).await, Unauthenticated, "no key");
+    trust(&w, &key, "jwt-svid").await;
+    assert_eq!(send_with_svid(&w, &key, BILLING).await.unwrap().sender, "billing");
+}
+
+#[tokio::test]
+async fn a_jwt_svid_is_taken_only_from_its_own_trust_domain() {
+    let (w, key) = (World::new().await, SigningKey::new("k"));
+    w.admin.register_as(json!({ "name": "other", "subject": "spiffe://example.organ/a" })).await;
+    trust(&w, &key, "jwt-svid").await;
+    refused(send_with_svid(&w, &key, "spiffe://example.organ/a").await, Unauthenticated, "issuer");
+}
+
+#[tokio::test]
+async fn a_key_is_retired_only_when_that_breaks_nothing() {
     let mut w = World::new().await;
     let old = w.admin.list_public_keys(msg! {}).await.unwrap().keys.remove(0).id;
     let retire = async |w: &World| w.cli().run(&["keyring", "retire", &old]).await;
@@ -255,7 +267,7 @@ async fn a_key_is_retired_once_no_lease_needs_it_and_its_signatures_still_verify
     retire(&w).await.ok();
     w.stop().await;
     w.start_again().await;
-    refused(held.lease.list_agents(msg! {}).await, Unauthenticated, "");
+    refused(held.lease.list_agents(msg! {}).await, Unauthenticated, "unknown");
     let verifying = "baton audit export | baton audit verify --keys <(baton audit keys)";
     finish(w.cli().program("bash").args(["-o", "pipefail", "-c", verifying]), b"").await.ok();
 }

@@ -9,17 +9,29 @@ fn keyed(key: &str, fields: Value) -> SendHandoffRequest {
 }
 
 #[tokio::test]
-async fn a_key_belongs_to_its_sender_and_to_one_envelope() {
+async fn sends_with_one_key_make_one_handoff() {
     let w = World::new().await;
     let sends = join_all((0..20).map(|_| w.supervisor.send_handoff(keyed("k", json!({}))))).await;
     let sends: Vec<_> = sends.into_iter().map(Result::unwrap).collect();
     assert_eq!(sends.iter().filter(|send| !send.is_repeat).count(), 1);
     let id = &sends[0].handoff.as_ref().unwrap().id;
     assert_eq!(w.admin.list(json!({})).await, [id.as_str()]);
+}
 
+#[tokio::test]
+async fn a_key_belongs_to_one_envelope() {
+    let w = World::new().await;
+    let first = w.supervisor.send_handoff(keyed("k", json!({}))).await.unwrap().handoff.unwrap();
+    let id = &first.id;
     let other =
         w.supervisor.send_handoff(keyed("k", json!({ "task": { "goal": "Another" } }))).await;
     assert_eq!(&refused(other, ErrorReason::IdempotencyKeyReused, id).metadata()["handoff_id"], id);
+}
+
+#[tokio::test]
+async fn a_key_belongs_to_its_sender() {
+    let w = World::new().await;
+    w.supervisor.send_handoff(keyed("k", json!({}))).await.unwrap();
     assert!(!w.analyst.send_handoff(keyed("k", json!({}))).await.unwrap().is_repeat);
 }
 
@@ -47,7 +59,8 @@ async fn a_receivers_calls_are_replayed_even_after_its_lease() {
         held.report(json!({ "note": "once", "requestId": "p" })).await.unwrap();
         let response =
             held.lease.submit_result(msg! { "rawText": "{}", "requestId": "bad" }).await.unwrap();
-        assert_eq!((response.state(), response.refusal.is_some()), (HandoffState::Working, true));
+        let kind = response.refusal.as_ref().unwrap().kind();
+        assert_eq!((response.state(), kind), (HandoffState::Working, RefusalKind::Schema));
     }
     for _ in 0..2 {
         let response = held

@@ -35,6 +35,13 @@ async fn replicas_that_start_together_migrate_once_and_share_a_keyring() {
         let elsewhere = clis[(index + 1) % 4].admin().with_token(&token).unwrap();
         assert_eq!(elsewhere.list_agents(msg! {}).await.unwrap().agents.len(), index + 1);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn a_replica_without_the_shared_keyring_does_not_start() {
+    let (folder, database) = (tempfile::tempdir().unwrap(), new_database().await.unwrap());
+    let _server = Cli::new(folder.path(), &own_address()).serve(&["--database", &database]).await;
     let stranger = tempfile::tempdir().unwrap();
     Cli::new(stranger.path(), "")
         .run(&["serve", "--listen", "127.0.0.1:0", "--database", &database])
@@ -303,7 +310,8 @@ async fn a_receive_that_waits_on_two_replicas_gets_one_delivery() {
 async fn a_replica_forgets_what_a_restore_has_undone() {
     let w = World::new().await;
     w.sql("", "DELETE FROM registry WHERE revision = (SELECT MAX(revision) FROM registry)").await;
-    until(async || w.analyst.list_agents(msg! {}).await.is_err()).await;
+    let is_unknown = |error: baton::Error| error.reason() == ErrorReason::Unauthenticated;
+    until(async || w.analyst.list_agents(msg! {}).await.is_err_and(is_unknown)).await;
 }
 
 #[tokio::test]

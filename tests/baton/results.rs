@@ -6,7 +6,7 @@ use RecoveryStep::*;
 use crate::support::*;
 
 #[tokio::test]
-async fn a_recovered_result_says_what_was_done_and_keeps_the_raw_text() {
+async fn a_recovered_result_shows_how_it_came_from_the_raw_text() {
     let w = World::new().await;
     let held = w.begin(with_schema()).await;
     let cut = held.submit("Here: {\"n\": 1").await.unwrap().refusal.unwrap();
@@ -30,21 +30,34 @@ async fn a_recovered_result_says_what_was_done_and_keeps_the_raw_text() {
     assert_eq!(result.raw_text, text);
 }
 
+const ASKING: &str = r#"{"packet_schema": "handoff-result/v1", "status": "needs_input", "result": {"question": "Which?"}}"#;
+
 #[tokio::test]
-async fn a_result_packet_is_found_in_prose_and_its_wreck_is_not_taken_for_text() {
+async fn the_wreck_of_a_result_packet_is_not_taken_for_text() {
     let w = World::new().await;
     let held = w.begin(json!({})).await;
-    let packet = r#"{"packet_schema": "handoff-result/v1", "status": "needs_input", "result": {"question": "Which?"}}"#;
-    for wreck in [&packet[..60], &packet.replace("\"Which?\"", "Which?")] {
-        assert!(
-            held.submit(&format!("Sorry:\n{wreck}")).await.unwrap().refusal.is_some(),
-            "{wreck}"
-        );
+    for (wreck, kind) in [
+        (&ASKING[..60], RefusalKind::Truncated),
+        (ASKING.replace("\"Which?\"", "Which?").as_str(), RefusalKind::NoJson),
+    ] {
+        let refusal = held.submit(&format!("Sorry:\n{wreck}")).await.unwrap().refusal;
+        assert_eq!(refusal.map(|refusal| refusal.kind()), Some(kind), "{wreck}");
     }
+}
+
+#[tokio::test]
+async fn a_result_packet_is_found_in_prose() {
+    let w = World::new().await;
+    let held = w.begin(json!({})).await;
     assert_eq!(
-        held.submit(&format!("Sorry:\n```json\n{packet}\n```")).await.unwrap().state(),
+        held.submit(&format!("Sorry:\n```json\n{ASKING}\n```")).await.unwrap().state(),
         HandoffState::NeedsInput
     );
+}
+
+#[tokio::test]
+async fn prose_that_only_names_the_result_packet_is_text() {
+    let w = World::new().await;
     let prose = "Use handoff-result/v1, with its packet_schema key [1] {";
     let held = w.begin(json!({})).await;
     held.submit(prose).await.unwrap();
@@ -61,20 +74,35 @@ async fn a_packet_is_not_taken_beside_a_rival_answer_or_as_a_template() {
         held.submit(&format!("{{\"n\": 1}} Had it failed: {failed}")).await.unwrap().refusal;
     assert_eq!(refusal.unwrap().kind(), RefusalKind::Ambiguous);
     let held = w.begin(json!({})).await;
-    assert!(held.submit(&failed.replace("\"no\"", "<why>")).await.unwrap().refusal.is_some());
+    let refusal = held.submit(&failed.replace("\"no\"", "<why>")).await.unwrap().refusal;
+    assert_eq!(refusal.unwrap().kind(), RefusalKind::NoJson);
     assert_eq!(
         held.submit(&format!("{{\"output\": {failed}}}")).await.unwrap().state(),
         HandoffState::Queued
     );
 }
 
-#[tokio::test]
-async fn named_schemas_never_change_and_reach_the_receiver_whole() {
+/// A server that has the schema `count@1`, and the file that it came from.
+async fn with_named_schema() -> (World, String) {
     let w = World::new().await;
-    let (cli, file) = (w.cli(), w.file("count.json", SCHEMA));
-    for _ in 0..2 {
-        cli.run(&["schema", "add", "count@1", &file]).await.ok();
-    }
+    let file = w.file("count.json", SCHEMA);
+    w.cli().run(&["schema", "add", "count@1", &file]).await.ok();
+    (w, file)
+}
+
+fn asking(schema: Value) -> Value {
+    json!({ "returnContract": { "outputSchemaJson": schema.to_string() } })
+}
+
+fn asking_for_counts() -> Value {
+    asking(json!({ "type": "array", "items": { "$ref": "count@1" } }))
+}
+
+#[tokio::test]
+async fn a_named_schema_is_fixed_under_its_version() {
+    let (w, file) = with_named_schema().await;
+    let cli = w.cli();
+    cli.run(&["schema", "add", "count@1", &file]).await.ok();
     cli.feed(&["schema", "add", "count@1", "-"], b"{}").await.fails_with("use a new version");
     cli.run(&["schema", "add", "count", &file]).await.fails_with("report@1");
     assert_eq!(cli.run(&["schema", "list"]).await.ok(), "NAME\ncount@1");
@@ -82,26 +110,43 @@ async fn named_schemas_never_change_and_reach_the_receiver_whole() {
         cli.run(&["schema", "show", "count@1"]).await.json(),
         serde_json::from_str::<Value>(SCHEMA).unwrap()
     );
+}
 
-    let asking =
-        |schema: Value| json!({ "returnContract": { "outputSchemaJson": schema.to_string() } });
+#[tokio::test]
+async fn an_unknown_schemas_name_is_refused_with_the_nearest() {
+    let (w, _) = with_named_schema().await;
     refused(
         w.supervisor.send(asking(json!({ "$ref": "count@2" }))).await,
         InvalidSchema,
         "did you mean count@1",
     );
-    let list = asking(json!({ "type": "array", "items": { "$ref": "count@1" } }));
-    let held = w.begin(list.clone()).await;
+}
+
+#[tokio::test]
+async fn a_named_schema_applies_inside_another() {
+    let (w, _) = with_named_schema().await;
+    let held = w.begin(asking_for_counts()).await;
     assert!(held.delivery.bundled_output_schema_json.contains("integer"));
     assert_eq!(
         held.submit(r#"[{"n": "1"}]"#).await.unwrap().refusal.unwrap().violations[0].pointer,
         "/0/n"
     );
+}
 
+#[tokio::test]
+async fn a_named_schema_belongs_to_its_namespace() {
+    let (w, _) = with_named_schema().await;
+    // A schema that has been compiled for one namespace must not serve another.
+    w.send(asking_for_counts()).await;
     w.admin.put_namespace(msg! { "namespace": { "name": "other" } }).await.unwrap();
     let elsewhere = w.admin.in_namespace("other").unwrap().register("analyst").await;
-    refused(elsewhere.send(list).await, InvalidSchema, "no named schema");
+    refused(elsewhere.send(asking_for_counts()).await, InvalidSchema, "no named schema");
+}
 
+#[tokio::test]
+async fn a_named_schema_reaches_a_command_whole() {
+    let (w, _) = with_named_schema().await;
+    let cli = w.cli();
     let id =
         cli.run(&["send", "--to", "analyst", "--goal", "Count", "--schema", "count@1"]).await.ok();
     cli.run(&[
@@ -143,7 +188,7 @@ async fn a_payload_is_checked_against_the_receivers_input_schema_at_the_send() {
 }
 
 #[tokio::test]
-async fn a_costly_check_is_refused_by_name_and_holds_up_no_other_call() {
+async fn a_costly_check_is_cut_off_without_holding_up_other_calls() {
     let w = World::with(&["--max-check-time", "2s"]).await;
     let branch = |n: usize| json!({ "anyOf": [{ "$ref": format!("#/$defs/{n}") }, { "$ref": format!("#/$defs/{n}") }] });
     let mut schema = json!({ "$ref": "#/$defs/0", "$defs": { "50": { "type": "string" } } });

@@ -12,7 +12,7 @@ fn reviewed_by(reviewer: Value) -> Value {
 }
 
 #[tokio::test]
-async fn feedback_reaches_the_next_attempt_and_an_approved_draft_completes() {
+async fn a_draft_goes_back_with_feedback_until_it_is_approved() {
     let w = World::new().await;
     let editor = w.admin.register("editor").await;
     let held = w.begin(reviewed_by(json!({ "agent": "editor" }))).await;
@@ -30,7 +30,8 @@ async fn feedback_reaches_the_next_attempt_and_an_approved_draft_completes() {
         (review.handoff.deadline, &review.handoff.policy_checksum),
         (held.handoff.deadline, &held.handoff.policy_checksum)
     );
-    assert!(review.submit(r#"{"verdict": "revise"}"#).await.unwrap().refusal.is_some());
+    let refusal = review.submit(r#"{"verdict": "revise"}"#).await.unwrap().refusal.unwrap();
+    assert_eq!(refusal.kind(), RefusalKind::Schema);
     review.give(json!({ "outputJson": r#"{"verdict": "revise", "feedback": "One warning is missing"}"#, "usage": { "inputTokens": 999 } })).await;
 
     let again = w.analyst.take().await;
@@ -45,20 +46,26 @@ async fn feedback_reaches_the_next_attempt_and_an_approved_draft_completes() {
     assert_eq!(done.result.unwrap().review_score, Some(0.9));
 }
 
-#[tokio::test]
-async fn nobody_reviews_their_own_work_and_without_a_verdict_the_draft_is_partial() {
-    let w = World::new().await;
-    refused(
-        w.supervisor.send(reviewed_by(json!({ "agent": "analyst" }))).await,
-        ErrorReason::NoCandidate,
-        "review",
-    );
+/// A handoff that `a` has drafted, and the agents `a` and `b`, which both write and review.
+async fn drafted(w: &World) -> (String, Vec<Client>) {
     let mut agents = Vec::new();
     for name in ["a", "b"] {
         agents.push(w.admin.register_as(json!({ "name": name, "capabilities": ["write"] })).await);
     }
     let id = w.send(and(to_any("write"), reviewed_by(json!({ "capabilities": ["write"] })))).await;
     agents[0].take().await.submit(r#"{"n": 1}"#).await.unwrap();
+    (id, agents)
+}
+
+#[tokio::test]
+async fn nobody_reviews_their_own_work() {
+    let w = World::new().await;
+    refused(
+        w.supervisor.send(reviewed_by(json!({ "agent": "analyst" }))).await,
+        ErrorReason::NoCandidate,
+        "review",
+    );
+    let (_, agents) = drafted(&w).await;
     assert!(agents[0].receive(json!({})).await.is_none());
     let review = agents[1].take().await;
     refused(
@@ -66,6 +73,13 @@ async fn nobody_reviews_their_own_work_and_without_a_verdict_the_draft_is_partia
         ErrorReason::NoCandidate,
         "review",
     );
+}
+
+#[tokio::test]
+async fn without_a_verdict_the_draft_is_partial() {
+    let w = World::new().await;
+    let (id, agents) = drafted(&w).await;
+    let review = agents[1].take().await;
     review
         .give(json!({ "status": "RESULT_STATUS_FAILED", "failure": { "retryable": false } }))
         .await;
@@ -93,7 +107,7 @@ async fn a_draft_that_the_sender_takes_is_reviewed_too() {
 }
 
 #[tokio::test]
-async fn delegation_cannot_bring_the_work_and_its_review_together() {
+async fn delegation_cannot_give_a_review_to_whoever_did_the_work() {
     let w = World::new().await;
     let editor = w.admin.register_as(json!({ "name": "editor", "capabilities": ["edit"] })).await;
     let edited = || reviewed_by(json!({ "capabilities": ["edit"] }));

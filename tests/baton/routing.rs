@@ -19,7 +19,7 @@ async fn nothing_for(agent: &Client) -> bool {
 }
 
 #[tokio::test]
-async fn the_least_loaded_of_those_that_wait_gets_the_work_and_ties_rotate() {
+async fn work_rotates_among_the_least_loaded_of_those_that_wait() {
     let w = World::new().await;
     let agents = [("a", reader(&w, "a").await), ("b", reader(&w, "b").await)];
     let (taken, mut takers) = tokio::sync::mpsc::unbounded_channel();
@@ -55,20 +55,29 @@ async fn the_least_loaded_of_those_that_wait_gets_the_work_and_ties_rotate() {
     assert_eq!(status_of(&w, "a").await.load, 1);
 }
 
-#[tokio::test]
-async fn a_route_that_nobody_can_serve_says_what_is_missing_and_leaves_nothing() {
-    let w = World::new().await;
+/// The agent `a`, whose role has one tool and no rights.
+async fn scanner(w: &World) -> Client {
     w.admin
         .put_role(msg! { "role": { "name": "reader", "tools": { "values": ["scan"] } } })
         .await
         .unwrap();
-    let a = w
-        .admin
+    w.admin
         .register_as(json!({ "name": "a", "role": "reader", "capabilities": ["ocr", "tables"] }))
-        .await;
+        .await
+}
+
+/// Asserts that a send is refused for want of an agent, and leaves nothing.
+async fn nobody_serves(w: &World, fields: Value, text: &str) {
+    refused(w.supervisor.send(fields).await, NoCandidate, text);
+    assert!(w.admin.list(json!({})).await.is_empty());
+}
+
+#[tokio::test]
+async fn a_route_that_nobody_can_serve_says_what_is_missing() {
+    let w = World::new().await;
+    scanner(&w).await;
     let ocr = |more| and(to_any("ocr"), more);
-    let check =
-        async |fields, text| _ = refused(w.supervisor.send(fields).await, NoCandidate, text);
+    let check = async |fields, text| nobody_serves(&w, fields, text).await;
     check(to_any("ocrr"), "did you mean ocr").await;
     check(json!({ "route": { "capabilities": ["ocr"] } }), "analyst lacks [\"ocr\"]").await;
     check(ocr(json!({ "task": { "requiredTools": ["shell"] } })), "a lacks the tool \"shell\"")
@@ -83,6 +92,12 @@ async fn a_route_that_nobody_can_serve_says_what_is_missing_and_leaves_nothing()
         "steps[0].routes[1]",
     )
     .await;
+}
+
+#[tokio::test]
+async fn an_agents_description_only_narrows_what_it_serves() {
+    let w = World::new().await;
+    let a = scanner(&w).await;
     for (description, text) in [
         (json!({ "requiredScopes": ["files:read"] }), "needs the scope \"files:read\""),
         (json!({ "maxContextTokens": 2 }), "a context of 2 tokens"),
@@ -92,9 +107,17 @@ async fn a_route_that_nobody_can_serve_says_what_is_missing_and_leaves_nothing()
         ),
     ] {
         a.describe_agent(msg! { "description": description }).await.unwrap();
-        check(to_any("ocr"), text).await;
+        nobody_serves(&w, to_any("ocr"), text).await;
     }
-    check(to_any("audio"), "no agent with the capability").await;
+    nobody_serves(&w, to_any("audio"), "no agent with the capability").await;
+    w.send(json!({ "route": null, "task": { "type": "tables" } })).await;
+    a.take().await;
+}
+
+#[tokio::test]
+async fn a_senders_role_bounds_what_it_may_send() {
+    let w = World::new().await;
+    let a = scanner(&w).await;
     let narrow = w
         .admin
         .with_role("narrow", json!({ "rights": ["RIGHT_START"], "sendTo": { "values": ["a"] } }))
@@ -102,8 +125,6 @@ async fn a_route_that_nobody_can_serve_says_what_is_missing_and_leaves_nothing()
     refused(narrow.send(json!({})).await, NoCandidate, "may send to");
     refused(a.send(json!({})).await, PermissionDenied, "`start`");
     assert!(w.admin.list(json!({})).await.is_empty());
-    w.send(json!({ "route": null, "task": { "type": "tables" } })).await;
-    a.take().await;
 }
 
 #[tokio::test]
@@ -115,10 +136,9 @@ async fn an_agent_that_is_registered_later_gets_the_work_that_waits() {
     assert_eq!(reader(&w, "late").await.take().await.id, id);
 }
 
-#[tokio::test]
-async fn each_step_gets_the_last_ones_result_and_the_contract_holds_for_the_final_one() {
-    let w = World::new().await;
-    let a = reader(&w, "a").await;
+/// A handoff with a schema, whose first step has given text, and its second step.
+async fn at_second_step(w: &World) -> (String, Held) {
+    let a = reader(w, "a").await;
     let id = w
         .send(and(
             in_steps(json!([[{ "capabilities": ["ocr"] }], [{ "agent": "analyst" }]])),
@@ -133,9 +153,28 @@ async fn each_step_gets_the_last_ones_result_and_the_contract_holds_for_the_fina
         ),
         (1, Queued)
     );
-    let second = w.analyst.take().await;
+    (id, w.analyst.take().await)
+}
+
+#[tokio::test]
+async fn each_step_gets_the_last_ones_result() {
+    let w = World::new().await;
+    let (_, second) = at_second_step(&w).await;
     assert_eq!(second.delivery.previous_result.as_ref().unwrap().summary, "read it");
-    assert!(second.submit("two errors").await.unwrap().refusal.is_some());
+}
+
+#[tokio::test]
+async fn the_contract_holds_for_the_final_step_only() {
+    let w = World::new().await;
+    let (_, second) = at_second_step(&w).await;
+    let refusal = second.submit("two errors").await.unwrap().refusal.unwrap();
+    assert_eq!(refusal.kind(), RefusalKind::NoJson);
+}
+
+#[tokio::test]
+async fn a_redrive_resumes_at_the_step_that_failed() {
+    let w = World::new().await;
+    let (id, second) = at_second_step(&w).await;
     second
         .give(json!({ "status": "RESULT_STATUS_FAILED", "failure": { "retryable": false } }))
         .await;
@@ -152,18 +191,32 @@ async fn each_step_gets_the_last_ones_result_and_the_contract_holds_for_the_fina
     );
 }
 
-#[tokio::test]
-async fn routes_fall_back_in_order_and_last_to_the_fixed_result() {
-    let w = World::new().await;
-    let a = reader(&w, "a").await;
+/// Fields with a schema, three routes of one attempt each, and then this fixed result.
+fn falling_back_to(text: &str) -> Value {
     let routes = in_steps(
         json!([[{ "agent": "supervisor", "pickupTimeout": "30s" }, { "agent": "a" }, { "agent": "analyst" }]]),
     );
-    let fixed = |text: &str| json!({ "delivery": { "retry": { "maxAttempts": 1 }, "fallbackResult": { "outputJson": text } } });
-    let fields = |text| and(and(routes.clone(), with_schema()), fixed(text));
-    refused(w.supervisor.send(fields(r#"{"n": "0"}"#)).await, InvalidRequest, "fallback_result");
+    let fixed = json!({ "delivery": { "retry": { "maxAttempts": 1 }, "fallbackResult": { "outputJson": text } } });
+    and(and(routes, with_schema()), fixed)
+}
+
+#[tokio::test]
+async fn a_fixed_result_must_fit_the_contract() {
+    let w = World::new().await;
+    reader(&w, "a").await;
+    refused(
+        w.supervisor.send(falling_back_to(r#"{"n": "0"}"#)).await,
+        InvalidRequest,
+        "fallback_result",
+    );
+}
+
+#[tokio::test]
+async fn routes_fall_back_in_order_down_to_the_fixed_result() {
+    let w = World::new().await;
+    let a = reader(&w, "a").await;
     for last_succeeds in [true, false] {
-        let id = w.send(fields(r#"{"n": 0}"#)).await;
+        let id = w.send(falling_back_to(r#"{"n": 0}"#)).await;
         assert!(nothing_for(&a).await);
         w.pass(31, &id, EventReason::PickupTimedOut).await;
         assert_eq!(a.take().await.fail("no").await, Queued);
@@ -196,7 +249,7 @@ async fn a_retry_goes_first_to_an_agent_that_has_not_failed_it() {
 }
 
 #[tokio::test]
-async fn an_agents_limit_is_exact_and_spares_what_its_own_work_waits_for() {
+async fn an_agents_limit_spares_only_what_its_own_work_waits_for() {
     let w = World::new().await;
     w.cli().run(&["agent", "set", "analyst", "--max-concurrent", "2"]).await.ok();
     let ids = join_all((0..6).map(|_| w.send(json!({})))).await;
@@ -220,7 +273,7 @@ async fn an_agents_limit_is_exact_and_spares_what_its_own_work_waits_for() {
 }
 
 #[tokio::test]
-async fn a_failing_agents_breaker_opens_and_the_others_finish_the_work_in_bounded_attempts() {
+async fn the_others_finish_a_failing_agents_work_once_its_breaker_opens() {
     const TASKS: u32 = 60;
     let w = World::with(&["--breaker-cooldown", "10m", "--default-lease", "1h"]).await;
     let agents = [reader(&w, "bad").await, reader(&w, "b").await, reader(&w, "c").await];

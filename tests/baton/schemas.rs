@@ -11,7 +11,7 @@ fn asking(schema: impl ToString) -> Value {
 }
 
 #[tokio::test]
-async fn a_wrapped_schema_is_applied_and_delivered_bare() {
+async fn a_wrapped_schema_is_taken_out_of_its_wrapper() {
     let w = World::new().await;
     let tool = format!(r#"{{"name": "count", "input_schema": {SCHEMA}}}"#);
     w.admin
@@ -77,10 +77,9 @@ async fn a_stored_schema_keeps_working_although_it_would_now_be_refused() {
             HandoffState::Completed
         );
         assert!(!w.admin.create_schema(named(stored)).await.unwrap().changed);
-        assert_eq!(
-            w.supervisor.send(asking(r#"{"$ref": "n@1"}"#)).await.is_ok(),
-            stored == MISSPELT
-        );
+        let sent = w.supervisor.send(asking(r#"{"$ref": "n@1"}"#)).await;
+        let expected = (stored != MISSPELT).then_some(InvalidSchema);
+        assert_eq!(sent.err().map(|error| error.reason()), expected);
     }
 }
 

@@ -61,7 +61,8 @@ async fn a_map_in_another_order_is_the_same_child() {
     });
     let mut handoff =
         w.supervisor.hand_off("analyst", &()).goal("Plan").start::<String>().await.unwrap();
-    soon(handoff.result()).await.unwrap_err();
+    let asked = soon(handoff.result()).await.unwrap_err();
+    assert_eq!(asked.question().as_deref(), Some("Go on?"));
     handoff.answer("Yes").await.unwrap();
     soon(handoff.result()).await.unwrap();
     assert_eq!(w.admin.list(json!({ "parentId": handoff.id() })).await.len(), 1);
@@ -114,7 +115,7 @@ async fn a_token_that_is_streamed_in_pieces_is_redacted() {
 }
 
 #[tokio::test]
-async fn a_string_is_the_value_where_it_fits_and_is_otherwise_read_as_text() {
+async fn a_string_is_read_as_text_only_where_it_does_not_fit_as_the_value() {
     let w = World::new().await;
     let _analyst = serve(&w.analyst, async |job| Ok(job.goal().to_owned()));
     for (text, schema, output) in [

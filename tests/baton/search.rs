@@ -66,7 +66,7 @@ async fn a_search_with_no_word_is_refused() {
 }
 
 #[tokio::test]
-async fn pages_have_each_match_once_and_in_order() {
+async fn pages_have_each_match_once_in_order() {
     let w = World::new().await;
     let fields = |number: usize| json!({ "task": { "goal": (["odd", "even"][number % 2]) }, "metadata": { "labels": { "third": (number % 3).to_string() } } });
     let ids = join_all((0..600).map(|number| w.send(fields(number)))).await;
@@ -130,7 +130,7 @@ async fn retention_empties_it() {
 }
 
 #[tokio::test]
-async fn a_list_filters_by_sender_task_and_failure_code() {
+async fn a_list_filters_by_the_whole_value_of_a_field() {
     let w = World::new().await;
     let failed = w.begin(json!({ "task": { "id": "t-1", "type": "refund" } })).await;
     assert_eq!(w.admin.list(json!({ "failureCode": "no_stock" })).await, NONE);

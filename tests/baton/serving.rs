@@ -23,7 +23,7 @@ async fn probe(w: &World, path: &str) -> u16 {
 }
 
 #[tokio::test]
-async fn health_needs_no_token_and_follows_the_database() {
+async fn health_follows_the_database() {
     let w = World::new().await;
     let mut health = HealthClient::new(w.channel().await)
         .watch(HealthCheckRequest::default())
@@ -89,7 +89,7 @@ async fn reflection_lists_the_services() {
 }
 
 #[tokio::test]
-async fn a_stop_ends_waits_and_streams_without_waiting_for_the_drain_timeout() {
+async fn a_stop_ends_open_calls_without_waiting_for_the_drain_timeout() {
     let mut w = World::with(&["--drain-timeout", "1h"]).await;
     let held = w.begin(json!({})).await;
     let channel = w.channel().await;
@@ -110,7 +110,7 @@ async fn a_stop_ends_waits_and_streams_without_waiting_for_the_drain_timeout() {
 }
 
 #[tokio::test]
-async fn a_stopping_server_says_that_it_is_not_ready_and_goes_on_serving_for_the_delay() {
+async fn a_stopping_server_serves_through_its_delay_while_not_ready() {
     let mut w = World::with(&["--drain-delay", "1h"]).await;
     let mut health = HealthClient::new(w.channel().await)
         .watch(HealthCheckRequest::default())

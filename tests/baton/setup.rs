@@ -16,7 +16,7 @@ input_schemas = { "*" = "order@1", note = { type = "string" } }
 "#;
 
 #[tokio::test]
-async fn a_diff_says_what_would_change_and_changes_nothing() {
+async fn a_diff_only_says_what_would_change() {
     let w = World::new().await;
     let (file, before) = (w.file("baton.toml", SETUP), w.administered().await);
     let ran = w.cli().run(&["apply", "--diff", &file]).await;

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use crate::support::{handoff_service_client::HandoffServiceClient, *};
 
 #[tokio::test]
-async fn a_stream_resumes_over_cut_connections_and_the_lease_outlives_them() {
+async fn cut_connections_lose_nothing_of_a_handoff() {
     let w = World::new().await;
     let proxy = Proxy::to(&w.url).await;
     let analyst = Client::new(&proxy.url, &w.admin_token).unwrap().acting_as("analyst").unwrap();
@@ -67,7 +67,7 @@ async fn an_idle_stream_sends_keepalives() {
 }
 
 #[tokio::test]
-async fn a_stalled_reader_holds_up_no_writer_and_pins_no_snapshot() {
+async fn a_stalled_reader_does_not_hold_up_the_database() {
     let mut w = World::with(&["--max-event-bytes", "200000000"]).await;
     let held = w.begin(json!({})).await;
     let chunk = json!({ "chunk": { "artifact": { "id": "a", "parts": [{ "text": "x".repeat(1_000_000) }] } } });
@@ -91,7 +91,7 @@ async fn a_stalled_reader_holds_up_no_writer_and_pins_no_snapshot() {
 }
 
 #[tokio::test]
-async fn only_the_full_view_has_the_envelope_and_the_raw_text() {
+async fn only_the_full_view_has_the_bulky_fields() {
     let w = World::new().await;
     let held = w.begin(with_schema()).await;
     held.submit(" {\"n\": 1}\n").await.unwrap();

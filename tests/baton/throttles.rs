@@ -27,7 +27,7 @@ async fn the_agent_gets_no_work_until_the_time_is_over() {
 }
 
 #[tokio::test]
-async fn it_spends_no_attempt_and_trips_no_breaker() {
+async fn it_counts_as_no_failure() {
     let w = World::with(&["--breaker-failures", "1"]).await;
     w.send(at_most_once()).await;
     for _ in 0..6 {

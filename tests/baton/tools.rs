@@ -58,12 +58,40 @@ async fn a_call_is_denied_unless_everything_allows_it() {
     );
 }
 
-#[tokio::test]
-async fn an_approval_can_come_the_next_morning_and_serves_one_call() {
-    let mut w = World::new().await;
+/// An approver, a held handoff, and the answer to its call `a`, which needs an approval.
+async fn asking_to_refund(w: &World) -> (Client, Held, AuthorizeToolCallResponse) {
     let manager = w.admin.with_role("manager", json!({ "rights": ["RIGHT_APPROVE"] })).await;
     let held = w.begin(refunding()).await;
     let asked = held.authorize("refund", r#"{"order": 1, "sum": 20}"#, "a").await;
+    (manager, held, asked)
+}
+
+/// The same, once the approval is given and the work is held again.
+async fn approved_refund(w: &World) -> (Client, Held) {
+    let (manager, held, asked) = asking_to_refund(w).await;
+    assert_eq!(held.wait_for(WaitFor::Approval).await, HandoffState::Waiting);
+    w.cli()
+        .run(&["approvals", "approve", &asked.approval_id, "--as", "manager", "--note", "fine"])
+        .await
+        .ok();
+    (manager, w.analyst.take().await)
+}
+
+/// The same in a second attempt. In the first, the call `c` used the approval, and `b` and `d` asked
+/// for others.
+async fn retried_refund(w: &World) -> (Client, Held) {
+    let (manager, held) = approved_refund(w).await;
+    for (sum, call_id) in [(2000, "b"), (20, "c"), (20, "d")] {
+        held.authorize("refund", &format!(r#"{{"order": 1, "sum": {sum}}}"#), call_id).await;
+    }
+    held.fail("crashed").await;
+    (manager, w.analyst.take().await)
+}
+
+#[tokio::test]
+async fn an_approval_can_come_the_next_morning() {
+    let mut w = World::new().await;
+    let (manager, held, asked) = asking_to_refund(&w).await;
     assert_eq!(
         (asked.decision(), &held.authorize("refund", r#"{"order": 1, "sum": 20}"#, "a").await),
         (PendingApproval, &asked)
@@ -91,6 +119,14 @@ async fn an_approval_can_come_the_next_morning_and_serves_one_call() {
     );
     let held = w.analyst.take().await;
     assert_eq!((held.handoff.attempt, held.handoff.approvals[0].approver.as_str()), (1, "manager"));
+    let call = held.authorize("refund", r#"{"sum": 20, "order": 1}"#, "c").await;
+    assert_eq!(call.decision(), Allow);
+}
+
+#[tokio::test]
+async fn an_approval_serves_one_call() {
+    let w = World::new().await;
+    let (_, held) = approved_refund(&w).await;
     assert_eq!(
         held.authorize("refund", r#"{"order": 1, "sum": 2000}"#, "b").await.decision(),
         PendingApproval
@@ -101,16 +137,18 @@ async fn an_approval_can_come_the_next_morning_and_serves_one_call() {
             expected
         );
     }
-    assert!(
-        held.submit(r#"{"packet_schema": "handoff-result/v1""#).await.unwrap().refusal.is_some()
-    );
+    let cut = held.submit(r#"{"packet_schema": "handoff-result/v1""#).await.unwrap();
+    assert_eq!(cut.refusal.unwrap().kind(), RefusalKind::Truncated);
     assert_eq!(
         held.authorize("refund", r#"{"sum": 20, "order": 1}"#, "c").await.denial_reason(),
         ApprovalUsed
     );
-    held.fail("crashed").await;
+}
 
-    let held = w.analyst.take().await;
+#[tokio::test]
+async fn a_used_approval_stays_used_in_the_next_attempt() {
+    let w = World::new().await;
+    let (_, held) = retried_refund(&w).await;
     assert_eq!(
         (held.handoff.approvals[0].state(), held.handoff.approvals[0].call_id.as_str()),
         (ApprovalState::Used, "c")
@@ -119,6 +157,12 @@ async fn an_approval_can_come_the_next_morning_and_serves_one_call() {
         held.authorize("refund", r#"{"order": 1, "sum": 20}"#, "c").await.denial_reason(),
         ApprovalUsed
     );
+}
+
+#[tokio::test]
+async fn pending_approvals_are_listed_in_pages() {
+    let w = World::new().await;
+    let (manager, _) = retried_refund(&w).await;
     let page = manager.list_approvals(msg! { "pageSize": 1 }).await.unwrap();
     let rest = manager.list_approvals(msg! { "pageToken": page.next_page_token }).await.unwrap();
     assert_eq!(
@@ -129,6 +173,13 @@ async fn an_approval_can_come_the_next_morning_and_serves_one_call() {
             .collect::<String>()),
         ["b", "d"]
     );
+}
+
+#[tokio::test]
+async fn decided_approvals_outlast_a_redrive() {
+    let w = World::new().await;
+    let (manager, held) = retried_refund(&w).await;
+    let page = manager.list_approvals(msg! { "pageSize": 1 }).await.unwrap();
     w.cli().run(&["approvals", "deny", &page.approvals[0].id]).await.ok();
     assert_eq!(
         held.authorize("refund", r#"{"order": 1, "sum": 2000}"#, "b").await.denial_reason(),

@@ -118,7 +118,7 @@ async fn a_delegation_two_levels_deep_is_one_connected_trace() {
 }
 
 #[tokio::test]
-async fn a_trace_that_is_not_sampled_is_passed_on_and_not_exported() {
+async fn a_trace_that_is_not_sampled_is_only_passed_on() {
     let (folder, (url, mut spans)) = (tempfile::tempdir().unwrap(), collector().await);
     let cli = new_cli(&folder);
     let _server = serve(&cli, &[("OTEL_EXPORTER_OTLP_ENDPOINT", &url)]).await;

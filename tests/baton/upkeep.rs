@@ -4,8 +4,13 @@ use futures_util::future::join_all;
 
 use crate::support::*;
 
+async fn until_removed(w: &World, id: &str) {
+    let is_gone = |error: baton::Error| error.reason() == ErrorReason::NotFound;
+    until(async || w.admin.status(id).await.is_err_and(is_gone)).await;
+}
+
 #[tokio::test]
-async fn ended_trees_are_removed_whole_after_their_retention_and_live_ones_stay() {
+async fn retention_removes_only_whole_trees_that_ended_long_enough_ago() {
     let w = World::with(&["--retention", "1h"]).await;
     let live = w.begin(json!({})).await;
     live.lease.send(json!({})).await.unwrap();
@@ -19,7 +24,7 @@ async fn ended_trees_are_removed_whole_after_their_retention_and_live_ones_stay(
     w.supervisor.cancel(&recent).await.unwrap();
 
     w.clock.advance(seconds(1000));
-    until(async || w.admin.status(&old.id).await.is_err()).await;
+    until_removed(&w, &old.id).await;
     assert_eq!(w.admin.list(json!({})).await.len(), 3);
     let strays = "SELECT (SELECT COUNT(*) FROM tasks)
         + (SELECT COUNT(*) FROM tags WHERE handoff_id NOT IN (SELECT id FROM handoffs))
@@ -64,14 +69,20 @@ async fn a_backup_of_a_busy_database_restores_to_a_server_that_finishes_the_work
 }
 
 #[tokio::test]
-async fn migrate_prepares_a_database_alone_and_a_later_format_that_allows_it_still_opens() {
+async fn migrate_prepares_a_database_alone() {
     let (folder, database) = (tempfile::tempdir().unwrap(), new_database().await);
     let flags = database.iter().flat_map(|url| ["--database", url]);
     let arguments: Vec<_> = ["migrate"].into_iter().chain(flags).collect();
     for _ in 0..2 {
         assert!(Cli::new(folder.path(), "").run(&arguments).await.ok().contains("format 2"));
     }
-    let mut w = World::on(database, &[]).await;
+    let w = World::on(database, &[]).await;
+    w.begin(json!({})).await.submit("done").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_later_format_that_allows_it_still_opens() {
+    let mut w = World::new().await;
     let later = "INSERT INTO migrations VALUES (3, 2); ALTER TABLE handoffs ADD COLUMN later TEXT";
     w.stop().await;
     w.sql(later, later).await;
@@ -80,7 +91,7 @@ async fn migrate_prepares_a_database_alone_and_a_later_format_that_allows_it_sti
 }
 
 #[tokio::test]
-async fn a_wrong_database_url_stops_the_start_with_one_line_and_no_password() {
+async fn a_wrong_database_url_stops_the_start_without_showing_the_password() {
     let folder = tempfile::tempdir().unwrap();
     for (url, cause) in [
         (format!("postgres://u:hunter2@{}/db", own_address()), "refused"),
@@ -123,7 +134,7 @@ async fn retention_keeps_a_tree_until_its_dead_letters_are_closed() {
     w.supervisor.cancel(&plain).await.unwrap();
 
     w.clock.advance(seconds(4000));
-    until(async || w.admin.status(&plain).await.is_err()).await;
+    until_removed(&w, &plain).await;
     assert_eq!(w.admin.list(json!({})).await.len(), 3);
     for id in [failed.id, child] {
         w.admin.dismiss_handoff(msg! { "handoffId": id }).await.unwrap();

@@ -22,7 +22,7 @@ async fn tree(w: &World, id: &str, token: &str, headers: &[(&str, &str)]) -> Res
 }
 
 #[tokio::test]
-async fn it_shows_text_and_the_result_and_no_other_content() {
+async fn it_shows_no_content_but_text_or_the_result() {
     let w = World::new().await;
     let (root, clerk) =
         w.family(json!({ "task": { "goal": "hidden" }, "payloadJson": r#""hidden""# })).await;
@@ -74,7 +74,7 @@ async fn it_shows_a_result_that_was_a_draft_first() {
 }
 
 #[tokio::test]
-async fn it_reads_the_files_of_the_result_and_not_those_of_the_task() {
+async fn it_reads_only_the_files_of_the_result() {
     let w = World::new().await;
     let given = w.supervisor.put("a", "given").await.unwrap();
     let held = w.begin(with_files(&[&given])).await;
@@ -92,11 +92,18 @@ async fn it_reads_the_files_of_the_result_and_not_those_of_the_task() {
 }
 
 #[tokio::test]
-async fn it_serves_no_other_handoff_and_no_other_call() {
+async fn it_serves_no_other_handoff() {
     let w = World::new().await;
     let (id, other) = (w.send(json!({})).await, w.send(json!({})).await);
     let token = token_for(&w, &id).await;
     assert_eq!(tree(&w, &other, &token, &[]).await.status(), 403);
+}
+
+#[tokio::test]
+async fn it_serves_no_other_call() {
+    let w = World::new().await;
+    let id = w.send(json!({})).await;
+    let token = token_for(&w, &id).await;
     for path in [format!("/v1/handoff/{id}"), format!("/v1/handoff/{id}/events"), "/metrics".into()]
     {
         assert_eq!(get(&w, &format!("{path}?token={token}"), &[]).await.status(), 401);

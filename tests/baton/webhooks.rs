@@ -60,7 +60,7 @@ impl Post {
 }
 
 #[tokio::test]
-async fn a_webhook_outlives_a_crash_and_the_standard_library_verifies_it() {
+async fn a_webhook_comes_again_after_a_crash_signed_for_its_sender() {
     let (folder, mut receiver, database) =
         (tempfile::tempdir().unwrap(), Receiver::new().await, new_database().await);
     let cli = Cli::new(folder.path(), &own_address());
@@ -90,8 +90,8 @@ async fn a_webhook_outlives_a_crash_and_the_standard_library_verifies_it() {
 }
 
 #[tokio::test]
-async fn a_url_that_is_not_allowed_is_refused_and_a_redirect_is_not_followed() {
-    let mut receiver = Receiver::new().await;
+async fn a_url_that_is_not_allowed_is_refused() {
+    let receiver = Receiver::new().await;
     let w = World::new().await;
     refused(
         w.supervisor.send(receiver.as_return_path()).await,
@@ -105,7 +105,11 @@ async fn a_url_that_is_not_allowed_is_refused_and_a_redirect_is_not_followed() {
         ErrorReason::InvalidRequest,
         "--webhook-allow",
     );
+}
 
+#[tokio::test]
+async fn a_redirect_is_retried_like_an_error_without_being_followed() {
+    let mut receiver = Receiver::new().await;
     let w = World::with(&["--webhook-allow", &receiver.url]).await;
     w.supervisor.cancel(&w.send(receiver.as_return_path()).await).await.unwrap();
     for status in
@@ -119,7 +123,7 @@ async fn a_url_that_is_not_allowed_is_refused_and_a_redirect_is_not_followed() {
 }
 
 #[tokio::test]
-async fn a_namespace_hears_of_approvals_and_dead_letters_while_another_receiver_hangs() {
+async fn a_namespace_gets_its_notices_while_other_receivers_hang() {
     let (mut slow, mut receiver) = (Receiver::new().await, Receiver::new().await);
     let w = World::with(&["--webhook-allow", "127.0.0.1"]).await;
     w.cli()

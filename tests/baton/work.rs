@@ -11,18 +11,24 @@ async fn work_once(w: &World, flags: &[&str], script: &str) -> Ran {
         .await
 }
 
+/// Asserts that a worker exited with 1, and said that its work failed for this cause.
+#[track_caller]
+fn fails_its_attempt(ran: Ran, cause: &str) {
+    let says_why = ran.err.lines().any(|line| line.contains("work failed") && line.contains(cause));
+    assert!(ran.code == Some(1) && says_why, "{ran:?} lacks {cause:?}");
+}
+
 fn worker(w: &World, flags: &[&str], script: &str) -> Running {
     w.cli().spawn(&[&["work", "--as", "analyst"], flags, &["--", "sh", "-c", script]].concat())
 }
 
 #[tokio::test]
-async fn a_command_gets_the_packet_its_lease_and_the_schema() {
+async fn a_command_gets_its_task_with_the_schema() {
     let w = World::new().await;
     let id = w
         .send(json!({ "payloadJson": "[1.10]", "returnContract": { "outputSchemaJson": SCHEMA } }))
         .await;
-    let script = r#"cat > "$HOME/packet"; cp "$BATON_SCHEMA_FILE" "$HOME/schema"
-        echo "40% token $BATON_TOKEN" >&2; baton agent add intruder || echo '{"n": 1}'"#;
+    let script = r#"cat > "$HOME/packet"; cp "$BATON_SCHEMA_FILE" "$HOME/schema"; echo '{"n": 1}'"#;
     work_once(&w, &[], script).await.ok();
     let read = |name: &str| std::fs::read_to_string(w.folder.path().join(name)).unwrap();
     let packet: Value = serde_json::from_str(&read("packet")).unwrap();
@@ -32,9 +38,25 @@ async fn a_command_gets_the_packet_its_lease_and_the_schema() {
     );
     assert!(read("packet").contains("1.10") && !read("packet").contains("bl_"));
     assert_eq!(read("schema"), SCHEMA);
+    assert_eq!(output(&w.ready(&id).await), r#"{"n":1}"#);
+}
+
+#[tokio::test]
+async fn a_commands_token_is_hidden_in_its_progress() {
+    let w = World::new().await;
+    let id = w.send(json!({})).await;
+    work_once(&w, &[], r#"echo "40% token $BATON_TOKEN" >&2; echo done"#).await.ok();
     let progress = w.admin.event_after(&id, 0, Progress).await.content.unwrap();
     assert_eq!((progress.fraction, progress.note.as_str()), (Some(0.4), "token [secret]"));
-    assert_eq!(output(&w.ready(&id).await), r#"{"n":1}"#);
+}
+
+#[tokio::test]
+async fn a_command_lacks_its_workers_rights() {
+    let w = World::new().await;
+    let id = w.send(json!({})).await;
+    work_once(&w, &[], "! baton agent add intruder 2>&1").await.ok();
+    let done = w.ready(&id).await;
+    assert!(output(&done).contains("administrator"), "{done:?}");
 }
 
 #[tokio::test]
@@ -50,7 +72,7 @@ async fn a_result_that_does_not_fit_is_repaired_in_the_way_that_was_asked_for() 
         assert_eq!((output(&done), done.attempt), (expected, 1));
     }
     let id = w.send(with_schema()).await;
-    assert_eq!(work_once(&w, &["--no-repair"], script).await.code, Some(1));
+    fails_its_attempt(work_once(&w, &["--no-repair"], script).await, "at /n");
     assert_eq!(w.status(&id).await.failures[0].code, "schema");
 }
 
@@ -66,7 +88,7 @@ async fn a_failed_command_is_retried_from_its_checkpoint() {
 }
 
 #[tokio::test]
-async fn a_command_can_ask_and_release() {
+async fn a_command_resumes_its_attempt_after_it_asks_or_releases() {
     let w = World::new().await;
     let id = w.send(json!({})).await;
     work_once(&w, &[], "baton ask 'Which day?'").await.ok();
@@ -76,6 +98,11 @@ async fn a_command_can_ask_and_release() {
     work_once(&w, &[], "grep -o -e Tuesday -e '\"checkpoint\":7'").await.ok();
     let done = w.ready(&id).await;
     assert_eq!((output(&done), done.attempt), ("\"checkpoint\":7\nTuesday\n", 1));
+}
+
+#[tokio::test]
+async fn a_holders_command_is_refused_outside_a_worker() {
+    let w = World::new().await;
     w.cli()
         .run(&["checkpoint", "1"])
         .await
@@ -83,7 +110,7 @@ async fn a_command_can_ask_and_release() {
 }
 
 #[tokio::test]
-async fn a_cancel_stops_the_command_and_what_it_started() {
+async fn a_cancel_stops_the_command_with_what_it_started() {
     let w = World::new().await;
     let id = w.send(json!({})).await;
     let mut worker = worker(
@@ -94,11 +121,12 @@ async fn a_cancel_stops_the_command_and_what_it_started() {
     w.admin.event_after(&id, 0, Progress).await;
     w.supervisor.cancel(&id).await.unwrap();
     worker.says("child stopped").await;
+    worker.says(&format!("{id} canceled")).await;
     assert_eq!(worker.exit_code().await, Some(1));
 }
 
 #[tokio::test]
-async fn a_stopping_worker_gives_its_work_back_and_takes_no_more() {
+async fn a_stopping_worker_gives_its_work_back_for_good() {
     let w = World::new().await;
     let id = w.send(json!({})).await;
     let script = "trap 'baton checkpoint 5; exit' TERM; echo up >&2; while :; do sleep 0.05; done 2>/dev/null";
@@ -114,7 +142,7 @@ async fn a_stopping_worker_gives_its_work_back_and_takes_no_more() {
 }
 
 #[tokio::test]
-async fn a_silent_command_keeps_its_lease_and_its_work_outlives_a_restart() {
+async fn a_silent_command_keeps_its_lease_across_a_restart() {
     let mut w = World::new().await;
     let id = w.send(json!({})).await;
     let _worker =
@@ -140,7 +168,7 @@ async fn output_that_can_never_be_taken_is_not_tried_again() {
         (r"printf '\351t\351'", "UTF-8"),
     ] {
         let id = w.send(json!({ "payloadJson": format!("\"{}\"", "x".repeat(500_000)) })).await;
-        assert_eq!(work_once(&w, &[], script).await.code, Some(1));
+        fails_its_attempt(work_once(&w, &[], script).await, cause);
         let failed = w.ready(&id).await;
         assert!(failed.attempt == 1 && failed.failures[0].message.contains(cause), "{failed:?}");
     }
@@ -167,13 +195,13 @@ async fn output_is_whole_even_if_it_outlasts_the_command() {
 async fn output_that_holds_the_lease_token_is_not_submitted() {
     let w = World::new().await;
     let id = w.send(json!({ "delivery": { "retry": { "maxAttempts": 1 } } })).await;
-    assert_eq!(work_once(&w, &[], "env").await.code, Some(1));
+    fails_its_attempt(work_once(&w, &[], "env").await, "holds its lease token");
     let history = format!("{:?}", w.admin.history(&id).await);
     assert!(history.contains("holds its lease token") && !history.contains("bl_"));
 }
 
 #[tokio::test]
-async fn a_bar_that_redraws_shows_its_progress_and_leaves_room_for_the_error() {
+async fn a_bar_that_redraws_counts_as_one_line_of_progress() {
     let w = World::new().await;
     let id = w.send(json!({ "delivery": { "retry": { "maxAttempts": 1 } } })).await;
     let script = r#"echo starting >&2; for n in $(seq 0 95); do printf '\rUpload: %3d%%|%400s|' $n >&2; done

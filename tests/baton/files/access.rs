@@ -98,8 +98,8 @@ async fn no_holder_can_refer_to_a_file_that_it_may_not_read() {
 }
 
 #[tokio::test]
-async fn a_reference_must_be_well_formed_and_true() {
-    let w = World::with(&["--max-files", "2"]).await;
+async fn a_reference_must_have_the_files_true_size() {
+    let w = World::new().await;
     let file = w.supervisor.put("a", "text").await.unwrap();
     let send = async |fields| w.supervisor.send(fields).await;
     refused(
@@ -107,16 +107,24 @@ async fn a_reference_must_be_well_formed_and_true() {
         InvalidRequest,
         "has 4 bytes, not 5",
     );
-    refused(
-        send(json!({ "payloadJson": r#"{"baton_file":"a.txt"}"# })).await,
-        InvalidRequest,
-        "as its upload gave it",
-    );
-    refused(send(with_files(&[&file; 3])).await, LimitExceeded, "max_files");
 }
 
 #[tokio::test]
-async fn files_pass_down_and_up_a_tree_without_a_copy() {
+async fn a_reference_must_be_well_formed() {
+    let w = World::new().await;
+    let fields = json!({ "payloadJson": r#"{"baton_file":"a.txt"}"# });
+    refused(w.supervisor.send(fields).await, InvalidRequest, "as its upload gave it");
+}
+
+#[tokio::test]
+async fn the_references_of_a_handoff_are_bounded() {
+    let w = World::with(&["--max-files", "2"]).await;
+    let file = w.supervisor.put("a", "text").await.unwrap();
+    refused(w.supervisor.send(with_files(&[&file; 3])).await, LimitExceeded, "max_files");
+}
+
+#[tokio::test]
+async fn files_pass_through_a_tree_without_a_copy() {
     let w = World::new().await;
     let input = w.supervisor.put("in", "input").await.unwrap();
     let (parent, clerk) = w.family(with_files(&[&input])).await;
@@ -132,7 +140,7 @@ async fn files_pass_down_and_up_a_tree_without_a_copy() {
 }
 
 #[tokio::test]
-async fn a_reviewer_reads_the_drafts_files_and_the_tasks() {
+async fn a_reviewer_reads_the_files_of_the_work_under_review() {
     let w = World::new().await;
     let (judge, input) =
         (w.admin.register("judge").await, w.supervisor.put("in", "input").await.unwrap());
@@ -164,7 +172,7 @@ async fn an_answers_file_reaches_the_child_that_asked() {
 }
 
 #[tokio::test]
-async fn a_redrive_reads_what_its_predecessor_was_given_and_saved() {
+async fn a_redrive_reads_its_predecessors_files() {
     let w = World::new().await;
     let given = w.supervisor.put("in", "given").await.unwrap();
     let first = w.begin(with_files(&[&given])).await;

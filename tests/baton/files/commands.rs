@@ -45,7 +45,7 @@ async fn completed_with(w: &World, files: &[(&str, &str)]) -> String {
 }
 
 #[tokio::test]
-async fn a_command_finds_its_inputs_and_its_outputs_come_back() {
+async fn a_command_exchanges_files_through_its_folders() {
     let w = World::new().await;
     let id = send_file(&w, &w.file("a scan.pdf", noise(5 * MIB))).await;
     let script = r#"cd "$BATON_OUTPUTS"; mkdir charts; cmp "$BATON_INPUTS/a scan.pdf" "$HOME/a scan.pdf"
@@ -124,7 +124,7 @@ async fn no_name_leads_out_of_the_folder_that_is_saved_to() {
 }
 
 #[tokio::test]
-async fn saving_replaces_nothing_and_is_safe_to_repeat() {
+async fn saving_gives_each_file_one_name_of_its_own() {
     let w = World::new().await;
     let id = completed_with(&w, &[("a.txt", "1"), ("a.txt", "2")]).await;
     for _ in 0..2 {
@@ -184,7 +184,7 @@ async fn model_works_on(w: &World, files: &[&File]) -> (Handoff, Vec<Value>) {
 }
 
 #[tokio::test]
-async fn a_model_gets_text_in_its_prompt_and_images_beside_it() {
+async fn a_model_gets_each_file_in_the_form_for_its_type() {
     let w = World::new().await;
     let (text, image) = (
         w.supervisor.put("log.csv", b"\xff\xfea\0,\0b\0").await.unwrap(),

@@ -49,7 +49,8 @@ async fn retention_removes_a_file_with_its_last_handoff() {
     w.clock.advance(seconds(20 * DAY));
     ended_with(&w, &file).await;
     w.clock.advance(seconds(20 * DAY));
-    until(async || w.admin.status(&first).await.is_err()).await;
+    let is_gone = |error: baton::Error| error.reason() == NotFound;
+    until(async || w.admin.status(&first).await.is_err_and(is_gone)).await;
     until(async || w.count("SELECT COUNT(*) FROM files WHERE due_at IS NULL").await == 1).await;
     assert_eq!(w.supervisor.get(&file).await.unwrap(), b"text");
     w.clock.advance(seconds(20 * DAY));
@@ -78,7 +79,7 @@ async fn a_send_that_races_an_erasure_is_refused_or_keeps_the_file() {
 }
 
 #[tokio::test]
-async fn a_crash_loses_no_file_that_was_taken_and_keeps_none_that_was_not() {
+async fn a_crash_leaves_exactly_the_files_that_were_taken() {
     let mut w = World::on(None, &[]).await;
     w.stop().await;
     let mut server = w.cli().serve(&[]).await;
@@ -147,7 +148,7 @@ async fn a_file_that_was_lost_does_not_keep_a_backup_from_the_rest() {
 }
 
 #[tokio::test]
-async fn a_restored_copy_on_the_originals_store_removes_nothing_and_says_so() {
+async fn a_restored_copy_refuses_to_touch_the_originals_store() {
     let (w, copy) = (World::on(None, &[]).await, tempfile::tempdir().unwrap());
     let file = w.supervisor.put("a", "text").await.unwrap();
     let id = ended_with(&w, &file).await;

@@ -30,7 +30,7 @@ async fn a_file_of_any_size_comes_back_as_it_was() {
 }
 
 #[tokio::test]
-async fn the_server_gives_the_digest_and_the_media_type() {
+async fn the_server_describes_an_uploaded_file() {
     let file = upload_raw(&World::new().await, json!({ "name": "a.png", "size": 3 }), b"abc")
         .await
         .unwrap();
@@ -77,7 +77,7 @@ async fn a_download_resumes_where_it_broke() {
 }
 
 #[tokio::test]
-async fn a_bad_upload_names_its_fault_and_leaves_nothing() {
+async fn a_bad_upload_is_refused_whole_with_its_fault() {
     let w = World::with(&["--max-file-bytes", "6000000"]).await;
     let size = 5 * MIB;
     for (file, cause) in [
