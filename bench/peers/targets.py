@@ -21,16 +21,17 @@ def targets(results: Results) -> Iterator[Target]:
     outcomes = results.outcomes
     if (ratio := results.round_trips_per_echo_call) is not None:
         measure = f"Round trips per echo call, {MANY} senders, Rust clients"
-        yield Target(measure, ratio, "at least 0.10", ratio >= 0.10)
+        yield Target(measure, ratio, "at least 0.12", ratio >= 0.12)
 
-    for key, clients in ((BATON, "Python clients"), (BATON_BENCH, "Rust clients")):
+    sides = ((BATON, "Python clients", 0.35), (BATON_BENCH, "Rust clients", 0.25))
+    for key, clients, p50_bound in sides:
         if (baton := outcomes.get(key)) and (restate := outcomes.get(RESTATE)):
             ratio = baton.many.cpu_ms / restate.many.cpu_ms
             measure = f"Server CPU per round trip, {MANY} senders, {clients}, to Restate's"
-            yield Target(measure, ratio, "at most 1/4", ratio <= 1 / 4)
+            yield Target(measure, ratio, "at most 1/6", ratio <= 1 / 6)
             ratio = baton.one.p50_ms / restate.one.p50_ms
             measure = f"p50, 1 sender, {clients}, to Restate's"
-            yield Target(measure, ratio, "at most 1/3", ratio <= 1 / 3)
+            yield Target(measure, ratio, f"at most {p50_bound}", ratio <= p50_bound)
 
     if baton := outcomes.get(BATON):
         for key, peer in outcomes.items():

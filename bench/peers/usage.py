@@ -11,6 +11,11 @@ def cpu_seconds(pid: int) -> float:
     return (user + system) / os.sysconf("SC_CLK_TCK")
 
 
+def written_bytes(pid: int) -> int:
+    """What it has sent to the disk."""
+    return int(Path(f"/proc/{pid}/io").read_text().partition("\nwrite_bytes:")[2].split()[0])
+
+
 def peak_mib(pid: int) -> float:
     return _mib(pid, "VmHWM:")
 

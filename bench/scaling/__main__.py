@@ -13,8 +13,10 @@ from peers.model import MANY
 from peers.process import interruptibly
 
 from . import (
+    crowded,
     databases,
     files,
+    footprint,
     greedy,
     history,
     memory,
@@ -34,6 +36,8 @@ from .report import say
 _MEASURES: Mapping[str, Callable[[Plan], Awaitable[None]]] = {
     "databases": databases.measure,
     "sqlite-history": history.measure,
+    "postgres-history": crowded.on_postgres,
+    "footprint": footprint.measure,
     "postgres-soak": soak.measure,
     "payload": payload.measure,
     "memory": memory.measure,
@@ -52,7 +56,7 @@ _DEFAULT_CHECKS: Mapping[str, Callable[[Plan], Awaitable[bool]]] = {
     "files": files.measure,
 }
 _NAMES = (*_MEASURES, *_CHECKS, *_DEFAULT_CHECKS)
-_ON_POSTGRES = {"databases", "postgres-soak"}
+_ON_POSTGRES = {"databases", "postgres-history", "postgres-soak"}
 
 
 def _arguments() -> argparse.Namespace:

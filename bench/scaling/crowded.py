@@ -2,7 +2,7 @@
 
 from peers.systems.baton_server import Server
 
-from . import fill, rates
+from . import fill, rates, servers
 from .plan import ENDED, QUEUED, Plan
 from .report import Finding, Goal, show
 from .servers import Start
@@ -25,7 +25,12 @@ async def compare(plan: Plan, server: Server, per_second: float, empty: Start) -
     name = f"with {ended:,} ended and {queued:,} queued, against empty databases in turn"
     show(
         [
-            Finding(f"Rate {name}", full.per_second, new.per_second, Goal("at least", 0.8)),
+            Finding(f"Rate {name}", full.per_second, new.per_second, Goal("at least", 0.9)),
             Finding("p99 in ms, the same", full.p99_ms, new.p99_ms),
         ]
     )
+
+
+async def on_postgres(plan: Plan) -> None:
+    async with servers.on_postgres(plan) as server:
+        await compare(plan, server, (await rates.warmed(server)).per_second, servers.on_postgres)

@@ -11,10 +11,10 @@ async def measure(plan: Plan) -> None:
         lambda: rates.when_empty(plan, servers.on_postgres),
         lambda: rates.when_empty(plan, servers.on_sqlite),
     )
-    name = "PostgreSQL against SQLite"
+    name, goal = "PostgreSQL against SQLite", Goal("at least", 0.75)
     show(
         [
-            Finding(f"Rate, {name}", postgres.per_second, sqlite.per_second, Goal("at least", 0.6)),
+            Finding(f"Rate, {name}", postgres.per_second, sqlite.per_second, goal),
             Finding(f"p99 in ms, {name}", postgres.p99_ms, sqlite.p99_ms),
         ]
     )

@@ -1,4 +1,4 @@
-"""The server's memory under load, and with many streams and polls open."""
+"""The server's memory with many streams and polls open."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -11,12 +11,11 @@ from baton import v1
 from baton.v1.handoff_service_pb2_grpc import HandoffServiceStub
 
 from peers import usage
-from peers.model import MANY
 from peers.process import PATIENCE
 from peers.systems.baton_server import Server
 from peers.workers.baton import bearer, connect
 
-from . import fill, rates, servers
+from . import fill, servers
 from .plan import Plan
 from .report import Finding, Goal, say, show
 
@@ -28,12 +27,7 @@ _WAIT_SECONDS = 600
 
 
 async def measure(plan: Plan) -> None:
-    seconds, each = plan.seconds(30), plan.count(5_000)
-    async with servers.on_sqlite(plan) as server:
-        await rates.over(server, seconds)
-        peak = usage.peak_mib(server.pid)
-    show([Finding(f"Peak MiB in {seconds:g} s at {MANY} senders", peak, goal=Goal("under", 150))])
-
+    each = plan.count(5_000)
     # With room for exactly these, a refusal of one more shows that all are open.
     limits = {"BATON_MAX_WAITS": str(2 * each), "BATON_MAX_WAIT": f"{_WAIT_SECONDS}s"}
     async with servers.with_settings(plan, limits) as server, _waits(server, each):

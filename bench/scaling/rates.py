@@ -11,7 +11,7 @@ from .plan import Plan
 from .report import progress
 from .servers import Start
 
-TURNS = 3
+TURNS = 5
 
 
 @dataclass(frozen=True)
@@ -35,13 +35,13 @@ async def when_empty(plan: Plan, start: Start) -> Rate:
         return await warmed(server)
 
 
-async def in_turns(*sides: Callable[[], Awaitable[Rate]], count: int = TURNS) -> list[Rate]:
+async def in_turns(*sides: Callable[[], Awaitable[Rate]]) -> list[Rate]:
     """Each side's medians."""
     turns = []
-    for turn in range(1, count + 1):
+    for turn in range(1, TURNS + 1):
         turns.append([await side() for side in sides])
         rates = " against ".join(figure(rate.per_second) for rate in turns[-1])
-        progress(f"Turn {turn} of {count}: {rates} a second")
+        progress(f"Turn {turn} of {TURNS}: {rates} a second")
     return [
         Rate(
             statistics.median(rate.per_second for rate in side),

@@ -6,7 +6,7 @@ from peers import usage
 from peers.model import figure
 from peers.report import row, table
 
-from . import crowded, rates, servers
+from . import rates, servers
 from .plan import Plan
 from .postgres import cluster
 from .report import Finding, Goal, say, show
@@ -52,4 +52,3 @@ async def measure(plan: Plan) -> None:
                 Finding("Peak MiB", usage.peak_mib(server.pid), goal=Goal("under", 150)),
             ]
         )
-        await crowded.compare(plan, server, last, servers.on_postgres)

@@ -6,8 +6,6 @@ from . import rates, servers
 from .plan import Plan
 from .report import Finding, Goal, say, show
 
-_TURNS = 5
-
 
 async def measure(plan: Plan, database: str) -> bool:
     if plan.against is None:
@@ -19,8 +17,8 @@ async def measure(plan: Plan, database: str) -> bool:
             await rates.over(server, side.seconds(1))
             return await rates.over(server, side.seconds(3))
 
-    say(f"Medians of {_TURNS} runs of each binary in turn, every run on a new database.")
-    ours, theirs = await rates.in_turns(lambda: run(plan), lambda: run(other), count=_TURNS)
+    say(f"Medians of {rates.TURNS} runs of each binary in turn, every run on a new database.")
+    ours, theirs = await rates.in_turns(lambda: run(plan), lambda: run(other))
     rate = Finding("Rate", ours.per_second, theirs.per_second, Goal("at least", 1))
     show([rate, Finding("p99 in ms", ours.p99_ms, theirs.p99_ms)])
     return rate.is_met

@@ -37,9 +37,9 @@ def test_the_result_of_a_shortened_task_is_refused():
 
 def test_targets_are_ratios_to_the_peers_that_sync():
     assert [(target.ratio, target.goal, target.is_met) for target in targets(RESULTS)] == [
-        (0.09, "at least 0.10", False),
-        (0.25, "at most 1/4", True),
-        (0.4, "at most 1/3", False),
+        (0.09, "at least 0.12", False),
+        (0.25, "at most 1/6", False),
+        (0.4, "at most 0.35", False),
         (2, "above 1", True),
         (0.5, "above 1", False),
     ]
