@@ -1,4 +1,4 @@
-# Needs the Secrets baton-keyring and baton-database. See docs/operations.md.
+# Needs the Secrets baton-keyring and baton-database. See docs/production.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
