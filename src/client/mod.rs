@@ -25,6 +25,7 @@ use tonic::{
     transport::{Channel, ClientTlsConfig, Endpoint, Uri},
 };
 
+#[cfg(feature = "server")]
 pub(crate) use self::files::measure;
 use self::renewal::{ReadFile, Renewed};
 use crate::contract::{

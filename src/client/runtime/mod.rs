@@ -4,8 +4,10 @@ mod intake;
 mod lease;
 mod secrets;
 
+#[cfg(feature = "server")]
+pub use self::lease::is_passing;
 pub use self::{
     intake::{Handler, Intake},
-    lease::{Lease, is_passing},
+    lease::Lease,
     secrets::Secrets,
 };
