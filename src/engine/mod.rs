@@ -45,6 +45,8 @@ const CONTENTION_PAUSE: Duration = Duration::from_millis(5);
 const FAILURE_PAUSE: Duration = Duration::from_millis(100);
 /// A waiter that is withdrawn gets at most this many more batches, while those hand out work.
 const LAST_TRIES: usize = 8;
+/// It also outwaits this many pauses for another replica, so that a lock is not taken for an empty queue.
+const LAST_PAUSES: u32 = 50;
 /// A request that takes more than this may be passed by those that came later.
 const LARGE_BYTES: usize = 64 << 10;
 
@@ -57,8 +59,11 @@ pub struct Reservation {
 pub enum Job {
     Command(Command, Reply, Option<Reservation>),
     Wait(Waiter),
-    /// The waiter gets this batch's try at the queue, and no later one.
-    Withdraw(WaiterId),
+    /// The waiter's time is over, and it gets its last tries at the queue.
+    Withdraw {
+        id: WaiterId,
+        pauses: u32,
+    },
     /// Takes up what the last batch left undone.
     Retry,
     /// Looks again at what can change without this engine hearing of it.
@@ -132,7 +137,7 @@ impl<S: Storage, H: Host> Engine<S, H> {
                     }
                 }
                 (Job::Wait(waiter), _) => self.admit(waiter),
-                (Job::Withdraw(id), _) => withdrawn.push(id),
+                (Job::Withdraw { id, pauses }, _) => withdrawn.push((id, pauses)),
                 (Job::Retry, _) => {}
                 (Job::Poll, _) => self.waiters.unblock_all(),
                 (Job::Wake(route), _) => {
@@ -151,13 +156,19 @@ impl<S: Storage, H: Host> Engine<S, H> {
         self.run_batches(batches, outage.is_none()).await;
         for _ in 0..LAST_TRIES {
             if self.retry_in == Some(Duration::ZERO)
-                && withdrawn.iter().any(|id| self.waiters.get(id).is_some())
+                && withdrawn.iter().any(|(id, _)| self.waiters.get(id).is_some())
             {
                 self.run_batches(vec![Vec::new()], true).await;
             }
         }
-        for id in &withdrawn {
-            self.waiters.remove(id);
+        let is_contended = self.retry_in == Some(CONTENTION_PAUSE);
+        for (id, pauses) in withdrawn {
+            if is_contended && pauses < LAST_PAUSES && self.waiters.may_have_work(&id) {
+                let again = Job::Withdraw { id, pauses: pauses + 1 };
+                self.report.timers.push((CONTENTION_PAUSE, again));
+            } else {
+                self.waiters.remove(&id);
+            }
         }
         let retry_in = self.retry_in.take().filter(|_| self.waiters.has_business());
         self.report.timers.extend(retry_in.map(|delay| (delay, Job::Retry)));

@@ -137,6 +137,15 @@ impl Waiters {
         !self.arrivals.is_empty() || !self.woken_routes.is_empty() || !self.woken_lenders.is_empty()
     }
 
+    /// Whether the waiter's call is open, and the next look may find work for it.
+    pub fn may_have_work(&self, id: &WaiterId) -> bool {
+        let is_woken = |own: &AgentWaiters| {
+            !own.is_blocked && own.routes.iter().any(|route| self.woken_routes.contains_key(route))
+        };
+        self.get(id).is_some_and(|waiter| !waiter.reply.is_closed())
+            && (self.woken_lenders.contains(id) || self.agents.get(&id.agent).is_some_and(is_woken))
+    }
+
     /// Anything may have been added to the route.
     pub fn wake(&mut self, route: &str) {
         self.wake_waiters(route);

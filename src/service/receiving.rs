@@ -45,7 +45,7 @@ struct Claim<'a> {
 impl Claim<'_> {
     fn withdraw(&mut self) {
         if let Some(id) = self.id.take() {
-            self.engine.enqueue(Job::Withdraw(id));
+            self.engine.enqueue(Job::Withdraw { id, pauses: 0 });
         }
     }
 }

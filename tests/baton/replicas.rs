@@ -145,6 +145,37 @@ async fn limits_keys_tasks_and_budgets_are_exact_across_replicas() {
     );
 }
 
+/// One handoff is queued, and the next `misses` tries at a lock fail, as if another replica held it.
+async fn queued_behind_a_lock(misses: u32) -> World {
+    let url = new_database().await.unwrap();
+    let name = url.rsplit('/').next().unwrap();
+    let stand_in = format!(
+        "CREATE SEQUENCE tries MINVALUE -1000000000 START 1;
+        CREATE FUNCTION public.pg_try_advisory_xact_lock(bigint) RETURNS boolean
+        AS $$ SELECT nextval('tries') > 0 AND pg_catalog.pg_try_advisory_xact_lock($1) $$ LANGUAGE sql;
+        ALTER DATABASE {name} SET search_path = public, pg_catalog"
+    );
+    run_sql(&url, &stand_in).await;
+    let w = World::on(Some(url.clone()), &[]).await;
+    w.send(json!({})).await;
+    run_sql(&url, &format!("SELECT setval('tries', -{misses})")).await;
+    w
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn a_receive_with_no_wait_gets_work_that_was_locked_for_a_moment() {
+    let w = queued_behind_a_lock(20).await;
+    assert!(w.analyst.receive(json!({})).await.is_some());
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn a_receive_with_no_wait_gives_up_on_work_that_stays_locked() {
+    let w = queued_behind_a_lock(1_000_000_000).await;
+    assert!(soon(w.analyst.receive(json!({}))).await.is_none());
+}
+
 #[tokio::test]
 #[ignore = "needs PostgreSQL; scripts/test runs it"]
 async fn the_only_clock_is_the_databases() {
