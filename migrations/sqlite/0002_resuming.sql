@@ -138,3 +138,5 @@ INSERT INTO unindexed SELECT id, last_sequence FROM handoffs;
 -- What handoffs are searched by. A row's number starts with the millisecond of its handoff's id.
 CREATE VIRTUAL TABLE search USING fts5 (terms, handoff_id UNINDEXED, tokenize = ascii, detail = none, columnsize = 0);
 INSERT INTO search (search, rank) VALUES ('secure-delete', 1);
+-- To remove a term, FTS5 scans a few pages of its list, so small pages make that cheap.
+INSERT INTO search (search, rank) VALUES ('pgsz', 500);

@@ -177,7 +177,10 @@ impl Auditing {
             }
         }
         // The handoffs that were asked for are erased last, so that a repeat after a crash finds their copies.
-        for chunk in ids.rchunks(128) {
+        while !ids.is_empty() {
+            let last = ids.iter().rev().take(128).cloned().collect();
+            let count = self.store.reader().await?.removable_at_once(last).await?;
+            let chunk = ids.split_off(ids.len() - count);
             let erase = |id: &String| {
                 self.engine.carry_out(Command {
                     caller: caller.clone(),

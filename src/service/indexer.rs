@@ -1,8 +1,7 @@
 //! Fills the search index, a moment after the commits that call for it.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use std::collections::BTreeSet;
 use tokio::{
     sync::Mutex,
     time::{sleep, timeout},
@@ -96,10 +95,15 @@ impl Indexer {
                 }
             }
         }
+        let ids = indexed.iter().map(|it| it.handoff_id.clone()).collect();
+        let count = self.store.reader().await?.removable_at_once(ids).await?;
+        let is_full = notes.len() == HANDOFFS_PER_ROUND
+            || term_count >= TERMS_PER_ROUND
+            || count < indexed.len();
+        indexed.truncate(count);
         let mut session = self.store.begin().await?;
         let left = session.index(indexed).await?;
         session.commit().await?;
-        let is_full = notes.len() == HANDOFFS_PER_ROUND || term_count >= TERMS_PER_ROUND;
         Ok(if is_full { Round::Full } else { Round::Left(left) })
     }
 

@@ -46,7 +46,10 @@ impl Session {
             bytes += record.event_bytes;
             bytes - record.event_bytes < MAX_EVENT_BYTES
         });
-        let ids: Vec<_> = doomed.iter().map(|record| record.id().to_owned()).collect();
+        let mut ids: Vec<_> = doomed.iter().map(|record| record.id().to_owned()).collect();
+        ids.truncate(self.removable_at_once(ids.clone()).await?);
+        doomed.truncate(ids.len());
+
         for record in &doomed {
             self.remove_tags(record).await?;
         }

@@ -27,6 +27,8 @@ const NUMBERS_PER_MS: i64 = 1 << 15;
 /// The rows of the milliseconds whose first numbers are given.
 const FTS_ROWS_AT: &str =
     "EACH ? CROSS JOIN search s ON s.rowid >= value AND s.rowid < value + 32768";
+/// FTS5 overwrites each term that it removes, which takes some fifty times as long as adding it.
+const MAX_REMOVED_TERMS: usize = 1_500;
 /// GIN gives its matches in no order. So a common term is first looked for among this many of the newest.
 const NEWEST: usize = 2048;
 /// With this many matches among those, walking on costs the same however many handoffs there are.
@@ -51,6 +53,16 @@ fn joined(terms: &Terms, separator: &str) -> String {
     Vec::from_iter(terms.iter().map(String::as_str)).join(separator)
 }
 
+/// How many of the first handoffs fit in one transaction, given their numbers of terms. The first always does.
+fn fitting(term_counts: impl Iterator<Item = usize>) -> usize {
+    let mut total = 0;
+    let fits = |&(index, count): &(usize, usize)| {
+        total += count;
+        index == 0 || total <= MAX_REMOVED_TERMS
+    };
+    term_counts.enumerate().take_while(fits).count()
+}
+
 impl Session {
     fn has_fts5(&self) -> bool {
         matches!(self.0, Link::Sqlite(_))
@@ -67,6 +79,23 @@ impl Session {
         self.insert(&UNINDEXED, notes.collect()).await?;
         let erased = changed().filter(|record| record.handoff().is_erased);
         self.remove_terms(erased.map(|record| record.id().to_owned()).collect()).await
+    }
+
+    /// How many of the first handoffs one transaction may take out of the index, or index anew.
+    pub async fn removable_at_once(&mut self, ids: Vec<String>) -> StorageResult<usize> {
+        if !self.has_fts5() {
+            return Ok(ids.len());
+        }
+        // A term has 16 characters, and a space after it.
+        let sql = format!(
+            "SELECT s.handoff_id, (length(s.terms) + 1) / 17 FROM {FTS_ROWS_AT} WHERE s.handoff_id IN ?"
+        );
+        let rows = self.query(&sql, params![first_numbers(&ids), ids.clone()]).await?;
+        let counts: BTreeMap<String, u32> = rows
+            .iter()
+            .map(|row| Ok((row.get(0)?, row.count(1)?)))
+            .collect::<StorageResult<_>>()?;
+        Ok(fitting(ids.iter().map(|id| counts.get(id).map_or(0, |&count| count as usize))))
     }
 
     pub(super) async fn unindex(&mut self, ids: Vec<String>) -> StorageResult<()> {
@@ -206,5 +235,19 @@ impl Session {
         );
         self.ids(&sql, params![first_numbers(&ids), ids, Vec::from_iter(terms.iter().cloned())])
             .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::fitting;
+
+    #[test]
+    fn a_transaction_removes_a_bounded_number_of_terms_but_always_some() {
+        for (term_counts, expected) in
+            [(&[][..], 0), (&[0, 0], 2), (&[1_000, 500, 1, 0], 2), (&[10_000, 1], 1)]
+        {
+            assert_eq!(fitting(term_counts.iter().copied()), expected, "{term_counts:?}");
+        }
     }
 }

@@ -129,6 +129,48 @@ async fn retention_empties_it() {
     until(async || w.count("SELECT COUNT(*) FROM search").await == 0).await;
 }
 
+/// Three indexed handoffs, of which no two can leave the index in one transaction.
+async fn wordy_handoffs(w: &World) -> Vec<String> {
+    let words = Vec::from_iter((0..1_000).map(|number| format!("w{number}"))).join(" ");
+    let fields = json!({ "task": { "goal": words }, "metadata": { "labels": { "batch": "7" } } });
+    let ids = join_all((0..3).map(|_| w.send(fields.clone()))).await;
+    assert_eq!(search(&w.admin, "w999").await.len(), 3);
+    ids
+}
+
+async fn cancel_all(w: &World, ids: Vec<String>) {
+    for id in ids {
+        w.supervisor.cancel_handoff(msg! { "handoffId": id }).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn wordy_handoffs_are_all_indexed_anew() {
+    let w = World::new().await;
+    for _ in wordy_handoffs(&w).await {
+        w.analyst.receive(json!({ "accept": true, "build": "v2" })).await.unwrap();
+    }
+    assert_eq!(w.admin.list(json!({ "search": "w999", "build": "v2" })).await.len(), 3);
+}
+
+#[tokio::test]
+async fn wordy_handoffs_are_all_erased() {
+    let w = World::new().await;
+    cancel_all(&w, wordy_handoffs(&w).await).await;
+    let erasure = w.admin.erase_handoffs(msg! { "labels": { "batch": "7" } }).await.unwrap();
+    assert_eq!(erasure.erased, 3);
+    assert_eq!(search(&w.admin, "w999").await, NONE);
+}
+
+#[tokio::test]
+async fn wordy_handoffs_all_expire() {
+    let w = World::with(&["--retention", "1h"]).await;
+    cancel_all(&w, wordy_handoffs(&w).await).await;
+    w.clock.advance(seconds(7200));
+    until(async || w.count("SELECT COUNT(*) FROM search").await == 0).await;
+    assert_eq!(w.count("SELECT COUNT(*) FROM handoffs").await, 0);
+}
+
 #[tokio::test]
 async fn a_list_filters_by_the_whole_value_of_a_field() {
     let w = World::new().await;
