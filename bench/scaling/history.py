@@ -75,7 +75,7 @@ async def _writer(server: Server, reads: Mapping[str, pages.Read]) -> None:
         f"One client read all of these in a loop, {done:,} reads in all, on the writer's cores. "
         "A stall is taken to be half the rate, or twice the p99."
     )
-    name = "while they are read, against without"
+    name = "while they are read, against while they are not"
     show(
         [
             Finding(f"Rate {name}", busy.per_second, alone.per_second, Goal("at least", 0.5)),

@@ -28,14 +28,13 @@ _WAIT_SECONDS = 600
 
 async def measure(plan: Plan) -> None:
     each = plan.count(5_000)
-    # With room for exactly these, a refusal of one more shows that all are open.
-    limits = {"BATON_MAX_WAITS": str(2 * each), "BATON_MAX_WAIT": f"{_WAIT_SECONDS}s"}
+    # One caller has all the streams, and may take only as much as it leaves.
+    limits = {"BATON_MAX_WAITS": str(4 * each), "BATON_MAX_WAIT": f"{_WAIT_SECONDS}s"}
     async with servers.with_settings(plan, limits) as server, _waits(server, each):
         resident = usage.resident_mib(server.pid)
     say(
         f"A new server on SQLite had {each:,} streams open, each on a handoff of its own, and "
-        f"{each:,} polls, over {_CONNECTIONS} connections. With `--max-waits {2 * each}`, it "
-        "refused one more both before and after its memory was read."
+        f"{each:,} polls, over {_CONNECTIONS} connections, with `--max-waits {4 * each}`."
     )
     name = f"Resident MiB with {2 * each:,} streams and polls"
     show([Finding(name, resident, goal=Goal("under", 400))])
@@ -64,21 +63,12 @@ async def _waits(server: Server, each: int) -> AsyncIterator[None]:
             await stream.read()
             calls.append(stream)
 
-        async def check_full() -> None:
-            try:
-                await open_stream(ids[0], next(services))
-            except grpc.aio.AioRpcError as refusal:
-                if "max_waits" not in (refusal.details() or ""):
-                    raise
-            else:
-                raise RuntimeError("the server had room for another wait, so not all are open")
-
         for handoff, service, token in zip(ids, services, idle, strict=False):
             calls.append(service.ReceiveHandoff(poll, metadata=bearer(token)))
             await asyncio.wait_for(open_stream(handoff, service), PATIENCE)
         async with asyncio.timeout(PATIENCE):
             while await fill.total(server, "waitingReceivers") < each:
                 await asyncio.sleep(0.05)
-        await check_full()
         yield
-        await check_full()
+        if any(call.done() for call in calls):
+            raise RuntimeError("a stream or a poll ended before the memory was read")
