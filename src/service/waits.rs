@@ -56,16 +56,16 @@ impl Waits {
 
     /// Resolves when a wait must end early: plainly at a drain, and with an error at a revocation.
     pub async fn interruption(&self, caller: &Caller) -> Result<()> {
-        let mut registry = self.registry.subscribe();
+        let mut standings = self.registry.subscribe_to_standings();
         loop {
-            registry.mark_unchanged();
+            standings.mark_unchanged();
             self.registry.check_standing(caller)?;
             // These end by themselves, with no change to wait for.
             let expires = matches!(caller.proof, Proof::Jwt(_)) || caller.watching.is_some();
             tokio::select! {
                 biased;
                 () = self.draining.cancelled() => return Ok(()),
-                _ = registry.changed() => {}
+                _ = standings.changed() => {}
                 () = async { tokio::time::sleep(Duration::from_secs(1)).await }, if expires => {}
             }
         }

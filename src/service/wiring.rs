@@ -118,7 +118,9 @@ pub async fn assemble(
     let hints = Arc::new(Hints::new(store.is_shared()));
     let events = Arc::new(EventLog::new(store.clone()));
     let admission = Arc::new(Admission::new(limits.clone(), store.clone(), health.clone()));
-    let registry = wire!(LiveRegistry: clock, hints, keyring, latest, limits, store, tasks);
+    let standings = watch::Sender::default();
+    let registry =
+        wire!(LiveRegistry: clock, hints, keyring, latest, limits, standings, store, tasks);
     registry.register_keys().await?;
     let checker =
         Arc::new(Checker::new(limits.clone(), registry.clone(), entropy.clone(), has_threads));

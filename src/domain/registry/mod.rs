@@ -152,6 +152,15 @@ impl Registry {
         Ok(())
     }
 
+    /// Whether the entry is a new agent or a new token, which changes no caller's standing.
+    pub fn is_addition(&self, entry: &Entry) -> bool {
+        self.namespaces.get(&entry.namespace).is_some_and(|state| match entry.kind.as_str() {
+            kind::AGENT => !state.agents.contains_key(&entry.name),
+            kind::TOKEN => !state.credentials.contains_key(&entry.name),
+            _ => false,
+        })
+    }
+
     pub fn namespace(&self, namespace: &str) -> Result<&Arc<NamespaceState>> {
         self.namespaces.get(namespace).ok_or_else(|| {
             let known = self.namespaces.keys().map(String::as_str);

@@ -53,6 +53,8 @@ pub struct LiveRegistry {
     pub(super) keyring: Arc<Keyring>,
     pub(super) latest: watch::Sender<Arc<Registry>>,
     pub(super) limits: Arc<Limits>,
+    /// Signals the changes that are more than additions.
+    pub(super) standings: watch::Sender<()>,
     pub(super) store: Arc<Store>,
     pub(super) tasks: TaskTracker,
 }
@@ -159,6 +161,11 @@ impl LiveRegistry {
         self.latest.subscribe()
     }
 
+    /// Every call that waits listens to this, so a new agent or token must not wake it.
+    pub fn subscribe_to_standings(&self) -> watch::Receiver<()> {
+        self.standings.subscribe()
+    }
+
     pub fn namespace(&self, caller: &Caller) -> Result<Arc<NamespaceState>> {
         self.latest.borrow().namespace(&caller.namespace).cloned()
     }
@@ -180,21 +187,27 @@ impl LiveRegistry {
             registry.apply(&entry)?;
         }
         self.latest.send_replace(Arc::new(registry));
+        self.standings.send_replace(());
         Ok(())
     }
 
     /// Takes in entries that were stored, each with its revision.
     pub fn learn(&self, entries: Vec<(i64, Entry)>) -> Result<Arc<Registry>> {
-        let mut applied = Ok(());
+        let (mut applied, mut only_adds) = (Ok(()), true);
         self.latest.send_if_modified(|registry| {
             let known = registry.revision;
             for (revision, entry) in entries.iter().filter(|(revision, _)| *revision > known) {
                 let registry = Arc::make_mut(registry);
                 registry.revision = *revision;
+                only_adds &= registry.is_addition(entry);
+
                 applied = std::mem::replace(&mut applied, Ok(())).and(registry.apply(entry));
             }
             registry.revision > known
         });
+        if !only_adds {
+            self.standings.send_replace(());
+        }
         applied.map(|()| self.current())
     }
 
