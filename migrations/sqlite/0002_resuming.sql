@@ -139,4 +139,5 @@ INSERT INTO unindexed SELECT id, last_sequence FROM handoffs;
 CREATE VIRTUAL TABLE search USING fts5 (terms, handoff_id UNINDEXED, tokenize = ascii, detail = none, columnsize = 0);
 INSERT INTO search (search, rank) VALUES ('secure-delete', 1);
 -- To remove a term, FTS5 scans a few pages of its list, so small pages make that cheap.
-INSERT INTO search (search, rank) VALUES ('pgsz', 500);
+-- Still smaller ones slow a search for a common word beside a rare one.
+INSERT INTO search (search, rank) VALUES ('pgsz', 1000);

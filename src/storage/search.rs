@@ -28,7 +28,7 @@ const NUMBERS_PER_MS: i64 = 1 << 15;
 const FTS_ROWS_AT: &str =
     "EACH ? CROSS JOIN search s ON s.rowid >= value AND s.rowid < value + 32768";
 /// FTS5 overwrites each term that it removes, which takes some fifty times as long as adding it.
-const MAX_REMOVED_TERMS: usize = 1_500;
+const MAX_REMOVED_TERMS: usize = 750;
 /// GIN gives its matches in no order. So a common term is first looked for among this many of the newest.
 const NEWEST: usize = 2048;
 /// With this many matches among those, walking on costs the same however many handoffs there are.
@@ -245,7 +245,7 @@ mod tests {
     #[test]
     fn a_transaction_removes_a_bounded_number_of_terms_but_always_some() {
         for (term_counts, expected) in
-            [(&[][..], 0), (&[0, 0], 2), (&[1_000, 500, 1, 0], 2), (&[10_000, 1], 1)]
+            [(&[][..], 0), (&[0, 0], 2), (&[500, 250, 1, 0], 2), (&[10_000, 1], 1)]
         {
             assert_eq!(fitting(term_counts.iter().copied()), expected, "{term_counts:?}");
         }
