@@ -20,6 +20,8 @@ PATIENCE = 120
 LINKED = (".tools", "bench", "clients", "deploy", "examples", "proto", "releases", "scripts")
 # Baton's gRPC and HTTP ports, those of a second server, and the model's.
 PORTS = ("7470", "7471", "7480", "7481", "8080")
+# How the variables begin that would change what a page does, or where it sends data.
+SETTINGS = ("BATON_", "LANGCHAIN_", "LANGSMITH_", "LLAMA_", "OPENAI_", "OTEL_", "XDG_")
 SERVE = re.compile(r"^[^#\n]*\bbaton serve\b(?! --help)", re.M)
 
 
@@ -60,8 +62,7 @@ class Reader:
         environment = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("BATON_", "LLAMA_", "OPENAI_", "OTEL_", "XDG_"))
-            and not name.lower().endswith("_proxy")
+            if not name.startswith(SETTINGS) and not name.lower().endswith("_proxy")
         } | {
             "HOME": str(home),
             "PATH": f"{programs}:{Path(sys.executable).parent}:{os.environ['PATH']}",

@@ -2,16 +2,12 @@
 
 import pytest
 
-from pages import marked_blocks
+from pages import steps
 from reader import PageError, follow
 
 
-def page(*blocks):
-    return marked_blocks("".join(f"```{info}\n{text}\n```\n\n" for info, text in blocks))
-
-
 def test_blocks_share_a_shell_a_folder_and_a_server(tmp_path):
-    blocks = page(
+    blocks = steps(
         ("sh", "exit 1"),
         ("sh file=greet", "#!/bin/sh\necho hello there"),
         ("sh run", "name=greeter\nbaton agent add $name"),
@@ -35,4 +31,4 @@ def test_blocks_share_a_shell_a_folder_and_a_server(tmp_path):
 )
 def test_a_wrong_page_fails(blocks, complaint, tmp_path):
     with pytest.raises(PageError, match=complaint):
-        follow(page(*blocks), tmp_path)
+        follow(steps(*blocks), tmp_path)
