@@ -211,27 +211,41 @@ async fn an_old_connection_moves_on_without_cutting_its_stream() {
     assert_eq!(soon(stream.try_collect::<Vec<_>>()).await.unwrap().len(), 3);
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs PostgreSQL and HAProxy; scripts/test runs it"]
-async fn through_haproxy_quiet_calls_survive_and_a_rolling_restart_shows_no_error() {
+struct Replica {
+    cli: Cli,
+    database: String,
+    http: String,
+}
+
+impl Replica {
+    async fn start(&self) -> Running {
+        let places = ["--database", &self.database, "--http-listen", &self.http];
+        let timing = ["--stream-keepalive", "200ms", "--drain-delay", "1s"];
+        self.cli.serve(&[places, timing].concat()).await
+    }
+}
+
+/// Two replicas behind an HAProxy that cuts a call after 1.5 s of silence.
+struct Balanced {
+    proxy: Running,
+    servers: [Running; 2],
+    replicas: [Replica; 2],
+    cli: Cli,
+    supervisor: Client,
+    analyst: Client,
+    _folder: TempDir,
+}
+
+async fn balanced() -> Balanced {
     let (folder, database, front) =
         (tempfile::tempdir().unwrap(), new_database().await.unwrap(), own_address());
-    let replicas = [(); 2].map(|()| (Cli::new(folder.path(), &own_address()), own_address()));
-    let start = async |(cli, http): &(Cli, String)| {
-        cli.serve(&[
-            "--database",
-            &database,
-            "--http-listen",
-            http,
-            "--stream-keepalive",
-            "200ms",
-            "--drain-delay",
-            "1s",
-        ])
-        .await
-    };
-    let mut servers = [start(&replicas[0]).await, start(&replicas[1]).await];
-    let backends = replicas.iter().enumerate().map(|(index, (cli, http))| {
+    let replicas = [(); 2].map(|()| Replica {
+        cli: Cli::new(folder.path(), &own_address()),
+        database: database.clone(),
+        http: own_address(),
+    });
+    let servers = [replicas[0].start().await, replicas[1].start().await];
+    let backends = replicas.iter().enumerate().map(|(index, Replica { cli, http, .. })| {
         format!(
             "  server s{index} {} proto h2 check port {} check-proto h1 inter 50ms fall 1 rise 1\n",
             cli.url,
@@ -245,7 +259,7 @@ async fn through_haproxy_quiet_calls_survive_and_a_rolling_restart_shows_no_erro
     );
     std::fs::write(&config, head + &backends.collect::<String>()).unwrap();
     let cli = Cli::new(folder.path(), &front);
-    let mut proxy = Running::start(
+    let proxy = Running::start(
         cli.program("sh")
             .args(["-c", r#"PATH=$PATH:/usr/sbin exec haproxy -db -f "$0""#])
             .arg(&config),
@@ -254,10 +268,16 @@ async fn through_haproxy_quiet_calls_survive_and_a_rolling_restart_shows_no_erro
     let admin = cli.admin();
     let (supervisor, analyst) =
         (admin.register("supervisor").await, admin.register("analyst").await);
+    Balanced { proxy, servers, replicas, cli, supervisor, analyst, _folder: folder }
+}
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and HAProxy; scripts/test runs it"]
+async fn through_haproxy_quiet_calls_survive() {
+    let Balanced { proxy, cli, supervisor, analyst, .. } = &mut balanced().await;
     // Neither of these clients repeats a call that fails.
     let (token, hasty) = (
-        std::fs::read_to_string(folder.path().join("admin.token")).unwrap(),
+        std::fs::read_to_string(cli.data.join("admin.token")).unwrap(),
         analyst.with_patience(seconds(0)),
     );
     let quiet = supervisor.send(json!({ "route": { "agent": "supervisor" } })).await.unwrap().id;
@@ -265,28 +285,38 @@ async fn through_haproxy_quiet_calls_survive_and_a_rolling_restart_shows_no_erro
     request
         .metadata_mut()
         .insert("authorization", format!("Bearer {}", token.trim()).parse().unwrap());
-    let mut bare =
-        HandoffServiceClient::new(Endpoint::new(format!("http://{front}")).unwrap().connect_lazy());
+    let mut bare = HandoffServiceClient::new(
+        Endpoint::new(format!("http://{}", cli.url)).unwrap().connect_lazy(),
+    );
     let stream = bare.stream_progress(request).await.unwrap().into_inner();
-    let (polled, streamed, ()) =
+    let (polled, streamed, sent) =
         tokio::join!(hasty.take(), soon(stream.try_collect::<Vec<_>>()), async {
             proxy.says("504").await;
-            supervisor.send(json!({})).await.unwrap();
+            let sent = supervisor.send(json!({})).await.unwrap();
             supervisor.cancel(&quiet).await.unwrap();
+            sent
         });
+    assert_eq!(polled.id, sent.id);
     assert_eq!(streamed.unwrap().pop().unwrap().event.unwrap().state(), HandoffState::Canceled);
+}
 
-    let mut following = pin!(supervisor.stream_progress(msg! { "handoffId": polled.id }));
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL and HAProxy; scripts/test runs it"]
+async fn through_haproxy_a_rolling_restart_shows_no_error() {
+    let Balanced { proxy, servers, replicas, supervisor, analyst, .. } = &mut balanced().await;
+    supervisor.send(json!({})).await.unwrap();
+    let held = analyst.take().await;
+    let mut following = pin!(supervisor.stream_progress(msg! { "handoffId": held.id }));
     following.try_next().await.unwrap();
     let calling = async {
         loop {
-            polled.lease.with_patience(seconds(0)).report_progress(msg! {}).await.unwrap();
+            held.lease.with_patience(seconds(0)).report_progress(msg! {}).await.unwrap();
         }
     };
     let restarting = async {
         for (index, server) in servers.iter_mut().enumerate() {
             assert_eq!(server.end(SIGTERM).await, Some(0));
-            *server = start(&replicas[index]).await;
+            *server = replicas[index].start().await;
             proxy.says(&format!("s{index} is UP")).await;
         }
     };
@@ -294,6 +324,6 @@ async fn through_haproxy_quiet_calls_survive_and_a_rolling_restart_shows_no_erro
         () = restarting => {}
         () = calling => {}
     }
-    polled.submit("done").await.unwrap();
+    held.submit("done").await.unwrap();
     assert_eq!(soon(following.try_collect::<Vec<_>>()).await.unwrap().len(), 2);
 }

@@ -1,6 +1,6 @@
 //! Several servers on one PostgreSQL, and what can happen to that database.
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use tonic_health::pb::{
     HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient,
 };
@@ -90,59 +90,79 @@ async fn any_replica_serves_any_wait_or_stream_even_if_its_notifications_go_sile
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs PostgreSQL; scripts/test runs it"]
-async fn limits_keys_tasks_and_budgets_are_exact_across_replicas() {
+/// Runs a test with twelve of the operator's clients, spread over three replicas.
+async fn on_three_replicas(test: impl AsyncFnOnce(&World, &[&Client])) {
     let w = World::new().await;
     let (second, third) = (w.replica(&[]).await, w.replica(&[]).await);
-    let admins = [&w.admin, &second.1, &third.1];
-    let everywhere = || admins.into_iter().cycle().take(12);
-    for round in 0..5 {
-        let keyed = everywhere().map(|admin| {
-            admin.send_handoff(
-                msg! { "envelope": envelope(json!({})), "idempotencyKey": round.to_string() },
-            )
+    test(&w, &[&w.admin, &second.1, &third.1].repeat(4)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn sends_with_one_key_make_one_handoff_across_replicas() {
+    on_three_replicas(async |_, admins| {
+        for round in 0..5 {
+            let sends = admins.iter().map(|admin| {
+                admin.send_handoff(
+                    msg! { "envelope": envelope(json!({})), "idempotencyKey": round.to_string() },
+                )
+            });
+            let replies = try_join_all(sends).await.unwrap();
+            assert_eq!(replies.iter().filter(|reply| !reply.is_repeat).count(), 1);
+        }
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn one_send_claims_a_task_across_replicas() {
+    on_three_replicas(async |_, admins| {
+        for round in 0..5 {
+            let task = json!({ "task": { "id": round.to_string() } });
+            let claims = join_all(admins.iter().map(|admin| admin.send(task.clone()))).await;
+            let (claimed, others): (Vec<_>, Vec<_>) = claims.into_iter().partition(Result::is_ok);
+            assert_eq!(claimed.len(), 1);
+            for other in others {
+                refused(other, ErrorReason::HandoffStateConflict, &claimed[0].as_ref().unwrap().id);
+            }
+        }
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn an_agents_limit_is_exact_across_replicas() {
+    on_three_replicas(async |w, admins| {
+        let limited = msg! { "agent": { "name": "analyst", "maxConcurrent": 2 } };
+        w.admin.put_agent(limited).await.unwrap();
+        join_all((0..20).map(|_| w.send(json!({})))).await;
+        for _ in 0..5 {
+            let taken = join_all(admins.iter().map(|admin| async {
+                admin.acting_as("analyst").unwrap().receive(json!({ "accept": true })).await
+            }))
+            .await;
+            assert_eq!(taken.iter().flatten().count(), 2);
+            try_join_all(taken.iter().flatten().map(|held| held.submit("done"))).await.unwrap();
+        }
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn a_budget_of_tool_calls_is_exact_across_replicas() {
+    on_three_replicas(async |w, admins| {
+        let policy = json!({ "allowedTools": { "values": ["a"] } });
+        let held = w.begin(json!({ "policy": policy, "budget": { "maxToolCalls": 5 } })).await;
+        let calls = admins.iter().map(|admin| async {
+            admin.with_token(&held.token).unwrap().authorize_tool_call(msg! { "tool": "a" }).await
         });
-        assert_eq!(
-            join_all(keyed)
-                .await
-                .into_iter()
-                .filter(|sent| !sent.as_ref().unwrap().is_repeat)
-                .count(),
-            1
-        );
-        let claims = join_all(
-            everywhere().map(|admin| admin.send(json!({ "task": { "id": round.to_string() } }))),
-        )
-        .await;
-        assert_eq!(claims.iter().flatten().count(), 1);
-    }
-    w.admin.put_agent(msg! { "agent": { "name": "analyst", "maxConcurrent": 2 } }).await.unwrap();
-    for _ in 0..5 {
-        let taken = join_all(everywhere().map(|admin| async {
-            admin.acting_as("analyst").unwrap().receive(json!({ "accept": true })).await
-        }))
-        .await;
-        assert_eq!(taken.iter().flatten().count(), 2);
-        join_all(taken.iter().flatten().map(|held| held.submit("done"))).await;
-    }
-    let held = w.begin(json!({ "policy": { "allowedTools": { "values": ["a"] } }, "budget": { "maxToolCalls": 5 } })).await;
-    let calls = everywhere().map(|admin| async {
-        admin
-            .with_token(&held.token)
-            .unwrap()
-            .authorize_tool_call(msg! { "tool": "a" })
-            .await
-            .unwrap()
-    });
-    assert_eq!(
-        join_all(calls)
-            .await
-            .iter()
-            .filter(|answer| answer.decision() == ToolDecision::Allow)
-            .count(),
-        5
-    );
+        let answers = try_join_all(calls).await.unwrap();
+        assert_eq!(answers.iter().filter(|it| it.decision() == ToolDecision::Allow).count(), 5);
+    })
+    .await;
 }
 
 /// One handoff is queued, and the next `misses` tries at a lock fail, as if another replica held it.
@@ -196,24 +216,42 @@ async fn the_only_clock_is_the_databases() {
     w.admin.event_after(&id, 0, EventReason::LeaseLost).await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs PostgreSQL; scripts/test runs it"]
-async fn it_outlives_a_restart_a_silent_database_and_a_primary_that_turns_read_only() {
+async fn behind_a_proxy() -> (Postgres, Proxy, World) {
     let primary = Postgres::new(&[]);
     let proxy = Proxy::to(&primary.address).await;
     let w = World::on(Some(primary.url().replace(&primary.address, &proxy.address)), &[]).await;
-    let (held, hasty) = (w.begin(json!({})).await, w.supervisor.with_patience(seconds(0)));
-    let outage = async |begin: &dyn Fn(), end: &dyn Fn()| {
-        begin();
-        refused(soon(hasty.send(json!({}))).await, ErrorReason::Unavailable, "database");
-        until(async || !is_serving(&w).await).await;
-        end();
-        until(async || is_serving(&w).await).await;
-        held.report(json!({ "note": "still here" })).await.unwrap();
-    };
-    outage(&|| primary.stop(), &|| primary.start()).await;
-    outage(&|| proxy.lose_replies(), &|| proxy.cut()).await;
+    (primary, proxy, w)
+}
 
+async fn outlives_an_outage(w: &World, begin: impl Fn(), end: impl Fn()) {
+    let (held, hasty) = (w.begin(json!({})).await, w.supervisor.with_patience(seconds(0)));
+    begin();
+    refused(soon(hasty.send(json!({}))).await, ErrorReason::Unavailable, "database");
+    until(async || !is_serving(w).await).await;
+    end();
+    until(async || is_serving(w).await).await;
+    held.report(json!({ "note": "still here" })).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn it_outlives_a_restart_of_the_database() {
+    let (primary, _proxy, w) = behind_a_proxy().await;
+    outlives_an_outage(&w, || primary.stop(), || primary.start()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn it_outlives_a_silent_database() {
+    let (_primary, proxy, w) = behind_a_proxy().await;
+    outlives_an_outage(&w, || proxy.lose_replies(), || proxy.cut()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn it_leaves_a_primary_that_turns_read_only() {
+    let (primary, proxy, w) = behind_a_proxy().await;
+    let held = w.begin(json!({})).await;
     // The old connections stay open, and lead to a server that takes no more writes.
     let standby = primary.synchronous_standby().await;
     primary.set("default_transaction_read_only = on").await;
@@ -224,9 +262,8 @@ async fn it_outlives_a_restart_a_silent_database_and_a_primary_that_turns_read_o
     assert_eq!(output(&w.ready(&held.id).await), "done");
 }
 
-#[tokio::test]
-#[ignore = "needs PostgreSQL; scripts/test runs it"]
-async fn the_database_is_reached_over_verified_tls_and_a_wrong_password_is_not_shown() {
+/// A database that takes the user `app` over TLS only. Its folder has the authorities `ours` and `other`.
+async fn with_tls() -> Postgres {
     let authority = Authority::new("database");
     let (certificate, key) = authority.issue("spiffe://example.org/postgres");
     let access =
@@ -246,20 +283,34 @@ async fn the_database_is_reached_over_verified_tls_and_a_wrong_password_is_not_s
         "CREATE USER app PASSWORD 'p@ss/word'; GRANT CREATE ON SCHEMA public TO app",
     )
     .await;
-    let url = |password: &str, trusted: &str| {
-        format!(
-            "postgres://app:{password}@{}/postgres?sslmode=verify-full&sslrootcert={}/{trusted}",
-            server.address,
-            server.folder.path().display()
-        )
-    };
-    let w = World::on(Some(url("p%40ss%2Fword", "ours")), &[]).await;
-    w.begin(json!({})).await.submit("done").await.unwrap();
-    for (url, cause) in [
-        (url("hunter2", "ours"), "password authentication failed"),
-        (url("hunter2", "other"), "certificate"),
-    ] {
-        let ran = w.cli().run(&["migrate", "--database", &url]).await;
+    server
+}
+
+fn verified_url(server: &Postgres, password: &str, trusted: &str) -> String {
+    format!(
+        "postgres://app:{password}@{}/postgres?sslmode=verify-full&sslrootcert={}/{trusted}",
+        server.address,
+        server.folder.path().display()
+    )
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn the_database_is_reached_over_verified_tls() {
+    let server = with_tls().await;
+    let w = World::on(Some(verified_url(&server, "p%40ss%2Fword", "ours")), &[]).await;
+    let held = w.begin(json!({})).await;
+    held.submit("done").await.unwrap();
+    assert_eq!(output(&w.ready(&held.id).await), "done");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+async fn a_refused_connection_names_its_cause_without_the_password() {
+    let (server, folder) = (with_tls().await, tempfile::tempdir().unwrap());
+    for (trusted, cause) in [("ours", "password authentication failed"), ("other", "certificate")] {
+        let url = verified_url(&server, "hunter2", trusted);
+        let ran = Cli::new(folder.path(), "").run(&["migrate", "--database", &url]).await;
         assert!(!ran.err.contains("hunter2"));
         ran.fails_with(cause);
     }
