@@ -31,6 +31,7 @@ mod once;
 mod packets;
 mod pauses;
 mod permissions;
+mod postgres;
 mod project;
 mod prompt;
 mod questions;
