@@ -54,6 +54,20 @@ void test("a handler that blocks the event loop keeps its lease", async (t) => {
   assert.equal(await boss.send("blocker", {}, { envelope: ONE_ATTEMPT }), 1);
 });
 
+void test("a handler that blocks the event loop loses no lease that is being accepted", async (t) => {
+  const client = await server.client("crowded");
+  const handoffs = await Promise.all(
+    Array.from({ length: 8 }, () => boss.start("crowded", {}, { envelope: ONE_ATTEMPT })),
+  );
+  let runs = 0;
+  serve(t, { client, concurrency: handoffs.length, leaseMs: 3000 }, (_, job) => {
+    // The first handler starts while the other slots wait for the replies to their acceptances.
+    if (runs++ === 0) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5500);
+    return job.attempt;
+  });
+  for (const handoff of handoffs) assert.equal(await handoff.result(), 1);
+});
+
 void test("a handler that ignores a cancel loses its slot after the grace", async (t) => {
   serve(t, { client: await server.client("deaf"), graceMs: 10 }, async (hangs, job) => {
     await job.progress("begun");

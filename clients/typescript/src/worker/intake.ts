@@ -60,8 +60,6 @@ export class Intake<Payload> {
   }
 
   async #workOn(lease: Lease, payload: Payload): Promise<void> {
-    const { token, period } = lease.delivery.lease;
-    this.heart.keep(token, period ? durationMs(period) : 3000, lease.ended);
     void lease.watch();
     const isOver = new Switch(this.workplace.stop, lease.ended.signal);
     const lend = async (): Promise<void> => {
@@ -107,7 +105,7 @@ export class Intake<Payload> {
   }
 
   /** Gives nothing if the offer was rejected, or has lapsed. */
-  async #answer({ delivery: offer, origin, secrets }: Lease): Promise<{ payload: Payload } | undefined> {
+  async #answer({ delivery: offer, ended, origin, secrets }: Lease): Promise<{ payload: Payload } | undefined> {
     let accepted: { payload: Payload } | undefined;
     let answer: Answer = { case: "accept", value: {} };
     try {
@@ -116,6 +114,8 @@ export class Intake<Payload> {
       const message = secrets.redacted(messageOf(error), MESSAGE_BYTES);
       answer = { case: "reject", value: { reason: v1.RejectionReason.INVALID_PAYLOAD, message } };
     }
+    // The lease runs from the acceptance, whose reply a busy event loop may read much later.
+    if (accepted) this.heart.keep(offer.lease.token, offer.lease.period ? durationMs(offer.lease.period) : 3000, ended);
     try {
       const { lease, attempt } = await this.#acknowledge(offer, answer, PATIENCE_MS);
       if (!lease) return undefined;
