@@ -11,6 +11,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 	"time"
@@ -60,6 +61,28 @@ func TestARenewedCertificateIsTakenUp(t *testing.T) {
 		t.Fatal("a stranger's certificate was taken")
 	}
 	if err := errors.Join(os.Rename(trusted+".pem", used+".pem"), os.Rename(trusted+".key", used+".key"), list()); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestAClientThatIsMadeDuringARenewalWaitsForTheKey(t *testing.T) {
+	t.Chdir(t.TempDir())
+	issue(t, "old")
+	issue(t, "new")
+	server := batontest.NewServer(t, "--tls-cert", must(filepath.Abs("new.pem")), "--tls-key", must(filepath.Abs("new.key")),
+		"--tls-client-ca", "example.com="+must(filepath.Abs("new.ca")))
+	// The pipe opens when the client reads it, so the new key lands just after that.
+	renewal := exec.CommandContext(t.Context(), "sh", "-c", "{ mv new.key used.key; cat old.key; } > used.key")
+	if err := errors.Join(exec.Command("mkfifo", "used.key").Run(), renewal.Start()); err != nil {
+		t.Fatal(err)
+	}
+	client := must(baton.NewClient(baton.Config{
+		Address: "https://" + server.Address, Token: server.AdminToken, IgnoreEnvironment: true,
+		CACert: "new.ca", ClientCert: "new.pem", ClientKey: "used.key",
+	}))
+	defer client.Close()
+	_, err := batonv1.NewAgentServiceClient(client).ListAgents(t.Context(), &batonv1.ListAgentsRequest{})
+	if err := errors.Join(err, renewal.Wait()); err != nil {
 		t.Fatal(err)
 	}
 }

@@ -8,7 +8,12 @@ import (
 	"time"
 )
 
-const lookInterval = 200 * time.Millisecond
+const (
+	lookInterval = 200 * time.Millisecond
+	// A client that is made between the writes of a certificate and of its key waits for the second.
+	timeForRenewal = time.Second
+	renewalPause   = 50 * time.Millisecond
+)
 
 // renewed is made from files, and made anew when they change. An empty path has an empty text.
 type renewed[T any] struct {
@@ -23,7 +28,12 @@ type renewed[T any] struct {
 
 func newRenewed[T any](paths []string, build func(texts []string) (T, error)) (*renewed[T], error) {
 	r := &renewed[T]{paths: paths, build: build}
-	return r, r.load()
+	for end := time.Now().Add(timeForRenewal); ; time.Sleep(renewalPause) {
+		err := r.load()
+		if err == nil || r.lookedAt.After(end) || slices.ContainsFunc(paths, cannotBeReread) {
+			return r, err
+		}
+	}
 }
 
 func (r *renewed[T]) get(maxAge time.Duration) T {

@@ -9,6 +9,9 @@ use std::{
 use crate::contract::error::Result;
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(200);
+/// A client that is made between the writes of a certificate and of its key waits for the second.
+const TIME_FOR_RENEWAL: Duration = Duration::from_secs(1);
+const PAUSE: Duration = Duration::from_millis(50);
 
 pub type ReadFile = fn(&Path) -> Result<String>;
 type Make<T> = Box<dyn Fn(&[String]) -> Result<T> + Send + Sync>;
@@ -28,8 +31,16 @@ impl<T: Clone> Renewed<T> {
         read: ReadFile,
         make: impl Fn(&[String]) -> Result<T> + Send + Sync + 'static,
     ) -> Result<Arc<Self>> {
-        let texts = paths.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?;
-        let current = Mutex::new((make(&texts)?, texts, Instant::now()));
+        let end = Instant::now() + TIME_FOR_RENEWAL;
+        let current = loop {
+            let is_last = Instant::now() >= end;
+            let texts = paths.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?;
+            match make(&texts) {
+                Ok(value) => break Mutex::new((value, texts, Instant::now())),
+                Err(error) if is_last || !can_be_reread(&paths) => return Err(error),
+                Err(_) => std::thread::sleep(PAUSE),
+            }
+        };
         Ok(Arc::new(Self { paths, read, make: Box::new(make), current }))
     }
 
@@ -46,10 +57,9 @@ impl<T: Clone> Renewed<T> {
     fn look(&self, max_age: Duration) -> T {
         let (value, known, looked_at) =
             &mut *self.current.lock().unwrap_or_else(PoisonError::into_inner);
-        if !self.paths.is_empty() && looked_at.elapsed() >= max_age {
+        if looked_at.elapsed() >= max_age {
             *looked_at = Instant::now();
-            // A second read of a pipe would block.
-            if !self.paths.iter().all(|path| path.is_file()) {
+            if !can_be_reread(&self.paths) {
                 return value.clone();
             }
 
@@ -62,4 +72,9 @@ impl<T: Clone> Renewed<T> {
         }
         value.clone()
     }
+}
+
+/// A second read of a pipe would block.
+fn can_be_reread(paths: &[PathBuf]) -> bool {
+    !paths.is_empty() && paths.iter().all(|path| path.is_file())
 }

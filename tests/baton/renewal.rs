@@ -147,6 +147,31 @@ async fn a_worker_goes_through_rotations_of_its_credentials() {
 }
 
 #[tokio::test]
+async fn a_command_that_starts_during_a_renewal_waits_for_the_key() {
+    let mesh = Mesh::start(&[]).await;
+    let (certificate, key) = mesh.authority.issue(BILLING);
+    write(&mesh.folder, "own", &certificate);
+    write(&mesh.folder, "new.key", &key);
+    write(&mesh.folder, "old.key", &mesh.authority.issue(BILLING).1);
+    // The pipe opens when the command reads it, so the new key lands just after that.
+    let script = "mkfifo own.key; { mv new.key own.key; cat old.key; } > own.key &
+        baton list --ca-cert ca0 --client-cert own --client-key own.key";
+    let mut bash = mesh.cli.program("bash");
+    bash.current_dir(&mesh.folder).env("BATON_ADDR", &mesh.url).args(["-c", script]);
+    finish(&mut bash, b"").await.ok();
+}
+
+#[tokio::test]
+async fn a_command_cannot_begin_with_another_certificates_key() {
+    let mesh = Mesh::start(&[]).await;
+    let certificate = write(&mesh.folder, "own", &mesh.authority.issue(BILLING).0);
+    let key = write(&mesh.folder, "own.key", &mesh.authority.issue(BILLING).1);
+    let flags = ["--client-cert", &certificate, "--client-key", &key];
+    let listing = [&["list", "--addr", &mesh.url], &flags[..]].concat();
+    mesh.cli.run(&listing).await.fails_with("KeyMismatch");
+}
+
+#[tokio::test]
 async fn work_under_a_lease_outlives_the_agents_token() {
     let (w, key) = (World::new().await, SigningKey::new("k"));
     w.admin.put_namespace(msg! { "namespace": { "name": "default", "agentIssuer": issuer(&w.file("jwks", key.jwks())) } }).await.unwrap();

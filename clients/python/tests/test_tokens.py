@@ -1,6 +1,7 @@
 """Tokens that are renewed in a file, and work that outlasts its agent's token."""
 
 import asyncio
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -53,6 +54,19 @@ def test_a_file_with_no_token_keeps_the_last(server, file, content):
 def test_a_client_cannot_begin_with_a_missing_file(tmp_path):
     with pytest.raises(FileNotFoundError):
         baton.Client(token_file=tmp_path / "token")
+
+
+def test_a_client_that_is_made_while_the_file_is_written_waits_for_the_token(server, file):
+    pipe = file.with_name("pipe")
+    os.mkfifo(pipe)
+
+    def renew():
+        # The pipe opens when the client reads it, so the token lands just after that.
+        with pipe.open("w"):
+            file.replace(pipe)
+
+    threading.Thread(target=renew).start()
+    assert caller(server.connect(token_file=pipe)) == "first"
 
 
 def test_a_client_cannot_begin_with_an_empty_file(tmp_path):

@@ -50,6 +50,19 @@ void test("a renewed authority is taken up", async (t) => {
   assert.equal((await list().catch(list)).agents.length, 1);
 });
 
+void test("a client that is made during a renewal waits for the key", async (t) => {
+  const [{ certificate, key }] = [selfSigned("new"), selfSigned("old")];
+  const server = await TestServer.start({ flags: ["--tls-cert", certificate, "--tls-key", key], caCert: certificate });
+  t.after(() => server.stop());
+  // The pipe opens when the client reads it, so the new key lands just after that.
+  const renewal = "mkfifo used.key; cp new.key next.key; { mv next.key used.key; cat old.key; } > used.key &";
+  execFileSync("sh", ["-c", renewal], { cwd: folder, stdio: "ignore" });
+  const files = { caCert: certificate, clientCert: certificate, clientKey: join(folder, "used.key") };
+  const client = new Client({ address: server.address, token: await server.token("caller"), ...files });
+  t.after(() => client.close());
+  assert.equal((await client.call(AgentService.method.listAgents, {})).agents.length, 1);
+});
+
 void test("an upload that is refused, or whose file has gone, ends with the cause", async (t) => {
   const server = await TestServer.start({ flags: ["--max-file-bytes", "1000000"] });
   t.after(() => server.stop());

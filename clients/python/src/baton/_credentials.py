@@ -13,14 +13,19 @@ FilePath = str | os.PathLike[str] | None
 _log = logging.getLogger("baton")
 # More than a server takes in a call's headers.
 _TOKEN_BYTES = 64 * 1024
-# A client that is made between the writes of a certificate and of its key waits for the second.
+# A client may be made while a file is being written, or between a certificate and its key.
 _TIME_FOR_RENEWAL = 1.0
+_PAUSE = 0.05
 
 
 class TokenFile:
     def __init__(self, file: str | os.PathLike[str]) -> None:
         self._path = Path(file).absolute()
         self._token = self._read()
+        end = time.monotonic() + _TIME_FOR_RENEWAL
+        while not self._token and self._path.is_file() and time.monotonic() < end:
+            time.sleep(_PAUSE)
+            self._token = self._read()
         if not self._token:
             raise ValueError(f"{self._path} must hold one token, in printable ASCII")
 
@@ -61,7 +66,7 @@ class PemFiles:
                 self._refresh()
             except OSError as error:
                 self._complaint = str(error)
-                time.sleep(0.05)
+                time.sleep(_PAUSE)
         # gRPC aborts the process when it is given an empty key.
         if not self._good or not all(self._good):
             raise ValueError(f"cannot use {self._names}: {self._complaint or 'nothing was read'}")

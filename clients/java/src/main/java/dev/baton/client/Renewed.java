@@ -8,12 +8,17 @@ import java.time.Duration;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.concurrent.locks.LockSupport;
 import java.util.function.Consumer;
 import java.util.function.Function;
 
 /** A value that is made from files, and made anew when they change. It keeps the last good one. */
 final class Renewed<T> {
   private static final Duration FRESH_FOR = Duration.ofSeconds(1);
+  /** A client that is made between the writes of a certificate and of its key waits for the second. */
+  private static final Duration TIME_FOR_RENEWAL = Duration.ofSeconds(1);
+
+  private static final Duration PAUSE = Duration.ofMillis(50);
 
   private final List<Path> paths;
   private final Function<Map<Path, String>, T> make;
@@ -26,8 +31,18 @@ final class Renewed<T> {
     this.paths = paths;
     this.make = make;
     this.retire = retire;
-    texts = read();
-    value = make.apply(texts);
+    for (long start = System.nanoTime(); value == null; ) {
+      boolean isLast = Threads.since(start).compareTo(TIME_FOR_RENEWAL) >= 0;
+      texts = read();
+      try {
+        value = make.apply(texts);
+      } catch (BatonException unusable) {
+        if (isLast || !canBeReread() || Thread.currentThread().isInterrupted()) {
+          throw unusable;
+        }
+        LockSupport.parkNanos(PAUSE.toNanos());
+      }
+    }
   }
 
   synchronized T get() {
@@ -37,7 +52,7 @@ final class Renewed<T> {
   synchronized T fresh() {
     readAt = System.nanoTime();
     try {
-      Map<Path, String> now = read();
+      Map<Path, String> now = canBeReread() ? read() : texts;
       if (!now.equals(texts)) {
         T old = value;
         value = make.apply(now);
@@ -48,6 +63,11 @@ final class Renewed<T> {
       Threads.LOG.log(Level.DEBUG, "keeping the last credentials: " + halfWritten.getMessage());
     }
     return value;
+  }
+
+  /** A second read of a pipe would block. */
+  private boolean canBeReread() {
+    return !paths.isEmpty() && paths.stream().allMatch(Files::isRegularFile);
   }
 
   private Map<Path, String> read() {
