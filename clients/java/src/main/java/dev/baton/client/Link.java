@@ -4,6 +4,7 @@ import io.grpc.Grpc;
 import io.grpc.InsecureChannelCredentials;
 import io.grpc.ManagedChannel;
 import io.grpc.TlsChannelCredentials;
+import io.grpc.util.CertificateUtils;
 import java.io.ByteArrayInputStream;
 import java.io.IOException;
 import java.io.InputStream;
@@ -11,6 +12,10 @@ import java.net.URI;
 import java.net.URISyntaxException;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Path;
+import java.security.GeneralSecurityException;
+import java.security.PrivateKey;
+import java.security.Signature;
+import java.security.cert.CertificateFactory;
 import java.util.List;
 import java.util.Objects;
 import java.util.concurrent.TimeUnit;
@@ -86,6 +91,7 @@ final class Link {
         tls.trustManager(streamOf(authority));
       }
       if (certificate != null) {
+        checkPair(certificate, key);
         tls.keyManager(streamOf(certificate), streamOf(key));
       }
       String host = address.getAuthority();
@@ -97,8 +103,22 @@ final class Link {
           // The server bounds its responses, by a limit that its operator may raise.
           .maxInboundMessageSize(Integer.MAX_VALUE)
           .build();
-    } catch (IOException | RuntimeException cause) {
+    } catch (IOException | GeneralSecurityException | RuntimeException cause) {
       throw Failures.invalid("cannot set up the connection to " + address + ": " + cause.getMessage());
+    }
+  }
+
+  /** gRPC takes any key with any certificate, and then fails each handshake. */
+  private static void checkPair(String certificate, String key) throws IOException, GeneralSecurityException {
+    PrivateKey signer = CertificateUtils.getPrivateKey(streamOf(key));
+    Signature signature = Signature.getInstance(signer.getAlgorithm().equals("EC") ? "SHA256withECDSA" : "SHA256withRSA");
+    signature.initSign(signer);
+    byte[] signed = signature.sign();
+    // One file may hold both, with the key first.
+    String chain = certificate.substring(Math.max(0, certificate.indexOf("-----BEGIN CERTIFICATE-----")));
+    signature.initVerify(CertificateFactory.getInstance("X.509").generateCertificate(streamOf(chain)).getPublicKey());
+    if (!signature.verify(signed)) {
+      throw new GeneralSecurityException("the client's key does not match its certificate");
     }
   }
 
