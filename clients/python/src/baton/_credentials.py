@@ -5,7 +5,7 @@ import logging
 import os
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 FilePath = str | os.PathLike[str] | None
@@ -13,19 +13,25 @@ FilePath = str | os.PathLike[str] | None
 _log = logging.getLogger("baton")
 # More than a server takes in a call's headers.
 _TOKEN_BYTES = 64 * 1024
-# A client may be made while a file is being written, or between a certificate and its key.
 _TIME_FOR_RENEWAL = 1.0
-_PAUSE = 0.05
+
+
+def _tries() -> Iterator[None]:
+    """A client may be made while a file is being written, or between a certificate and its key."""
+    end = time.monotonic() + _TIME_FOR_RENEWAL
+    while time.monotonic() < end:
+        yield
+        time.sleep(0.05)
+    yield
 
 
 class TokenFile:
     def __init__(self, file: str | os.PathLike[str]) -> None:
         self._path = Path(file).absolute()
-        self._token = self._read()
-        end = time.monotonic() + _TIME_FOR_RENEWAL
-        while not self._token and self._path.is_file() and time.monotonic() < end:
-            time.sleep(_PAUSE)
+        for _ in _tries():
             self._token = self._read()
+            if self._token or not self._path.is_file():
+                break
         if not self._token:
             raise ValueError(f"{self._path} must hold one token, in printable ASCII")
 
@@ -60,13 +66,8 @@ class PemFiles:
         if not self._are_files():
             # A pipe can be read only once, and so not checked.
             self._good = self._read()
-        end = time.monotonic() + _TIME_FOR_RENEWAL
-        while not self._good and time.monotonic() < end:
-            try:
-                self._refresh()
-            except OSError as error:
-                self._complaint = str(error)
-                time.sleep(_PAUSE)
+        else:
+            self._read_once_usable()
         # gRPC aborts the process when it is given an empty key.
         if not self._good or not all(self._good):
             raise ValueError(f"cannot use {self._names}: {self._complaint or 'nothing was read'}")
@@ -82,6 +83,15 @@ class PemFiles:
                 _log.warning("keeping the last good contents of %s: %s", self._names, error)
             self._complaint = str(error)
         return self._good
+
+    def _read_once_usable(self) -> None:
+        for _ in _tries():
+            try:
+                self._refresh()
+            except OSError as error:
+                self._complaint = str(error)
+            if self._good:
+                return
 
     def _refresh(self) -> None:
         if (found := self._read()) != self._good:
